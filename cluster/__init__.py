@@ -1,0 +1,1 @@
+"""Everything that needs Ray: the driver, its workers, submitting and scheduling."""

@@ -1,0 +1,36 @@
+"""How many workers run, and on what."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from manyvote.jobs.spec.section import Section
+
+
+class WorkersSpec(Section):
+    """The workers. None of these changes a result, so a resumed run may change them all."""
+
+    count: Literal["auto"] | PositiveInt = "auto"
+    """`auto` is one worker for each GPU group, or one on a machine without GPUs."""
+    max_count: PositiveInt | None = None
+    """Ask Ray's autoscaler for up to this many workers while there is work for them."""
+    tensor_parallel_size: PositiveInt = 1
+    """GPUs of one node that each worker spreads the model over."""
+    gpus: float | None = Field(default=None, ge=0)
+    """GPUs a worker reserves; a fraction shares one. Default: `tensor_parallel_size`, if any."""
+    stall_seconds: float = Field(default=120, gt=0)
+    """A busy worker that makes no token for this long is replaced."""
+    start_seconds: float = Field(default=3600, gt=0)
+    """A worker that takes longer than this to download and load the model is replaced."""
+
+    @model_validator(mode="after")
+    def _shape_is_possible(self) -> Self:
+        size = self.tensor_parallel_size
+        if self.gpus and self.gpus != size and (size > 1 or self.gpus > 1):
+            raise ValueError(
+                f"workers.gpus={self.gpus:g} does not fit workers.tensor_parallel_size={size}. "
+                "Leave workers.gpus out, or give a fraction to share one GPU."
+            )
+        if self.max_count and self.count != "auto" and self.max_count < self.count:
+            raise ValueError("workers.max_count is below workers.count. Raise it or leave it out.")
+        return self

@@ -1,0 +1,103 @@
+"""`run.json`: what a run folder holds and how it was made. Never a secret."""
+
+import json
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.spec import Job
+from manyvote.jobs.spec.answers import Kind
+from manyvote.jobs.store.folder import Folder
+
+FORMAT_VERSION = 1
+FILE = "run.json"
+
+_SECRET_KEY = re.compile(
+    r"(^|[_-])(token|key|apikey|secret|password|authorization|credentials?|headers)$", re.I
+)
+_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+class EngineFacts(BaseModel, frozen=True):
+    """What an engine turned out to be, once loaded."""
+
+    dtype: str | None = None
+    capture: Literal["raw_logits", "logprobs", "synthetic", "off"] = "off"
+    device: str | None = None
+    vocab_size: int | None = None
+    context: int | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    created: str
+    job: Job
+    """Resolved: its engine is never `auto`, and its revision is a commit or a content hash."""
+    kind: Kind
+    """The kind of answer decided for this data set; `auto` only where nothing could decide."""
+    questions: int
+    """How many rows of `questions/` the job uses. A lowered `data.limit` leaves more stored."""
+    part_rows: int
+    """Rows in each file of `questions/` and `results/`. Fixed when the run is created."""
+    engine: EngineFacts | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+    hardware: dict[str, Any] = Field(default_factory=dict)
+    sampling_seconds: float = 0
+    """Wall time spent drawing, from the first ready worker on, over all attempts."""
+    continued_from: str | None = None
+
+    @property
+    def parts(self) -> range:
+        return range(-(-self.questions // self.part_rows))
+
+    def rows(self, part: int) -> range:
+        return range(part * self.part_rows, min((part + 1) * self.part_rows, self.questions))
+
+
+def part_path(table: str, part: int) -> str:
+    return f"{table}/part-{part:06d}.parquet"
+
+
+def without_secrets(value: Any) -> Any:
+    """A copy of JSON-like `value` with credentials masked, by key name and inside URLs."""
+    if isinstance(value, dict):
+        return {
+            key: "***" if item and _SECRET_KEY.search(str(key)) else without_secrets(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [without_secrets(item) for item in value]
+    return _URL_LOGIN.sub("", value) if isinstance(value, str) else value
+
+
+def write_manifest(folder: Folder, manifest: Manifest) -> None:
+    content = manifest.model_dump(mode="json")
+    for section in (content["job"]["engine"], content["job"]["data"]):
+        section.update(without_secrets(section))
+    folder.write_json(FILE, content)
+
+
+def read_manifest(folder: Folder) -> Manifest:
+    try:
+        content = folder.read_json(FILE)
+        version = int(content["format_version"])
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format version {version}, and this manyvote reads up to "
+                f"{FORMAT_VERSION}. Upgrade manyvote to open it."
+            )
+        return Manifest.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{folder} is not a run folder: it has no {FILE}. Give the folder that --out named."
+        ) from None
+    except (json.JSONDecodeError, ValidationError, KeyError, TypeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{folder}/{FILE} is damaged or is not manyvote's ({cause}). "
+            "Restore it, or use another folder."
+        ) from None

@@ -1,0 +1,104 @@
+"""The columns of a run folder's tables. They are released: add to them, never change them."""
+
+import pyarrow as pa
+
+_ints, _floats, _strings = pa.list_(pa.int32()), pa.list_(pa.float32()), pa.list_(pa.string())
+
+TOKENS = pa.schema(
+    [
+        ("token_ids", _ints),
+        ("token_logits", _floats),
+        ("top_ids", pa.list_(_ints)),
+        ("top_logits", pa.list_(_floats)),
+        ("logsumexp", _floats),
+        ("entropy", _floats),
+        ("mean_logit", _floats),
+        ("token_logprobs", _floats),
+        ("top_logprobs", pa.list_(_floats)),
+    ]
+)
+"""One list entry for each generated token. What a run's engine cannot give is null."""
+
+SCORES = pa.schema(
+    [
+        ("confidence_logprob", pa.float64()),
+        ("confidence_entropy", pa.float64()),
+        ("confidence_self_certainty", pa.float64()),
+        ("confidence_deepconf", pa.float64()),
+        ("confidence_logtoku", pa.float64()),
+        ("confidence_margin", pa.float64()),
+        ("answer_start", pa.int32()),
+        ("answer_end", pa.int32()),
+    ]
+)
+"""Worked out once as a sample is stored, so that voting need not read its logits."""
+
+SAMPLES = pa.schema(
+    [
+        ("row", pa.int64()),
+        ("question_id", pa.string()),
+        ("sample_index", pa.int32()),
+        ("seed", pa.int64()),
+        ("text", pa.string()),
+        ("finish_reason", pa.string()),
+        ("stop_reason", pa.string()),
+        ("ended_by", pa.string()),
+        ("prompt_tokens", pa.int32()),
+        ("cached_tokens", pa.int32()),
+        ("generated_tokens", pa.int32()),
+        ("queue_seconds", pa.float64()),
+        ("prefill_seconds", pa.float64()),
+        ("decode_seconds", pa.float64()),
+        ("reward", pa.float64()),
+        *SCORES,
+        *TOKENS,
+    ]
+)
+
+QUESTIONS = pa.schema(
+    [
+        ("row", pa.int64()),
+        ("question_id", pa.string()),
+        ("question", pa.string()),
+        ("gold", pa.string()),
+        ("choices", _strings),
+        ("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))),
+        ("prompt", pa.string()),
+        ("prompt_token_ids", _ints),
+        ("prompt_hash", pa.string()),
+        ("recorded_samples", _strings),
+        ("recorded_tokens", _ints),
+        ("recorded_rewards", pa.list_(pa.float64())),
+        ("recorded_truncated", pa.list_(pa.bool_())),
+    ]
+)
+"""The `keep` columns follow these. `recorded_*` is what the `replay` engine serves."""
+
+RESULTS = pa.schema(
+    [
+        ("row", pa.int64()),
+        ("question_id", pa.string()),
+        ("question", pa.string()),
+        ("gold", pa.string()),
+        ("answer", pa.string()),
+        ("correct", pa.bool_()),
+        ("votes", pa.int32()),
+        ("num_samples", pa.int32()),
+        ("agreement", pa.float64()),
+        ("tied", pa.bool_()),
+        ("tally", pa.list_(pa.struct([("answer", pa.string()), ("votes", pa.int32())]))),
+        ("answers", _strings),
+        ("answer_rules", _strings),
+        ("samples_correct", pa.list_(pa.bool_())),
+        ("tokens_used", pa.int64()),
+        ("stopped_by", pa.string()),
+        ("error_bound", pa.float64()),
+        ("error", pa.string()),
+        ("sample_index", pa.int32()),
+        ("text", pa.string()),
+        *TOKENS,
+    ]
+)
+"""The `keep` columns follow these."""
+
+ERRORS = pa.schema([("row", pa.int64()), ("question_id", pa.string()), ("error", pa.string())])

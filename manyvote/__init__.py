@@ -1,0 +1,1 @@
+"""Self-consistency at scale."""

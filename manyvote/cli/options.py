@@ -1,0 +1,27 @@
+"""Arguments and output that commands share. Progress goes to stderr, results to stdout."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job file or a preset's name.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path or a URI.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to override, as in sampling.n=64."),
+]
+Out = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="The run folder: a path or a URI. Default: runs/NAME."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, ensure_ascii=False, allow_nan=False))

@@ -1,0 +1,1 @@
+"""One actor holds one engine, draws samples and writes them to staging."""

@@ -1,0 +1,1 @@
+"""The engines. Nothing outside this package knows which one runs."""

@@ -1,0 +1,53 @@
+"""What a worker needs from an engine: one cancellable request a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.store.manifest import EngineFacts
+
+
+class RequestError(Exception):
+    """This question cannot be sampled, but the engine is well.
+
+    Any other exception from `generate` means that the engine is dead and must be replaced.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A row of `questions/`."""
+
+    row: int
+    question_id: str
+    token_ids: Sequence[int] | None
+    """None where the model has no tokenizer at hand: a server's model, or recorded samples."""
+    text: str | None = None
+    messages: Sequence[dict[str, str]] | None = None
+    choices: Sequence[str] | None = None
+
+
+@dataclass(slots=True)
+class Request:
+    prompt: Prompt
+    sample_index: int
+    seed: int | None
+    continues: Sample | None = None
+    """A truncated sample to go on from. The engine returns the whole: old tokens and new."""
+    tokens_made: int = 0
+    """New tokens so far. The engine keeps it current, and exact when the request is cancelled."""
+
+
+class Engine(Protocol):
+    facts: EngineFacts
+
+    @property
+    def capacity(self) -> int:
+        """How many requests keep the engine full just now. More would only queue inside it."""
+
+    async def generate(self, request: Request) -> Sample:
+        """Draw one sample without blocking the event loop. Cancelling frees it at once."""
+
+    async def close(self) -> None:
+        """Free the device, and end any process that the engine started."""
