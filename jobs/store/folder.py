@@ -1,0 +1,200 @@
+"""A folder on a disk or in an object store.
+
+A write is whole or absent, and faults that pass are retried with backoff and jitter. Any other
+storage fault becomes a `StorageError` that names its cause; a missing file stays
+`FileNotFoundError`.
+"""
+
+import errno
+import json
+import logging
+import os
+import re
+import uuid
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import tenacity
+
+from manyvote.jobs.errors import InputError, ManyvoteError
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 600
+_PASSING_ERRNOS = {
+    errno.EAGAIN, errno.EBUSY, errno.ECONNREFUSED, errno.ECONNRESET, errno.EHOSTUNREACH,
+    errno.EINTR, errno.EIO, errno.ENETUNREACH, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT,
+}  # fmt: skip
+# Arrow reports object stores' faults as plain OSErrors, so their text is all there is to go by.
+_PASSING_TEXT = re.compile(
+    r"NETWORK_CONNECTION|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|REQUEST_TIMEOUT"
+    r"|HTTP status (5\d\d|408|429)|InternalError|curlCode|NO_SUCH_UPLOAD"
+    r"|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|Retry policy exhausted"
+)
+
+
+class StorageError(ManyvoteError):
+    """Storage failed for good, or for longer than we wait."""
+
+
+def is_passing(error: BaseException) -> bool:
+    return isinstance(error, OSError) and (
+        error.errno in _PASSING_ERRNOS or bool(_PASSING_TEXT.search(str(error)))
+    )
+
+
+class Folder:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        location = os.fspath(location).removeprefix("file://")
+        self.is_local = "://" not in location
+        self.location = os.path.abspath(os.path.expanduser(location)) if self.is_local else location
+        """Opens the same folder from any process. A URI may hold a login: print `str(folder)`."""
+        self._shown = location if self.is_local else re.sub(r"(?<=://)[^/@]+@|\?.*", "", location)
+        try:
+            self.fs, root = (
+                (pafs.LocalFileSystem(), self.location)
+                if self.is_local
+                else pafs.FileSystem.from_uri(location)
+            )
+        except (pa.ArrowException, OSError) as error:
+            cause = str(error).replace(location, str(self))
+            raise InputError(
+                f"Cannot open {self}: {cause}. Give a path, or an s3:// or gs:// URI."
+            ) from None
+        self.root: str = root.rstrip("/")
+        # Storage that has never answered is more likely mistyped than down.
+        self._answered = False
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.location,), {"_answered": self._answered}
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}" if name else self.root
+
+    def retrying(self, action: Callable[[], T]) -> T:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(is_passing),
+            wait=tenacity.wait_random_exponential(multiplier=0.25, max=10),
+            stop=tenacity.stop_after_delay(PATIENCE_SECONDS if self._answered else 10),
+            before_sleep=self._log_retry,
+            reraise=True,
+        )
+        try:
+            result = retrying(action)
+        except (FileNotFoundError, NotADirectoryError):
+            raise
+        except OSError as error:
+            raise self._explain(error) from error
+        self._answered = True
+        return result
+
+    def _log_retry(self, state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 2 and state.outcome:
+            log.warning("Storage at %s is failing; retrying: %s", self, state.outcome.exception())
+
+    def _explain(self, error: OSError) -> StorageError:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return StorageError(
+                f"The disk that holds {self} is full ({os.strerror(error.errno)}). "
+                "Free some space and run the same command again: stored samples are kept."
+            )
+        return StorageError(
+            f"Storage at {self} failed: {error}. "
+            "Fix that and run the same command again: stored samples are kept."
+        )
+
+    def exists(self, name: str) -> bool:
+        info = self.retrying(lambda: self.fs.get_file_info(self.path(name)))
+        return bool(info.type != pafs.FileType.NotFound)
+
+    def _entries(self, name: str) -> list[pafs.FileInfo]:
+        selector = pafs.FileSelector(self.path(name), allow_not_found=True)
+        return sorted(self.retrying(lambda: self.fs.get_file_info(selector)), key=lambda i: i.path)
+
+    def names(self, name: str = "") -> list[str]:
+        """The files and folders directly inside `name`, without their path."""
+        return [info.base_name for info in self._entries(name)]
+
+    def modified(self, name: str) -> dict[str, datetime]:
+        """When each file directly inside `name` was written, by the storage's own clock."""
+        return {f"{name}/{i.base_name}": i.mtime for i in self._entries(name) if i.is_file}
+
+    def files(self, name: str, suffix: str = "") -> list[str]:
+        """The files directly inside `name`, sorted, as paths from this folder."""
+        return [
+            path
+            for path in self.modified(name)
+            if path.endswith(suffix) and not PurePosixPath(path).name.startswith(".")
+        ]
+
+    def read_bytes(self, name: str) -> bytes:
+        def read() -> bytes:
+            with self.fs.open_input_stream(self.path(name), compression=None) as stream:
+                return bytes(stream.read())
+
+        return self.retrying(read)
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self.read_bytes(name))
+
+    def write_bytes(self, name: str, content: bytes | pa.Buffer) -> None:
+        def put() -> None:
+            with self.fs.open_output_stream(self.path(name), compression=None) as stream:
+                stream.write(content)
+
+        def replace() -> None:
+            draft = Path(self.path(f"staging/{uuid.uuid4().hex}.draft"))
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with draft.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                _rename(draft, Path(self.path(name)))
+            finally:
+                draft.unlink(missing_ok=True)
+
+        self.retrying(replace if self.is_local else put)
+
+    def write_json(self, name: str, content: Any) -> None:
+        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+        self.write_bytes(name, f"{text}\n".encode(errors="replace"))
+
+    def move(self, source: str, target: str, before: Callable[[], None] = lambda: None) -> None:
+        """Safe to repeat: a move whose outcome was unknown is tried again under the same name."""
+
+        def attempt() -> None:
+            before()
+            try:
+                if self.is_local:
+                    _rename(Path(self.path(source)), Path(self.path(target)))
+                else:
+                    self.fs.move(self.path(source), self.path(target))
+            except OSError:
+                found = self.fs.get_file_info([self.path(source), self.path(target)])
+                if found[0].is_file or not found[1].is_file:
+                    raise
+
+        self.retrying(attempt)
+
+    def delete(self, name: str) -> None:
+        def attempt() -> None:
+            try:
+                self.fs.delete_file(self.path(name))
+            except FileNotFoundError:
+                return
+
+        self.retrying(attempt)
+
+
+def _rename(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
