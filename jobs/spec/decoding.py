@@ -1,8 +1,8 @@
 """How samples are drawn. Where vLLM has a name for a setting, this is that name."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from manyvote.jobs.spec.section import Section
 
@@ -18,23 +18,50 @@ class SamplingSpec(Section):
     """Keep the likeliest tokens that hold this much probability."""
     top_k: int = Field(default=0, ge=-1)
     """Keep this many of the likeliest tokens; 0 keeps all."""
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    """Keep the tokens that are at least this share as likely as the likeliest."""
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    """Above 1, makes tokens of the prompt and of the sample so far less likely."""
+    logit_bias: dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default_factory=dict
+    )
+    """Token id to a number from -100 to 100 that is added to its logit."""
+    min_tokens: int = Field(default=0, ge=0)
+    """No stop token or stop string ends a sample until it has more tokens than this."""
     max_tokens: int = Field(default=2048, ge=1)
     """The longest sample. It shrinks to what the model's context has room for."""
     seed: int | None = 0
     """Each sample's seed is a hash of this, its question's id and its index. `null`: unseeded."""
-    stop: list[str] = Field(default_factory=list)
+    stop: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
     """Strings that end a sample."""
-    bad_words: list[str] = Field(default_factory=list)
-    """Words that are never sampled."""
+    stop_token_ids: list[NonNegativeInt] = Field(default_factory=list)
+    """Tokens that end a sample, beside every EOS token that the model declares."""
+    bad_words: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    """Words whose tokens are never sampled in a row, with or without a leading space."""
     use_beam_search: bool = False
     """The `n` beams are the samples. On the `transformers` engine only."""
+
+    @field_validator("stop", "stop_token_ids", "bad_words", mode="before")
+    @classmethod
+    def _one_stands_for_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int) else value
 
     @model_validator(mode="before")
     @classmethod
     def _greedy_draws_one(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("temperature") in (0, "0", "0.0"):
+        greedy = isinstance(values, dict) and values.get("temperature") in (0, "0", "0.0")
+        if greedy and not values.get("use_beam_search"):
             return {"n": 1, **values}
         return values
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> Self:
+        if self.min_tokens > self.max_tokens:
+            raise ValueError(
+                f"min_tokens={self.min_tokens} is above max_tokens={self.max_tokens}. "
+                "Lower sampling.min_tokens, or raise sampling.max_tokens."
+            )
+        return self
 
     @model_validator(mode="after")
     def _greedy_samples_would_repeat(self) -> Self:

@@ -1,1 +1,23 @@
 """The engines. Nothing outside this package knows which one runs."""
+
+from manyvote.jobs.spec import Job
+from manyvote.workers.engines.choice import choose_engine
+from manyvote.workers.engines.protocol import Engine
+
+__all__ = ["choose_engine", "start_engine"]
+
+
+async def start_engine(job: Job, run_location: str) -> Engine:
+    """Load the job's engine; this may block the event loop. A wrong set-up is an `InputError`."""
+    name, _ = choose_engine(job)
+    if name == "replay":
+        from manyvote.workers.engines import replay
+
+        return await replay.start(job, run_location)
+    if name == "vllm":
+        from manyvote.workers.engines.vllm.engine import start
+    elif name == "openai":
+        from manyvote.workers.engines.openai.engine import start
+    else:
+        from manyvote.workers.engines.transformers.engine import start
+    return await start(job)

@@ -1,0 +1,128 @@
+"""A model's or an adapter's files, from a folder or the hub, and the revision that names them."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from manyvote.jobs.errors import InputError, ManyvoteError
+
+_HASH = "sha256:"
+_DESCRIPTION = [
+    "*config.json", "*.index.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json",
+    "vocab.*", "merges.txt", "tekken.json", "*.model", "*.tiktoken", "*.jinja",
+    "chat_template.json", "*.py",
+]  # fmt: skip
+# Repositories often hold the same weights in several formats: the first that matches is used.
+_WEIGHTS = ["model*.safetensors", "*.safetensors", "*_model*.bin"]
+_BLOCK = 4096
+_HASHED_WHOLE = 64 << 20
+
+
+def locate(name: str, revision: str | None, key: str) -> Path:
+    """The folder with the config and the tokenizer. `key` is the job key that gave `name`."""
+    folder = Path(name).expanduser()
+    if os.path.isdir(folder):
+        if revision and not revision.startswith(_HASH):
+            raise InputError(
+                f"{key}={name} is a folder, which has no revision {revision}. Drop the revision."
+            )
+        return folder
+    if os.path.exists(folder):
+        raise InputError(f"{key}={name} is a file. Give the folder that holds the config.")
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or _HASH in (revision or ""):
+        raise InputError(
+            f"{key}={name} does not exist on this machine. Give a hub name, or a folder that "
+            "every node has."
+        )
+    return _download(name, revision, _DESCRIPTION, key)
+
+
+def fetch_weights(name: str, revision: str | None, key: str) -> Path:
+    """`locate`, with the weights. The hub client's file locks make that one download a node."""
+    folder = locate(name, revision, key)
+    for pattern in _WEIGHTS:
+        if not is_folder(name):
+            _download(name, folder.name, [pattern], key)
+        if any(folder.glob(pattern)):
+            return folder
+    raise InputError(
+        f"{key}={name} has no weights (*.safetensors or pytorch_model.bin). "
+        "Give a checkpoint that save_pretrained wrote."
+    )
+
+
+def is_folder(name: str) -> bool:
+    return os.path.isdir(os.path.expanduser(name))
+
+
+def revision_of(name: str, folder: Path) -> str:
+    """The hub's commit, or for a folder a hash of its content that survives copying."""
+    if not is_folder(name):
+        return folder.name
+    digest = hashlib.sha256()
+    patterns = [*(pattern for pattern in _DESCRIPTION if pattern != "*.py"), *_WEIGHTS]
+    for path in sorted({path for pattern in patterns for path in folder.glob(pattern)}):
+        if path.is_file():
+            digest.update(path.name.encode() + _fingerprint(path))
+    return _HASH + digest.hexdigest()[:32]
+
+
+def _fingerprint(path: Path) -> bytes:
+    """All of a small file. Of a large one, blocks from all over it and from every tensor."""
+    size = path.stat().st_size
+    with path.open("rb", buffering=0) as file:
+        if size <= _HASHED_WHOLE:
+            return hashlib.sha256(file.readall()).digest()
+        digest = hashlib.sha256(str(size).encode())
+        for offset in sorted([*range(0, size, size // 256), *_tensor_middles(path)]):
+            file.seek(offset)
+            digest.update(file.read(_BLOCK))
+    return digest.digest()
+
+
+def _tensor_middles(path: Path) -> list[int]:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        try:
+            header = json.loads(file.read(min(length, _HASHED_WHOLE)))
+        except ValueError:  # not safetensors
+            return []
+    spans = [entry["data_offsets"] for entry in header.values() if "data_offsets" in entry]
+    return [8 + length + (start + end) // 2 for start, end in spans]
+
+
+def _download(name: str, revision: str | None, patterns: list[str], key: str) -> Path:
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+            )
+        )
+    except errors.GatedRepoError:
+        raise InputError(
+            f"{key}={name} is gated. Accept its terms on the hub, and set HF_TOKEN on every node."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(
+            f"{key}={name} has no revision {revision}. Give a branch, tag or commit that it has."
+        ) from None
+    except Exception as error:
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            at = f" at revision {revision}" if revision else ""
+            raise InputError(
+                f"{key}={name} was not found{at}: it is not a folder here, and the hub has no such "
+                "model that you may read. Check the name, or set HF_TOKEN if it is private."
+            ) from None
+        offline = isinstance(cause, errors.OfflineModeIsEnabled) or cause is error
+        raise (InputError if offline and isinstance(error, FileNotFoundError) else ManyvoteError)(
+            f"{key}={name} is not a folder here and could not be downloaded "
+            f"({str(cause).strip().partition(chr(10))[0]}). Check the name, the network and "
+            "HF_HUB_OFFLINE, or give a folder."
+        ) from None

@@ -1,0 +1,200 @@
+"""What a job's model is, learnt from its config and tokenizer. No weights are loaded."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from manyvote.jobs.checkpoint import is_folder, locate, revision_of
+from manyvote.jobs.errors import InputError, ManyvoteError
+from manyvote.jobs.spec import Job
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """All None for recorded samples, and for a server's model that is not at hand."""
+
+    revision: str | None = None
+    lora_revision: str | None = None
+    tokenizer: Any = None
+    context: int | None = None
+    """The most tokens that a prompt and its sample may have together."""
+    vocab_size: int | None = None
+    eos_token_ids: frozenset[int] = frozenset()
+    """Every EOS that the config, the generation config or the tokenizer declares."""
+
+    def tokenizer_files(self) -> dict[str, bytes]:
+        """What decodes a run's token ids. The `tokenizers` library loads `tokenizer.json` alone."""
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if backend is None:
+            return {}
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "chat_template": self.tokenizer.chat_template,
+            **self.tokenizer.special_tokens_map,
+        }
+        return {
+            "tokenizer.json": backend.to_str().encode(),
+            "tokenizer_config.json": json.dumps(config, indent=2).encode(),
+        }
+
+
+def keep_torch_out() -> None:
+    """Import Transformers without torch, which takes two thirds of the time of `resolve_model`.
+
+    This process can then load no model, so only the command line, which owns it, may call this.
+    """
+    if "torch" in sys.modules or "transformers" in sys.modules:
+        return
+    quiet = "TRANSFORMERS_NO_ADVISORY_WARNINGS"  # it would announce that torch is missing
+    os.environ.setdefault(quiet, "1")
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        from transformers import AutoTokenizer  # noqa: F401
+    finally:
+        del sys.modules["torch"]
+
+
+def resolve_model(job: Job) -> Model:
+    """Find the model, and refuse one that cannot run the job."""
+    if job.engine.name == "replay" or job.model is None:
+        return Model()
+    if job.engine.name != "openai":
+        return _describe(job, job.model, "model")
+    if named := job.engine.args.get("tokenizer"):
+        return _describe(job, str(named), "engine.args.tokenizer")
+    # A server calls its model what it likes, so finding it is a bonus.
+    if is_folder(job.model) or job.model.count("/") == 1:
+        try:
+            return _describe(job, job.model, "model")
+        except ManyvoteError:
+            pass
+    return Model()
+
+
+def _describe(job: Job, name: str, key: str) -> Model:
+    folder = locate(name, job.revision, key)
+    if not (folder / "config.json").is_file():
+        if (folder / "adapter_config.json").is_file():
+            raise InputError(
+                f"{key}={name} is an adapter. Set model to its base model, and lora={name}."
+            )
+        raise InputError(
+            f"{key}={name} has no config.json, so it is not a Transformers model. "
+            "Give a hub model, or a folder that save_pretrained wrote."
+        )
+    config, tokenizer = _load(job, name, folder, key)
+    text_config = config.get_text_config()
+    declared = [
+        getattr(config, "eos_token_id", None),
+        getattr(text_config, "eos_token_id", None),
+        _read_json(folder / "generation_config.json").get("eos_token_id"),
+        tokenizer.eos_token_id,
+    ]
+    eos = {i for ids in declared for i in (ids if isinstance(ids, list) else [ids])}
+    vocab_size = getattr(text_config, "vocab_size", None) or len(tokenizer)
+    _check_token_ids(job, vocab_size)
+    return Model(
+        revision=revision_of(name, folder),
+        lora_revision=_lora_revision(job),
+        tokenizer=tokenizer,
+        context=_context(job, text_config),
+        vocab_size=vocab_size,
+        eos_token_ids=frozenset(i for i in eos if i is not None and 0 <= i < vocab_size),
+    )
+
+
+def _load(job: Job, name: str, folder: Path, key: str) -> tuple[Any, Any]:
+    from transformers import AutoConfig, AutoTokenizer
+
+    trust = bool(job.engine.args.get("trust_remote_code"))
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        if not _is_causal(config):
+            what = ", ".join(config.architectures or [config.model_type])
+            raise InputError(
+                f"{key}={name} is not a causal language model (it is {what}), so it cannot write "
+                "samples. Choose a text-generation model."
+            )
+        config._name_or_path = name  # Transformers mends some tokenizers by their hub name
+        tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=trust)
+    except InputError:
+        raise
+    except Exception as error:  # Transformers raises every kind, bare Exception too
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{key}={name} runs code of its own. If you trust it, add "
+                "engine.args.trust_remote_code=true."
+            ) from None
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"The config or the tokenizer of {key}={name} cannot be read ({cause}). "
+            "Check its files, or upgrade transformers if the model is new."
+        ) from None
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # what it builds when it finds no files
+        raise InputError(f"{key}={name} has no tokenizer. Save the tokenizer into that folder.")
+    return config, tokenizer
+
+
+def _is_causal(config: Any) -> bool:
+    from transformers.models.auto import modeling_auto as auto
+
+    if getattr(config, "is_encoder_decoder", False):
+        return False
+    causal = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:  # BERT has a causal head too
+        return bool(getattr(config, "is_decoder", False))
+    if not config.architectures:
+        return config.model_type in causal
+    writers = {*causal.values(), *auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.values()}
+    own_code = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    return own_code or any(a in writers or a.endswith("ForCausalLM") for a in config.architectures)
+
+
+def _context(job: Job, config: Any) -> int | None:
+    asked = job.engine.args.get("max_model_len")
+    if isinstance(asked, int) and asked > 0:
+        return asked
+    context = next(filter(None, (getattr(config, key, None) for key in _CONTEXT_KEYS)), None)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if context and rope.get("rope_type") == "yarn":
+        trained = rope.get("original_max_position_embeddings") or context
+        context = max(context, trained * (rope.get("factor") or 1))
+    return int(context) if context else None
+
+
+def _check_token_ids(job: Job, vocab_size: int) -> None:
+    if job.logits.top_k > vocab_size:
+        raise InputError(
+            f"logits.top_k={job.logits.top_k} is more than the model's {vocab_size} tokens. "
+            "Lower it."
+        )
+    for key in ("stop_token_ids", "logit_bias"):
+        if outside := [i for i in getattr(job.sampling, key) if i >= vocab_size]:
+            raise InputError(
+                f"sampling.{key} has token id {outside[0]}, and the model's ids end at "
+                f"{vocab_size - 1}. Use ids of this model's tokenizer."
+            )
+
+
+def _lora_revision(job: Job) -> str | None:
+    if not job.lora:
+        return None
+    folder = locate(job.lora, getattr(job, "lora_revision", None), "lora")
+    if _read_json(folder / "adapter_config.json").get("peft_type") != "LORA":
+        raise InputError(
+            f"lora={job.lora} is not a LoRA adapter: it has no adapter_config.json with peft_type "
+            "LORA. Give what PEFT's save_pretrained wrote."
+        )
+    return revision_of(job.lora, folder)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it.") from None
