@@ -1,10 +1,39 @@
 """How a question's answers become one."""
 
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
 from manyvote.jobs.spec.section import Section
+
+Signal = Literal["logprob", "entropy", "self_certainty", "deepconf", "logtoku", "margin", "rewards"]
+Method = Literal["majority", Signal, "best_of_n"]
+Weighting = Literal["auto", "softmax", "borda", "linear", "equal"]
+Pooling = Literal["mean", "tail", "lowest", "bottom10"]
 
 
 class VoteSpec(Section):
     """The vote. Changing it draws nothing."""
 
-    method: str = "majority"
-    """How samples are weighed."""
+    method: Method = "majority"
+    """`majority` counts samples, `best_of_n` takes one, and the others weigh each by a score."""
+    weighting: Weighting = "auto"
+    """How scores become weights. `auto` follows each method's paper; `equal` only filters."""
+    temperature: float = Field(default=1.0, gt=0)
+    """T in the weights softmax(score / T). Lower trusts the score more."""
+    keep: float = Field(default=1.0, gt=0, le=1)
+    """The share of a question's answers, best scores first, that a weighted vote counts."""
+    best_by: Literal["auto", Signal] = "auto"
+    """The score that `best_of_n` ranks by. `auto`: rewards, else self-certainty, else logprob."""
+    pooling: Pooling = "mean"
+    """For `deepconf`: the whole sample, its last window, its lowest, or its lowest tenth."""
+    window: int | None = Field(default=None, ge=1)
+    """For `deepconf`: tokens in a window. Default: a quarter of the sample, at most 2,048."""
+
+    @field_validator("method", "best_by", mode="before")
+    @classmethod
+    def _as_papers_spell_it(cls, name: Any) -> Any:
+        if not isinstance(name, str):
+            return name
+        name = name.lower().replace("-", "_")
+        return "rewards" if name == "reward" else name

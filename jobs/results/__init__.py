@@ -1,0 +1,1 @@
+"""Aggregation: from stored samples to `results/` and the summary."""

@@ -1,0 +1,144 @@
+"""Signs that a job is wasting its tokens, and the key that fixes each.
+
+The driver adds up `Symptoms` as tasks arrive, and aggregation does the same over the whole run.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.spec import Job
+
+MANY = 0.1
+"""The share of samples, truncated or unparsed, that is worth a warning."""
+ENOUGH_SAMPLES = 16
+ENOUGH_QUESTIONS = 4
+
+
+class Finding(str):
+    """A warning's text. Its `code` stays the same while its figures change."""
+
+    code: str
+
+    def __new__(cls, code: str, text: str) -> Self:
+        finding = super().__new__(cls, text)
+        finding.code = code
+        return finding
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.code, str(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Symptoms:
+    questions: int = 0
+    samples: int = 0
+    stop_token: int = 0
+    stop_string: int = 0
+    max_tokens: int = 0
+    context: int = 0
+    unparsed: int = 0
+    unparsed_finished: int = 0
+    """Those that truncation does not explain."""
+    several: int = 0
+    """Questions with more than one sample."""
+    identical: int = 0
+    """Those whose samples are all the same text."""
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], parsed: Sequence[bool]) -> Self:
+        """One question's samples, and whether an answer was read from each."""
+        return cls.counted([s.ended_by for s in samples], [s.text for s in samples], parsed)
+
+    @classmethod
+    def counted(
+        cls, endings: Sequence[str], texts: Sequence[Hashable], parsed: Sequence[bool]
+    ) -> Self:
+        """As `of`, for a caller that holds only the texts' hashes."""
+        ended = Counter(endings)
+        unparsed = [ending for ending, read in zip(endings, parsed, strict=True) if not read]
+        return cls(
+            questions=int(bool(endings)),
+            samples=len(endings),
+            stop_token=ended["stop_token"],
+            stop_string=ended["stop_string"],
+            max_tokens=ended["max_tokens"],
+            context=ended["context"],
+            unparsed=len(unparsed),
+            unparsed_finished=sum(e not in ("max_tokens", "context") for e in unparsed),
+            several=int(len(texts) > 1),
+            identical=int(len(texts) > 1 and len(set(texts)) == 1),
+        )
+
+    def __add__(self, other: Self) -> "Symptoms":
+        return Symptoms(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def warnings(self, job: Job, final: bool = False) -> list[Finding]:
+        """Quiet until there is enough evidence, unless these are all the samples there will be."""
+        if not self.samples:
+            return []
+        if final:
+            return list(self._findings(job, MANY))
+        if self.samples < ENOUGH_SAMPLES or self.questions < ENOUGH_QUESTIONS:
+            return []
+        # Samples of one question fail together, so a few questions must show it more clearly.
+        return list(self._findings(job, MANY + 0.6 / self.questions**0.5))
+
+    def _findings(self, job: Job, many: float) -> Iterator[Finding]:
+        def share(count: int) -> str:
+            return f"{count:,} of {self.samples:,} samples ({count / self.samples:.0%})"
+
+        recorded = job.engine.name == "replay"
+        limit = job.sampling.max_tokens
+        if not recorded and self.max_tokens + self.context == self.samples and self.max_tokens:
+            yield Finding(
+                "never_stops",
+                f"The model never emitted its stop token: all {self.samples:,} samples were "
+                f"truncated. If they had not finished, raise sampling.max_tokens (now {limit:,}). "
+                "If they ran on after the answer, set sampling.stop or sampling.stop_token_ids, "
+                "and check prompt.chat.",
+            )
+        elif self.max_tokens >= many * self.samples:
+            yield Finding(
+                "truncated",
+                f"{share(self.max_tokens)} were truncated, and those with no stated answer do not "
+                "vote. Raise sampling.max_tokens "
+                + ("where they are drawn." if recorded else f"(now {limit:,})."),
+            )
+        if self.context >= many * self.samples:
+            yield Finding(
+                "context",
+                f"{share(self.context)} filled the model's context. Shorten the prompt "
+                "(prompt.examples), or raise engine.args.max_model_len if the model allows.",
+            )
+        if self.unparsed_finished >= many * self.samples:
+            fixes = ["Check answers.kind, or set answers.pattern to the form that they use"]
+            if job.answers.pattern or job.answers.function:
+                fixes = [f"Check answers.{'pattern' if job.answers.pattern else 'function'}"]
+            if not recorded:
+                fixes.append("ask for the format in prompt.user")
+            if job.answers.strict:
+                fixes.append("set answers.strict=false")
+            yield Finding(
+                "unparsed",
+                f"{share(self.unparsed_finished)} finished with no answer that could be read, so "
+                f"they are unparsed and do not vote. {', or '.join(fixes)}.",
+            )
+        # A bare answer is often the same every time; reasoning never should be.
+        suspect = 0.9 if job.prompt.style == "direct" or recorded else max(many, 0.25)
+        if self.identical and self.identical >= suspect * self.several:
+            yield Finding(
+                "identical",
+                f"In {self.identical:,} of {self.several:,} questions every sample is identical, "
+                "so the vote adds nothing. Raise sampling.temperature "
+                + ("where they are drawn." if recorded else _loosen(job)),
+            )
+
+
+def _loosen(job: Job) -> str:
+    sampling = job.sampling
+    narrow = {"top_p": sampling.top_p < 1, "top_k": sampling.top_k > 0}
+    keys = "".join(f" and sampling.{key}" for key, is_set in narrow.items() if is_set)
+    return f"(now {sampling.temperature:g}){keys}, or lower sampling.n."

@@ -1,0 +1,78 @@
+"""maj@k and pass@k for one question: means over subsets of its samples, never the first k.
+
+A subset keeps its samples' order and is voted on like the whole, so maj@1 is the share of right
+samples and maj@N is the majority vote. A question with fewer than k samples uses them all.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+SUBSETS = 512
+"""maj@k is exact where there are at most this many subsets, and seeded beyond."""
+
+
+def curve_sizes(n: int) -> tuple[int, ...]:
+    """The values of k that a curve over `n` samples shows."""
+    if n <= 10:
+        return tuple(range(1, n + 1))
+    return (*(2**power for power in range((n - 1).bit_length())), n)
+
+
+def pass_at_k(n: int, right: int, sizes: Sequence[int]) -> list[float]:
+    return [_pass_at(n, right, min(k, n)) for k in sizes]
+
+
+@lru_cache(maxsize=4096)
+def _pass_at(n: int, right: int, k: int) -> float:
+    return 1 - math.comb(n - right, k) / math.comb(n, k)
+
+
+def maj_at_k(
+    classes: Sequence[int | None], right: Sequence[bool], sizes: Sequence[int]
+) -> list[float]:
+    """`right` says which samples are correct."""
+    n, hits = len(classes), sum(right)
+    if not hits or hits == n - classes.count(None):
+        return pass_at_k(n, hits, sizes)  # no wrong answer can outvote a right one
+    capped = tuple(sorted({min(k, n) for k in sizes}))
+    member, subset, starts, firsts = _subsets(n, capped)
+    answers = np.array([0 if answer is None else answer + 1 for answer in classes])
+    cell = (answers * len(starts))[member] + subset
+    votes = np.bincount(cell)
+    votes[: len(starts)] = 0
+    # The member whose answer has most votes, and the earliest of those, speaks for its subset.
+    speakers = -np.maximum.reduceat(votes[cell] * n - member, starts) % n
+    wins = np.add.reduceat(np.array(right, np.int64)[speakers], firsts[:-1]) / np.diff(firsts)
+    by_size = dict(zip(capped, wins.tolist(), strict=True)) | {1: hits / n}
+    return [by_size[min(k, n)] for k in sizes]
+
+
+@lru_cache(maxsize=64)
+def _subsets(n: int, sizes: tuple[int, ...]) -> tuple[NDArray[np.intp], ...]:
+    """Subsets laid end to end: members, their subset, where subsets start, where sizes start."""
+    groups = [_of_size(n, k) for k in sizes]
+    lengths = np.concatenate([np.full(len(group), group.shape[1]) for group in groups])
+    return (
+        np.concatenate([group.ravel() for group in groups]),
+        np.repeat(np.arange(len(lengths)), lengths),
+        lengths.cumsum() - lengths,
+        np.cumsum([0, *(len(group) for group in groups)]),
+    )
+
+
+def _of_size(n: int, k: int) -> NDArray[np.intp]:
+    # Large subsets nearly all agree, so fewer are as precise, and the cost stays linear in n.
+    count = max(min(SUBSETS, SUBSETS * 16 // k), 32)
+    if math.comb(n, k) <= SUBSETS:
+        return np.array(list(combinations(range(n), k)))
+    # Cutting whole shuffles into subsets gives every sample the same say. RandomState's stream
+    # is frozen, so the curve does not change with numpy's version.
+    shuffles = np.random.RandomState(n * 100_003 + k)
+    each = n // k
+    cuts = [shuffles.permutation(n)[: each * k] for _ in range(math.ceil(count / each))]
+    return np.concatenate(cuts).reshape(-1, k)

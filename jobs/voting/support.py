@@ -1,0 +1,60 @@
+"""Which vote methods a run's data can support, so that the others are refused before any work."""
+
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.spec import Job
+from manyvote.jobs.spec.vote import Method, Signal
+from manyvote.jobs.store.manifest import EngineFacts
+
+_NEED_RAW_LOGITS = ("entropy", "self_certainty", "logtoku")
+_NEED_TWO_LOGITS = ("logtoku", "margin")
+
+
+def capture_of(job: Job, facts: EngineFacts | None) -> str:
+    """What the engine captured or, before it has started, the most that it may."""
+    if facts:
+        return facts.capture
+    if not job.logits.top_k or job.engine.name == "replay":
+        return "off"
+    return "logprobs" if job.engine.name == "openai" else "raw_logits"
+
+
+def signal_of(method: Method, job: Job, facts: EngineFacts | None) -> Signal | None:
+    """The score that `method` reads; None for a plain majority."""
+    if method != "best_of_n":
+        return None if method == "majority" else method
+    if job.vote.best_by != "auto":
+        return job.vote.best_by
+    if job.engine.name == "replay":
+        return "rewards"
+    return "logprob" if capture_of(job, facts) == "logprobs" else "self_certainty"
+
+
+def why_unsupported(
+    signal: Signal, job: Job, facts: EngineFacts | None, has_rewards: bool | None = None
+) -> str | None:
+    """What `signal` needs that this run lacks, worded to follow "it needs"."""
+    if signal == "rewards":
+        if job.engine.name != "replay" or has_rewards is False:
+            return "recorded samples with a `rewards` column"
+        return None
+    capture = capture_of(job, facts)
+    if job.engine.name == "replay":
+        return "logits from a model, and recorded samples have none"
+    if capture == "off":
+        return "logits, and this run stores none (logits.top_k turns capture on)"
+    if capture == "logprobs" and signal in _NEED_RAW_LOGITS:
+        return "raw logits, and this run's engine gives only log-probabilities"
+    if job.logits.top_k < 2 and signal in _NEED_TWO_LOGITS:
+        return "each token's two largest logits, and this run has logits.top_k=1"
+    return None
+
+
+def check_vote(job: Job, facts: EngineFacts | None = None, has_rewards: bool | None = None) -> None:
+    """Refuse a `vote.method` that the run's data cannot support. None means not known yet."""
+    signal = signal_of(job.vote.method, job, facts)
+    if signal and (lack := why_unsupported(signal, job, facts, has_rewards)):
+        raise refusal(job, lack)
+
+
+def refusal(job: Job, lack: str) -> InputError:
+    return InputError(f"vote.method={job.vote.method} needs {lack}. Use vote.method=majority.")
