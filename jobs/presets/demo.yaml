@@ -1,0 +1,7 @@
+# An illustration, not a score: a small model on a few questions that it gets right only sometimes.
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+data:
+  source: demo.jsonl
+sampling:
+  n: 8
+  max_tokens: 160

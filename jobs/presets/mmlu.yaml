@@ -1,0 +1,8 @@
+# MMLU: four options, many subjects. data.config=SUBJECT picks one.
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+data:
+  source: cais/mmlu
+  config: all
+  split: test
+answers:
+  kind: choice
