@@ -29,7 +29,8 @@ def pass_at_k(n: int, right: int, sizes: Sequence[int]) -> list[float]:
 
 @lru_cache(maxsize=4096)
 def _pass_at(n: int, right: int, k: int) -> float:
-    return 1 - math.comb(n - right, k) / math.comb(n, k)
+    subsets = math.comb(n, k)
+    return (subsets - math.comb(n - right, k)) / subsets
 
 
 def maj_at_k(

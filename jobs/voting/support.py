@@ -1,10 +1,14 @@
 """Which vote methods a run's data can support, so that the others are refused before any work."""
 
+from typing import get_args
+
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.vote import Method, Signal
 from manyvote.jobs.store.manifest import EngineFacts
 
+REREAD = "the logits to be read again, which only a vote by that method does"
+NO_REWARDS = "recorded samples with a `rewards` column"
 _NEED_RAW_LOGITS = ("entropy", "self_certainty", "logtoku")
 _NEED_TWO_LOGITS = ("logtoku", "margin")
 
@@ -34,9 +38,7 @@ def why_unsupported(
 ) -> str | None:
     """What `signal` needs that this run lacks, worded to follow "it needs"."""
     if signal == "rewards":
-        if job.engine.name != "replay" or has_rewards is False:
-            return "recorded samples with a `rewards` column"
-        return None
+        return NO_REWARDS if job.engine.name != "replay" or has_rewards is False else None
     capture = capture_of(job, facts)
     if job.engine.name == "replay":
         return "logits from a model, and recorded samples have none"
@@ -47,6 +49,24 @@ def why_unsupported(
     if job.logits.top_k < 2 and signal in _NEED_TWO_LOGITS:
         return "each token's two largest logits, and this run has logits.top_k=1"
     return None
+
+
+def supported_methods(
+    job: Job, facts: EngineFacts | None
+) -> tuple[dict[Method, Signal | None], dict[Method, str]]:
+    """The methods to show side by side, each with its score; and why not the others."""
+    methods: dict[Method, Signal | None] = {}
+    lacking: dict[Method, str] = {}
+    chosen = signal_of(job.vote.method, job, facts)
+    for method in get_args(Method):
+        signal = signal_of(method, job, facts)
+        if signal and (lack := why_unsupported(signal, job, facts)):
+            lacking[method] = lack
+        elif signal == "deepconf" != chosen and job.vote.pooling != "mean":
+            lacking[method] = REREAD
+        else:
+            methods[method] = signal
+    return methods, lacking
 
 
 def check_vote(job: Job, facts: EngineFacts | None = None, has_rewards: bool | None = None) -> None:

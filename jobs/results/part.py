@@ -1,0 +1,125 @@
+"""Aggregation of one part: a fixed range of questions, and one file of `results/`.
+
+Samples are streamed, and of their logits only the winners' are read, a few questions at a time.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from manyvote.jobs.answers import given_up
+from manyvote.jobs.errors import ManyvoteError
+from manyvote.jobs.results.readings import read_part
+from manyvote.jobs.results.rescoring import rescore
+from manyvote.jobs.results.stats import PartStats
+from manyvote.jobs.results.verdict import Judge, MissingSampleError, Verdict
+from manyvote.jobs.stopping import Stopper
+from manyvote.jobs.store.errors import read_errors
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import Manifest, part_path
+from manyvote.jobs.store.parquet import encode, read_table, reading
+from manyvote.jobs.store.samples import read_samples
+from manyvote.jobs.store.schemas import RESULTS, TOKENS
+from manyvote.jobs.voting.confidence import lenient_extractor
+from manyvote.jobs.voting.curves import curve_sizes
+from manyvote.jobs.voting.support import check_vote, supported_methods
+
+GROUP_TOKENS = 262_144
+_FROM_QUESTION = ["row", "question_id", "question", "gold"]
+_FROM_WINNER = pa.schema([RESULTS.field("text"), *TOKENS])
+
+
+def aggregate_part(folder: Folder, manifest: Manifest, part: int, files: list[str]) -> PartStats:
+    """Vote on the part's questions and replace its results. `files` hold its samples."""
+    job, rows, given_up_before = manifest.job, manifest.rows(part), given_up()
+    check_vote(job, manifest.engine)
+    columns = [*_FROM_QUESTION, "choices", *job.data.keep]
+    questions = read_table(folder, part_path("questions", part), list(dict.fromkeys(columns)))
+    questions = questions.slice(0, len(rows))
+    choices = dict(zip(rows, questions["choices"].to_pylist(), strict=True))
+
+    methods, _ = supported_methods(job, manifest.engine)
+    signals = sorted({signal for signal in methods.values() if signal})
+    extractor = lenient_extractor(job, manifest.kind)
+    readings, cost = read_part(folder, files, rows, job.sampling.n, extractor, choices, signals)
+    rescore(folder, rows, readings, methods[job.vote.method], job.vote)
+
+    judge, errors, stats = Judge(manifest, methods), read_errors(folder), PartStats(cost=cost)
+    complete = all(len(readings[row]) == job.sampling.n for row in rows)
+    caps = [job.sampling.n] * len(rows) if complete else sample_caps(folder, manifest, part)
+    sizes, verdicts = unbiased_sizes(manifest), []
+    labelled = questions.select(["question_id", "gold", *job.data.keep]).to_pylist()
+    for row, cap, question in zip(rows, caps, labelled, strict=True):
+        stored = readings.pop(row, {})
+        try:
+            verdict = judge.verdict(stored, cap, question["gold"], choices[row], errors.get(row))
+        except MissingSampleError as missing:
+            raise ManyvoteError(
+                f"Question {question['question_id']!r} lacks sample {missing} in {folder}, so a "
+                "score would be wrong. Run the job again with the same --out to draw it."
+            ) from None
+        stats.add(verdict, methods, sizes, {name: question[name] for name in job.data.keep})
+        verdicts.append(verdict)
+    stats.counts["given_up"] = given_up() - given_up_before
+
+    schema = pa.schema([*RESULTS, *(questions.field(name) for name in job.data.keep)])
+    groups = (
+        _results(folder, schema, questions[where], rows[where], verdicts[where])
+        for where in _row_groups(verdicts)
+    )
+    folder.write_bytes(part_path("results", part), encode(schema, groups))
+    return stats
+
+
+def unbiased_sizes(manifest: Manifest) -> tuple[int, ...]:
+    """The curves' values of k: up to as many samples as are drawn before a rule can fire."""
+    return curve_sizes(Stopper(manifest.job.stopping, manifest.job.sampling.n).needed)
+
+
+def sample_caps(folder: Folder, manifest: Manifest, part: int) -> list[int]:
+    """The most samples that each question may use: `sampling.n`, or all that were recorded."""
+    n, count = manifest.job.sampling.n, len(manifest.rows(part))
+    if manifest.job.engine.name != "replay":
+        return [n] * count
+
+    def lengths(file: pq.ParquetFile) -> list[int | None]:
+        batches = file.iter_batches(32, columns=["recorded_samples"], use_threads=False)
+        return [size for b in batches for size in pc.list_value_length(b[0]).to_pylist()]
+
+    recorded = reading(folder, part_path("questions", part), lengths)
+    return [min(n, size or 0) for size in recorded[:count]]
+
+
+def _row_groups(verdicts: Sequence[Verdict]) -> Iterator[slice]:
+    start = size = 0
+    for position, verdict in enumerate(verdicts):
+        if size >= GROUP_TOKENS:
+            yield slice(start, position)
+            start, size = position, 0
+        if (index := verdict.winning_index) is not None:
+            winner = verdict.samples[index]
+            size += max(winner.tokens or 0, winner.text_size // 64)
+    yield slice(start, len(verdicts))
+
+
+def _results(
+    folder: Folder, schema: pa.Schema, questions: pa.Table, rows: range, verdicts: Sequence[Verdict]
+) -> pa.Table:
+    files = {
+        (row, index): verdict.samples[index].file
+        for row, verdict in zip(rows, verdicts, strict=True)
+        if (index := verdict.winning_index) is not None
+    }
+    columns: dict[str, Any] = {f.name: pa.nulls(len(rows), f.type) for f in _FROM_WINNER}
+    if files:
+        found = read_samples(folder, sorted(set(files.values())), rows, _FROM_WINNER.names, files)
+        winners = pa.concat_tables(found)
+        winners = winners.take(pc.index_in(pa.array(rows, pa.int64()), winners["row"]))
+        columns = {name: winners[name] for name in _FROM_WINNER.names}
+    voted = [verdict.columns() for verdict in verdicts]
+    columns |= {name: [row[name] for row in voted] for name in voted[0]}
+    columns |= {name: questions[name] for name in schema.names if name not in columns}
+    return pa.table(columns, schema)

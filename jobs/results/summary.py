@@ -1,0 +1,233 @@
+"""`summary.json`. What the data cannot say is null, never a guess."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from manyvote.jobs.results.means import Mean
+from manyvote.jobs.results.part import unbiased_sizes
+from manyvote.jobs.results.stats import AGREEMENT_STEPS, LENGTH_BITS, Group, PartStats
+from manyvote.jobs.results.verdict import EXHAUSTED
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import SampleIndex
+from manyvote.jobs.store.manifest import Manifest
+from manyvote.jobs.voting.support import (
+    NO_REWARDS,
+    REREAD,
+    capture_of,
+    refusal,
+    supported_methods,
+)
+
+Json = dict[str, Any]
+
+
+def summarise(
+    folder: Folder, manifest: Manifest, stats: Iterable[PartStats], index: SampleIndex
+) -> Json:
+    """The run's scores. They do not depend on the order of `stats`."""
+    total = PartStats()
+    for part in stats:
+        total += part
+    job, counts, means, seen = manifest.job, total.counts, total.means, total.symptoms
+    spent = total.cost["generated_tokens"] + index.aborted_tokens
+    accuracy, otherwise = means["accuracy"], means["accuracy_otherwise"]
+    return {
+        "questions": counts["questions"],
+        "graded": accuracy.count,
+        "failed": counts["failed"],
+        "samples": seen.samples,
+        "samples_stored": total.cost["samples"],
+        "generated_tokens": spent,
+        "kind": manifest.kind,
+        "method": job.vote.method,
+        "n": job.sampling.n,
+        "capture": capture_of(job, manifest.engine),
+        "accuracy": accuracy.value,
+        "accuracy_interval": accuracy.interval,
+        "sample_accuracy": means["sample_accuracy"].value,
+        "sample_accuracy_interval": means["sample_accuracy"].interval,
+        "pooled_sample_accuracy": _ratio(counts["unbiased_right"], counts["unbiased_samples"]),
+        "vote_gain": means["vote_gain"].value,
+        "vote_gain_interval": means["vote_gain"].difference_interval,
+        "strict_accuracy": (accuracy if job.answers.strict else otherwise).value,
+        "lenient_accuracy": (otherwise if job.answers.strict else accuracy).value,
+        "agreement": means["agreement"].value,
+        "tied": counts["tied"],
+        "unanswered": counts["unanswered"],
+        "unparsed_rate": _ratio(seen.unparsed, seen.samples),
+        "truncated_rate": _ratio(seen.max_tokens + seen.context, seen.samples),
+        **_methods(manifest, total),
+        **_curves(manifest, total),
+        "by_agreement": list(_by_agreement(total)),
+        "breakdown": {
+            column: _breakdown(groups) for column, groups in total.groups.items() if groups
+        },
+        "breakdown_skipped": [column for column, groups in total.groups.items() if not groups],
+        "lengths": _lengths(total),
+        "tokens": {
+            "spent": spent,
+            "used": counts["tokens_used"],
+            "stored": total.cost["generated_tokens"],
+            "aborted": index.aborted_tokens,
+            "prompt": total.cost["prompt_tokens"],
+            "cached_prompt": total.cost["cached_tokens"],
+            "per_question": _ratio(spent, counts["questions"]),
+        },
+        "time": _time(manifest, total, spent),
+        "endings": {
+            name: getattr(seen, name)
+            for name in ("stop_token", "stop_string", "max_tokens", "context")
+        },
+        "extraction": {"rules": total.tallied("rule"), "given_up": counts["given_up"]},
+        "stopping": {
+            "rule": job.stopping.rule,
+            "mean_samples": _ratio(seen.samples, seen.questions),
+            "stopped_by": total.tallied("stopped_by"),
+            "largest_error_bound": total.largest.get("error_bound"),
+        },
+        "warnings": [str(warning) for warning in _warnings(manifest, total)],
+    }
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def _score(mean: Mean) -> Json:
+    return {"accuracy": mean.value, "interval": mean.interval}
+
+
+def _methods(manifest: Manifest, total: PartStats) -> Json:
+    job, counts = manifest.job, total.counts
+    methods, lacking = supported_methods(job, manifest.engine)
+    voters = total.symptoms.samples - total.symptoms.unparsed
+    scores = {}
+    for method, signal in methods.items():
+        unscored = counts["unscored", method]
+        if counts["stale", method]:
+            lacking[method] = REREAD
+        elif signal and unscored == voters and (voters or method != job.vote.method):
+            lacking[method] = (
+                NO_REWARDS if signal == "rewards" else f"a {signal} score, and no sample has one"
+            )
+        else:
+            changed = _ratio(counts["changed", method], counts["questions"])
+            score = _score(total.means["method", method])
+            scores[method] = {**score, "changed": changed, "unscored_samples": unscored}
+    if job.vote.method in lacking:
+        raise refusal(job, lacking[job.vote.method])
+    reasons = {method: f"It needs {lack}." for method, lack in lacking.items()}
+    return {"methods": scores, "methods_unavailable": reasons}
+
+
+def _curves(manifest: Manifest, total: PartStats) -> Json:
+    most = int(total.largest.get("unbiased", 0))
+    limit = min(total.tallied("biased_past"), default=None)
+    # A question uses all its samples for any larger k, so the curve ends where they all have.
+    points: dict[int, int] = {}
+    for size in unbiased_sizes(manifest) if most and total.means["accuracy"].count else ():
+        if limit is None or min(size, most) <= limit:
+            points.setdefault(min(size, most), size)
+    curves = {
+        name: [{"k": k, **_score(total.means[name, size])} for k, size in points.items()]
+        for name in ("maj_at_k", "pass_at_k")
+    }
+    estimates: Json = dict.fromkeys(
+        ("sample_accuracy", *curves), "complete" if limit is None else "corrected"
+    )
+    estimates["note"] = limit and (
+        "Stopping early would bias single-sample accuracy, maj@k and pass@k. They are corrected "
+        "by counting only the samples that a question draws before its rule can fire, and the "
+        f"curves are withheld beyond k={max(points, default=limit)}."
+    )
+    return {**curves, "estimates": estimates}
+
+
+def _by_agreement(total: PartStats) -> Iterator[Json]:
+    kept, accuracy = 0, Mean()
+    for step, questions in sorted(total.tallied("agreement").items(), reverse=True):
+        kept += questions
+        accuracy += total.means["by_agreement", step]
+        yield {
+            "min_agreement": step / AGREEMENT_STEPS,
+            "questions": kept,
+            "coverage": kept / total.counts["questions"],
+            **_score(accuracy),
+        }
+
+
+def _breakdown(groups: dict[str | None, Group]) -> list[Json]:
+    def order(label: str | None) -> tuple[bool, int, str]:
+        # Level 2 comes before level 10.
+        return label is None, len(label) if label and label.isdigit() else 1000, label or ""
+
+    return [
+        {
+            "value": label,
+            "questions": groups[label].questions,
+            **_score(groups[label].accuracy),
+            "sample_accuracy": groups[label].sample_accuracy.value,
+            "agreement": groups[label].agreement.value,
+        }
+        for label in sorted(groups, key=order)
+    ]
+
+
+def _lengths(total: PartStats) -> Json | None:
+    longest, counted = int(total.largest.get("length", 0)), total.tallied("length")
+    if not longest:
+        return None
+    width = 1 << max(longest.bit_length() - LENGTH_BITS, 0)
+    bins = [
+        {"from": low, "to": low + width - 1, "samples": 0, "correct": 0, "wrong": 0, "unparsed": 0}
+        for low in range(0, longest + 1, width)
+    ]
+    for (length, outcome), count in counted.items():
+        for name in {"samples", outcome} - {"ungraded"}:
+            bins[length // width][name] += count
+    mean = total.counts["tokens_used"] / sum(counted.values())
+    return {"mean": mean, "max": longest, "histogram": bins}
+
+
+def _time(manifest: Manifest, total: PartStats, spent: int) -> Json:
+    cost = total.cost
+    return {
+        "sampling_seconds": manifest.sampling_seconds or None,
+        "tokens_per_second": _ratio(spent, manifest.sampling_seconds),
+        **{
+            name: _ratio(cost[name] / 1e6, cost[f"{name}_samples"])
+            for name in ("queue_seconds", "prefill_seconds", "decode_seconds")
+        },
+        "decode_seconds_per_token": _ratio(cost["decode_seconds"] / 1e6, cost["decoded_tokens"]),
+        "prefix_cache_hit_rate": _ratio(cost["cached_tokens"], cost["cacheable_tokens"]),
+    }
+
+
+def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
+    job, counts, facts = manifest.job, total.counts, manifest.engine
+    of_all = f"of {counts['questions']:,} questions"
+    yield from facts.warnings if facts else ()
+    if facts and facts.capture == "synthetic":
+        yield "The logits are synthetic: they load the storage path and say nothing of a model."
+    yield from total.symptoms.warnings(job, final=True)
+    if failed := counts["failed"]:
+        yield f"{failed:,} {of_all} failed, and count as wrong. The `error` column says why."
+    if 0 < (graded := total.means["accuracy"].count) < counts["questions"]:
+        yield f"Only {graded:,} {of_all} have a gold (data.gold). Accuracy is over those."
+    if unreadable := counts["unreadable_gold"]:
+        yield (
+            f"The gold of {unreadable:,} {of_all} cannot be read as an answer of kind "
+            f"{manifest.kind}, so they count as wrong. Check answers.kind and data.gold."
+        )
+    if exhausted := counts["stopped_by", EXHAUSTED]:
+        yield (
+            f"{exhausted:,} {of_all} ran out of stored samples before stopping.rule fired, and "
+            "vote on those they have. `manyvote run` with these settings draws the rest."
+        )
+    if abandoned := counts["given_up"]:
+        yield f"{abandoned:,} answers or comparisons were too costly, and count as not equal."
+    if unscored := counts["unscored", job.vote.method]:
+        yield (
+            f"{unscored:,} samples have no score for vote.method={job.vote.method}. Each takes "
+            "its question's lowest, and a question with no score at all is voted by majority."
+        )
