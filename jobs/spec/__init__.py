@@ -24,6 +24,8 @@ class Job(Section):
     """A branch, tag or commit of a hub model. A run pins the commit that it started with."""
     lora: str | None = None
     """A LoRA adapter's hub name or folder."""
+    lora_revision: str | None = None
+    """What `revision` is to `model`."""
     data: DataSpec
     prompt: PromptSpec = Field(default_factory=PromptSpec)
     sampling: SamplingSpec = Field(default_factory=SamplingSpec)

@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import socket
 import uuid
 from collections.abc import Callable
 from datetime import datetime
@@ -114,6 +115,14 @@ class Folder:
     def exists(self, name: str) -> bool:
         info = self.retrying(lambda: self.fs.get_file_info(self.path(name)))
         return bool(info.type != pafs.FileType.NotFound)
+
+    def check_shared(self, name: str) -> None:
+        """On another node: refuse a folder that lacks a file which the driver has written."""
+        if not self.exists(name):
+            raise InputError(
+                f"Node {socket.gethostname()} cannot see {self}. Give an --out that every node "
+                "shares: a network disk, or an s3:// or gs:// URI."
+            )
 
     def _entries(self, name: str) -> list[pafs.FileInfo]:
         selector = pafs.FileSelector(self.path(name), allow_not_found=True)

@@ -1,0 +1,35 @@
+"""The aggregation stage: from `samples/` to `results/`, the report and the summary.
+
+It needs no GPU and can always be redone. The summary goes first and comes last, so a folder that
+has one has results that agree with it.
+"""
+
+from typing import Any
+
+from manyvote.cluster.parts import map_parts
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.results import aggregate_part, summarise
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import read_index
+from manyvote.jobs.store.manifest import Manifest, part_path
+from manyvote.jobs.store.run import SUMMARY_FILE
+
+FAN_OUT_SAMPLES = 200_000
+"""Below this, starting Ray costs more than it saves."""
+
+
+def aggregate(folder: Folder, manifest: Manifest) -> dict[str, Any]:
+    index = read_index(folder)
+    if index.damaged:
+        raise InputError(
+            f"{folder}/{index.damaged[0]} is truncated or damaged. "
+            "Run the job again to draw its samples anew."
+        )
+    folder.delete(SUMMARY_FILE)
+    current = {part_path("results", part) for part in manifest.parts}
+    for name in set(folder.files("results")) - current:
+        folder.delete(name)
+    stats = map_parts(aggregate_part, folder, manifest, index, manifest.parts)
+    summary = summarise(folder, manifest, stats, index)
+    folder.write_json(SUMMARY_FILE, summary)
+    return summary

@@ -1,0 +1,13 @@
+"""A sample's seed depends on what it is, never on where or when it is drawn."""
+
+import hashlib
+import json
+
+
+def sample_seed(job_seed: int | None, question_id: str, index: int, after: int = 0) -> int | None:
+    """A 63-bit hash. A sample continued `after` some tokens must not reuse their random numbers."""
+    if job_seed is None:
+        return None
+    identity = [job_seed, question_id, index, *([after] if after else [])]
+    digest = hashlib.blake2b(json.dumps(identity).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "big") >> 1

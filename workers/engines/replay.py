@@ -1,0 +1,153 @@
+"""Serves recorded samples, paced like a GPU if asked: for dry runs, and fault and scale tests."""
+
+import asyncio
+import math
+import os
+import time
+import zlib
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
+
+from manyvote.jobs.loading import validate
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.spec import Job
+from manyvote.jobs.spec.section import Section
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import EngineFacts, part_path, read_manifest
+from manyvote.jobs.store.parquet import read_table
+from manyvote.workers.engines.protocol import Request, RequestError
+from manyvote.workers.surroundings import WORKER_NUMBER
+
+_COLUMNS = ["recorded_samples", "recorded_tokens", "recorded_rewards", "recorded_truncated"]
+_VOCABULARY = 32_000
+_TICK_SECONDS = 0.5
+
+
+class ReplayArgs(Section):
+    step_seconds: float = Field(default=0, ge=0)
+    """How long one token takes, whatever the batch holds."""
+    batch: int = Field(default=256, ge=1)
+    """How many samples are drawn at once."""
+    mean_tokens: PositiveFloat | None = None
+    """Make up heavy-tailed lengths with this mean, in place of the recorded ones."""
+    synthetic_logits: bool = False
+    """Make up per-token columns. The run is marked `synthetic`."""
+    slowdown: list[PositiveFloat] = Field(default_factory=list)
+    """How many times slower the first, second, ... worker is."""
+    load_seconds: float = Field(default=0, ge=0)
+    """How long the engine takes to start."""
+    crash_on: list[str] = Field(default_factory=list)
+    """Ids of questions that kill the worker."""
+    hang_on: list[str] = Field(default_factory=list)
+    """Ids of questions that make no token."""
+    refuse: list[str] = Field(default_factory=list)
+    """Ids of questions that the engine turns down."""
+
+
+def read_args(job: Job) -> ReplayArgs:
+    return validate(ReplayArgs, job.engine.args)
+
+
+async def start(job: Job, run_location: str) -> "ReplayEngine":
+    engine = ReplayEngine(job, Folder(run_location))
+    await asyncio.sleep(read_args(job).load_seconds)
+    return engine
+
+
+class ReplayEngine:
+    def __init__(self, job: Job, folder: Folder) -> None:
+        self._job, self._folder, self._args = job, folder, read_args(job)
+        self._part_rows = read_manifest(folder).part_rows
+        self._part = lru_cache(4)(self._read_part)
+        self._recorded = lru_cache(4 * self._args.batch)(self._read_row)
+        self._slots = asyncio.Semaphore(self._args.batch)
+        slowdown = self._args.slowdown[int(os.environ.get(WORKER_NUMBER, 0)) :] or [1]
+        self._step = self._args.step_seconds * slowdown[0]
+        self._top_k = job.logits.top_k if self._args.synthetic_logits else 0
+        self.capacity = self._args.batch
+        self.facts = EngineFacts(
+            capture="synthetic" if self._top_k else "off",
+            device="simulated GPU" if self._step else None,
+            vocab_size=_VOCABULARY if self._top_k else None,
+        )
+
+    def _read_part(self, part: int) -> pa.Table:
+        return read_table(self._folder, part_path("questions", part), _COLUMNS)
+
+    def _read_row(self, row: int) -> list[list[Any] | None]:
+        part, position = divmod(row, self._part_rows)
+        return [column[position].as_py() for column in self._part(part).columns]
+
+    async def generate(self, request: Request) -> Sample:
+        prompt, index = request.prompt, request.sample_index
+        await self._misbehave(prompt.question_id)
+        text, length, reward, truncated = (
+            values[index] if values else None for values in self._recorded(prompt.row)
+        )
+        text = text or ""
+        identity = zlib.crc32(f"{index} {prompt.question_id}".encode())
+        if self._args.mean_tokens:
+            # Log-normal with sigma 1: the longest of a thousand is over ten times the mean.
+            spread = np.random.default_rng(identity).normal()
+            length = math.ceil(self._args.mean_tokens * math.exp(spread - 0.5))
+        elif length is None:
+            length = math.ceil(len(text) / 4)
+        made = min(length, self._job.sampling.max_tokens)
+        queued = time.monotonic()
+        async with self._slots:
+            started = time.monotonic()
+            before = request.continues.generated_tokens if request.continues else 0
+            await self._pace(request, max(made - before, 0))
+        return Sample(
+            text=text if made == length else text[: len(text) * made // length],
+            ended_by="max_tokens" if truncated or made < length else "stop_token",
+            generated_tokens=made,
+            queue_seconds=started - queued,
+            prefill_seconds=0,
+            decode_seconds=time.monotonic() - started,
+            reward=reward,
+            tokens=_synthetic_tokens(identity, made, self._top_k) if self._top_k else {},
+        )
+
+    async def _misbehave(self, question_id: str) -> None:
+        if question_id in self._args.refuse:
+            raise RequestError("refused, as engine.args.refuse asks")
+        if question_id in self._args.crash_on:
+            os._exit(1)
+        if question_id in self._args.hang_on:
+            await asyncio.Event().wait()
+
+    async def _pace(self, request: Request, tokens: int) -> None:
+        started = time.monotonic()
+        while self._step and (left := started + tokens * self._step - time.monotonic()) > 0:
+            try:
+                await asyncio.sleep(min(left, _TICK_SECONDS))
+            finally:
+                request.tokens_made = min(int((time.monotonic() - started) / self._step), tokens)
+        request.tokens_made = tokens
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
+def _synthetic_tokens(seed: int, count: int, top_k: int) -> dict[str, NDArray[Any]]:
+    """Self-consistent and meaningless. A longer sample starts as the shorter one did."""
+    noise = np.random.default_rng(seed).random((count, top_k + 1), np.float32)
+    top_logits = 20 - np.cumsum(3 * noise[:, 1:], axis=1)
+    token_ids = (noise[:, 0] * (_VOCABULARY - top_k)).astype(np.int32)
+    logsumexp = np.log(np.exp(top_logits).sum(axis=1))
+    log_p = top_logits - logsumexp[:, None]
+    return {
+        "token_ids": token_ids,
+        "token_logits": top_logits[:, 0].copy(),
+        "top_ids": token_ids[:, None] + np.arange(top_k, dtype=np.int32),
+        "top_logits": top_logits,
+        "logsumexp": logsumexp,
+        "entropy": -(np.exp(log_p) * log_p).sum(axis=1),
+        "mean_logit": top_logits[:, -1] - 20,
+    }

@@ -1,0 +1,108 @@
+"""Finished samples on their way to `staging/`.
+
+A file is written when it is large enough, or when its oldest sample has waited a fifth of the
+worker's life, between one second and one minute. So a short run shows results at once, a long
+one leaves few files, and a crash loses at most a minute of finished work.
+"""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from manyvote.jobs.answers import Extractor
+from manyvote.jobs.results.diagnosis import Symptoms
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import Footer
+from manyvote.jobs.store.manifest import EngineFacts, Manifest
+from manyvote.jobs.store.samples import Record, ranges_of, stage_samples
+from manyvote.jobs.voting.confidence import Scorer
+from manyvote.workers.engines.protocol import Prompt
+from manyvote.workers.jury import rule_of
+from manyvote.workers.messages import Key, Receipt
+
+FILE_BYTES = 96 << 20
+SHORTEST_WAIT, LONGEST_WAIT = 1.0, 60.0
+EXAMINED_SAMPLES = 2000
+_SAMPLE_OVERHEAD_BYTES = 1000
+
+
+@dataclass
+class Batch:
+    """What will be one file and its receipt."""
+
+    opened: float = field(default_factory=time.monotonic)
+    size: int = 0
+    records: list[Record] = field(default_factory=list)
+    prompts: dict[int, Prompt] = field(default_factory=dict)
+    settled: list[int] = field(default_factory=list)
+    aborted_tokens: int = 0
+    receipt: Receipt = field(default_factory=Receipt)
+
+    def add(self, key: Key, prompt: Prompt, record: Record) -> None:
+        sample = record.sample
+        self.size += _SAMPLE_OVERHEAD_BYTES + len(sample.text)
+        self.size += sum(array.nbytes for array in sample.tokens.values())
+        self.records.append(record)
+        self.prompts[record.row] = prompt
+        self.receipt.reached[key] = record.sample_index + 1
+
+
+class Outbox:
+    def __init__(self, folder: Folder, manifest: Manifest, facts: EngineFacts) -> None:
+        self._folder = folder
+        self._job = manifest.job
+        self._rule = rule_of(manifest)
+        self._born = time.monotonic()
+        self._batch: Batch | None = None
+        self._examined = 0
+        self._extractor = Extractor(manifest.job.answers, manifest.kind)
+        name = "tokenizer/tokenizer.json"
+        tokenizer = folder.read_bytes(name) if folder.exists(name) else None
+        self._scorer = Scorer(manifest.job, manifest.kind, tokenizer, facts.vocab_size)
+
+    @property
+    def batch(self) -> Batch:
+        """The batch being filled."""
+        self._batch = self._batch or Batch()
+        return self._batch
+
+    @property
+    def full(self) -> bool:
+        return self._batch is not None and self._batch.size >= FILE_BYTES
+
+    def take(self, now: bool) -> Batch | None:
+        """The batch, if it is time to write it."""
+        if self._batch is None:
+            return None
+        clock = time.monotonic()
+        wait = min(max((clock - self._born) / 5, SHORTEST_WAIT), LONGEST_WAIT)
+        failed = any(self._batch.receipt.ended.values())
+        if now or failed or self.full or clock - self._batch.opened >= wait:
+            batch, self._batch = self._batch, None
+            return batch
+        return None
+
+    def write(self, batch: Batch) -> Receipt:
+        """Blocks on storage: call it off the event loop, for one batch at a time."""
+        if not batch.records:
+            return batch.receipt
+        records = [
+            replace(r, scores=self._scorer.scores(r.sample, batch.prompts[r.row].choices))
+            for r in batch.records
+        ]
+        footer = Footer(ranges_of(records), batch.aborted_tokens, batch.settled, self._rule)
+        file = stage_samples(self._folder, records, footer)
+        return replace(batch.receipt, file=file, symptoms=self._examine(batch))
+
+    def _examine(self, batch: Batch) -> Symptoms:
+        """Early warnings need only a worker's first samples."""
+        by_row = defaultdict(list)
+        for record in batch.records[: max(0, EXAMINED_SAMPLES - self._examined)]:
+            by_row[record.row].append(record.sample)
+        self._examined += len(batch.records)
+        symptoms = Symptoms()
+        for row, samples in by_row.items():
+            choices = batch.prompts[row].choices
+            answers = [self._extractor.read(s.text, choices, s.truncated) for s in samples]
+            symptoms += Symptoms.of(samples, [answer.value is not None for answer in answers])
+        return symptoms

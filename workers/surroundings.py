@@ -1,0 +1,47 @@
+"""What a process on another node needs of the driver's environment.
+
+It travels as a call's argument, so credentials are in no runtime environment, log or run folder.
+"""
+
+import contextlib
+import os
+import sys
+from dataclasses import dataclass, field
+
+_PREFIXES = ("HF_", "HUGGING_FACE_", "AWS_", "GOOGLE_", "CLOUD_STORAGE_", "OPENAI_", "VLLM_")
+_OF_ONE_NODE = ("VLLM_HOST_IP", "VLLM_PORT")
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+WORKER_NUMBER = "MANYVOTE_WORKER"
+REAL_HOME = "MANYVOTE_REAL_HOME"
+"""Set in a private Ray, whose own HOME is a scratch folder."""
+
+
+def _shared_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_PREFIXES) and name not in _OF_ONE_NODE
+    }
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    variables: dict[str, str] = field(default_factory=_shared_variables, repr=False)
+    directory: str = field(default_factory=os.getcwd)
+
+    def enter(self) -> None:
+        if home := os.environ.get(REAL_HOME):
+            os.environ["HOME"] = home
+        os.environ.update(NO_TELEMETRY)
+        for name, value in self.variables.items():
+            os.environ.setdefault(name, value)  # a node's own role or cache wins
+        with contextlib.suppress(OSError):
+            os.chdir(self.directory)
+            if self.directory not in sys.path:
+                sys.path.append(self.directory)
