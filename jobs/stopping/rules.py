@@ -51,7 +51,11 @@ class Certified:
     def could_fire(self, tally: Tally, ahead: int) -> bool:
         if not ahead:
             return self.error_bound(tally) <= self.delta
-        return _error_bound(tally.first + ahead, tally.second, 0) <= self.delta
+        for answer, votes in enumerate([*tally.votes, 0]):
+            rival = tally.second if answer == tally.leader else tally.first
+            if votes + ahead > rival and _error_bound(votes + ahead, rival, answer) <= self.delta:
+                return True
+        return False
 
     def error_bound(self, tally: Tally) -> float:
         return (

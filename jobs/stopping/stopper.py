@@ -6,6 +6,7 @@ It is pure: the same samples in the same order stop at the same place, on any ma
 from dataclasses import dataclass
 
 from manyvote.jobs.spec.stopping import StoppingSpec
+from manyvote.jobs.stopping.auto import Auto
 from manyvote.jobs.stopping.rules import Beta, Certified, Window
 from manyvote.jobs.stopping.tally import Tally
 
@@ -24,7 +25,7 @@ class Stopper:
     def __init__(self, spec: StoppingSpec, cap: int) -> None:
         self.stop: Stop | None = None
         self._name = spec.rule
-        self._rule = _rule(spec)
+        self._rule = _rule(spec, cap)
         self._cap = cap
         self._tally = Tally()
 
@@ -52,7 +53,8 @@ class Stopper:
         if self.stop:
             return
         tally, rule = self._tally, self._rule
-        tally.add(answer_class)
+        # Ranking lengths takes a pass over the samples, so only the rule that reads them pays.
+        tally.add(answer_class, tokens if isinstance(rule, Auto) else None)
         left = self._cap - tally.samples
         reason: str
         if left <= 0:
@@ -66,7 +68,7 @@ class Stopper:
         self.stop = Stop(reason, rule.error_bound(tally) if isinstance(rule, Certified) else None)
 
 
-def _rule(spec: StoppingSpec) -> Window | Beta | Certified | None:
+def _rule(spec: StoppingSpec, cap: int) -> Window | Beta | Certified | Auto | None:
     match spec.rule:
         case "window":
             return Window(spec.window)
@@ -75,5 +77,5 @@ def _rule(spec: StoppingSpec) -> Window | Beta | Certified | None:
         case "certified":
             return Certified(spec.delta)
         case "auto":
-            return Beta(0.9)
+            return Auto(spec.effort, cap)
     return None

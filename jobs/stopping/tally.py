@@ -14,26 +14,49 @@ class Tally:
         """The runner-up's votes."""
         self.streak = 0
         """How many of the latest samples gave one and the same answer."""
+        self.shortness: list[int] = []
+        """By answer: over its samples, how many samples were longer less how many shorter."""
+        self._tokens = 0
+        self._lengths: list[tuple[int | None, int]] = []
         self._latest: int | None = None
         self._numbers: dict[int, int] = {}
 
-    def add(self, answer_class: int | None) -> int | None:
-        """Count a sample, and return its answer's number. None abstains."""
+    @property
+    def mean_tokens(self) -> float:
+        """Over the samples whose length is known; 0 if none is."""
+        return self._tokens / len(self._lengths) if self._lengths else 0.0
+
+    def add(self, answer_class: int | None, tokens: int | None) -> None:
+        """Count a sample. An answer of None abstains."""
         self.samples += 1
-        if answer_class is None:
-            self.streak, self._latest = 0, None
-            return None
+        answer = None if answer_class is None else self._vote(answer_class)
+        self.streak = 0 if answer is None else self.streak + 1 if answer == self._latest else 1
+        self._latest = answer
+        if tokens is not None:
+            self._rank(answer, tokens)
+
+    def _vote(self, answer_class: int) -> int:
         answer = self._numbers.setdefault(answer_class, len(self.votes))
         if answer == len(self.votes):
             self.votes.append(0)
+            self.shortness.append(0)
         self.votes[answer] += 1
         votes = self.votes[answer]
-        self.streak = self.streak + 1 if answer == self._latest else 1
-        self._latest = answer
         if self.leader is None or answer == self.leader:
             self.leader, self.first = answer, votes
         elif votes > self.first or (votes == self.first and answer < self.leader):
             self.leader, self.first, self.second = answer, votes, self.first
-        else:
-            self.second = max(self.second, votes)
+        elif votes > self.second:
+            self.second = votes
         return answer
+
+    def _rank(self, answer: int | None, tokens: int) -> None:
+        for other, length in self._lengths:
+            if other != answer and length != tokens:
+                sign = 1 if tokens < length else -1
+                if answer is not None:
+                    self.shortness[answer] += sign
+                if other is not None:
+                    self.shortness[other] -= sign
+        self._lengths.append((answer, tokens))
+        self._tokens += tokens
