@@ -40,7 +40,7 @@ def why_unsupported(
     if signal == "rewards":
         return NO_REWARDS if job.engine.name != "replay" or has_rewards is False else None
     capture = capture_of(job, facts)
-    if job.engine.name == "replay":
+    if job.engine.name == "replay" or capture == "synthetic":
         return "logits from a model, and recorded samples have none"
     if capture == "off":
         return "logits, and this run stores none (logits.top_k turns capture on)"

@@ -1,0 +1,58 @@
+"""Warnings that name the key to change."""
+
+import pickle
+
+import pytest
+
+from manyvote.jobs.results.diagnosis import Symptoms
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.spec import Job
+
+JOB = Job(model="model", data={"source": "questions.jsonl"}, engine={"name": "vllm"})
+
+
+def question(ended_by="stop_token", parsed=True, identical=False, n=8):
+    samples = [Sample("same" if identical else f"text {i}", ended_by, 10) for i in range(n)]
+    return Symptoms.of(samples, [parsed] * n)
+
+
+def run(bad, bad_count, good_count):
+    return sum([bad] * bad_count + [question()] * good_count, Symptoms())
+
+
+@pytest.mark.parametrize(
+    ("bad", "healthy", "code", "key"),
+    [
+        (question("max_tokens", parsed=False), 4, "truncated", "sampling.max_tokens"),
+        (question("max_tokens"), 0, "never_stops", "sampling.stop_token_ids"),
+        (question("context"), 4, "context", "engine.args.max_model_len"),
+        (question(parsed=False), 4, "unparsed", "answers.pattern"),
+        (question(identical=True), 4, "identical", "sampling.temperature"),
+    ],
+)
+def test_each_trouble_gives_one_warning_that_names_its_key(bad, healthy, code, key):
+    (warning,) = run(bad, 4, healthy).warnings(JOB)
+    assert warning.code == code
+    assert key in warning
+    assert [later.code for later in run(bad, 400, 100 * healthy).warnings(JOB, final=True)] == [
+        code
+    ]
+
+
+def test_a_healthy_run_gets_no_warning():
+    assert run(question("max_tokens", parsed=False), 2, 98).warnings(JOB, final=True) == []
+    assert run(question("stop_string"), 20, 0).warnings(JOB, final=True) == []
+    assert run(question(identical=True, n=1), 50, 0).warnings(JOB, final=True) == []
+
+
+def test_one_bad_question_is_not_yet_evidence_but_is_reported_at_the_end():
+    early = run(question(parsed=False), 1, 4)
+    assert question(parsed=False, n=64).warnings(JOB) == early.warnings(JOB) == []
+    assert [warning.code for warning in early.warnings(JOB, final=True)] == ["unparsed"]
+
+
+def test_symptoms_and_warnings_cross_between_processes():
+    symptoms = pickle.loads(pickle.dumps(run(question(parsed=False), 8, 0)))
+    (warning,) = pickle.loads(pickle.dumps(symptoms.warnings(JOB)))
+    assert warning.code == "unparsed"
+    assert warning.startswith("64 of 64 samples (100%)")
