@@ -1,0 +1,79 @@
+"""What a schedule has done, read from its root: the tick folders are the only state."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from manyvote.cluster.prepare import Inspected
+from manyvote.cluster.schedule.ticks import is_tick_name
+from manyvote.cluster.sweep.grid import Cell, natural_order
+from manyvote.jobs.comparison.gate import GATE_FILE
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.questions import question_tables
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.run import SUMMARY_FILE
+
+TICK_FILE = "tick.json"
+"""Written last: a tick folder without it was interrupted."""
+
+
+@dataclass(frozen=True)
+class PastRun:
+    folder: Folder
+    cell: str
+    series: str
+    fingerprint: str | None
+
+    @property
+    def is_kept(self) -> bool:
+        return self.folder.exists(SUMMARY_FILE)
+
+    @property
+    def is_good(self) -> bool:
+        tripped = self.folder.exists(GATE_FILE) and self.folder.read_json(GATE_FILE)["tripped"]
+        return self.is_kept and not tripped
+
+
+def tick_names(root: Folder) -> list[str]:
+    return sorted(filter(is_tick_name, root.names()))
+
+
+def past_runs(root: Folder) -> Iterator[PastRun]:
+    """The finished runs of closed ticks, oldest first."""
+    for tick in tick_names(root):
+        try:
+            for row in root.read_json(f"{tick}/{TICK_FILE}")["cells"]:
+                if row["state"] == "complete":
+                    folder = root.child(f"{tick}/{row['cell']}".rstrip("/"))
+                    yield PastRun(folder, row["cell"], row["series"], row["fingerprint"])
+        except FileNotFoundError:
+            continue
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{root}/{tick}/{TICK_FILE} is damaged. Restore or delete it."
+            ) from None
+
+
+def last_run(past: list[PastRun], cell: Cell) -> PastRun | None:
+    return next((run for run in reversed(past) if run.cell == cell.name and run.is_kept), None)
+
+
+def last_good_run(past: list[PastRun], cell: Cell) -> PastRun | None:
+    """The cell's own last good run; for a new checkpoint, the one before it."""
+    own = natural_order(cell.name)
+    series = [run for run in past if run.cell == cell.name or run.series == cell.job.name]
+    earlier = [run for run in series if natural_order(run.cell) <= own]
+    earlier.sort(key=lambda run: natural_order(run.cell))
+    return next((run for run in reversed([*series, *earlier]) if run.is_good), None)
+
+
+def fingerprint(inspected: Inspected) -> str:
+    """A hash of the job and its questions. Data counts by content, wherever its files lie."""
+    job = inspected.job
+    settings = job.model_dump(mode="json", exclude={"name", "workers"})
+    del settings["data"]["source"], settings["prompt"]["examples"]
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for table in question_tables(inspected.questions, job, inspected.model.tokenizer, 1024):
+        digest.update(json.dumps(table.to_pylist(), default=str).encode())
+    return digest.hexdigest()

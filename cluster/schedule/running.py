@@ -1,0 +1,166 @@
+"""Doing what is due. Ticks never overlap or run twice.
+
+A tick is open until its `tick.json` is written. An open tick is resumed before the next one
+starts, so only the newest folder can be open.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from manyvote.cluster.schedule.past import (
+    TICK_FILE,
+    PastRun,
+    fingerprint,
+    last_good_run,
+    last_run,
+    past_runs,
+    tick_names,
+)
+from manyvote.cluster.schedule.spec import Schedule
+from manyvote.cluster.schedule.ticks import last_tick, tick_name
+from manyvote.cluster.schedule.webhook import call_webhook, webhook_url
+from manyvote.cluster.sweep.grid import Cell, load_grid
+from manyvote.cluster.sweep.running import (
+    TABLE_FILE,
+    Row,
+    Say,
+    check_cells,
+    inspect_cell,
+    new_row,
+    refuse_run_folder,
+    run_cells,
+    scores,
+    worst,
+)
+from manyvote.jobs.comparison.gate import GATE_FILE, GateSpec, describe, judge
+from manyvote.jobs.errors import InputError, ManyvoteError
+from manyvote.jobs.store.claim import BusyError, claim
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import FILE as MANIFEST_FILE
+from manyvote.jobs.store.run import Run
+
+Tick = dict[str, Any]
+
+
+def run_due(schedule: Schedule, now: datetime, say: Say) -> list[Tick]:
+    """The ticks that were worked on: an interrupted one, the latest one, both or neither."""
+    root = Folder(schedule.root)
+    refuse_run_folder(root)
+    due = tick_name(last_tick(schedule.cron, schedule.timezone, now))
+    try:
+        with claim(root):
+            newest = max(tick_names(root), default="")
+            ticks = []
+            if newest and not root.exists(f"{newest}/{TICK_FILE}"):
+                ticks.append(_resume(schedule, root, newest, newest < due, say))
+            if newest < due:
+                ticks.append(_run_tick(schedule, root, due, say))
+    except BusyError:
+        say(f"Another scheduler is working on {root}, so this one has nothing to do.")
+        return []
+    if not ticks:
+        say(f"Nothing is due: tick {newest} is done.")
+    return ticks
+
+
+def _resume(schedule: Schedule, root: Folder, name: str, overtaken: bool, say: Say) -> Tick:
+    """An overtaken tick gets one more try, so that a broken one cannot block the schedule."""
+    if not overtaken:
+        return _run_tick(schedule, root, name, say)
+    folder = root.child(name)
+    tick: Tick = {"tick": name, "exit_status": 0, "cells": []}
+    if any(folder.exists(f"{cell}/{MANIFEST_FILE}".lstrip("/")) for cell in _inside(folder)):
+        say(f"Finishing the interrupted tick {name}.")
+        # A mistyped job raises here and leaves the tick open, to be resumed once it is fixed.
+        tick = _run_tick(schedule, root, name, say)
+    folder.write_json(TICK_FILE, tick)
+    return tick
+
+
+def _inside(folder: Folder) -> list[str]:
+    files = {path.lstrip("/") for path in folder.modified("")}
+    return ["", *(name for name in folder.names() if name not in files)]
+
+
+def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
+    folder, gate, past = root.child(name), schedule.gate, list(past_runs(root))
+    cells = load_grid(schedule.job, schedule.overrides).cells()
+    if gate and gate.webhook:
+        webhook_url(gate.webhook)
+    identities: dict[str, tuple[str | None, str]] = {}
+
+    def check(cell: Cell) -> None:
+        inspected = inspect_cell(cell)
+        if gate and all(gold is None for gold in inspected.questions.golds()):
+            raise InputError("A gate needs gold answers. Set data.gold, or drop the gate.")
+        if gate and gate.baseline:
+            _fixed_baseline(gate.baseline, cell)
+        identities[cell.name] = inspected.model.revision, fingerprint(inspected)
+
+    problems = check_cells(cells, say, check)
+    rows: dict[str, Row] = {}
+    for cell in cells:
+        last = last_run(past, cell) if schedule.skip_unchanged else None
+        if last and cell.name in identities and last.fingerprint == identities[cell.name][1]:
+            rows[cell.name] = new_row(cell, last.folder) | scores(Run(last.folder).summary)
+            rows[cell.name]["state"] = "unchanged"
+    changed = [cell for cell in cells if cell.name not in rows]
+    say(f"Tick {name}: {len(changed)} to run, {len(rows)} unchanged.")
+
+    for row, cell in zip(run_cells(changed, problems, folder, None, say), changed, strict=True):
+        rows[cell.name] = row
+        if row["state"] != "complete":
+            continue
+        run = Run(folder.child(cell.name) if cell.name else folder)
+        revision, identity = identities[cell.name]
+        # A resumed run keeps the revision that it began with, which may no longer be the newest.
+        row["fingerprint"] = identity if revision in (None, run.job.revision) else None
+        if gate:
+            row |= _gate(gate, cell, run, past, len(changed) - len(problems), say)
+        past.append(PastRun(run.folder, cell.name, cell.job.name, row["fingerprint"]))
+
+    status = worst(row["exit_status"] for row in rows.values())
+    tick = {"tick": name, "exit_status": status, "cells": [rows[cell.name] for cell in cells]}
+    # A tick stays open while running it again, or fixing its job, could still finish it.
+    if status != 1 and any(row["state"] != "failed" for row in rows.values()):
+        folder.write_json(TICK_FILE, tick)
+    return tick
+
+
+def _fixed_baseline(location: str, cell: Cell) -> Run | None:
+    """None for a cell that the baseline's sweep lacks."""
+    folder = Folder(location)
+    if folder.exists(TABLE_FILE) or not folder.exists(MANIFEST_FILE):
+        if cell.name and folder.exists(f"{cell.name}/{MANIFEST_FILE}"):
+            folder = folder.child(cell.name)
+        elif cell.name and (folder.exists(TABLE_FILE) or folder.exists(TICK_FILE)):
+            return None
+        else:
+            raise InputError(f"gate.baseline {folder} holds no run. Give a finished run's folder.")
+    run = Run(folder)
+    _ = run.summary
+    return run
+
+
+def _gate(gate: GateSpec, cell: Cell, run: Run, past: list[PastRun], cells: int, say: Say) -> Row:
+    try:
+        baseline = _fixed_baseline(gate.baseline, cell) if gate.baseline else None
+        if baseline is None and (good := last_good_run(past, cell)):
+            baseline = Run(good.folder)
+        verdict = baseline and judge(baseline, run, gate, cells)
+    except ManyvoteError as error:
+        say(f"The gate could not judge {run.folder}: {error}")
+        return {"gate": None, "exit_status": error.exit_status, "error": str(error)}
+    if not verdict:
+        why = f"it shares no graded question with {baseline.folder}" if baseline else "it is first"
+        say(f"The gate has no baseline for {run.folder}: {why}.")
+        return {"gate": None}
+
+    say(describe(verdict))
+    notified = run.folder.exists(GATE_FILE) and run.folder.read_json(GATE_FILE)["notified"]
+    if verdict["tripped"] and gate.webhook and not notified:
+        notified = not (problem := call_webhook(gate.webhook, verdict))
+        if problem:
+            say(f"The webhook failed ({problem}). Check gate.webhook.")
+    run.folder.write_json(GATE_FILE, {**verdict, "notified": notified})
+    return {"gate": "tripped", "exit_status": 4} if verdict["tripped"] else {"gate": "passed"}

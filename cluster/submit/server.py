@@ -1,0 +1,142 @@
+"""Ray's Jobs server, over its REST API. Every fault becomes one line that names cause and fix.
+
+Ray's own client sets no timeouts, so it hangs for ever on a connection that drops silently.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from manyvote.jobs.errors import InputError, ManyvoteError
+from manyvote.jobs.store.manifest import without_secrets
+
+ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
+_EXAMPLE = "Give the address of Ray's dashboard, as in --address http://HOST:8265."
+
+
+class UnreachableError(ManyvoteError):
+    """The server did not answer. It may again."""
+
+
+class JobsServer:
+    def __init__(self, address: str | None) -> None:
+        url = _parse_address(address)
+        self.address: str = without_secrets(str(url)).rstrip("/")
+        self._client = httpx.Client(
+            base_url=url, headers=_extra_headers(), timeout=httpx.Timeout(60, connect=10)
+        )
+        # A server without token auth refuses a token, so one is sent only when it is expected.
+        if os.environ.get("RAY_AUTH_MODE", "").lower() == "token":
+            self._offer_token()
+        try:
+            self._request("GET", "api/version").json()["ray_version"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self.address} is not a Ray Jobs server. {_EXAMPLE}") from None
+
+    def submissions(self) -> list[dict[str, Any]]:
+        jobs = self._expect(self._request("GET", "api/jobs/")).json()
+        return [job for job in jobs if job["submission_id"]]
+
+    def details(self, submission_id: str) -> dict[str, Any]:
+        return dict(self._about("GET", submission_id))
+
+    def logs(self, submission_id: str) -> str:
+        return str(self._about("GET", submission_id, "/logs")["logs"])
+
+    def stop(self, submission_id: str) -> None:
+        self._about("POST", submission_id, "/stop")
+
+    def upload(self, archive: bytes) -> str:
+        """Store a zipped working folder, and return its URI."""
+        name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip"
+        if self._request("GET", f"api/packages/gcs/{name}").status_code == 404:
+            self._expect(self._request("PUT", f"api/packages/gcs/{name}", content=archive))
+        return f"gcs://{name}"
+
+    def start(self, request: dict[str, Any]) -> bool:
+        """False if the submission's id is taken."""
+        response = self._request("POST", "api/jobs/", json=request)
+        if response.is_error and "already exists" in response.text:
+            return False
+        self._expect(response)
+        return True
+
+    def _about(self, method: str, submission_id: str, path: str = "") -> Any:
+        response = self._request(method, f"api/jobs/{quote(submission_id, safe='')}{path}")
+        if response.status_code == 404 or not submission_id.strip("."):
+            raise InputError(
+                f"{self.address} has no job {submission_id!r}. Give the id that `manyvote submit` "
+                "printed; a cluster that restarted has forgotten it, so submit again to resume."
+            )
+        return self._expect(response).json()
+
+    def _expect(self, response: httpx.Response) -> httpx.Response:
+        if response.is_success:
+            return response
+        cause = (response.text.strip().splitlines() or [response.reason_phrase])[-1][:200]
+        error = UnreachableError if response.is_server_error else ManyvoteError
+        raise error(
+            f"The Ray Jobs server at {self.address} answered {response.status_code}: {cause}"
+        )
+
+    def _request(self, method: str, path: str, **body: Any) -> httpx.Response:
+        try:
+            response = self._client.request(method, path, **body)
+        except httpx.RequestError as error:
+            raise UnreachableError(
+                f"Cannot reach the Ray Jobs server at {self.address} "
+                f"({str(error) or type(error).__name__}). Check the address, and that the cluster "
+                "and any port-forward to it are up."
+            ) from None
+        has_token = "X-Ray-Authorization" in self._client.headers
+        if response.status_code == 401 and not has_token and self._offer_token():
+            return self._request(method, path, **body)
+        if response.status_code in (401, 403):
+            problem = "refused the token" if has_token else "needs a token"
+            fix = "Set RAY_AUTH_TOKEN to the cluster's"
+            if has_token and response.status_code == 401:
+                fix += ", or unset RAY_AUTH_MODE if it has none"
+            raise InputError(f"The Ray Jobs server at {self.address} {problem}. {fix}.")
+        return self._expect(response) if response.status_code in (502, 503, 504) else response
+
+    def _offer_token(self) -> bool:
+        """Look where Ray looks. Its own header leaves `Authorization` to a proxy in between."""
+        token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
+        path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token")
+        if not token and path.is_file():
+            token = path.read_text(errors="replace").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("The Ray token is not one line of ASCII. Check RAY_AUTH_TOKEN.")
+        if token:
+            self._client.headers["X-Ray-Authorization"] = f"Bearer {token}"
+        return bool(token)
+
+
+def _parse_address(address: str | None) -> httpx.URL:
+    inherited = os.environ.get("RAY_ADDRESS", "")
+    address = address or os.environ.get("RAY_API_SERVER_ADDRESS")
+    # RAY_ADDRESS can also name the head's own port, which does not speak HTTP.
+    address = address or (inherited if inherited.startswith(("http://", "https://")) else None)
+    if not address:
+        raise InputError(f"No cluster is named. {_EXAMPLE} RAY_API_SERVER_ADDRESS does the same.")
+    try:
+        url = httpx.URL(address if "://" in address else f"http://{address}")
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or address == "auto":
+        raise InputError(f"{without_secrets(address)} is not a Jobs server's address. {_EXAMPLE}")
+    return url
+
+
+def _extra_headers() -> httpx.Headers:
+    try:
+        return httpx.Headers(json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}"))
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(
+            "RAY_JOB_HEADERS is not a JSON object of strings. Fix or unset it."
+        ) from None

@@ -1,0 +1,200 @@
+"""From a job or sweep file to its cells.
+
+A cell's name comes from its own values, never its position, so a sweep that grows or gains a
+checkpoint keeps the folders that it has.
+"""
+
+import glob
+import hashlib
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel
+
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.loading import _PATH_KEYS as PATH_KEYS
+from manyvote.jobs.loading import _anchor_paths, load_job, read_settings
+from manyvote.jobs.settings import parse_override
+from manyvote.jobs.spec import Job
+
+MAX_CELLS = 10_000
+_PATHS = {"job", *(".".join(key) for key in PATH_KEYS)}
+_NESTED = {".".join(key[:end]) for key in PATH_KEYS for end in range(1, len(key))}
+
+
+class _TextAxes(BaseModel):
+    revision: list[str | None]
+
+
+class _SweepFile(Job):
+    """Only tells the parser which values are text, so that `revision: 12e4567` is no number."""
+
+    sweep: _TextAxes
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    """Its folder inside the output folder; empty for a lone job. `job.name` names its series."""
+    job: Job
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    jobs: list[Job]
+    """With checkpoint globs still open: only the machine that runs them sees the matches."""
+    is_sweep: bool
+
+    def cells(self) -> list[Cell]:
+        if not self.is_sweep:
+            return [Cell("", self.jobs[0])]
+        taken: set[str] = set()
+        return [
+            Cell(
+                _unique([_slug("_".join([job.name, *labels]))], taken), job.model_copy(update=paths)
+            )
+            for job in self.jobs
+            for labels, paths in _checkpoints(job)
+        ]
+
+
+def anchor_path(path: str, folder: Path) -> str:
+    holder = {"model": path}
+    _anchor_paths(holder, folder)
+    return holder["model"]
+
+
+def is_glob(path: str | None) -> bool:
+    return bool(path and glob.has_magic(path) and "://" not in path and not os.path.exists(path))
+
+
+def is_sweep(source: str, overrides: Sequence[str] | None = None) -> bool:
+    return load_grid(source, overrides or []).is_sweep
+
+
+def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
+    path = Path(os.path.expanduser(source))
+    values = read_settings(path, _SweepFile) if os.path.isfile(path) else {}
+    if "sweep" not in values:
+        job = load_job(source, overrides)
+        return Grid(job.name, [job], is_glob(job.model) or is_glob(job.lora))
+
+    given = {".".join(key): value for key, value in (parse_override(o, Job) for o in overrides)}
+    name = str(given.get("name") or values.get("name") or path.stem)
+    axes = values.pop("sweep")
+    if not isinstance(axes, dict) or not axes:
+        raise InputError(f"sweep in {path} lists nothing. Write it as in `sampling.n: [8, 64]`.")
+    # A value on the command line replaces the whole axis.
+    choices = [_choices(str(key), items) for key, items in axes.items() if key not in given]
+    if math.prod(map(len, choices)) > MAX_CELLS:
+        raise InputError(f"{path} has over {MAX_CELLS:,} cells. Split it into smaller sweeps.")
+
+    jobs, taken = [], set[str]()
+    for combination in itertools.product(*choices):
+        series = _unique([_slug("_".join(label for label, _ in combination) or name)], taken)
+        settings = [*_flatten(values), *(item for _, items in combination for item in items)]
+        try:
+            jobs.append(_load(settings, path.parent, [*overrides, _override("name", series)]))
+        except InputError as error:
+            raise InputError(f"{path}, cell {series}: {error}") from None
+    return Grid(name, jobs, True)
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts step-900 before step-1000."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
+
+
+def _choices(key: str, items: Any) -> list[tuple[str, list[tuple[str, Any]]]]:
+    """Each value of an axis: its label, and the keys that it sets."""
+    items = items if isinstance(items, list) else [items]
+    if not items:
+        raise InputError(f"sweep.{key} is an empty list. Give it values, or leave it out.")
+    choices, taken = [], set[str]()
+    for number, item in enumerate(items):
+        if json.dumps(item) in map(json.dumps, items[:number]):
+            raise InputError(f"sweep.{key} lists {item!r} twice. Remove one.")
+        if key == "cases" and not isinstance(item, dict):
+            raise InputError(f"sweep.cases holds {item!r}. Each case is a mapping of job keys.")
+        settings = list(_flatten(item if key == "cases" else {key: item}))
+        labels = ["_".join(_label(*setting, depth) for setting in settings) for depth in (1, 2)]
+        if named := dict(settings).get("name"):
+            labels = [str(named)]
+        choices.append((_unique([_slug(label) for label in labels], taken), settings))
+    return choices
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict) and value and ("." not in key or key in _NESTED):
+            yield from _flatten(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _load(settings: list[tuple[str, Any]], folder: Path, overrides: list[str]) -> Job:
+    anchored = [
+        (key, anchor_path(value, folder) if key in _PATHS and isinstance(value, str) else value)
+        for key, value in settings
+    ]
+    base = dict(anchored).get("job")
+    given = [_override(key, value) for key, value in anchored if key != "job"]
+    return load_job({} if base is None else str(base), [*given, *overrides])
+
+
+def _override(key: str, value: Any) -> str:
+    return f"{key}={json.dumps(value)}"
+
+
+def _label(key: str, value: Any, depth: int) -> str:
+    if key in _PATHS and isinstance(value, str):
+        fixed = itertools.takewhile(
+            lambda part: not glob.has_magic(part), PurePosixPath(value).parts
+        )
+        label = "-".join(list(fixed)[-depth:]) or key
+        return label if key in ("model", "lora") else re.sub(r"(\.[a-z]\w*)+$", "", label)
+    return f"{key.rpartition('.')[2]}-{value if isinstance(value, str) else json.dumps(value)}"
+
+
+def _slug(text: str) -> str:
+    """Safe as a folder's name. No `=`, which DuckDB and Polars would read as a partition."""
+    slug = re.sub(r"[^\w.-]+", "-", text).strip("-.")
+    if slug and len(slug.encode()) <= 100:
+        return slug
+    head = slug.encode()[:90].decode(errors="ignore") or "cell"
+    return f"{head}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def _unique(wishes: list[str], taken: set[str]) -> str:
+    numbered = (f"{wishes[-1]}-{number}" for number in itertools.count(2))
+    name = next(n for n in itertools.chain(wishes, numbered) if n.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
+
+
+def _checkpoints(job: Job) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """A glob without a match stays as it is, and fails as a cell of its own."""
+    found = {
+        key: matches
+        for key in ("model", "lora")
+        if is_glob(pattern := getattr(job, key)) and (matches := _matches(pattern))
+    }
+    for combination in itertools.product(*found.values()):
+        paths = {key: path for key, (_, path) in zip(found, combination, strict=True)}
+        yield [label for label, _ in combination], paths
+
+
+def _matches(pattern: str) -> list[tuple[str, str]]:
+    parts = PurePosixPath(pattern).parts
+    first = next(i for i, part in enumerate(parts) if glob.has_magic(part))
+    folders = sorted(filter(os.path.isdir, glob.glob(pattern, recursive=True)), key=natural_order)
+    return [("_".join(PurePosixPath(path).parts[first:]), path) for path in folders]

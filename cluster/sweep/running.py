@@ -1,0 +1,137 @@
+"""Running a grid's cells in turn, on one Ray. A failed cell becomes a row, and the rest go on."""
+
+import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import Any
+
+from manyvote.cluster.prepare import Inspected, inspect_job
+from manyvote.cluster.sweep.grid import Cell, Grid, is_glob
+from manyvote.cluster.vanishing import refuse_vanishing
+from manyvote.jobs.comparison.history import SCORES
+from manyvote.jobs.errors import InputError, ManyvoteError
+from manyvote.jobs.spec.workers import WorkersSpec
+from manyvote.jobs.store.claim import BusyError, claim
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import FILE as MANIFEST_FILE
+
+TABLE_FILE = "sweep.json"
+Row = dict[str, Any]
+Say = Callable[[str], None]
+
+
+def worst(statuses: Iterable[int]) -> int:
+    """The exit status of several runs. 1 comes first, since only 1 is retried."""
+    return min(statuses, key=[1, 4, 2, 3, 0].index, default=0)
+
+
+def inspect_cell(cell: Cell, gpus: bool | None = None) -> Inspected:
+    for key in ("model", "lora"):
+        if is_glob(pattern := getattr(cell.job, key)):
+            raise InputError(f"{key}={pattern} matches no folder. Check the pattern.")
+    return inspect_job(cell.job, gpus=gpus or _gpus_are_elsewhere(cell))
+
+
+def _gpus_are_elsewhere(cell: Cell) -> bool | None:
+    return True if cell.job.workers.gpus or os.environ.get("RAY_ADDRESS") else None
+
+
+def inspect_for_cluster(cell: Cell) -> None:
+    """Check what does not depend on this machine's engines: a laptop has no vLLM."""
+    job = cell.job
+    if job.engine.name in ("auto", "vllm", "transformers") and not find_spec("vllm"):
+        engine = job.engine.model_copy(update={"name": "transformers"})
+        job = job.model_copy(update={"engine": engine, "workers": WorkersSpec()})
+    if job.lora and not is_glob(job.lora) and not find_spec("peft"):
+        job = job.model_copy(update={"lora": None})
+    inspect_cell(Cell(cell.name, job), gpus=True)
+
+
+def check_cells(
+    cells: list[Cell], say: Say, check: Callable[[Cell], object] = inspect_cell
+) -> dict[str, ManyvoteError]:
+    """The cells that cannot run, said now and not hours in. If that is all of them, raises."""
+    problems: dict[str, ManyvoteError] = {}
+    for cell in cells:
+        try:
+            check(cell)
+        except ManyvoteError as error:
+            problems[cell.name] = error
+    if problems and len(problems) == len(cells):
+        raise next(iter(problems.values()))
+    for name, problem in problems.items():
+        say(f"Cell {name} cannot run: {problem}")
+    return problems
+
+
+def refuse_run_folder(folder: Folder) -> None:
+    refuse_vanishing(folder)
+    if folder.exists(MANIFEST_FILE):
+        raise InputError(f"{folder} is a run folder, and cannot hold other runs. Use another.")
+
+
+def run_sweep(grid: Grid, out: Folder, address: str | None, say: Say) -> dict[str, Any]:
+    refuse_run_folder(out)
+    cells = grid.cells()
+    problems = check_cells(cells, say)
+    with claim(out):
+        rows = list(run_cells(cells, problems, out, address, say))
+        table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
+        out.write_json(TABLE_FILE, table)
+    return table
+
+
+def run_cells(
+    cells: list[Cell],
+    problems: dict[str, ManyvoteError],
+    out: Folder,
+    address: str | None,
+    say: Say,
+) -> Iterator[Row]:
+    from manyvote.cluster.driver import run_job
+    from manyvote.cluster.local import ray_session
+
+    with ExitStack() as stack:
+        if len(cells) - len(problems) > 1:
+            stack.enter_context(ray_session(address))
+        for number, cell in enumerate(cells, 1):
+            folder = out.child(cell.name) if cell.name else out
+            row = new_row(cell, folder)
+            if cell.name in problems:
+                yield row | _failure(problems[cell.name])
+                continue
+            if cell.name:
+                say(f"Cell {number} of {len(cells)}: {cell.name}")
+            try:
+                summary = run_job(cell.job, folder.location, address).summary
+                row |= scores(summary) | {"exit_status": 3 if summary["failed"] else 0}
+            except Exception as error:
+                known = isinstance(error, ManyvoteError)
+                say(f"{folder} failed: {error if known else traceback.format_exc()}")
+                row |= _failure(error)
+            yield row
+
+
+def new_row(cell: Cell, folder: Folder) -> Row:
+    return {
+        "cell": cell.name,
+        "series": cell.job.name,
+        "location": str(folder),
+        "model": cell.job.model,
+        "state": "complete",
+        "exit_status": 0,
+        "error": None,
+        **scores({}),
+    }
+
+
+def scores(summary: dict[str, Any]) -> Row:
+    return {key: summary.get(key) for key in ("questions", *SCORES, "agreement")}
+
+
+def _failure(error: Exception) -> Row:
+    # Whoever holds the folder will let go, so this one is worth retrying.
+    status = 1 if isinstance(error, BusyError) else getattr(error, "exit_status", 1)
+    return {"state": "failed", "exit_status": status, "error": str(error) or repr(error)}

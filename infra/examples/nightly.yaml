@@ -1,0 +1,8 @@
+job: checkpoints.yaml
+cron: "0 4 * * *"
+timezone: Europe/Berlin
+root: /mnt/manyvote/nightly
+address: http://manyvote-head-svc:8265
+skip_unchanged: true
+gate:
+  webhook: $WEBHOOK_URL

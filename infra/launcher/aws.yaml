@@ -1,0 +1,57 @@
+# An on-demand head and spot GPU workers on AWS. Set the image and the region, then:
+#
+#   ray up infra/launcher/aws.yaml
+#   ray dashboard infra/launcher/aws.yaml      # tunnels the Jobs server to localhost:8265
+#   manyvote submit job.yaml workers.gpus=1 workers.max_count=8 \
+#       --address http://localhost:8265 --out s3://BUCKET/runs/first --wait
+#   ray down infra/launcher/aws.yaml
+#
+# The nodes share no disk, so runs go to S3. A reclaimed worker costs only its work in flight.
+cluster_name: manyvote
+auth_mode: token
+max_workers: 8
+idle_timeout_minutes: 2
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: manyvote:0.1.0  # infra/Dockerfile, pushed to a registry that the nodes can read
+  container_name: manyvote
+  pull_before_run: true
+  run_options: ["--ulimit nofile=65536:65536", "--shm-size=16g"]
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {}
+    node_config:
+      InstanceType: m6i.2xlarge
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 300, VolumeType: gp3}
+  spot-gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1}
+    node_config:
+      InstanceType: g6e.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+
+setup_commands: []
+head_setup_commands:
+  - python3 -m pip install boto3  # for the autoscaler
+
+# The Jobs server stays on the head's loopback.
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --disable-usage-stats --autoscaling-config="$HOME/ray_bootstrap_config.yaml"
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address="$RAY_HEAD_IP:6379" --disable-usage-stats

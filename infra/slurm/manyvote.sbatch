@@ -1,0 +1,77 @@
+#!/bin/bash
+#SBATCH --job-name=manyvote
+#SBATCH --nodes=2
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#
+# One Ray cluster over the allocation, and one run on it. From an environment that has manyvote:
+#
+#   sbatch --nodes=4 infra/slurm/manyvote.sbatch job.yaml --out /shared/runs/first
+#
+# The arguments are those of `manyvote run`. After a time limit or preemption, the same command
+# goes on from the stored samples.
+set -euo pipefail
+
+if (($# == 0)); then
+    echo "Usage: sbatch manyvote.sbatch JOB [KEY=VALUE ...] --out SHARED_FOLDER" >&2
+    exit 2
+fi
+
+head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+port=${RAY_PORT:-6379}
+address="$head:$port"
+
+export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=off VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1
+# Other users can reach these ports, and Ray runs whatever it is sent.
+RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
+export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
+
+# A head that finds this file in its home folder does not probe for a cloud's metadata service.
+head_home=$(mktemp -d)
+echo '{}' >"$head_home/ray_bootstrap_config.yaml"
+
+steps=()
+trap 'kill "${steps[@]}" 2>/dev/null || true; wait; rm -rf "$head_home"' EXIT
+
+await_nodes() {
+    timeout "${RAY_START_SECONDS:-300}" python3 - "$address" "$1" <<'PYTHON'
+import socket, sys, time
+
+address, count = sys.argv[1], int(sys.argv[2])
+while True:
+    try:
+        socket.create_connection(tuple(address.rsplit(":", 1)), timeout=5).close()
+        break
+    except OSError:
+        time.sleep(1)
+
+import ray
+
+ray.init(address, logging_level="ERROR")
+while sum(node["Alive"] for node in ray.nodes()) < count:
+    time.sleep(1)
+PYTHON
+}
+
+give_up() {
+    echo "Ray did not start on every node in time. Its messages are above." >&2
+    exit 1
+}
+
+# Slurm runs this script on the first node. The head takes no work: that node also gets a worker.
+HOME=$head_home ray start --head --port="$port" --num-cpus=0 --num-gpus=0 \
+    --include-dashboard=false --dashboard-agent-listen-port=0 \
+    --min-worker-port=20000 --max-worker-port=20999 --block &
+steps+=($!)
+await_nodes 1 || give_up
+
+srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpu-bind=none --no-kill --wait=0 \
+    ray start --address="$address" --dashboard-agent-listen-port=0 --block &
+steps+=($!)
+await_nodes $((SLURM_JOB_NUM_NODES + 1)) || give_up
+
+python3 -m manyvote.cluster.retry run "$@" --address "$address"

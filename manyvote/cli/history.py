@@ -1,0 +1,37 @@
+"""`manyvote history`."""
+
+from typing import Annotated
+
+import typer
+
+from manyvote.cli.columns import print_columns
+from manyvote.cli.compare import Html, write_page
+from manyvote.cli.options import Json, print_json
+from manyvote.cli.sweep import score_columns
+
+
+def history(
+    folder: Annotated[
+        str,
+        typer.Argument(metavar="DIR", help="A schedule's root, a sweep, or any folder of runs."),
+    ],
+    html: Html = None,
+    as_json: Json = False,
+) -> None:
+    """List the runs under a folder with their scores, oldest first."""
+    from manyvote.jobs.comparison.history import read_history
+    from manyvote.jobs.store.folder import Folder
+
+    rows = read_history(Folder(folder))
+    if html:
+        from manyvote.jobs.report import history_page
+
+        write_page(html, history_page(rows))
+    if as_json:
+        print_json(rows)
+    else:
+        print_columns(
+            {"Run": row["run"], "Model": row["model"], **score_columns(row)}
+            | {"Gate": row["gate"], "State": row["state"]}
+            for row in rows
+        )

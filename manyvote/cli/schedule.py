@@ -1,0 +1,92 @@
+"""`manyvote schedule`."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from manyvote.cli.options import Json, print_json, say
+
+if TYPE_CHECKING:
+    from manyvote.cluster.schedule.spec import Schedule
+
+FIRST_RETRY = timedelta(minutes=1)
+
+
+def schedule(
+    file: Annotated[str, typer.Argument(metavar="SCHEDULE", help="A schedule file.")],
+    once: Annotated[bool, typer.Option("--once", help="Do what is due, and exit.")] = False,
+    # A scheduler passes its own clock to the cluster, whose clock may be behind.
+    now: Annotated[
+        datetime | None, typer.Option(hidden=True, parser=datetime.fromisoformat)
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a job or sweep at each tick of a cron expression."""
+    from zoneinfo import ZoneInfo
+
+    from manyvote.cluster.schedule.spec import load_schedule
+    from manyvote.cluster.schedule.ticks import next_tick
+    from manyvote.cluster.sweep.grid import load_grid
+    from manyvote.jobs.errors import ManyvoteError
+
+    spec = load_schedule(file)
+    load_grid(spec.job, spec.overrides)
+    if once:
+        raise typer.Exit(_do_due(spec, now or datetime.now(UTC), as_json))
+
+    pause = FIRST_RETRY
+    while True:
+        started = datetime.now(UTC)
+        try:
+            status = _do_due(spec, started, as_json)
+        except ManyvoteError as error:
+            say(f"Error: {error}")
+            status = error.exit_status
+        wake = next_tick(spec.cron, spec.timezone, started)
+        if status == 1 and datetime.now(UTC) + pause < wake:
+            wake, pause = datetime.now(UTC) + pause, 2 * pause
+        else:
+            pause = FIRST_RETRY
+        when = wake.astimezone(ZoneInfo(spec.timezone))
+        say(f"Next {'tick' if pause == FIRST_RETRY else 'try'}: {when:%Y-%m-%d %H:%M:%S %Z}.")
+        # Short naps, because one long sleep would not count time spent suspended.
+        while (left := (wake - datetime.now(UTC)).total_seconds()) > 0:
+            time.sleep(min(left, 30))
+
+
+def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
+    from manyvote.cli.sweep import print_cells
+    from manyvote.cluster.schedule.running import run_due
+    from manyvote.cluster.sweep.running import worst
+
+    if spec.address:
+        ticks, status = None, _do_due_on_cluster(spec, now)
+    else:
+        ticks = run_due(spec, now, say)
+        status = worst(tick["exit_status"] for tick in ticks)
+    if as_json:
+        print_json({"exit_status": status, "ticks": ticks})
+    else:
+        for tick in ticks or []:
+            print_cells(tick["cells"], tick["tick"])
+    return status
+
+
+def _do_due_on_cluster(spec: "Schedule", now: datetime) -> int:
+    from manyvote.cli.submit import wait_for
+    from manyvote.cluster.submit.server import JobsServer
+    from manyvote.cluster.submit.submission import submit_tick
+    from manyvote.cluster.sweep.grid import load_grid
+    from manyvote.cluster.sweep.running import worst
+
+    server, grid = JobsServer(spec.address), load_grid(spec.job, spec.overrides)
+    statuses = []
+    while True:
+        submission = submit_tick(server, spec, grid, now.isoformat(), say)
+        say(f"{'Submitted' if submission.is_new else 'Waiting for'} {submission.id}.")
+        statuses.append(wait_for(server, submission.id))
+        # A job that was there already may have been an earlier tick's.
+        if submission.is_new or statuses[-1] == 1:
+            return worst(statuses)

@@ -1,0 +1,89 @@
+"""What `manyvote run` and `manyvote check` do with a sweep."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from manyvote.cli.columns import interval, number, percent, print_columns
+from manyvote.cli.options import print_json, say
+
+
+def run_sweep_command(
+    source: str, overrides: Sequence[str], out: str | None, address: str | None, as_json: bool
+) -> None:
+    from manyvote.cluster.sweep.grid import load_grid
+    from manyvote.cluster.sweep.running import run_sweep
+    from manyvote.jobs.store.folder import Folder
+
+    grid = load_grid(source, overrides)
+    table = run_sweep(grid, Folder(out or f"runs/{grid.name}"), address, say)
+    if as_json:
+        print_json(table)
+    else:
+        print_cells(table["cells"])
+    raise typer.Exit(table["exit_status"])
+
+
+def check_sweep_command(source: str, overrides: Sequence[str], as_json: bool) -> None:
+    from manyvote.cluster.sweep.grid import Cell, load_grid
+    from manyvote.cluster.sweep.running import check_cells, inspect_cell, worst
+
+    cells, counts = load_grid(source, overrides).cells(), {}
+
+    def count(cell: Cell) -> None:
+        counts[cell.name] = inspect_cell(cell).questions.count
+
+    problems = check_cells(cells, say, count)
+    rows: list[dict[str, Any]] = [
+        {
+            "cell": cell.name,
+            "model": cell.job.model,
+            "questions": counts.get(cell.name),
+            "n": cell.job.sampling.n,
+            "error": str(problems[cell.name]) if cell.name in problems else None,
+        }
+        for cell in cells
+    ]
+    if as_json:
+        print_json({"cells": rows})
+    else:
+        print_columns(
+            {
+                "Cell": row["cell"],
+                "Model": row["model"],
+                "Questions": number(row["questions"]),
+                "Samples each": number(row["n"]),
+                "State": "cannot run" if row["error"] else "ready",
+            }
+            for row in rows
+        )
+    raise typer.Exit(worst(problem.exit_status for problem in problems.values()))
+
+
+def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:
+    print_columns(
+        {
+            "Tick": tick,
+            "Cell": row["cell"],
+            **score_columns(row),
+            "Agreement": percent(row["agreement"]),
+            "Gate": row.get("gate"),
+            "State": row["state"],
+        }
+        for row in rows
+    )
+    for row in rows:
+        if row["error"]:
+            say(f"{row['cell'] or tick}: {row['error']}")
+
+
+def score_columns(row: dict[str, Any]) -> dict[str, str | None]:
+    return {
+        "Questions": number(row["questions"]),
+        "Failed": number(row["failed"] or None),
+        "Accuracy": percent(row["accuracy"]),
+        "95%": interval(row["accuracy_interval"]),
+        "One sample": percent(row["sample_accuracy"]),
+        "Tokens": number(row["generated_tokens"]),
+    }
