@@ -184,7 +184,7 @@ def _check_token_ids(job: Job, vocab_size: int) -> None:
 def _lora_revision(job: Job) -> str | None:
     if not job.lora:
         return None
-    folder = locate(job.lora, getattr(job, "lora_revision", None), "lora")
+    folder = locate(job.lora, job.lora_revision, "lora")
     if _read_json(folder / "adapter_config.json").get("peft_type") != "LORA":
         raise InputError(
             f"lora={job.lora} is not a LoRA adapter: it has no adapter_config.json with peft_type "

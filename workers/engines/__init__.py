@@ -15,7 +15,7 @@ async def start_engine(job: Job, run_location: str) -> Engine:
 
         return await replay.start(job, run_location)
     if name == "vllm":
-        from manyvote.workers.engines.vllm.engine import start
+        from manyvote.workers.engines.vllm.start import start
     elif name == "openai":
         from manyvote.workers.engines.openai.engine import start
     else:

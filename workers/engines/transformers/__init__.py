@@ -1,0 +1,1 @@
+"""The embedded engine: a decoding loop over any Transformers causal model."""

@@ -1,0 +1,74 @@
+"""The samples that are decoded together, and a batch that suits every model."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Batch(Protocol):
+    """Holds one row a sample, with the model's memory of it."""
+
+    most_rows: int
+
+    def room_for(self, prompt_tokens: int) -> int:
+        """How many rows of such a prompt may join now. An empty batch takes at least one."""
+
+    def add(self, prompt: Sequence[int], rows: int) -> tuple[Tensor, int]:
+        """Append rows. Returns their first logits, (1, vocabulary), and the tokens reused."""
+
+    def step(self, tokens: Sequence[int]) -> Tensor:
+        """Feed each row its token, and return the next logits."""
+
+    def drop(self, rows: Collection[int]) -> list[int]:
+        """Returns the rows that remain, in their new order."""
+
+
+def last_logits(model: Any, tokens: Sequence[Sequence[int]], **arguments: Any) -> Any:
+    """A forward pass that computes logits for the last position alone, if the model can."""
+    if "logits_to_keep" in inspect.signature(model.forward).parameters:
+        arguments["logits_to_keep"] = 1
+    return model(torch.tensor(tokens, device=model.device), **arguments)
+
+
+class PlainBatch:
+    """One prompt's samples at a time, on the model's own cache, be it attention or recurrent."""
+
+    def __init__(self, model: Any, most_rows: int) -> None:
+        self.most_rows = most_rows
+        self._model = model
+        self._cache: dict[str, Any] = {}
+        self._rows = 0
+
+    def room_for(self, prompt_tokens: int) -> int:
+        return 0 if self._rows else self.most_rows
+
+    def add(self, prompt: Sequence[int], rows: int) -> tuple[Tensor, int]:
+        logits = self._forward([prompt])
+        self._select([0] * rows)
+        return logits, 0
+
+    def step(self, tokens: Sequence[int]) -> Tensor:
+        return self._forward([[token] for token in tokens])
+
+    def drop(self, rows: Collection[int]) -> list[int]:
+        kept = [row for row in range(self._rows) if row not in rows]
+        self._select(kept)
+        return kept
+
+    def _forward(self, tokens: Sequence[Sequence[int]]) -> Tensor:
+        output = last_logits(self._model, tokens, use_cache=True, **self._cache)
+        self._cache = {k: output[k] for k in ("past_key_values", "cache_params") if k in output}
+        if not self._cache:
+            raise NotImplementedError("it returns no cache to decode with")
+        logits: Tensor = output.logits[:, -1]
+        return logits
+
+    def _select(self, rows: list[int]) -> None:
+        self._rows = len(rows)
+        if not rows:
+            self._cache = {}
+        for cache in self._cache.values():
+            cache.reorder_cache(torch.tensor(rows, device=self._model.device))

@@ -1,0 +1,87 @@
+"""The `transformers` engine. The model runs on a thread of its own, a step at a time."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.spec import Job
+from manyvote.jobs.store.manifest import EngineFacts
+from manyvote.workers.engines.draft import Draft
+from manyvote.workers.engines.protocol import Engine, Request, RequestError
+from manyvote.workers.engines.rules import Rules
+from manyvote.workers.engines.transformers.decoder import Row, Stepper
+from manyvote.workers.engines.transformers.loading import load
+
+
+async def start(job: Job) -> Engine:
+    thread = ThreadPoolExecutor(1, "model", initializer=torch.set_grad_enabled, initargs=(False,))
+    try:
+        loaded = await asyncio.get_running_loop().run_in_executor(thread, load, job)
+    except BaseException:
+        thread.shutdown(wait=False)
+        raise
+    return TransformersEngine(thread, *loaded)
+
+
+class TransformersEngine:
+    def __init__(
+        self, thread: ThreadPoolExecutor, stepper: Stepper, rules: Rules, facts: EngineFacts
+    ) -> None:
+        self.facts = facts
+        self.capacity = stepper.most_rows
+        self._thread, self._rules = thread, rules
+        self._arrivals: list[Row] = []
+        self._results: dict[Row, asyncio.Future[None]] = {}
+        self._wanted = asyncio.Event()
+        self._loop = asyncio.create_task(self._run(stepper))
+
+    async def generate(self, request: Request) -> Sample:
+        if self._loop.done():
+            self._loop.result()
+        if request.continues and self._rules.sampling.use_beam_search:
+            raise RequestError("A beam cannot be continued: a longer search finds other beams.")
+        row = Row(Draft(request, self._rules))
+        if not row.draft.ended_by:
+            self._results[row] = finished = asyncio.get_running_loop().create_future()
+            self._arrivals.append(row)
+            self._wanted.set()
+            try:
+                await finished
+            except asyncio.CancelledError:
+                row.cancelled = True
+                raise
+        return row.draft.finish()
+
+    async def close(self) -> None:
+        for row in self._results:
+            row.cancelled = True
+        self._loop.cancel()
+        await asyncio.gather(self._loop, return_exceptions=True)
+        await asyncio.to_thread(self._thread.shutdown)
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+    async def _run(self, stepper: Stepper) -> None:
+        failure: Exception = RuntimeError("The engine was closed.")
+        try:
+            while True:
+                if not self._results:
+                    self._wanted.clear()
+                    await self._wanted.wait()
+                arrivals, self._arrivals = self._arrivals, []
+                step = self._thread.submit(stepper.step, arrivals)
+                for row in await asyncio.wrap_future(step):
+                    if not (finished := self._results.pop(row)).done():
+                        finished.set_result(None)
+                # Lets the worker fill the freed rows before the next step, not after it.
+                await asyncio.sleep(0)
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            del stepper
+            for finished in self._results.values():
+                if not finished.done():
+                    finished.set_exception(failure)

@@ -1,0 +1,1 @@
+"""The main engine: vLLM's `AsyncLLM`, with logits captured inside its sampler."""

@@ -1,0 +1,122 @@
+"""A job in vLLM's terms: its environment, its engine arguments and its sampling parameters."""
+
+import difflib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.model import Model
+from manyvote.jobs.spec import Job
+from manyvote.workers.engines.rules import Rules
+
+EXTENSION = "manyvote.workers.engines.vllm.inside.Extension"
+_GPU_SHARE = 0.9  # below vLLM's own default, which leaves nothing for the capture's scratch space
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+def set_environment(rules: Rules, cpu: bool) -> None:
+    """Call before vLLM is imported."""
+    os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1")
+    os.environ.pop("VLLM_PORT", None)  # workers of one node would fight over it
+    defaults = {
+        "VLLM_HOST_IP": "127.0.0.1",  # a replica never spans nodes
+        "GLOO_SOCKET_IFNAME": "lo" if os.path.exists("/sys/class/net/lo") else "lo0",
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    }
+    if cpu:
+        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    if rules.bad_words:  # beyond these, a request would kill the engine
+        most = 2 * sum(map(len, rules.bad_words))
+        defaults["VLLM_MAX_NUM_BAD_WORDS"] = str(max(128, most))
+        defaults["VLLM_MAX_BAD_WORDS_TOTAL_TOKENS"] = str(max(1024, most))
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+def engine_arguments(
+    job: Job, model: Model, weights: Path, adapter: Path | None, cpu: bool
+) -> dict[str, Any]:
+    size = job.workers.tensor_parallel_size
+    arguments: dict[str, Any] = {
+        "model": str(weights),
+        "generation_config": "vllm",
+        "tensor_parallel_size": size,
+        # Unnamed, vLLM would pick `ray` inside a placement group.
+        "distributed_executor_backend": "uni" if size == 1 else "mp",
+        "worker_extension_cls": EXTENSION,
+        "max_logprobs": max(20, job.logits.top_k),
+    }
+    if job.sampling.seed is None:  # else every worker would draw the same random numbers
+        arguments["seed"] = int.from_bytes(os.urandom(3))
+    if cpu:
+        context = model.context or 4096
+        arguments |= {
+            "dtype": "float32",
+            "enforce_eager": True,
+            # A seeded request whose prefill is split kills the CPU engine.
+            "enable_chunked_prefill": False,
+            "max_model_len": min(context, 32768),
+            "max_num_batched_tokens": max(context if context <= 32768 else 32768, 4096),
+        }
+        if "VLLM_CPU_KVCACHE_SPACE" not in os.environ:
+            arguments["kv_cache_memory_bytes"] = 2 << 30
+    else:
+        arguments["gpu_memory_utilization"] = _GPU_SHARE * min(job.workers.gpus or 1, 1)
+        arguments["max_model_len"] = -1  # the model's context, or as much of it as fits
+    if adapter:
+        config = json.loads((adapter / "adapter_config.json").read_bytes())
+        rank = max(config["r"], *(config.get("rank_pattern") or {"": 0}).values())
+        fitting = min((r for r in _LORA_RANKS if r >= rank), default=rank)
+        arguments |= {"enable_lora": True, "max_lora_rank": fitting}
+    return arguments | job.engine.args
+
+
+def parse(arguments: dict[str, Any]) -> Any:
+    from vllm import AsyncEngineArgs
+
+    known = [field.name for field in fields(AsyncEngineArgs)]
+    for key in arguments.keys() - known:
+        near = difflib.get_close_matches(key, known, 1)
+        hint = f"Did you mean {near[0]}?" if near else "Remove it."
+        raise InputError(f"engine.args.{key} is not an argument of vLLM. {hint}")
+    if "enable_batch_sharded_sampling" in known:  # it gathers rows of vLLM's own width
+        arguments = {"enable_batch_sharded_sampling": False} | arguments
+    return AsyncEngineArgs(**arguments)
+
+
+def sampling_params(
+    rules: Rules,
+    *,
+    seed: int | None,
+    max_tokens: int,
+    logprobs: int | None,
+    drawn: int = 0,
+    also_banned: Sequence[tuple[int, ...]] = (),
+) -> Any:
+    """For a sample that has `drawn` tokens already. Text and stop strings are `Draft`'s work."""
+    from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+    sampling = rules.sampling
+    params = SamplingParams(
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        min_p=sampling.min_p,
+        repetition_penalty=sampling.repetition_penalty,
+        logit_bias=dict(sampling.logit_bias) or None,
+        seed=seed,
+        max_tokens=max_tokens,
+        min_tokens=min(max(0, sampling.min_tokens - drawn), max_tokens),
+        stop_token_ids=sorted(rules.stop_tokens),
+        logprobs=logprobs,
+        detokenize=False,
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        skip_clone=True,
+    )
+    # Given the words, vLLM would leave out forms of them that the other engine bans.
+    params._bad_words_token_ids = [list(word) for word in (*rules.bad_words, *also_banned)] or None
+    return params

@@ -1,0 +1,121 @@
+"""The `vllm` engine: one request a sample, with prefix caching to share the prompt."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import vllm
+from vllm.exceptions import VLLMValidationError
+from vllm.lora.request import LoRARequest
+
+from manyvote.jobs.model import Model
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.seeds import sample_seed
+from manyvote.jobs.spec import Job
+from manyvote.jobs.store.manifest import EngineFacts
+from manyvote.workers.engines.draft import Draft
+from manyvote.workers.engines.protocol import Request, RequestError
+from manyvote.workers.engines.rules import Rules
+from manyvote.workers.engines.vllm.arguments import sampling_params
+from manyvote.workers.engines.vllm.launch import Faults, stop
+from manyvote.workers.engines.vllm.room import Room
+from manyvote.workers.engines.vllm.tap import Tap
+
+
+class VllmEngine:
+    def __init__(
+        self, llm: Any, faults: Faults, job: Job, model: Model, adapter: Path | None
+    ) -> None:
+        config = llm.vllm_config
+        context = config.model_config.max_model_len
+        self.llm = llm
+        self.rules = Rules(job.sampling, model, context)
+        self.logprobs: int | None = None
+        """What requests ask vLLM for: 0 under our capture, k for its own, None for nothing."""
+        self.facts = EngineFacts(
+            dtype=str(config.model_config.dtype).removeprefix("torch."),
+            device=_device_name(),
+            vocab_size=config.model_config.get_vocab_size(),
+            context=context,
+            versions={m.__name__: str(m.__version__) for m in (vllm, torch, transformers)},
+        )
+        self._faults = faults
+        self._lora = LoRARequest("adapter", 1, str(adapter)) if adapter else None
+        self._tap = Tap(llm.output_processor)
+        self._settled_tokens = 0
+        self._room = Room(
+            config.scheduler_config.max_num_seqs,
+            config.cache_config.kv_cache_size_tokens,
+            min(job.sampling.max_tokens, context),
+            job.sampling.n,
+        )
+        # The older runner's random numbers follow the seed; the newer one's, seed and position.
+        self._seeds_restart = not getattr(config, "use_v2_model_runner", True)
+
+    @property
+    def capacity(self) -> int:
+        return self._room.capacity(self._tap.tokens - self._settled_tokens)
+
+    async def generate(self, request: Request) -> Sample:
+        draft = Draft(request, self.rules)
+        self._room.started(len(draft.prompt))
+        before = request.tokens_made
+        try:
+            await self.draw(draft)
+        finally:
+            self._settled_tokens += request.tokens_made - before
+        self._room.finished(len(draft.token_ids))
+        sample = draft.finish()
+        if self.logprobs is not None and "top_ids" not in sample.tokens:
+            raise RuntimeError("vLLM returned a sample without its logits.")
+        return sample
+
+    async def draw(self, draft: Draft) -> None:
+        while not draft.ended_by:
+            seed, drawn = draft.request.seed, len(draft.token_ids)
+            if drawn and seed is not None and self._seeds_restart:
+                seed = sample_seed(seed, "continued", drawn)
+            # vLLM looks for bad words in new tokens only. Where a continued sample broke off in
+            # the middle of one, it goes a token at a time until it is past.
+            begun = draft.rules.unfinished_bad_words(draft.token_ids)
+            params = sampling_params(
+                draft.rules,
+                seed=seed,
+                max_tokens=1 if begun else draft.left,
+                logprobs=self.logprobs,
+                drawn=drawn,
+                also_banned=[rest for rest in begun if len(rest) == 1],
+            )
+            reason = await self._submit(draft, params)
+            if not draft.ended_by and not (begun and reason == "length"):
+                raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
+
+    async def _submit(self, draft: Draft, params: Any) -> str | None:
+        name, reason = self._tap.open(draft), None
+        prompt = {"type": "token", "prompt_token_ids": draft.prefix()}
+        try:
+            async for output in self.llm.generate(prompt, params, name, lora_request=self._lora):
+                reason = output.outputs[0].finish_reason
+        except VLLMValidationError as error:
+            raise RequestError(f"vLLM refused the request: {error}") from error
+        except Exception as error:
+            cause = self._faults.first() or repr(error.__cause__ or error)
+            raise RuntimeError(f"vLLM's engine died. {cause}") from error
+        finally:
+            self._tap.close(name)
+        return reason
+
+    async def close(self) -> None:
+        stop(self.llm)
+        await asyncio.sleep(0)  # lets it close its sockets
+
+
+def _device_name() -> str:
+    from vllm.platforms import current_platform
+
+    try:
+        return str(current_platform.get_device_name())
+    except Exception:  # NVML is not always allowed to say
+        return str(current_platform.device_type)

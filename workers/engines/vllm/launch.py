@@ -1,0 +1,66 @@
+"""Starts vLLM's processes, and says why when they fail."""
+
+import os
+import re
+import tempfile
+from typing import Any
+
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.executor import Executor
+
+from manyvote.jobs.errors import InputError
+from manyvote.workers.engines.vllm import inside
+from manyvote.workers.engines.vllm.arguments import parse
+
+_WRONG_SET_UP = re.compile(r"(Value|Type|Key|Assertion|NotImplemented|Validation|Safetensor)Error")
+_MAY_PASS = re.compile(r"(free|available) memory on|memory profiling", re.I)
+
+
+class Faults:
+    """A nameless file that vLLM's processes write their fatal errors to."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+
+    def first(self) -> str | None:
+        """The cause: what follows is its echo in the other processes."""
+        self._file.seek(0)
+        return self._file.readline().strip()[:2000] or None
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def launch(arguments: dict[str, Any], faults: Faults) -> Any:
+    try:
+        # As `LLM`, vLLM sizes its batches to the GPU. `AsyncLLM`'s own limits leave it half empty.
+        config = parse(arguments).create_engine_config(UsageContext.LLM_CLASS)
+    except InputError:
+        raise
+    except Exception as error:
+        raise _refusal(f"{type(error).__name__}: {error}") from error
+    ours = {"uni": inside.OneProcess, "mp": inside.ManyProcesses}
+    executor = ours.get(config.parallel_config.distributed_executor_backend)
+    os.environ[inside.FAULTS] = f"{os.getpid()}:{faults.path}"
+    try:
+        return AsyncLLM(config, executor or Executor.get_class(config), True, log_requests=False)
+    except Exception as error:
+        cause = faults.first() or f"{type(error).__name__}: {error}"
+        if _WRONG_SET_UP.search(cause.partition(":")[0]) and not _MAY_PASS.search(cause):
+            raise _refusal(cause) from error
+        raise RuntimeError(f"vLLM could not start. {cause}") from error
+    finally:
+        del os.environ[inside.FAULTS]
+
+
+def stop(llm: Any) -> None:
+    """One process has nothing to tidy. Several share memory segments, which they must remove."""
+    llm.shutdown(timeout=5 if llm.vllm_config.parallel_config.world_size > 1 else 0.01)
+
+
+def _refusal(cause: str) -> InputError:
+    cause = re.sub(r"\[type=.*|For further information visit.*", "", cause)  # pydantic's trimmings
+    cause = " ".join(cause.split()).rstrip(".")
+    return InputError(f"vLLM cannot start with these settings ({cause}). Check engine.args.")

@@ -1,0 +1,39 @@
+"""How many samples fill an engine, at the lengths seen so far.
+
+Asking for more would only queue them here, while another worker's GPU may be idle.
+"""
+
+import math
+from dataclasses import dataclass
+
+_SLACK = 1.25  # a few wait inside, so that a freed place is taken in the very next step
+_MEMORY = 512  # finished samples that the estimate looks back on
+_SHARERS = 4  # samples counted on to share a prompt's cache
+
+
+@dataclass(slots=True)
+class Room:
+    sequences: int
+    cache_tokens: int | None
+    max_tokens: int
+    samples_a_question: int
+    _prompt: float = 0
+    _finished: float = 0
+    _finished_tokens: float = 0
+
+    def started(self, prompt_tokens: int) -> None:
+        self._prompt += (prompt_tokens - self._prompt) / (64 if self._prompt else 1)
+
+    def finished(self, tokens: int) -> None:
+        keep = 1 - 1 / _MEMORY
+        self._finished = self._finished * keep + 1
+        self._finished_tokens = self._finished_tokens * keep + tokens
+
+    def capacity(self, tokens_in_flight: int) -> int:
+        """Short samples finish first, so the tokens of unfinished ones count towards the mean."""
+        if not self.cache_tokens:
+            return math.ceil(self.sequences * _SLACK)
+        tokens = self.max_tokens / 2 + self._finished_tokens + tokens_in_flight
+        length = min(tokens / (1 + self._finished), self.max_tokens)
+        held = length + self._prompt / min(self.samples_a_question, _SHARERS)
+        return math.ceil(min(self.sequences, self.cache_tokens / held) * _SLACK)

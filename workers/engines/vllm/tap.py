@@ -1,0 +1,65 @@
+"""Takes tokens and captures straight from the engine's messages into drafts.
+
+vLLM's output processor would keep Python objects for every token and wake a task for each. Here
+it sees only a request's last message, and still owns errors, aborts and the request's end.
+"""
+
+import itertools
+from typing import Any
+
+from vllm.v1.engine import EngineCoreEventType, FinishReason
+
+from manyvote.workers.engines.draft import Draft
+
+
+class Tap:
+    def __init__(self, output_processor: Any) -> None:
+        self.tokens = 0
+        self._drafts: dict[str, Draft] = {}
+        self._numbers = itertools.count()
+        self._process = output_processor.process_outputs
+        output_processor.process_outputs = self._take
+
+    def open(self, draft: Draft) -> str:
+        """Returns the request id to submit it under."""
+        name = str(next(self._numbers))
+        self._drafts[name] = draft
+        return name
+
+    def close(self, name: str) -> None:
+        del self._drafts[name]
+
+    def _take(self, outputs: list[Any], now: float, _stats: Any = None, **kwargs: Any) -> Any:
+        last, stopped = [], []
+        for output in outputs:
+            # vLLM adds a dash and a suffix to a request's id.
+            draft = self._drafts.get(output.request_id.partition("-")[0])
+            if draft is None or draft.ended_by:
+                continue
+            if output.events or output.prefill_stats:
+                _note_start(draft, output)
+            rows, output.new_logprobs = output.new_logprobs, None
+            for token in output.new_token_ids:  # one, but for speculative decoding, without rows
+                if rows is None:
+                    draft.add(token, now)
+                else:
+                    draft.add(token, now, rows[0], rows[1])
+                self.tokens += 1
+                if draft.ended_by:
+                    break
+            if draft.ended_by and output.finish_reason is None:
+                output.finish_reason = FinishReason.STOP
+                stopped.append(output.request_id)
+            if output.finish_reason is not None or getattr(output, "error", None):
+                last.append(output)
+        processed = self._process(last, now, None, **kwargs)
+        processed.reqs_to_abort.extend(stopped)
+        return processed
+
+
+def _note_start(draft: Draft, output: Any) -> None:
+    if draft.scheduled is None:
+        scheduled = (e for e in output.events or () if e.type == EngineCoreEventType.SCHEDULED)
+        draft.scheduled = next((event.timestamp for event in scheduled), None)
+        if output.prefill_stats:
+            draft.cached_tokens = output.prefill_stats.num_cached_tokens
