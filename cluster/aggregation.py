@@ -4,6 +4,7 @@ It needs no GPU and can always be redone. The summary goes first and comes last,
 has one has results that agree with it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from manyvote.cluster.parts import map_parts
@@ -18,7 +19,9 @@ FAN_OUT_SAMPLES = 200_000
 """Below this, starting Ray costs more than it saves."""
 
 
-def aggregate(folder: Folder, manifest: Manifest) -> dict[str, Any]:
+def aggregate(
+    folder: Folder, manifest: Manifest, confirm_claim: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
     index = read_index(folder)
     if index.damaged:
         raise InputError(
@@ -31,5 +34,6 @@ def aggregate(folder: Folder, manifest: Manifest) -> dict[str, Any]:
         folder.delete(name)
     stats = map_parts(aggregate_part, folder, manifest, index, manifest.parts)
     summary = summarise(folder, manifest, stats, index)
+    confirm_claim()
     folder.write_json(SUMMARY_FILE, summary)
     return summary

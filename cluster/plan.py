@@ -1,7 +1,7 @@
 """What is still to draw. A first run, a resume and a larger `n` are all just this."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -30,7 +30,9 @@ def set_aside(folder: Folder, name: str, why: str) -> None:
     """Take a file out of `samples/`, so that its samples count as missing."""
     target = f"damaged/{name.rpartition('/')[2]}.bad"
     folder.move(name, target)
-    log.warning("%s/%s %s. It is now %s, and what it held is drawn again.", folder, name, why, target)
+    log.warning(
+        "%s/%s %s. It is now %s, and what it held is drawn again.", folder, name, why, target
+    )
 
 
 def sound_index(folder: Folder) -> SampleIndex:
@@ -46,17 +48,24 @@ def sound_index(folder: Folder) -> SampleIndex:
 class Plan:
     """Holds a few bytes a question; pieces and prompts are made as they are asked for."""
 
-    def __init__(self, folder: Folder, manifest: Manifest, context: int | None) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        manifest: Manifest,
+        context: int | None,
+        failed: Mapping[int, str] | None = None,
+    ) -> None:
         self._folder, self._manifest = folder, manifest
         self._stops = manifest.job.stopping.rule != "none"
         self._part = lru_cache(2)(self._read_part)
         self._source: SampleIndex | None = None
-        self.failed: dict[int, str] = {}
-        """Questions that no engine could sample."""
+        self.failed = dict(failed or {})
+        """Questions that this attempt has given up on."""
         self.index = sound_index(folder)
         self._caps = np.concatenate([self._part_caps(part, context) for part in manifest.parts])
         counts = self.index.counts(self._caps)
         missing = counts < self._caps
+        missing[list(self.failed)] = False
         if self._stops:
             self._drop_settled(missing, counts)
         self.rows = np.flatnonzero(missing).astype(np.int32)
@@ -125,6 +134,11 @@ class Plan:
     def prompt(self, row: int) -> Prompt:
         part, position = divmod(row, self._manifest.part_rows)
         return Prompt(row, *(column[position].as_py() for column in self._part(part).columns))
+
+    def errors(self) -> dict[int, tuple[str, str]]:
+        return {
+            row: (self.prompt(row).question_id, self.failed[row]) for row in sorted(self.failed)
+        }
 
     def assignment(self, piece: Piece) -> Assignment:
         rows = range(piece.row, piece.row + 1)

@@ -32,6 +32,7 @@ from manyvote.jobs.store.index import read_index
 from manyvote.jobs.store.manifest import FILE, Manifest, part_path, read_manifest, write_manifest
 from manyvote.jobs.store.parquet import DamagedFileError, encode, read_table
 from manyvote.jobs.store.run import SUMMARY_FILE
+from manyvote.jobs.store.status import read_status
 from manyvote.jobs.voting.support import check_vote
 from manyvote.workers.engines import choose_engine
 
@@ -123,6 +124,8 @@ def prepare_run(folder: Folder, inspected: Inspected, source: Folder | None = No
     else:
         stored = None  # with no sample to contradict, any job may take the folder
     manifest = _new_manifest(inspected, stored)
+    if stored and (status := read_status(folder)):  # a killed driver left its time only there
+        manifest.sampling_seconds = max(manifest.sampling_seconds, status.sampling_seconds)
     guards = [(folder, manifest.part_rows, sampled)] if stored else []
     if source:
         earlier = read_manifest(source)

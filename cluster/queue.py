@@ -137,6 +137,7 @@ class Queue:
         self.retries += len(pieces)
         if crash and pieces:
             self._blame(pieces, crash)
+        pieces = [piece for piece in pieces if self._still_wanted(piece)]
         apart = [p for p in pieces if self._crashes[p.key] >= CRASHES_BEFORE_ISOLATION]
         self._returned.extendleft(
             p for p in reversed(pieces) if self._crashes[p.key] < CRASHES_BEFORE_ISOLATION

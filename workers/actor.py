@@ -58,7 +58,7 @@ class Brief:
 
 
 class Worker:
-    def __init__(self, brief: Brief, number: int, threads: int | None) -> None:
+    def __init__(self, brief: Brief, number: int) -> None:
         self._brief, self._number = brief, number
         self._expected_by = time.monotonic() + brief.manifest.job.workers.start_seconds
         self._receipts: list[Receipt] = []
@@ -66,13 +66,14 @@ class Worker:
         self._storage_error: BaseException | None = None
         self._spooled_log: Path | None = None
         os.environ[WORKER_NUMBER] = str(number)
-        if threads:
-            os.environ["OMP_NUM_THREADS"] = str(threads)
         threading.Thread(target=self._watch_driver, daemon=True).start()
 
-    async def start(self) -> EngineFacts:
+    async def start(self, threads: int | None) -> EngineFacts:
         """Load the engine. Whatever goes wrong reaches the driver as a `ManyvoteError`."""
         manifest = self._brief.manifest
+        self._expected_by = time.monotonic() + manifest.job.workers.start_seconds
+        if threads:
+            os.environ["OMP_NUM_THREADS"] = str(threads)
         self._folder = self._brief.shared_folder()
         self._news = asyncio.Event()
         try:

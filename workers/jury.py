@@ -41,9 +41,7 @@ def rule_of(manifest: Manifest) -> str:
     return f"{manifest.job.sampling.n} {manifest.job.stopping.model_dump_json()}"
 
 
-def settled_rows(
-    folder: Folder, manifest: Manifest, part: int, files: Sequence[str]
-) -> list[int]:
+def settled_rows(folder: Folder, manifest: Manifest, part: int, files: Sequence[str]) -> list[int]:
     """The rows of one part whose stored samples already satisfy the job's rule."""
     rows, settled = manifest.rows(part), []
     choices = read_table(folder, part_path("questions", part), ["choices"])["choices"]

@@ -10,10 +10,21 @@ from manyvote.cli.options import say
 from manyvote.jobs.errors import ManyvoteError
 
 COMMANDS = {
-    "run": "run", "check": "check", "vote": "vote", "simulate": "simulate", "status": "status",
-    "show": "show", "report": "report", "compare": "compare", "history": "history",
-    "export": "export", "submit": "submit", "logs": "submit", "cancel": "submit",
-    "schedule": "schedule", "manifest": "manifest",
+    "run": "run",
+    "check": "check",
+    "vote": "vote",
+    "simulate": "simulate",
+    "status": "status",
+    "show": "show",
+    "report": "report",
+    "compare": "compare",
+    "history": "history",
+    "export": "export",
+    "submit": "submit",
+    "logs": "submit",
+    "cancel": "submit",
+    "schedule": "schedule",
+    "manifest": "manifest",
 }
 
 app = typer.Typer(

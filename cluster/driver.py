@@ -1,0 +1,137 @@
+"""The driver: a job goes in, a finished run folder comes out, from whatever state it was left in."""
+
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+from manyvote.cluster.aggregation import FAN_OUT_SAMPLES, aggregate
+from manyvote.cluster.display import display
+from manyvote.cluster.interrupts import sigterm_raises
+from manyvote.cluster.local import ray_is_up, ray_session
+from manyvote.cluster.plan import Plan, set_aside
+from manyvote.cluster.prepare import inspect_job, prepare_run, stored_manifest
+from manyvote.cluster.progress import Progress, heartbeat
+from manyvote.cluster.queue import BrokenSetupError
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.spec import Job
+from manyvote.jobs.store.claim import LOCK_FILE, claim
+from manyvote.jobs.store.errors import write_errors
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import Manifest, write_manifest
+from manyvote.jobs.store.parquet import DamagedFileError
+from manyvote.jobs.store.run import Run
+from manyvote.workers.actor import Brief
+
+log = logging.getLogger(__name__)
+
+Location = str | os.PathLike[str]
+
+
+def run_job(
+    job: Job,
+    out: Location | None = None,
+    address: str | None = None,
+    continue_from: Location | None = None,
+) -> Run:
+    folder = Folder(out or f"runs/{job.name}")
+    source = Folder(continue_from) if continue_from else None
+    if source and source.location == folder.location:
+        raise InputError(f"--from {source} makes a new run. Give it another --out.")
+    attempt = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+
+    with sigterm_raises(), display() as screen, ExitStack() as stack:
+        earlier = stored_manifest(folder) or (stored_manifest(source) if source else None)
+        inspected = inspect_job(job, earlier and earlier.job, _has_gpus(job, address))
+        confirm_claim = stack.enter_context(_claimed(folder))
+        manifest = prepare_run(folder, inspected, source)
+        for note in inspected.notes:
+            log.info("%s", note)
+        progress = Progress(manifest, screen)
+        stack.enter_context(heartbeat(folder, progress.status, screen, attempt))
+
+        def with_ray() -> None:
+            stack.enter_context(ray_session(address))
+
+        plan = Plan(folder, manifest, inspected.model.context)
+        while plan.samples:
+            with_ray()
+            failed = _sample(folder, manifest, plan, progress, confirm_claim, attempt)
+            plan = Plan(folder, manifest, inspected.model.context, {**plan.failed, **failed})
+        write_errors(folder, plan.errors())
+
+        progress.status.state = "aggregating"
+        progress.begin(0, 0, len(plan.failed))
+        if plan.index.samples >= FAN_OUT_SAMPLES:
+            with_ray()
+        try:
+            aggregate(folder, manifest, confirm_claim)
+        except DamagedFileError as error:
+            if error.name.startswith("samples/"):
+                set_aside(folder, error.name, "is damaged")
+            raise
+    return Run(folder)
+
+
+def _has_gpus(job: Job, address: str | None) -> bool | None:
+    """Whether the workers will have GPUs; None where this machine tells."""
+    if job.workers.gpus is not None:
+        return job.workers.gpus > 0
+    if ray_is_up():
+        import ray
+
+        return bool(ray.cluster_resources().get("GPU") or job.workers.max_count)
+    # A cluster's head often has none itself, and one does not install vLLM on a CPU cluster.
+    return True if address or os.environ.get("RAY_ADDRESS") else None
+
+
+@contextmanager
+def _claimed(folder: Folder) -> Iterator[Callable[[], None]]:
+    """The claim. A folder made only to hold it goes again if the job is refused."""
+    with claim(folder) as confirm:
+        try:
+            yield confirm
+        except InputError:
+            if folder.is_local and folder.names() == [LOCK_FILE]:
+                with suppress(OSError):
+                    folder.delete(LOCK_FILE)
+                    os.rmdir(folder.root)
+            raise
+
+
+def _sample(
+    folder: Folder,
+    manifest: Manifest,
+    plan: Plan,
+    progress: Progress,
+    confirm_claim: Callable[[], None],
+    attempt: str,
+) -> dict[int, str]:
+    """Draw what the plan lacks, and return the questions that failed."""
+    from manyvote.cluster.sampling import Sampling
+
+    stored = f"; {plan.index.samples:,} are stored already" if plan.index.samples else ""
+    at_most = "up to " if manifest.job.stopping.rule != "none" else ""
+    log.info(
+        "Drawing %s%s samples for %s questions into %s%s.",
+        at_most, f"{plan.samples:,}", f"{len(plan.rows):,}", folder, stored,
+    )  # fmt: skip
+    progress.begin(len(plan.rows), plan.samples, len(plan.failed))
+    probe = f"staging/probe-{uuid.uuid4().hex}"
+    folder.write_bytes(probe, b"")
+    sampling = Sampling(
+        folder, Brief(folder.location, manifest, probe, attempt), plan, progress, confirm_claim
+    )
+    sampling.run()
+    progress.end()
+    confirm_claim()
+    write_manifest(folder, manifest)
+    for name in folder.files("staging"):
+        if not name.endswith(".draft"):  # one may be the heartbeat's, about to be renamed
+            folder.delete(name)
+    failed = sampling.queue.failed
+    if len(failed) == len(plan.rows) > 1 and not folder.files("samples"):
+        raise BrokenSetupError(next(iter(failed.values())))
+    return failed

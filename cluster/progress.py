@@ -1,0 +1,136 @@
+"""How a run is going, kept in one `Status` and shown on stderr, in `status.json` and to Ray."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from manyvote.cluster.display import Display
+from manyvote.cluster.queue import Queue
+from manyvote.jobs.errors import ManyvoteError
+from manyvote.jobs.results.diagnosis import Symptoms
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import Manifest
+from manyvote.jobs.store.status import Status, write_status
+
+log = logging.getLogger(__name__)
+
+STATUS_SECONDS = 2.0
+_RATE_SECONDS = 30.0
+_METRICS = {
+    "questions": "Questions in the run",
+    "questions_done": "Questions whose samples are stored",
+    "errors": "Questions that failed",
+    "tokens": "Tokens made since the driver started",
+    "workers": "Workers that are ready",
+    "workers_lost": "Workers that died or hung",
+    "retries": "Pieces of work that were leased again",
+}
+
+
+class Progress:
+    def __init__(self, manifest: Manifest, display: Display) -> None:
+        self.status = Status(
+            questions=manifest.questions, sampling_seconds=manifest.sampling_seconds
+        )
+        self._manifest, self._display = manifest, display
+        self._symptoms = Symptoms()
+        self._warned: set[str] = set()
+        self._gauges: dict[str, Any] = {}
+        self._recent: deque[tuple[float, int]] = deque()
+        self._started: float | None = None
+        self._done_before = self._errors_before = self._to_draw = self._drawn = 0
+
+    def begin(self, questions_to_draw: int, samples_to_draw: int, errors: int) -> None:
+        self._done_before = self.status.questions - questions_to_draw
+        self._to_draw, self._drawn, self._started = samples_to_draw, 0, None
+        self.status.questions_done = self._done_before
+        self.status.errors = self._errors_before = errors
+
+    def end(self) -> None:
+        self.status.seconds_left = None
+        self.status.workers = self.status.workers_starting = self.status.workers_waiting = 0
+        self._display.show(self.status, final=True)
+        self._display.end_bar()
+
+    def advance(self, tokens: int, samples: int) -> None:
+        self.status.tokens += tokens
+        self._drawn += samples
+
+    def examine(self, symptoms: Symptoms) -> None:
+        """Warn of a wasteful setting while there is still time to stop."""
+        self._symptoms += symptoms
+        for warning in self._symptoms.warnings(self._manifest.job):
+            if warning.code not in self._warned:
+                self._warned.add(warning.code)
+                log.warning("So far: %s", warning)
+
+    def observe(self, queue: Queue, ready: int, starting: int, waiting: int) -> None:
+        status, now = self.status, time.monotonic()
+        status.workers, status.workers_starting, status.workers_waiting = ready, starting, waiting
+        status.questions_done = self._done_before + queue.questions_ended
+        status.errors = self._errors_before + len(queue.failed)
+        status.retries = queue.retries
+        status.sampling_seconds = self._manifest.sampling_seconds
+        if ready or self._started:
+            self._started = self._started or now
+            self._recent.append((now, status.tokens))
+            while now - self._recent[0][0] > _RATE_SECONDS:
+                self._recent.popleft()
+            then, tokens_then = self._recent[0]
+            if now > then:
+                status.tokens_per_second = (status.tokens - tokens_then) / (now - then)
+            # Stored work lags, and drawn work leaves out what a stopping rule spared.
+            done = min(max(self._drawn, self._to_draw - queue.unfinished), self._to_draw)
+            if done:
+                status.seconds_left = (now - self._started) * (self._to_draw - done) / done
+        self._display.show(status)
+        self._export()
+
+    def _export(self) -> None:
+        from ray.util.metrics import Gauge
+
+        for name, description in _METRICS.items():
+            if name not in self._gauges:
+                self._gauges[name] = Gauge(f"manyvote_{name}", description, ("job_name",))
+            self._gauges[name].set(
+                getattr(self.status, name), {"job_name": self._manifest.job.name}
+            )
+
+
+@contextmanager
+def heartbeat(folder: Folder, status: Status, display: Display, attempt: str) -> Iterator[None]:
+    """Keep `status.json` and the driver's log current, and leave in them how the attempt ended."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        while True:
+            last = ended.is_set()
+            with suppress(ManyvoteError, OSError):
+                write_status(folder, status)
+                display.save(folder, f"logs/{attempt}-driver.log")
+            if last:
+                return
+            ended.wait(STATUS_SECONDS)
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+        status.state = "finished"
+    except Exception as error:
+        status.state, status.message = "failed", str(error)
+        log.debug("Failed: %s", error)
+        raise
+    except BaseException:
+        status.state = "interrupted"
+        log.warning("Stopped. Finished samples are kept: run the same command to go on.")
+        raise
+    finally:
+        status.workers = status.workers_starting = status.workers_waiting = 0
+        status.seconds_left = status.tokens_per_second = None
+        ended.set()
+        thread.join(5)

@@ -1,0 +1,78 @@
+"""`status.json`: what the driver last said of itself. Only for looking; resuming needs no file."""
+
+import time
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from manyvote.jobs.store.claim import TIMEOUT_SECONDS, is_running, this_process
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import read_index
+from manyvote.jobs.store.manifest import read_manifest
+from manyvote.jobs.store.run import SUMMARY_FILE
+
+FILE = "status.json"
+
+State = Literal["sampling", "aggregating", "finished", "interrupted", "failed"]
+
+
+class Status(BaseModel):
+    state: State = "sampling"
+    message: str | None = None
+    """Why it failed."""
+    updated: float = 0
+    driver: dict[str, Any] = Field(default_factory=this_process)
+    questions: int = 0
+    questions_done: int = 0
+    errors: int = 0
+    tokens: int = 0
+    """Made since this driver started."""
+    tokens_per_second: float | None = None
+    seconds_left: float | None = None
+    sampling_seconds: float = 0
+    workers: int = 0
+    workers_starting: int = 0
+    workers_waiting: int = 0
+    workers_lost: int = 0
+    retries: int = 0
+
+    @property
+    def driver_alive(self) -> bool:
+        if self.state not in ("sampling", "aggregating"):
+            return False
+        running = is_running(self.driver)
+        return time.time() - self.updated < TIMEOUT_SECONDS if running is None else running
+
+
+def write_status(folder: Folder, status: Status) -> None:
+    status.updated = time.time()
+    folder.write_json(FILE, status.model_dump(mode="json"))
+
+
+def read_status(folder: Folder) -> Status | None:
+    try:
+        return Status.model_validate(folder.read_json(FILE))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def look_at(folder: Folder) -> dict[str, Any]:
+    """The run as any machine sees it: the driver's last word, corrected if it has since died."""
+    manifest = read_manifest(folder)
+    status = read_status(folder) or Status(state="interrupted", driver={})
+    alive = status.driver_alive
+    status.questions = manifest.questions
+    if not alive:
+        status.workers = status.workers_starting = status.workers_waiting = 0
+        status.tokens_per_second = status.seconds_left = None
+        if folder.exists(SUMMARY_FILE):
+            status.state, status.message, status.questions_done = "finished", None, status.questions
+            status.errors = folder.read_json(SUMMARY_FILE)["failed"]
+        elif status.state != "failed":
+            status.state = "interrupted"
+    return {
+        **status.model_dump(exclude={"driver"}),
+        "driver_alive": alive,
+        "driver_host": status.driver.get("host"),
+        "samples": read_index(folder).samples,
+    }

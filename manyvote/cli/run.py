@@ -1,0 +1,46 @@
+"""`manyvote run`."""
+
+from typing import Annotated
+
+import typer
+
+from manyvote.cli.options import JobArgument, Json, Out, Overrides, print_json, say
+
+FAILED_QUESTIONS = 3
+
+
+def run(
+    job: JobArgument,
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="RAY", help="A Ray cluster to join: HOST:PORT, or auto."),
+    ] = None,
+    continue_from: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="RUN", help="Continue that run's truncated samples in a new run."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Sample, vote and write a run folder. Running it again resumes."""
+    from manyvote.cluster.driver import run_job
+    from manyvote.jobs.loading import load_job
+    from manyvote.jobs.model import keep_torch_out
+    from manyvote.jobs.results import print_summary
+
+    loaded = load_job(job, overrides or [])
+    if loaded.engine.name != "replay" and not loaded.answers.function:
+        keep_torch_out()
+    finished = run_job(loaded, out, address, continue_from)
+    summary = finished.summary
+    if as_json:
+        print_json(summary)
+    else:
+        print_summary(summary)
+    say(f"Results are in {finished.folder}; open report.html there.")
+    if summary["failed"]:
+        say(f"{summary['failed']:,} failed: errors/ says why, and the same command tries again.")
+        raise typer.Exit(FAILED_QUESTIONS)

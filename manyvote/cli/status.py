@@ -1,0 +1,36 @@
+"""`manyvote status`."""
+
+from manyvote.cli.options import Json, RunArgument, print_json
+
+
+def status(run: RunArgument, as_json: Json = False) -> None:
+    """Show how far a run is, and whether its driver is alive."""
+    from datetime import timedelta
+
+    from manyvote.jobs.store.folder import Folder
+    from manyvote.jobs.store.status import look_at
+
+    seen = look_at(Folder(run))
+    if as_json:
+        print_json(seen)
+        return
+    lines = {
+        "state": seen["state"] + (f": {seen['message']}" if seen["message"] else ""),
+        "driver": f"alive on {seen['driver_host']}" if seen["driver_alive"] else "not running",
+        "questions": f"{seen['questions_done']:,} of {seen['questions']:,} done",
+        "samples": f"{seen['samples']:,} stored",
+    }
+    if seen["tokens_per_second"] is not None:
+        lines["rate"] = f"{seen['tokens_per_second']:,.0f} tokens/s"
+    if seen["seconds_left"] is not None:
+        lines["time left"] = str(timedelta(seconds=round(seen["seconds_left"])))
+    lines["workers"] = (
+        "{workers} ready, {workers_starting} starting, {workers_waiting} waiting for a node, "
+        "{workers_lost} lost".format(**seen)
+    )
+    lines["retries"] = f"{seen['retries']:,}"
+    lines["errors"] = f"{seen['errors']:,} failed questions"
+    if seen["state"] == "interrupted":
+        lines["next"] = "run the same command again to finish it"
+    for name, value in lines.items():
+        print(f"{name:<10} {value}")
