@@ -30,7 +30,9 @@ def load_job(source: str | Path | dict[str, Any] | Job, overrides: Sequence[str]
     values = read_settings(path, Job)
     values["name"] = values.get("name") or path.stem
     _anchor_paths(values, path.parent)
-    if is_preset and (["sampling", "temperature"], 0) in (parse_override(o, Job) for o in overrides):
+    if is_preset and (["sampling", "temperature"], 0) in (
+        parse_override(o, Job) for o in overrides
+    ):
         values.get("sampling", {}).pop("n", None)  # the preset's n was meant for its temperature
     return _build(values, overrides)
 

@@ -59,13 +59,13 @@ class DataSpec(Section):
     """The decimal mark in gold. Needed only where a table has a number like `12,5`."""
     samples: str | list[str] | None = None
     """Recorded samples: the column of texts (a list, or one a row), or one for each; guessed."""
-    tokens: str | None = None
+    tokens: str | Literal[False] | None = None
     """Recorded samples: the column of their lengths in tokens; guessed."""
-    rewards: str | None = None
+    rewards: str | Literal[False] | None = None
     """Recorded samples: the column of their rewards; guessed."""
-    finish_reason: str | None = None
+    finish_reason: str | Literal[False] | None = None
     """Recorded samples: the column that says `length` for a truncated one; guessed."""
-    sample_index: str | None = None
+    sample_index: str | Literal[False] | None = None
     """Recorded samples, one a row: the column that orders them; guessed, else the file's order."""
     id_pattern: str | None = None
     """Recorded samples: a regular expression whose first group cuts the question's id from `id`."""

@@ -1,0 +1,161 @@
+"""A row of any source, and how a column is found in it."""
+
+import ast
+import datetime
+import functools
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.spec.inputs import DataSpec
+
+MAX_ROW_CHARACTERS = 256 << 20
+MAX_DEPTH = 100
+
+MISSING: Any = object()
+"""What `find` gives for a column that a row lacks. A column that is there may hold `None`."""
+
+_DECOMPOSED = re.compile("[\u0300-\u036f\u1160-\u11ff\u3099\u309a]")
+
+
+@dataclass(slots=True)
+class Row:
+    values: dict[str, Any]
+    file: str
+    place: str
+    """Where a person would look for it: `line 7`, `row 7`."""
+    from_table: bool = False
+    """From a CSV file or a workbook, where people type numbers in their own way."""
+
+    def refuse(self, problem: str) -> InputError:
+        return InputError(f"{self.file}, {self.place}, {problem}")
+
+
+@dataclass
+class Reading:
+    """One source being read: what the job says about it, and what the user should hear."""
+
+    spec: DataSpec
+    key: str = "data"
+    """The part of the job that messages point to."""
+    default_splits: tuple[str, ...] = ("test",)
+    fields: tuple[str, ...] = ()
+    """The columns that the prompt uses."""
+    recorded: bool = False
+    notes: list[str] = field(default_factory=list)
+    files: int = 1
+
+    def note(self, text: str) -> None:
+        if text not in self.notes and len(self.notes) < 30:
+            self.notes.append(text)
+
+    def choose_split(self, splits: list[str], source: str) -> str:
+        asked = self.spec.split
+        for split in [asked] if asked else splits if len(splits) == 1 else self.default_splits:
+            if split in splits:
+                if not asked and len(splits) > 1:
+                    self.note(f"Using {self.key}.split={split}, of {', '.join(splits)}.")
+                return split
+        raise InputError(
+            f"{source} has no split named {asked or self.default_splits[0]}. "
+            f"Set {self.key}.split to one of: {', '.join(splits)}."
+        )
+
+
+class Label(int):
+    """A `datasets` class label: its number, which also has a name."""
+
+    name: str
+
+
+@functools.lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """A column's name without what people vary: case, spaces, `_` and `-`."""
+    return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find(values: Any, name: str) -> Any:
+    """The value at a name or dotted path, in which a number picks from a list."""
+    values = unpack(values)
+    if isinstance(values, dict):
+        if name in values:
+            return values[name]
+        wanted = fold(name)
+        for key, value in values.items():
+            if fold(key) == wanted:
+                return value
+    elif isinstance(values, list) and re.fullmatch(r"-?[0-9]{1,9}", name):
+        return values[int(name)] if -len(values) <= int(name) < len(values) else MISSING
+    if isinstance(values, dict | list):
+        for dot in re.finditer(r"\.", name):
+            if (inner := find(values, name[: dot.start()])) is not MISSING:
+                return find(inner, name[dot.end() :])
+    return MISSING
+
+
+def get(row: Row, name: str | None) -> Any:
+    value = MISSING if name is None else find(row.values, name)
+    return None if value is MISSING else value
+
+
+def unpack(value: Any) -> Any:
+    """A list or an object that a table's cell holds as JSON, or as Python prints it."""
+    if not isinstance(value, str) or value[:1] + value[-1:] not in ("[]", "{}"):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        pass
+    # NumPy prints no commas, and Python would run such strings together.
+    strings = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?"""
+    listed = re.sub(strings, lambda m: m[1] + ("," if m[2] else ""), value)
+    try:
+        parsed = ast.literal_eval(listed)
+        json.dumps(parsed)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return value
+    return parsed
+
+
+def as_text(value: Any) -> str | None:
+    """A value as its file spells it. `None` and NaN are no value."""
+    if isinstance(value, str):
+        return value if value.isascii() else _encodable(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, bool | list | dict):
+        return _encodable(json.dumps(value, ensure_ascii=False, default=str))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return str(value)
+
+
+def composed(value: Any) -> str | None:
+    """`as_text`, with accents and Hangul in one piece: macOS splits them, which costs tokens."""
+    text = as_text(value)
+    if text and not text.isascii() and _DECOMPOSED.search(text):
+        return unicodedata.normalize("NFC", text)
+    return text
+
+
+def _encodable(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # half an emoji, where a sample was cut short
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def paths(values: dict[str, Any], depth: int = 3) -> Iterator[str]:
+    """The dotted name of every column, outermost first."""
+    yield from values
+    for key, value in values.items():
+        if isinstance(value, dict) and depth > 1:
+            yield from (f"{key}.{inner}" for inner in paths(value, depth - 1))
