@@ -11,9 +11,17 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.settings import nearest, parse_override, read_settings, validate
 from manyvote.jobs.spec import Job
 
-__all__ = ["apply_overrides", "load_job", "presets", "read_settings", "validate"]
+__all__ = [
+    "PATH_KEYS",
+    "anchor_path",
+    "apply_overrides",
+    "load_job",
+    "presets",
+    "read_settings",
+    "validate",
+]
 
-_PATH_KEYS = (("model",), ("lora",), ("data", "source"), ("prompt", "examples", "source"))
+PATH_KEYS = (("model",), ("lora",), ("data", "source"), ("prompt", "examples", "source"))
 
 
 def presets() -> dict[str, Path]:
@@ -55,21 +63,24 @@ def _find(source: str) -> tuple[Path, bool]:
     )
 
 
+def anchor_path(path: str, folder: Path) -> str:
+    """A relative path or glob from a file in `folder`: beside that file if there, else as typed."""
+    if not path or "://" in path or os.path.isabs(path):
+        return path
+    beside = os.path.abspath(folder / path)
+    pattern = os.path.normpath(os.path.join(glob.escape(os.path.abspath(folder)), path))
+    if os.path.exists(beside):
+        return beside
+    return pattern if next(glob.iglob(pattern, recursive=True), None) else path
+
+
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    """A relative path in a job file is beside that file if it exists there, else as typed."""
-    for *sections, key in _PATH_KEYS:
+    for *sections, key in PATH_KEYS:
         holder: Any = values
         for name in sections:
             holder = holder.get(name) if isinstance(holder, dict) else None
-        path = holder.get(key) if isinstance(holder, dict) else None
-        if not isinstance(path, str) or not path or "://" in path or os.path.isabs(path):
-            continue
-        beside = os.path.abspath(folder / path)
-        pattern = os.path.join(glob.escape(os.path.abspath(folder)), path)
-        if os.path.exists(beside):
-            holder[key] = beside
-        elif next(glob.iglob(pattern, recursive=True), None):
-            holder[key] = pattern
+        if isinstance(holder, dict) and isinstance(holder.get(key), str):
+            holder[key] = anchor_path(holder[key], folder)
 
 
 def _build(values: dict[str, Any], overrides: Sequence[str]) -> Job:

@@ -99,7 +99,7 @@ def _recorded_columns(question: Question, samples: list[Recorded]) -> dict[str, 
     for name, index in (("recorded_tokens", 1), ("recorded_rewards", 2), ("recorded_truncated", 3)):
         values = [sample[index] for sample in samples]
         columns[name] = values if any(value is not None for value in values) else None
-    return columns | {"prompt_hash": _hash([question.text, question.choices, texts])}
+    return columns | {"prompt_hash": _hash([question.text, question.choices, samples])}
 
 
 def _hash(seen: Any) -> str:

@@ -1,0 +1,107 @@
+"""`manyvote check`."""
+
+import re
+import sys
+from typing import Any
+
+from manyvote.cli.options import JobArgument, Json, Overrides, print_json, say
+
+_SHOWN_CHARACTERS = 20_000
+
+
+def check(job: JobArgument, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Validate a job, show its first prompt and estimate its size. Loads no weights."""
+    from manyvote.cluster.sweep.grid import is_sweep
+
+    if is_sweep(job, overrides):
+        from manyvote.cli.sweep import check_sweep_command
+
+        return check_sweep_command(job, overrides or [], as_json)
+    result = _inspect(job, overrides or [])
+    for note in result["notes"]:
+        say(_harmless(note))
+    if as_json:
+        return print_json(result)
+    encoding = sys.stdout.encoding or "utf-8"
+    text = _harmless(_describe(result))
+    return print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _inspect(source: str, overrides: list[str]) -> dict[str, Any]:
+    import itertools
+
+    from manyvote.cluster.prepare import inspect_job
+    from manyvote.jobs.answers import normalise_gold
+    from manyvote.jobs.loading import load_job
+    from manyvote.jobs.model import keep_torch_out
+    from manyvote.jobs.questions import question_tables, sizes
+    from manyvote.jobs.store.manifest import without_secrets
+
+    job = load_job(source, overrides)
+    if job.engine.name != "replay" and not job.answers.function:
+        keep_torch_out()
+    found = inspect_job(job)
+    job, questions = found.job, found.questions
+    tables = question_tables(questions, job, found.model.tokenizer, sizes.PART_ROWS)
+    head = next(tables)
+    first = head.slice(0, 1).to_pylist()[0]
+    shown = ("question_id", "question", "choices", "gold", "messages", "prompt", "recorded_samples")
+    settings = job.model_dump(mode="json")
+    return {
+        **sizes.estimate(
+            itertools.chain([head], tables), questions.count, job, found.model.context
+        ),
+        "graded": questions.graded,
+        "kind": found.kind,
+        "engine": job.engine.name,
+        "first": {name: first[name] for name in shown}
+        | {"normalised_gold": normalise_gold(first["gold"], found.kind, first["choices"])},
+        "notes": found.notes,
+        "job": settings | {key: without_secrets(settings[key]) for key in ("data", "engine")},
+    }
+
+
+def _describe(result: dict[str, Any]) -> str:
+    from rich.filesize import decimal
+
+    first, job = result["first"], result["job"]
+    if first["recorded_samples"] is not None:
+        title = "First question and sample"
+        parts = [first["question"], *first["recorded_samples"][:1]]
+    else:
+        title = "First prompt"
+        messages = (f"[{m['role']}]\n{m['content']}" for m in first["messages"] or ())
+        parts = [first["prompt"]] if first["prompt"] else list(messages)
+    text = "\n\n".join(filter(None, parts))
+    if (extra := len(text) - _SHOWN_CHARACTERS) > 0:
+        half = _SHOWN_CHARACTERS // 2
+        text = f"{text[:half]}\n[... {extra:,} characters ...]\n{text[-half:]}"
+
+    about = "" if result["measured_questions"] == result["questions"] else "about "
+    among = f" of the first {result['measured_questions']:,}" if about else ""
+    facts = {
+        "Its gold": first["normalised_gold"] or first["gold"],
+        "Model": job["model"] if result["engine"] != "replay" else None,
+        "Questions": f"{result['questions']:,} ({result['graded']:,} with gold)",
+        "Samples": f"{about}{result['samples']:,} (up to {job['sampling']['n']} a question)",
+    }
+    if result["prompt_tokens"] is not None:
+        context = f", context {result['context']:,}" if result["context"] else ""
+        facts["Prompt tokens"] = (
+            f"{about}{result['prompt_tokens']:,} (longest {result['longest_prompt']:,}{context})"
+        )
+    if result["max_bytes"] is not None:
+        facts["Generated tokens"] = f"at most {about}{result['max_generated_tokens']:,}"
+        facts["Samples on disk"] = f"at most {decimal(result['max_bytes'])} before compression"
+    if result["shortened"]:
+        facts["Short of room"] = f"{result['shortened']:,}{among} cannot reach sampling.max_tokens"
+    if result["too_long"]:
+        facts["Too long"] = f"{result['too_long']:,}{among} fill the context, and will fail"
+    lines = [f"{name:<18}{value}" for name, value in facts.items() if value is not None]
+    rule = "-" * 72
+    return "\n".join([f"{title} (id {first['question_id']})", rule, text, rule, *lines])
+
+
+def _harmless(text: str) -> str:
+    """Control characters spelled out, so that a data file cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
