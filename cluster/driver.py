@@ -1,4 +1,4 @@
-"""The driver: a job goes in, a finished run folder comes out, from whatever state it was left in."""
+"""The driver: a job goes in and a finished run folder comes out, whatever state it was in."""
 
 import logging
 import os

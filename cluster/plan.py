@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from manyvote.cluster.parts import map_parts
 from manyvote.cluster.queue import Queue
+from manyvote.jobs.results.part import sample_caps
 from manyvote.jobs.stopping import Stopper
 from manyvote.jobs.store.errors import read_errors
 from manyvote.jobs.store.folder import Folder
@@ -75,12 +76,10 @@ class Plan:
         )
 
     def _part_caps(self, part: int, context: int | None) -> np.ndarray:
-        rows, n = self._manifest.rows(part), self._manifest.job.sampling.n
-        columns = ["prompt_token_ids", "recorded_samples"]
-        table = read_table(self._folder, part_path("questions", part), columns).slice(0, len(rows))
-        lengths = pc.list_value_length(table["prompt_token_ids"]).fill_null(0).to_numpy()
-        recorded = pc.list_value_length(table["recorded_samples"]).fill_null(n).to_numpy()
-        caps = np.minimum(recorded, n).astype(np.int32)
+        rows = self._manifest.rows(part)
+        caps = np.array(sample_caps(self._folder, self._manifest, part), np.int32)
+        tokens = read_table(self._folder, part_path("questions", part), ["prompt_token_ids"])[0]
+        lengths = pc.list_value_length(tokens[: len(rows)]).fill_null(0).to_numpy()
         for position in np.flatnonzero(caps == 0):
             self.failed[rows[position]] = "It has no recorded sample."
         for position in np.flatnonzero(lengths >= (context or np.inf)):
@@ -143,4 +142,4 @@ class Plan:
     def assignment(self, piece: Piece) -> Assignment:
         rows = range(piece.row, piece.row + 1)
         inherited = self._source.files_of(rows) if self._source else []
-        return Assignment(piece, self.prompt(piece.row), inherited)
+        return Assignment(piece, self.prompt(piece.row), int(self._caps[piece.row]), inherited)

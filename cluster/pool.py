@@ -56,7 +56,7 @@ class Member:
         self.phase, self.call, self.silent_seconds = phase, call, 0
 
 
-class _Actor(Worker):
+class WorkerActor(Worker):
     async def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
 
@@ -86,7 +86,7 @@ class Pool:
         self.nodes = live_nodes()
         self.shape = shape_of(brief.manifest.job, self.nodes)
         self._brief, self._spec = brief, brief.manifest.job.workers
-        self._actor_class = ray.remote(_Actor)
+        self._actor_class = ray.remote(WorkerActor)
         self._avoid_until: dict[str, float] = {}
         self._made = 0
 

@@ -60,8 +60,8 @@ def inspect_job(job: Job, stored: Job | None = None, gpus: bool | None = None) -
     choose_engine(job, gpus)
     if name == "replay":
         job = _for_replay(job)
-    check_vote(job)
     questions = read_questions(job)
+    check_vote(job, has_rewards=questions.has_rewards)
     kind = decide_kind(job.answers, questions.golds(), questions.has_choices)
     Extractor(job.answers, kind)
     job = job.model_copy(update=_stored_revisions(job, stored))
@@ -165,12 +165,12 @@ def _new_manifest(inspected: Inspected, stored: Manifest | None) -> Manifest:
     }
     if stored:
         return stored.model_copy(update=now)
-    # A part's winning samples, with their logits, must fit in memory.
+    # A part's answers, and its winning samples with their logits, must fit in memory.
     longest = 1 if job.engine.name == "replay" else job.sampling.max_tokens
     libraries = ("manyvote", "ray", "pyarrow", "transformers", "datasets")
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        part_rows=min(max(2**22 // longest, 64), 2048),
+        part_rows=max(min(2**22 // longest, 2**18 // job.sampling.n, 2048), 64),
         versions={"python": platform.python_version(), **_versions(libraries)},
         **now,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from manyvote.jobs.answers import Classes, Extractor
+from manyvote.jobs.results.part import sample_caps
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.stopping import Stopper
 from manyvote.jobs.store.folder import Folder
@@ -17,9 +18,9 @@ class Jury:
     """Comparing answers can take a second, so keep its methods off an engine's event loop."""
 
     def __init__(
-        self, manifest: Manifest, extractor: Extractor, choices: Sequence[str] | None
+        self, manifest: Manifest, extractor: Extractor, choices: Sequence[str] | None, most: int
     ) -> None:
-        self.stopper = Stopper(manifest.job.stopping, manifest.job.sampling.n)
+        self.stopper = Stopper(manifest.job.stopping, most)
         self._extractor = extractor
         self._classes = Classes(manifest.kind)
         self._choices = choices
@@ -46,11 +47,11 @@ def settled_rows(folder: Folder, manifest: Manifest, part: int, files: Sequence[
     rows, settled = manifest.rows(part), []
     choices = read_table(folder, part_path("questions", part), ["choices"])["choices"]
     extractor = Extractor(manifest.job.answers, manifest.kind)
-    sampling = manifest.job.sampling
+    caps, sampling = sample_caps(folder, manifest, part), manifest.job.sampling
     at_once = max(1, _TOKENS_IN_MEMORY // (sampling.n * min(sampling.max_tokens, 32_768)))
     for start in range(0, len(rows), at_once):
         for row, samples in _stored_prefixes(folder, files, rows[start : start + at_once]).items():
-            jury = Jury(manifest, extractor, choices[row - rows.start].as_py())
+            jury = Jury(manifest, extractor, choices[row - rows.start].as_py(), caps[row - rows.start])
             jury.hear(samples)
             if jury.stopper.stop:
                 settled.append(row)

@@ -32,6 +32,8 @@ class Piece(NamedTuple):
 class Assignment(NamedTuple):
     piece: Piece
     prompt: Prompt
+    most: int
+    """The cap that a stopping rule works to: `sampling.n`, or all that were recorded."""
     inherited: Sequence[str] = ()
     """The question's files in the run that this one continues."""
 

@@ -42,4 +42,9 @@ class Job(Section):
             raise ValueError("model is missing. Add model=<hub name or folder>.")
         if self.sampling.use_beam_search and self.stopping.rule != "none":
             raise ValueError("Beams are found together and cannot stop early. Drop stopping.rule.")
+        if self.stopping.rule in ("decided", "certified") and self.vote.method != "majority":
+            raise ValueError(
+                f"stopping.rule={self.stopping.rule} vouches only for a plain majority. "
+                "Use vote.method=majority, or another rule."
+            )
         return self

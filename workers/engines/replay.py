@@ -5,6 +5,7 @@ import math
 import os
 import time
 import zlib
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -53,6 +54,15 @@ def read_args(job: Job) -> ReplayArgs:
     return validate(ReplayArgs, job.engine.args)
 
 
+def recorded_sample(
+    text: str | None, tokens: int | None, reward: float | None, truncated: bool | None
+) -> Sample:
+    """A length that was not recorded is taken as a token for every four characters."""
+    text = text or ""
+    length = math.ceil(len(text) / 4) if tokens is None else tokens
+    return Sample(text, "max_tokens" if truncated else "stop_token", length, reward=reward)
+
+
 async def start(job: Job, run_location: str) -> "ReplayEngine":
     engine = ReplayEngine(job, Folder(run_location))
     await asyncio.sleep(read_args(job).load_seconds)
@@ -86,31 +96,28 @@ class ReplayEngine:
     async def generate(self, request: Request) -> Sample:
         prompt, index = request.prompt, request.sample_index
         await self._misbehave(prompt.question_id)
-        text, length, reward, truncated = (
-            values[index] if values else None for values in self._recorded(prompt.row)
-        )
-        text = text or ""
+        sample = recorded_sample(*(each[index] if each else None for each in self._recorded(prompt.row)))
         identity = zlib.crc32(f"{index} {prompt.question_id}".encode())
+        length = sample.generated_tokens
         if self._args.mean_tokens:
             # Log-normal with sigma 1: the longest of a thousand is over ten times the mean.
             spread = np.random.default_rng(identity).normal()
             length = math.ceil(self._args.mean_tokens * math.exp(spread - 0.5))
-        elif length is None:
-            length = math.ceil(len(text) / 4)
         made = min(length, self._job.sampling.max_tokens)
+        if made < length:
+            cut = sample.text[: len(sample.text) * made // length]
+            sample = replace(sample, text=cut, ended_by="max_tokens")
         queued = time.monotonic()
         async with self._slots:
             started = time.monotonic()
             before = request.continues.generated_tokens if request.continues else 0
             await self._pace(request, max(made - before, 0))
-        return Sample(
-            text=text if made == length else text[: len(text) * made // length],
-            ended_by="max_tokens" if truncated or made < length else "stop_token",
+        return replace(
+            sample,
             generated_tokens=made,
             queue_seconds=started - queued,
             prefill_seconds=0,
             decode_seconds=time.monotonic() - started,
-            reward=reward,
             tokens=_synthetic_tokens(identity, made, self._top_k) if self._top_k else {},
         )
 

@@ -1,0 +1,46 @@
+"""What every test shares: an environment that calls nobody, and real Ray clusters on loopback."""
+
+import os
+import secrets
+from importlib.util import find_spec
+
+import pytest
+from hypothesis import settings
+
+from manyvote.workers.surroundings import NO_TELEMETRY
+
+# Before Ray is imported anywhere.
+os.environ.update(
+    NO_TELEMETRY,
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    RAY_AUTH_MODE="token",
+    RAY_AUTH_TOKEN=secrets.token_hex(16),
+    AWS_EC2_METADATA_DISABLED="true",
+)
+os.environ.pop("RAY_ADDRESS", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("vllm") and not find_spec("vllm"):
+        if os.environ.get("MANYVOTE_REQUIRE_VLLM"):
+            pytest.fail("vLLM is not installed: run `make test`")
+        pytest.skip("vLLM is not installed")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    from tests.clusters import LocalCluster
+
+    with LocalCluster(num_cpus=2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def on_ray(shared_cluster, monkeypatch):
+    """Runs in this test, and in the processes it starts, join the shared one-node cluster."""
+    monkeypatch.setenv("RAY_ADDRESS", shared_cluster.address)
+    return shared_cluster
