@@ -1,0 +1,186 @@
+"""The value that a reply arrives at when it marks no answer."""
+
+import re
+from collections.abc import Iterator
+
+from manyvote.jobs.answers.boolean import concluding_boolean
+from manyvote.jobs.answers.choice import Choices, concluding_choice, read_choice
+from manyvote.jobs.answers.formula import read_formula
+from manyvote.jobs.answers.limits import LONGEST
+from manyvote.jobs.answers.markup import bare, plain
+from manyvote.jobs.answers.number import read_number
+from manyvote.jobs.answers.numerals import numeral_at
+from manyvote.jobs.answers.prose import (
+    OR,
+    REFUSAL,
+    REMARK,
+    SENTENCE_END,
+    Reading,
+    Void,
+    without_explanation,
+)
+from manyvote.jobs.answers.text import COPULA, DATE, read_text, spell_date
+from manyvote.jobs.answers.values import read_value
+
+_SENTENCES = 5  # how far from the end a conclusion may stand
+_ASIDE = re.compile(
+    r"[\W_]*(?:(?:let(?:'s| us| me)|to|we can|I can|as a|quick|sanity) )*(?:(?:double.)?check|verif|confirm"
+    r"|note\b|(?:I )?hope|know if|feel free|this (?:checks|matches|confirms)|검산|확인|確認|検算|验算|检验|验证)",
+    re.I,
+)
+_NUMBERING = re.compile(r"^[\s*#]*(?:\d{1,2}[.)]\s)|(?i:\bstep) \d+|#\d+|<<[^<>]*>>|\[\d+\]$")
+_ARRIVES = re.compile(
+    r"=|(?<![\d:]):|\b(?:is|are|was|were|be|equals?|gets?|gives?|obtain|comes to|simplifies to)\b:?"
+    r"|[은는] |[はが是为]"
+)
+_MATH = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?=\S)([^$]+?)(?<=[^\s\\])\$(?!\d)", re.S)
+_BOLD = re.compile(r"\*\*([^*\n]+)(?<!:)\*\*(?!:)")
+_START = re.compile(r"(?<![A-Za-z\d.^_{/)}\\])(?<!\d[,:])(?:(?<![\d%] )-)?(?:\.?\d|\\frac|\\sqrt|√)")
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:in|for|after|over|per|on|across|during|within|from|among|at|of|by|every|with|than)"
+    r" (?:(?:the|all|an?|those|these|his|her|their|its|first|last|next|other) ){0,3}$"
+)
+
+
+def conclusion(
+    reply: str, kind: str, choices: Choices, firm: bool = False
+) -> tuple[Reading, tuple[int, int] | None]:
+    """The concluding value and its sentence. A `firm` one follows "is" or "=", or the like."""
+    for count, (start, end) in enumerate(_sentences(reply)):
+        sentence = _NUMBERING.sub(" ", reply[start:end]).strip()
+        if _ASIDE.match(sentence) or reply[end : end + 1] in ("?", "？"):
+            continue
+        refusal = REFUSAL.search(sentence)
+        if refusal and not re.search(r"\b(?:but|so|is)\b.*\d", sentence[refusal.end() :]):
+            return Void.REFUSED, None
+        alone = count == 0 and not reply[:start].strip()
+        if value := _value_in(sentence, kind, choices, firm, alone):
+            return value, (start, end)
+        if kind in ("text", "choice", "boolean") and len(sentence.split()) > 5 and count:
+            break
+    return None, None
+
+
+def _sentences(reply: str) -> Iterator[tuple[int, int]]:
+    end = len(reply.rstrip())
+    first = max(0, end - LONGEST)
+    displays = [m.span() for m in _MATH.finditer(reply, first, end) if m[1] or m[2]]
+    spans, start = [], first
+    for stop in SENTENCE_END.finditer(reply, first, end):
+        numbering = stop[0] == "." and re.fullmatch(r"[\s*#]*\d{1,2}", reply[start : stop.start()])
+        numbering = numbering and stop.end() < end and reply[start - 1 : start] in ("", "\n")
+        if not numbering and not any(a < stop.start() < b for a, b in displays):
+            spans.append((start, stop.end() if stop[0][1:] else stop.start()))
+            start = stop.end()
+    spans.append((start, end))
+    spans = [(a, b) for a, b in spans if re.search(r"\w", reply[a:b])]
+    yield from spans[: -_SENTENCES - 1 : -1]
+
+
+def _value_in(sentence: str, kind: str, choices: Choices, firm: bool, alone: bool) -> Reading:
+    if kind == "boolean":
+        return concluding_boolean(sentence)
+    if kind == "choice":
+        arrived = _after_arrival(sentence)
+        by_value = read_choice(arrived, choices) if arrived and re.match(r"\W*\d", arrived) else None
+        return by_value or concluding_choice(sentence, choices)
+    if kind in ("text", "auto") and (dates := list(DATE.finditer(bare(sentence)))):
+        return spell_date(_concluding_date(dates))
+    if kind == "text":
+        return _words_in(sentence, alone)
+    value = _mathematics_in(sentence, kind, firm) or _number_in(sentence, firm)
+    if value is None and kind == "number" and alone and len(sentence.split()) < 5:
+        number = numeral_at(bare(sentence), words=True)
+        return str(number) if number and number.end == len(bare(sentence)) else None
+    if value is None and kind == "auto":
+        letter = concluding_choice(sentence, tuple(" " * 10))
+        short = alone and len(sentence.split()) <= 3
+        return concluding_boolean(sentence) or letter or _words_in(sentence, short, names=True)
+    return value
+
+
+def _concluding_date(dates: list[re.Match[str]]) -> re.Match[str]:
+    """The last date, unless it is only where a count of days starts from."""
+    aside = re.compile(r"\b(?:from|after|before|since|of|to|than) (?:\w+ ){0,2}\(?$|\($")
+    main = [date for date in dates if not aside.search(date.string[: date.start()][-30:])]
+    return (main or dates)[-1]
+
+
+def _after_arrival(sentence: str) -> str | None:
+    clause = without_explanation(sentence)
+    for text in (sentence[len(clause) :], clause) if ", so" in sentence else (clause, sentence):
+        if arrivals := list(_ARRIVES.finditer(text)):
+            return text[arrivals[-1].end() :].strip()
+    return None
+
+
+def _words_in(sentence: str, alone: bool, names: bool = False) -> Reading:
+    if bold := _BOLD.findall(sentence):
+        return read_text(bold[-1], exact=True)
+    arrived = _after_arrival(sentence)
+    if arrived and len(arrived.split()) <= 5 and not REMARK.match(arrived):
+        named = re.match(r"(?:the )?[*\"“]*[A-Z]", arrived) or COPULA.search(arrived)
+        return read_text(arrived, exact=False) if named or not names else None
+    return read_text(sentence, exact=True) if alone and len(sentence.split()) <= 8 else None
+
+
+def _mathematics_in(sentence: str, kind: str, firm: bool) -> Reading:
+    bold = [found for found in _BOLD.findall(sentence) if re.search(r"\d", found)]
+    if bold and (value := read_value(bold[-1], kind, (), False)):
+        return value
+    if kind == "number" and "\\" not in sentence:
+        return None
+    groups = list(_MATH.finditer(sentence))
+    if groups and not re.search(r"\d", sentence[groups[-1].end() :]):
+        arrived = [g for g in groups if re.search(r"\b(?:is|are|be|equals):? $", sentence[: g.start()])]
+        group = arrived[-1] if arrived and "=" not in groups[-1][0] else groups[-1]
+        listed = read_formula(sentence[group.start() :]) if group is not groups[-1] else None
+        if arrived or (not firm and re.search(r"[\d=\\]", group[0].strip("\\()[]"))):
+            inside = group[group.lastindex or 0]
+            result = inside.rpartition("=")[2] if inside.count("=") > 1 else inside
+            if value := listed or read_value(result, kind, (), True):
+                return value
+    if kind == "number":
+        return None
+    said = list(re.finditer(r"\b(?:is|are|equals|get|obtain)\b:?", sentence))
+    for candidate in sentence, sentence[said[-1].end() :] if said else "", _after_arrival(sentence):
+        if candidate and re.search(r"[\d\\π+^]", candidate) and read_formula(candidate):
+            return read_value(candidate.strip(), kind, (), False)
+    return None
+
+
+def _number_in(sentence: str, firm: bool) -> Reading:
+    text = bare(sentence)
+    starts: list[tuple[int, int]] = []
+    for start in _START.finditer(text):
+        if not starts or start.start() >= starts[-1][1]:
+            number = numeral_at(text, start.start())
+            starts.append((start.start(), number.end if number else start.end()))
+    if not starts:
+        return None
+    priced = set(re.findall(r"[$€£](\d[\d,]*)", sentence))
+    ranks = [_rank(text, start, end, priced) for start, end in starts]
+    best = max(range(len(starts)), key=lambda index: (ranks[index], index))
+    start, end = starts[best]
+    arrived = re.search(r"(?:=|\b(?:is|are|equals|makes?|gives?|to)) ?$", text[:start])
+    if ranks[best] < 0 or (firm and not arrived):
+        return None
+    if best and OR.search(text[starts[best - 1][1] : start][-30:]) and start - starts[best - 1][1] < 30:
+        start = starts[best - 1][0]
+    return read_number(plain(text[start:]), words=False) or read_number(text[start:end], words=False)
+
+
+def _rank(text: str, start: int, end: int, priced: set[str]) -> int:
+    """Lower for a number that only sets the scene, as the 7 in "84 pages in 7 days"."""
+    before, after = text[:start], text[end:]
+    if re.search(r"(?:\bnot|n't|rather than|instead of) $", before):
+        return -1
+    if before.count("(") > before.count(")") and re.search(r"\d[^(]*\([^(]*$", before):
+        return 0
+    if re.search(r"\d.*\b(?:because|since)\b(?!.*\b(?:so|therefore)\b)", before):
+        return 0
+    if after.startswith(("st ", "nd ", "rd ", "th ", "-")) and not re.match(r"-\d", after):
+        return 1
+    scene = _CIRCUMSTANCE.search(before[-60:]) and re.match(r" [a-z]", after)
+    total = re.search(r"\b(?:total|average|sum|profit|cost|speed|rate|left|up) (?:of|with) $", before)
+    return 1 if scene and not total and text[start:end] not in priced else 2

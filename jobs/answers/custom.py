@@ -1,0 +1,111 @@
+"""The user's own extraction: `answers.pattern` or `answers.function`."""
+
+import importlib
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+from manyvote.jobs.answers.limits import CPU_SECONDS, give_up
+from manyvote.jobs.errors import InputError
+
+Found = tuple[str, tuple[int, int] | None]
+"""An answer's text, and where in the sample it stands."""
+
+_log = logging.getLogger(__name__)
+_importing = threading.Lock()
+
+
+class FunctionFailed(Exception):
+    """The user's function raised on one sample."""
+
+
+def by_pattern(pattern: str) -> Callable[[str], Found | None]:
+    """The last match: its group named `answer`, else its first group that matched, else all."""
+    import regex  # unlike re, it can stop a pattern that backtracks for ever
+
+    try:
+        compiled = regex.compile(pattern)
+    except regex.error as error:
+        raise InputError(
+            f"answers.pattern is not a regular expression: {error}. In YAML, put it in single "
+            "quotes so that backslashes stay as typed."
+        ) from None
+
+    def find(text: str) -> Found | None:
+        try:
+            matches = [match for match in compiled.finditer(text, timeout=CPU_SECONDS) if match[0]]
+        except TimeoutError:
+            give_up()
+            return None
+        if not matches:
+            return None
+        last = matches[-1]
+        named = compiled.groupindex.get("answer")
+        groups = [named] if named else range(1, compiled.groups + 1) or [0]
+        return next(((last[g], last.span(g)) for g in groups if last[g] is not None), None)
+
+    return find
+
+
+def by_function(reference: str) -> Callable[[str], Found | None]:
+    function = _imported(reference)
+    warned = threading.Event()
+
+    def find(text: str) -> Found | None:
+        try:
+            result = function(text)
+        except Exception as error:
+            if not warned.is_set():
+                warned.set()
+                _log.warning("answers.function %s raised %r; such samples abstain.", reference, error)
+            raise FunctionFailed from error
+        if result is None:
+            return None
+        answer = str(result)
+        start = text.rfind(answer)
+        return answer, None if start < 0 else (start, start + len(answer))
+
+    return find
+
+
+def _imported(reference: str) -> Callable[[str], object]:
+    module_name, _, name = reference.rpartition(":")
+    if not module_name or not name:
+        raise InputError(
+            f"answers.function is {reference!r}. Write it as module:name, as in "
+            "my_answers:extract for the function extract in my_answers.py."
+        )
+    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    with _importing:
+        folder = os.getcwd()
+        sys.path.insert(0, folder)
+        importlib.invalidate_caches()
+        try:
+            module = importlib.import_module(module_name)
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"answers.function: importing {module_name} failed ({type(error).__name__}: "
+                f"{error}). The module must be installed, or be in the working directory."
+            ) from None
+        finally:
+            sys.path.remove(folder)
+    function: Callable[[str], object] | None = getattr(module, name, None)
+    if not callable(function):
+        raise InputError(f"answers.function: {module_name} has no function named {name}.")
+    _check_arguments(function, reference)
+    return function
+
+
+def _check_arguments(function: Callable[[str], object], reference: str) -> None:
+    import inspect
+
+    try:
+        inspect.signature(function).bind("")
+    except ValueError:  # a built-in with no signature
+        pass
+    except TypeError:
+        raise InputError(
+            f"answers.function: {reference} must take one argument, the text of a sample."
+        ) from None

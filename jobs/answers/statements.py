@@ -1,0 +1,165 @@
+"""The places where a reply says what its answer is."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from manyvote.jobs.answers.limits import LONGEST
+from manyvote.jobs.answers.markup import closing_brace
+from manyvote.jobs.answers.prose import SENTENCE_END
+
+
+class Form(Enum):
+    """How much besides the answer a statement may hold."""
+
+    ENCLOSED = "a tag or a box: nothing else, as a rule"
+    LABELLED = "after Answer: the answer, or a sentence that arrives at it"
+    PHRASED = "after the answer is: the answer first, or else it is only talk"
+
+
+@dataclass(frozen=True)
+class Statement:
+    rule: str
+    form: Form
+    opens: int
+    start: int
+    end: int
+    closes: int
+    """The marker spans `opens` to `closes`, and what it says `start` to `end`."""
+
+
+_TAG = r"\s{0,3}(?:final[ _-]{0,2})?answer\s{0,3}>"
+_ANY_TAG = re.compile(rf"<\s{{0,3}}(/?){_TAG}", re.I)
+_ABOUT = r"(?: (?:to|for|of) (?:[^\s.:]{1,20} ){0,8}?[^\s.:]{1,20}?)?(?: \([^()\n]{1,30}\))?"
+_VERB = (
+    r"(?:,? (?:then|here|therefore|thus|now),?)?"
+    r"(?: is| are|['’]s| was| (?:would|should|must|will|has to|seems to|appears to) be| remains"
+    r"| equals| becomes| comes (?:out )?to)\b"
+)
+_QUALIFIER = r"(?:correct|right|best|final) "
+_MARKER = re.compile(
+    r"(?=[<\\#aAcCrRbBfFiI정답答正最故选応应解])(?:"
+    rf"(?P<tag><{_TAG})|(?P<box>\\(?:boxed|fbox|framebox)(?![a-z])\s{{0,3}})"
+    r"|(?P<hashes>(?<!#)####(?!#))|(?P<line>(?-i:^A:))"
+    rf"|(?P<after>is the (?:{_QUALIFIER}answer|answer(?= ?[.!\n]|$)|(?:correct|right|best) (?:option|choice)))"
+    rf"|\b(?:answers?|{_QUALIFIER}(?:option|choice|letter)|final (?:result|value))[*_]{{0,2}}"
+    rf"(?:(?P<phrase>{_ABOUT}{_VERB})|(?P<label>(?: \([^()\n]{{1,30}}\))?[\"'}}]? ?[:：=]| [-–—] (?=\S)"
+    r"|(?=[ \t]{0,3}\r?\n)))"
+    r"|(?P<cjk>(?:정답|(?<![가-힣])답|答え|答案|正解|正答|解答(?=[:：は])|答(?=[:：]))[*】\]]{0,2} ?"
+    r"(?:[:：]|[은는は]、?|(?:应该|应当|应|就)?[是为為选])|(?:故|应|所以|因此)选择?))",
+    re.I | re.M,
+)
+_GAP = re.compile(r"(?:[ \t\r:：]|[*_]{1,2}(?=[\s:：]|$)|\n(?:[ \t]*(?:[-*•>] |```\w*))?){0,200}")
+_DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\$?\\begin\{(\w+)\}.+?\\end\{\1\}\$?", re.S)
+_HEADING = re.compile(r"(?:^|\n)[#*_ \t]*(?:(?:the|my) )?(?:final |correct )?\Z", re.I)
+_SUPPOSING = re.compile(
+    r"\b(?:if|whether|unless|suppose|assume|assuming|wrong|incorrect|tempting|naive|common"
+    r"|(?:might|may|could|would|some|many|not|n't) (?:think|say|guess|assume|believe|claim))"
+    r" (?:that )?(?:(?:the|my|our|your) )?(?:final |correct )?\Z",
+    re.I,
+)
+_BARE_VALUE = re.compile(r"\s*(?:\W{0,3}\d[\d,./]*(?<!\.)\S*(?: [a-z]+){0,2}|\(?[A-Z]\)?|(?i:yes|no|true|false))\.?\s*")
+_INITIAL = re.compile(r"(?<=\b[A-Z])\. (?=[A-Z]\.|[A-Z][a-z]+(?:[.,*]|$|\n))")
+_MOST = 400  # markers read, from the end: enough to get past a model that loops on a placeholder
+
+
+def statements(reply: str) -> Iterator[Statement]:
+    """Every statement in `reply`, the last first."""
+    for marker in reversed(list(_MARKER.finditer(reply))[-_MOST:]):
+        rule = marker.lastgroup
+        if rule == "tag":
+            found = _tag(reply, marker)
+        elif rule == "box":
+            found = _box(reply, marker)
+        elif rule in ("hashes", "line"):
+            found = _line(reply, marker)
+        elif rule == "after":
+            found = _before(reply, marker)
+        else:
+            found = _phrase(reply, marker)
+        if found:
+            yield found
+
+
+def _line_end(reply: str, start: int) -> int:
+    end = reply.find("\n", start)
+    return len(reply) if end < 0 else end
+
+
+def _skip_gap(reply: str, start: int) -> int:
+    gap = _GAP.match(reply, start)
+    return gap.end() if gap else start
+
+
+def _tag(reply: str, marker: re.Match[str]) -> Statement | None:
+    start = marker.end()
+    following = _ANY_TAG.search(reply, start)
+    if re.match(r"`? (?:tags?|and `?<)", reply[start : start + 12]):  # talk of the format
+        return None
+    if following and following[1]:
+        return Statement("tag", Form.ENCLOSED, marker.start(), start, following.start(), following.end())
+    start = _skip_gap(reply, start)
+    display = _DISPLAY.match(reply, start, start + LONGEST)
+    end = display.end() if display else _line_end(reply, start)
+    if broken := re.search(r"</|<final|<answer", reply[start:end], re.I):
+        end = start + broken.start()
+    return Statement("tag", Form.ENCLOSED, marker.start(), start, end, end)
+
+
+def _box(reply: str, marker: re.Match[str]) -> Statement | None:
+    start = marker.end()
+    if not reply.startswith("{", start):  # \boxed 5
+        token = re.match(r"-?\d+(?:\.\d+)?|[A-Z]\b", reply[start : start + 100])
+        end = start + token.end() if token else start
+        return Statement("box", Form.ENCLOSED, marker.start(), start, end, end)
+    closing = closing_brace(reply, start + 1)
+    end = _line_end(reply, start) if closing is None else closing
+    return Statement("box", Form.ENCLOSED, marker.start(), start + 1, end, end + (closing is not None))
+
+
+def _line(reply: str, marker: re.Match[str]) -> Statement | None:
+    """`#### 18` and `A: 18`, which also begin Markdown headings and whole solutions."""
+    start = marker.end() if marker["line"] else _skip_gap(reply, marker.end())
+    end = _line_end(reply, start)
+    last = not reply[end : end + 200].strip()
+    if not (last or (marker["hashes"] and _BARE_VALUE.fullmatch(reply, start, end))):
+        return None
+    stop = SENTENCE_END.search(reply, start, end)
+    if stop and reply[stop.end() : end].strip():
+        if marker["line"] or re.fullmatch(r"\s*\d", reply[start : stop.start()]):
+            return None
+        end = stop.start()
+    form = Form.LABELLED if marker["hashes"] else Form.PHRASED
+    return Statement(marker.lastgroup or "", form, marker.start(), start, end, end)
+
+
+def _before(reply: str, marker: re.Match[str]) -> Statement | None:
+    """ "So 42 is the answer." """
+    end = marker.start()
+    value = re.search(r"(?:^|(?<=[\s,]))(?:\S*\d\S*|\W*[A-Z][\w]*\W*) \Z", reply[max(0, end - 40) : end])
+    if value is None or re.match(r"This|That|It|Which|What|Here", value[0]):
+        return None
+    start = end - len(value[0])
+    if _SUPPOSING.search(reply[max(0, start - 40) : start]) or reply.startswith(":", marker.end()):
+        return None
+    return Statement("phrase", Form.PHRASED, start, start, end, marker.end())
+
+
+def _phrase(reply: str, marker: re.Match[str]) -> Statement | None:
+    before = reply[max(0, marker.start() - 50) : marker.start()]
+    if _SUPPOSING.search(before) or (marker["label"] == "" and not _HEADING.search(before)):
+        return None
+    if marker["label"] and re.search(r"(?i)\b(?:check|verify|confirm|test)\w* (?:\w+ )?\Z", before):
+        return None
+    start = _skip_gap(reply, marker.end())
+    display = _DISPLAY.match(reply, start, start + LONGEST)
+    stop = SENTENCE_END.search(reply, display.end() if display else start)
+    while stop and stop.start() > start + 1 and stop.start() < start + 40 and _INITIAL.match(reply, stop.start()):
+        stop = SENTENCE_END.search(reply, stop.end())
+    if stop and stop[0][0] in "?？":
+        return None
+    end = stop.end() if stop and stop[0][1:] else stop.start() if stop else len(reply)
+    labelled = marker["label"] is not None or re.search("[:：\n]", reply[marker.end() - 1 : start])
+    form = Form.LABELLED if labelled or marker["cjk"] else Form.PHRASED
+    return Statement("phrase", form, marker.start(), start, end, end)

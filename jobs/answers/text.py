@@ -1,0 +1,83 @@
+"""Answers in words, and the dates and times that have more than one spelling."""
+
+import re
+import unicodedata
+
+from manyvote.jobs.answers.markup import bare
+from manyvote.jobs.answers.prose import OR, Reading, Void, without_explanation, without_filler
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = (
+    r"(jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_DAY = r"(\d\d?)(?:st|nd|rd|th)?"
+DATE = re.compile(
+    rf"(?<![\d/])(?:(\d\d?)/(\d\d?)/(\d{{4}})|\b{_MONTH} {_DAY},? (\d{{4}})"
+    rf"|{_DAY} (?:of )?{_MONTH},? (\d{{4}})|(\d{{4}})[-/年년] ?(\d\d?)[-/月월] ?(\d\d?)[日일]?)(?![\d/])",
+    re.I | re.A,
+)
+_TIME = re.compile(r"0?(\d\d?:[0-5]\d(?::[0-5]\d)?)(?![\d:]) ?(?:([ap])\.? ?m\b)?", re.I)
+_LETTERS = str.maketrans(
+    dict.fromkeys("\"'‘’‚“”„«»「」『』《》´ʼ")
+    | {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "—": "-", "、": ","}
+)
+COPULA = re.compile(r" ?(?:입니다|이다|이에요|예요|이야|です|でした|である|になります|となります)[.。!]?$")
+_EMPHASISED = re.compile(r"\s*(?:\*\*([^*]+)\*\*|\*([^*]+)\*|\"([^\"]+)\"|“([^”]+)”|「([^」]+)」)")
+
+
+def read_text(content: str, exact: bool) -> Reading:
+    """The words of `content`. Unless it is `exact`, an explanation may follow them."""
+    quoted = _EMPHASISED.match(content)
+    if not exact:
+        if quoted and not re.match(r",? (?:or|and) |,? ?[*\"“]", content[quoted.end() :]):
+            content = quoted[0]
+        content = without_explanation(content)
+        content = re.sub(r"(?<=\w) \((?!or |maybe)[^()]*\)\W*$", "", content)
+        if len(content.split()) > 1 and content.lstrip()[0].islower():
+            content = without_filler(content)
+    if not re.fullmatch(r"\s*[\"“「][^\"“「]*[\"”」]\W*", content):  # a title may hold an "or"
+        offers = [fold(offer.strip(" ,(")) for offer in OR.split(bare(content))]
+        if len(offers) > 1 and all(0 < len(o.split()) <= 4 and o[:4] != "not " for o in offers):
+            keys = {text_key(offer.strip("()")) for offer in offers}
+            return offers[0] if len(keys) == 1 else Void.HEDGED
+    return fold(content) or None
+
+
+def fold(text: str) -> str:
+    """`text` without case, accents, quotes, a leading article or a final full stop."""
+    text = COPULA.sub("", bare(text).rstrip("。"))
+    if date := DATE.fullmatch(text.strip(" .\"'")):
+        return spell_date(date)
+    if (time := _TIME.fullmatch(text.rstrip("."))) and time[2]:
+        return read_time(text) or text
+    text = text.casefold().translate(_LETTERS)
+    if not text.isascii():  # only these marks are accents: Japanese and Indic ones change the word
+        text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+        text = unicodedata.normalize("NFC", text)
+    text = text.strip().rstrip(".!。 ").removeprefix(": ")
+    return re.sub(r"^(?:the|an?) (?=\w)", "", text)
+
+
+def text_key(folded: str) -> str:
+    """What two spellings of one text share, spacing and light punctuation aside."""
+    folded = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", folded)
+    folded = re.sub(r"(?<=[^\W\d])[-.](?=[^\W\d]| )|,", " ", folded)
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(folded.split()))
+
+
+def spell_date(date: re.Match[str]) -> str:
+    """MM/DD/YYYY. Numbers with slashes keep their order, so DD/MM/YYYY is compared as written."""
+    parts = [part for part in date.groups() if part]
+    order = (1, 0, 2) if date[7] else (1, 2, 0) if date[10] else (0, 1, 2)
+    month, day, year = (parts[place] for place in order)
+    number = int(month) if month.isdigit() else _MONTHS.index(month[:3].lower()) + 1
+    return f"{number:02}/{int(day):02}/{year}"
+
+
+def read_time(text: str) -> str | None:
+    """The time of day that `text` leads with."""
+    time = _TIME.match(text)
+    if time is None:
+        return None
+    return f"{time[1]} {time[2].lower()}m" if time[2] else time[1]
