@@ -36,7 +36,7 @@ def aggregate_part(folder: Folder, manifest: Manifest, part: int, files: list[st
     """Vote on the part's questions and replace its results. `files` hold its samples."""
     job, rows, given_up_before = manifest.job, manifest.rows(part), given_up()
     check_vote(job, manifest.engine)
-    columns = [*_FROM_QUESTION, "choices", *job.data.keep]
+    columns = [*_FROM_QUESTION, "choices", "recorded_tokens", *job.data.keep]
     questions = read_table(folder, part_path("questions", part), list(dict.fromkeys(columns)))
     questions = questions.slice(0, len(rows))
     choices = dict(zip(rows, questions["choices"].to_pylist(), strict=True))
@@ -63,6 +63,8 @@ def aggregate_part(folder: Folder, manifest: Manifest, part: int, files: list[st
             ) from None
         stats.add(verdict, methods, sizes, {name: question[name] for name in job.data.keep})
         verdicts.append(verdict)
+    if job.engine.name == "replay":
+        stats.counts["lengths_guessed"] = questions["recorded_tokens"].null_count
     stats.counts["given_up"] = given_up() - given_up_before
 
     schema = pa.schema([*RESULTS, *(questions.field(name) for name in job.data.keep)])

@@ -72,6 +72,7 @@ def summarise(
             "prompt": total.cost["prompt_tokens"],
             "cached_prompt": total.cost["cached_tokens"],
             "per_question": _ratio(spent, counts["questions"]),
+            "estimated": bool(counts["lengths_guessed"]),
         },
         "time": _time(manifest, total, spent),
         "endings": {
@@ -221,8 +222,8 @@ def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
         )
     if exhausted := counts["stopped_by", EXHAUSTED]:
         yield (
-            f"{exhausted:,} {of_all} ran out of stored samples before stopping.rule fired, and "
-            "vote on those they have. `manyvote run` with these settings draws the rest."
+            f"{exhausted:,} {of_all} ran out of stored samples before stopping.rule fired, as "
+            "answers are now read differently. They vote on the samples that they have."
         )
     if abandoned := counts["given_up"]:
         yield f"{abandoned:,} answers or comparisons were too costly, and count as not equal."

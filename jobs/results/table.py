@@ -73,7 +73,8 @@ def _cost(s: Summary) -> Iterator[tuple[str, str | None]]:
     if spent := tokens["spent"]:
         used = tokens["used"] != spent and f"{tokens['used']:,} used by the vote"
         aborted = tokens["aborted"] and f"{tokens['aborted']:,} aborted"
-        yield "Tokens", _listed(f"{spent:,} generated", used, aborted)
+        guessed = " (estimated from the texts)" if tokens["estimated"] else ""
+        yield "Tokens", _listed(f"{spent:,} generated{guessed}", used, aborted)
     if seconds := time["sampling_seconds"]:
         speed = spent and f"{time['tokens_per_second']:,.0f} tokens/s"
         hits = time["prefix_cache_hit_rate"]

@@ -1,0 +1,199 @@
+"""Aggregation alone, with no model: on a run folder, or on a file of recorded samples.
+
+All that can be refused is refused before a folder's results change.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from manyvote.cluster.aggregation import FAN_OUT_SAMPLES, aggregate
+from manyvote.cluster.local import ray_session
+from manyvote.cluster.plan import Plan
+from manyvote.cluster.prepare import inspect_job, prepare_run, stored_manifest
+from manyvote.cluster.recordings import has_rewards, store_recordings
+from manyvote.jobs.answers import Extractor, decide_kind
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.loading import apply_overrides, load_job
+from manyvote.jobs.spec import Job
+from manyvote.jobs.store.claim import claim
+from manyvote.jobs.store.errors import read_errors
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import SampleIndex, read_index
+from manyvote.jobs.store.manifest import FILE, Manifest, part_path, read_manifest, write_manifest
+from manyvote.jobs.store.parquet import read_table
+from manyvote.jobs.store.run import SUMMARY_FILE, Run
+from manyvote.jobs.voting.support import check_vote
+
+Say = Callable[[str], None]
+
+_VOTE_KEYS = ("answers.", "vote.", "stopping.", "sampling.n.")
+_FILE_KEYS = (*_VOTE_KEYS, "data.", "name.")
+_SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|xlsx|parquet|arrow|gz|bz2|xz|zst))+$", re.I)
+
+
+def revote(
+    source: str,
+    overrides: Sequence[str] = (),
+    out: str | None = None,
+    address: str | None = None,
+    say: Say = lambda note: None,
+) -> Run:
+    if _is_run(source):
+        folder = Folder(source)
+        return _vote_on_run(folder, Folder(out) if out else folder, overrides, address, say)
+    return _vote_on_file(source, overrides, out, address, say)
+
+
+def _is_run(source: str) -> bool:
+    if "://" not in source:
+        return os.path.isfile(os.path.join(os.path.expanduser(source), FILE))
+    stores = ("s3://", "gs://", "file://")
+    return source.startswith(stores) and "*" not in source and Folder(source).exists(FILE)
+
+
+def _vote_on_run(
+    source: Folder, target: Folder, overrides: Sequence[str], address: str | None, say: Say
+) -> Run:
+    in_place = source.location.rstrip("/") == target.location.rstrip("/") or (
+        source.is_local and os.path.realpath(source.root) == os.path.realpath(target.root)
+    )
+    # Samples never change once published, so a copy needs no claim on a folder it only reads.
+    with claim(source) if in_place else nullcontext():
+        manifest = _with_overrides(source, read_manifest(source), overrides, say)
+        index = read_index(source)
+        _check_finished(source, manifest, index)
+        if in_place:
+            with _ray_if_large(manifest, index, address):
+                _replace_manifest(source, manifest)
+                aggregate(source, manifest)
+            return Run(source)
+    _check_free(target, source, index)
+    with claim(target), _ray_if_large(manifest, index, address):
+        _check_free(target, source, index)
+        _replace_manifest(target, manifest)
+        _copy(source, target, index)
+        aggregate(target, manifest)
+    return Run(target)
+
+
+def _vote_on_file(
+    source: str, overrides: Sequence[str], out: str | None, address: str | None, say: Say
+) -> Run:
+    name = _SUFFIXES.sub("", PurePosixPath(source.partition("?")[0]).name)
+    name = re.sub(r"[*\[\]]", "", name).strip("-_.") or "recorded"
+    plain = load_job({"name": name, "data": {"source": source}, "engine": {"name": "replay"}})
+    job = apply_overrides(plain, overrides)
+    _check_keys(plain, job, _FILE_KEYS, "recorded samples")
+    inspected = inspect_job(job)
+    if "n" not in job.sampling.model_fields_set:
+        every = f"sampling.n={max(inspected.questions.most_samples, 1)}"
+        inspected = replace(inspected, job=apply_overrides(inspected.job, [every]))
+    check_vote(inspected.job, has_rewards=inspected.questions.has_rewards)
+    for note in inspected.notes:
+        if not note.startswith("Engine:"):
+            say(note)
+    folder = Folder(out or f"runs/{job.name}")
+    stored_manifest(folder)  # refuses a folder of other files before a lock is left in it
+    with claim(folder) as check_claim:
+        manifest = prepare_run(folder, inspected)
+        store_recordings(folder, manifest, check_claim)
+        with _ray_if_large(manifest, read_index(folder), address):
+            aggregate(folder, manifest)
+    return Run(folder)
+
+
+def _ray_if_large(
+    manifest: Manifest, index: SampleIndex, address: str | None
+) -> AbstractContextManager[None]:
+    large = index.samples >= FAN_OUT_SAMPLES and len(manifest.parts) > 1
+    return ray_session(address) if large or address else nullcontext()
+
+
+def _check_keys(before: Job, after: Job, allowed: tuple[str, ...], what: str) -> None:
+    def changes(old: Any, new: Any, path: str) -> Iterator[str]:
+        if isinstance(old, dict) and isinstance(new, dict):
+            for key in {**old, **new}:
+                yield from changes(old.get(key), new.get(key), f"{path}{key}.")
+        elif old != new:
+            yield path
+
+    for key in changes(before.model_dump(), after.model_dump(), ""):
+        if not key.startswith(allowed):
+            keys = ", ".join(k[:-1] if k in ("sampling.n.", "name.") else f"{k}*" for k in allowed)
+            raise InputError(
+                f"A vote on {what} cannot change {key[:-1]}. It takes {keys}. For other keys "
+                "use `manyvote run`, which draws only what is missing."
+            )
+
+
+def _with_overrides(
+    folder: Folder, stored: Manifest, overrides: Sequence[str], say: Say
+) -> Manifest:
+    job, kind = apply_overrides(stored.job, overrides), stored.kind
+    _check_keys(stored.job, job, _VOTE_KEYS, "a run folder")
+    check_vote(job, stored.engine, has_rewards(folder, stored))
+    if job.answers.kind != stored.job.answers.kind:
+        golds = (gold for each in _column(folder, stored, "gold") for gold in each)
+        kind = decide_kind(job.answers, golds, any(map(any, _column(folder, stored, "choices"))))
+        say(f"Answers: {kind}.")
+    if job.answers.function:
+        say(f"Answers are read by the function {job.answers.function!r}.")
+    Extractor(job.answers, kind)
+    return stored.model_copy(update={"job": job, "kind": kind})
+
+
+def _column(folder: Folder, manifest: Manifest, name: str) -> Iterator[list[Any]]:
+    for part in manifest.parts:
+        table = read_table(folder, part_path("questions", part), [name])
+        yield table[name].to_pylist()[: len(manifest.rows(part))]
+
+
+def _check_finished(folder: Folder, manifest: Manifest, index: SampleIndex) -> None:
+    again = "Run its job again with the same --out"
+    if faulty := index.damaged or index.overlapping():
+        fault = "is truncated or damaged" if index.damaged else "repeats another file's samples"
+        raise InputError(f"{folder}/{faulty[0]} {fault}. {again} to repair it.")
+    errors = read_errors(folder)
+    if lacking := sum(row not in errors for row in Plan(folder, manifest, None).rows.tolist()):
+        job = manifest.job
+        raise InputError(
+            f"{folder} is not finished for sampling.n={job.sampling.n} and stopping.rule="
+            f"{job.stopping.rule}: {lacking:,} of {manifest.questions:,} questions lack samples, "
+            f"so a score would be wrong. {again} and these settings to draw what is missing, or "
+            "vote with a lower sampling.n."
+        )
+
+
+def _check_free(target: Folder, source: Folder, index: SampleIndex) -> None:
+    """The target is new, or an earlier copy of the same run."""
+    if stored_manifest(target) and set(target.files("samples", ".parquet")) - set(index.files):
+        raise InputError(
+            f"{target} holds samples that {source} does not. Give --out a new or empty folder."
+        )
+
+
+def _replace_manifest(folder: Folder, manifest: Manifest) -> None:
+    for name in (SUMMARY_FILE, "report.html"):
+        folder.delete(name)
+    write_manifest(folder, manifest)
+
+
+def _copy(source: Folder, target: Folder, index: SampleIndex) -> None:
+    tables = ("questions", "errors", "tokenizer")
+    for name in (name for table in tables for name in target.files(table)):
+        target.delete(name)
+    have = set(target.files("samples"))
+    names = [name for table in tables for name in source.files(table)]
+    for name in (*names, *(name for name in index.files if name not in have)):
+        if source.is_local and target.is_local and name.startswith("samples/"):
+            # A second name for the same file costs no space, and outlives the first.
+            with suppress(OSError):
+                os.makedirs(target.path("samples"), exist_ok=True)
+                os.link(source.path(name), target.path(name))
+                continue
+        target.write_bytes(name, source.read_bytes(name))
