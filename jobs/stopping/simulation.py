@@ -47,7 +47,7 @@ class _Sums:
 
 def default_orderings(questions: int) -> int:
     """Enough for about 0.1 points of ordering noise, in seconds."""
-    return min(math.ceil(30_000 / questions), 1000)
+    return min(math.ceil(20_000 / questions), 1000)
 
 
 def simulate(
@@ -150,6 +150,9 @@ def _stops(
     samples = list(zip(answers, tokens[replayed].tolist(), strict=True))
     stops = {}
     for name, spec in specs.items():
+        if spec.rule == "none":
+            stops[name] = np.full(len(rows), classes.shape[1]), Counter(cap=len(rows))
+            continue
         used, reasons = zip(*(_stop(spec, *ordering) for ordering in samples), strict=True)
         stops[name] = np.array(used)[source], Counter(reasons[row] for row in source.tolist())
     return stops
