@@ -61,4 +61,10 @@ class CapturingSampler:
 
 
 def _fastest_scan(logits: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """Decided on the first step, which belongs to the trial at the engine's start."""
+    if logits.is_cuda and logits.stride(1) == 1:
+        from manyvote.workers.engines import capture_kernel
+
+        if capture_kernel.agrees(logits):
+            return capture_kernel.scan
     return scan

@@ -1,4 +1,4 @@
-"""Tries the capture on the live engine before any sample depends on it, as it leans on internals."""
+"""The capture leans on vLLM's internals, so it is tried before any sample depends on it."""
 
 import asyncio
 import logging
