@@ -44,3 +44,28 @@ def on_ray(shared_cluster, monkeypatch):
     """Runs in this test, and in the processes it starts, join the shared one-node cluster."""
     monkeypatch.setenv("RAY_ADDRESS", shared_cluster.address)
     return shared_cluster
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from tests.clusters import S3Server
+
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """`s3://runs/...` works in this test, and in the processes it starts."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
+
+
+@pytest.fixture(params=["disk", "s3"])
+def anywhere(request, tmp_path):
+    """A free place for a run folder, on each kind of storage."""
+    if request.param == "disk":
+        return str(tmp_path / "run")
+    request.getfixturevalue("s3")
+    return f"s3://runs/{secrets.token_hex(6)}"

@@ -198,7 +198,7 @@ class Sampler:
             question.changed.set()
             return
         job_seed, prompt = self._manifest.job.sampling.seed, question.prompt
-        seed = sample_seed(job_seed, prompt.question_id, index, old.generated_tokens if old else 0)
+        seed = sample_seed(job_seed, prompt.question_id, index)
         self._slots_taken += 1
         task = self._spawn(self._generate(question, Request(prompt, index, seed, old)))
         task.add_done_callback(self._free_slot)
