@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from manyvote.cluster.prepare import Inspected
 from manyvote.cluster.schedule.ticks import is_tick_name
-from manyvote.cluster.sweep.grid import Cell, natural_order
+from manyvote.cluster.sweep.grid import Cell
 from manyvote.jobs.comparison.gate import GATE_FILE
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.questions import question_tables
+from manyvote.jobs.questions.sources import natural
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.run import SUMMARY_FILE
 
@@ -61,10 +62,10 @@ def last_run(past: list[PastRun], cell: Cell) -> PastRun | None:
 
 def last_good_run(past: list[PastRun], cell: Cell) -> PastRun | None:
     """The cell's own last good run; for a new checkpoint, the one before it."""
-    own = natural_order(cell.name)
+    own = natural(cell.name)
     series = [run for run in past if run.cell == cell.name or run.series == cell.job.name]
-    earlier = [run for run in series if natural_order(run.cell) <= own]
-    earlier.sort(key=lambda run: natural_order(run.cell))
+    earlier = [run for run in series if natural(run.cell) <= own]
+    earlier.sort(key=lambda run: natural(run.cell))
     return next((run for run in reversed([*series, *earlier]) if run.is_good), None)
 
 

@@ -10,10 +10,9 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from manyvote.cluster.schedule.ticks import NICKNAMES
-from manyvote.cluster.sweep.grid import anchor_path
 from manyvote.jobs.comparison.gate import GateSpec
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.loading import read_settings, validate
+from manyvote.jobs.loading import anchor_path, read_settings, validate
 from manyvote.jobs.settings import nearest
 from manyvote.jobs.spec.section import Section
 

@@ -29,6 +29,7 @@ FORWARDED = (
     "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION",
     "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_EC2_METADATA_DISABLED",
 )  # fmt: skip
+_STOP_GENTLY = {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # Ray's 3 s is too short to store finished work
 _GOOGLE_KEY = "GOOGLE_APPLICATION_CREDENTIALS"
 _WEBHOOK = "MANYVOTE_WEBHOOK"
 
@@ -138,8 +139,8 @@ def _submit(
         request = {
             # Two who submit at once choose one id, and the server gives it to one of them.
             "submission_id": f"{prefix}{max(earlier, default=0) + 1}",
-            "entrypoint": f"python3 -m manyvote {shlex.join(arguments)}",
-            "runtime_env": {"working_dir": working_dir, "env_vars": variables},
+            "entrypoint": f"python3 manyvote/cluster/submit/launch.py {shlex.join(arguments)}",
+            "runtime_env": {"working_dir": working_dir, "env_vars": _STOP_GENTLY | variables},
             "metadata": {"digest": digest, "out": out},
         }
         if server.start(request):

@@ -19,8 +19,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.loading import _PATH_KEYS as PATH_KEYS
-from manyvote.jobs.loading import _anchor_paths, load_job, read_settings
+from manyvote.jobs.loading import PATH_KEYS, anchor_path, load_job, read_settings
+from manyvote.jobs.questions.sources import natural
 from manyvote.jobs.settings import parse_override
 from manyvote.jobs.spec import Job
 
@@ -66,12 +66,6 @@ class Grid:
         ]
 
 
-def anchor_path(path: str, folder: Path) -> str:
-    holder = {"model": path}
-    _anchor_paths(holder, folder)
-    return holder["model"]
-
-
 def is_glob(path: str | None) -> bool:
     return bool(path and glob.has_magic(path) and "://" not in path and not os.path.exists(path))
 
@@ -106,11 +100,6 @@ def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
         except InputError as error:
             raise InputError(f"{path}, cell {series}: {error}") from None
     return Grid(name, jobs, True)
-
-
-def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts step-900 before step-1000."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
 
 
 def _choices(key: str, items: Any) -> list[tuple[str, list[tuple[str, Any]]]]:
@@ -196,5 +185,5 @@ def _checkpoints(job: Job) -> Iterator[tuple[list[str], dict[str, str]]]:
 def _matches(pattern: str) -> list[tuple[str, str]]:
     parts = PurePosixPath(pattern).parts
     first = next(i for i, part in enumerate(parts) if glob.has_magic(part))
-    folders = sorted(filter(os.path.isdir, glob.glob(pattern, recursive=True)), key=natural_order)
+    folders = sorted(filter(os.path.isdir, glob.glob(pattern, recursive=True)), key=natural)
     return [("_".join(PurePosixPath(path).parts[first:]), path) for path in folders]

@@ -1,6 +1,5 @@
 """Running a grid's cells in turn, on one Ray. A failed cell becomes a row, and the rest go on."""
 
-import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -27,15 +26,11 @@ def worst(statuses: Iterable[int]) -> int:
     return min(statuses, key=[1, 4, 2, 3, 0].index, default=0)
 
 
-def inspect_cell(cell: Cell, gpus: bool | None = None) -> Inspected:
+def inspect_cell(cell: Cell) -> Inspected:
     for key in ("model", "lora"):
         if is_glob(pattern := getattr(cell.job, key)):
             raise InputError(f"{key}={pattern} matches no folder. Check the pattern.")
-    return inspect_job(cell.job, gpus=gpus or _gpus_are_elsewhere(cell))
-
-
-def _gpus_are_elsewhere(cell: Cell) -> bool | None:
-    return True if cell.job.workers.gpus or os.environ.get("RAY_ADDRESS") else None
+    return inspect_job(cell.job, gpus=True)  # they may be elsewhere; the driver checks again
 
 
 def inspect_for_cluster(cell: Cell) -> None:
@@ -46,7 +41,7 @@ def inspect_for_cluster(cell: Cell) -> None:
         job = job.model_copy(update={"engine": engine, "workers": WorkersSpec()})
     if job.lora and not is_glob(job.lora) and not find_spec("peft"):
         job = job.model_copy(update={"lora": None})
-    inspect_cell(Cell(cell.name, job), gpus=True)
+    inspect_cell(Cell(cell.name, job))
 
 
 def check_cells(

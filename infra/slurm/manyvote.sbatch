@@ -31,7 +31,7 @@ RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
 
 # A head that finds this file in its home folder does not probe for a cloud's metadata service.
-head_home=$(mktemp -d)
+head_home=$(mktemp -d /tmp/manyvote.XXXXXX)
 echo '{}' >"$head_home/ray_bootstrap_config.yaml"
 
 steps=()
@@ -64,7 +64,7 @@ give_up() {
 
 # Slurm runs this script on the first node. The head takes no work: that node also gets a worker.
 HOME=$head_home ray start --head --port="$port" --num-cpus=0 --num-gpus=0 \
-    --include-dashboard=false --dashboard-agent-listen-port=0 \
+    --temp-dir="$head_home" --include-dashboard=false --dashboard-agent-listen-port=0 \
     --min-worker-port=20000 --max-worker-port=20999 --block &
 steps+=($!)
 await_nodes 1 || give_up

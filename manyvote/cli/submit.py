@@ -53,10 +53,13 @@ def submit(
     from manyvote.cluster.sweep.grid import load_grid
     from manyvote.cluster.sweep.running import check_cells, inspect_for_cluster
     from manyvote.jobs.errors import InputError
+    from manyvote.jobs.model import keep_torch_out
 
     grid, location = load_grid(job, overrides or []), lasting_location(out)
     server = JobsServer(address)
     if check:
+        if all(j.engine.name != "replay" and not j.answers.function for j in grid.jobs):
+            keep_torch_out()
         try:
             check_cells(grid.cells(), say, inspect_for_cluster)
         except InputError as error:

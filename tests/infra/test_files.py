@@ -1,0 +1,112 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from manyvote import open_run
+from manyvote.cluster.local import private_environment
+from tests.clusters import free_port
+from tests.deployed import command, end_tree, without_ray_settings, write_job, write_recorded
+
+INFRA = Path(__file__).parents[2] / "infra"
+PROGRAMS = Path(sys.executable).parent
+LAUNCHER = yaml.safe_load((INFRA / "launcher/aws.yaml").read_text())
+DOCKERFILE = (INFRA / "Dockerfile").read_text().replace("\\\n", "")
+PINNED = dict(re.findall(r"(?m)^ARG (\w+)=(.+)", DOCKERFILE))
+
+
+@pytest.mark.parametrize(("name", "source"), [("rayjob", "job"), ("cronjob", "nightly")])
+def test_the_example_manifests_are_what_the_command_writes(name, source):
+    written = command("manifest", INFRA / f"examples/{source}.yaml").stdout
+    written = re.sub("rayVersion: .*", f"rayVersion: {PINNED['RAY_VERSION']}", written)
+    assert (INFRA / f"kuberay/{name}.yaml").read_text().partition("\n")[2] == written
+
+
+def test_the_cron_job_finds_the_standing_cluster_and_its_token():
+    cluster = yaml.safe_load((INFRA / "kuberay/raycluster.yaml").read_text())
+    cron_job = (INFRA / "kuberay/cronjob.yaml").read_text()
+    assert f"http://{cluster['metadata']['name']}-head-svc:8265" in cron_job
+    assert f"name: {cluster['spec']['authOptions']['secretName']}\n" in cron_job
+    assert cluster["spec"]["rayVersion"] == PINNED["RAY_VERSION"]
+
+
+@pytest.mark.skipif("KUBERAY_SCHEMAS" not in os.environ, reason="KUBERAY_SCHEMAS names no folder")
+def test_the_manifests_fit_kuberays_schemas_and_an_unknown_field_does_not(tmp_path):
+    validate = [sys.executable, INFRA / "validate.py", os.environ["KUBERAY_SCHEMAS"]]
+    subprocess.run(validate, check=True)
+    typo = (INFRA / "kuberay/rayjob.yaml").read_text().replace("sizeLimit", "size")
+    (tmp_path / "typo.yaml").write_text(typo)
+    assert subprocess.run([*validate, tmp_path / "typo.yaml"]).returncode == 1
+
+
+def test_the_launcher_file_fits_rays_schema():
+    jsonschema.validate(
+        LAUNCHER, json.loads(files("ray").joinpath("autoscaler/ray-schema.json").read_text())
+    )
+
+
+def test_the_image_copies_what_the_package_needs_at_versions_that_it_allows():
+    project = tomllib.loads((INFRA.parent / "pyproject.toml").read_text())["project"]
+    needs = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["vllm"]])
+    allowed = {need.name: need.specifier for need in needs}
+    assert PINNED["VLLM_VERSION"] in allowed["vllm"]
+    assert PINNED["RAY_VERSION"] in allowed["ray"]
+    copied = {name for line in re.findall(r"(?m)^COPY (.+) ", DOCKERFILE) for name in line.split()}
+    linked = {path.name for path in (INFRA.parent / "manyvote").iterdir() if path.is_symlink()}
+    assert copied == {"manyvote", "pyproject.toml", "README.md", "LICENSE", *linked}
+    assert copied == set(re.findall("!(.+)", (INFRA / "Dockerfile.dockerignore").read_text()))
+
+
+def test_every_script_and_embedded_command_passes_shellcheck(tmp_path):
+    embedded = [
+        line for key, lines in LAUNCHER.items() if key.endswith("commands") for line in lines
+    ]
+    embedded += re.findall(r"(?m)^RUN (.+)", DOCKERFILE)
+    (tmp_path / "embedded.sh").write_text("\n".join(["#!/bin/bash", *embedded, ""]))
+    scripts = [INFRA / "slurm/manyvote.sbatch", tmp_path / "embedded.sh"]
+    subprocess.run([PROGRAMS / "shellcheck", *scripts], check=True)
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_units(tmp_path):
+    for unit in (INFRA / "systemd").iterdir():
+        text = unit.read_text().replace("/opt/manyvote/.venv/bin", str(PROGRAMS))
+        (tmp_path / unit.name).write_text(text)
+    done = subprocess.run(["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b"manyvote." not in done.stderr
+
+
+def test_the_slurm_script_builds_a_cluster_and_runs_the_job_on_it(tmp_path):
+    """Ray and the run are real. Slurm's two commands are stand-ins for a one-node allocation."""
+    stand_ins = {
+        "scontrol": "echo 127.0.0.1",
+        "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@" --num-cpus=1',
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = without_ray_settings() | private_environment(tmp_path)
+    environment |= {"SLURM_JOB_NODELIST": "here", "SLURM_JOB_NUM_NODES": "1"}
+    environment |= {
+        "PATH": f"{tmp_path}:{PROGRAMS}:{os.environ['PATH']}",
+        "RAY_PORT": str(free_port()),
+    }
+    job = write_job(tmp_path / "job.yaml", write_recorded(tmp_path / "data.jsonl", wrong={2}))
+    arguments = [INFRA / "slurm/manyvote.sbatch", job, "--out", tmp_path / "a run"]
+    script = subprocess.Popen(arguments, env=environment)
+    try:
+        assert script.wait(400) == 0
+    finally:
+        end_tree(script)
+    assert open_run(tmp_path / "a run").summary["accuracy"] == 0.95
