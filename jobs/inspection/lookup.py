@@ -2,7 +2,7 @@
 
 import difflib
 from bisect import bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,10 +14,11 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec.answers import Kind
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import read_index
-from manyvote.jobs.store.manifest import part_path
+from manyvote.jobs.store.manifest import Manifest, part_path
 from manyvote.jobs.store.parquet import read_table, reading
 from manyvote.jobs.store.run import Run
 from manyvote.jobs.store.samples import read_samples
+from manyvote.jobs.voting.confidence import lenient_extractor
 
 
 def find_row(run: Run, question_id: str | int) -> int:
@@ -41,11 +42,12 @@ def find_row(run: Run, question_id: str | int) -> int:
 def read_row(run: Run, table: str, row: int, columns: Sequence[str]) -> dict[str, Any]:
     """One row of `questions` or `results`."""
     part, position = divmod(row, run.manifest.part_rows)
-    found = read_table(run.folder, part_path(table, part), columns).slice(position, 1)
-    return dict(found.to_pylist()[0])
+    return read_rows(run.folder, part_path(table, part), [position], columns)[0]
 
 
-def read_rows(folder: Folder, name: str, positions: Sequence[int], columns: Sequence[str]) -> Any:
+def read_rows(
+    folder: Folder, name: str, positions: Sequence[int], columns: Sequence[str]
+) -> list[dict[str, Any]]:
     """Some rows of a part, as dicts, with a small batch of it in memory at a time."""
 
     def read(file: pq.ParquetFile) -> list[dict[str, Any]]:
@@ -97,3 +99,18 @@ def ballots(result: Mapping[str, Any], kind: Kind) -> list[str | None]:
     pool = Classes(kind)
     spelling: dict[int | None, str | None] = {}
     return [spelling.setdefault(pool.add(value), value) for value in values]
+
+
+def span_reader(
+    manifest: Manifest,
+) -> Callable[[Mapping[str, Any], Sequence[str] | None], tuple[int, int] | None]:
+    """A function from a row of `samples/` and its choices to where its text has the answer."""
+    if manifest.job.answers.function:
+        # It gives no place, and looking at a run must not import code that the run names.
+        return lambda sample, choices: None
+    extractor = lenient_extractor(manifest.job, manifest.kind)
+    return lambda sample, choices: (
+        extractor.read(
+            sample["text"], choices, sample["ended_by"] in ("max_tokens", "context")
+        ).span
+    )

@@ -1,0 +1,203 @@
+"""Samples and tokens for as many questions as there is room for, the most remarkable first.
+
+Sizes are estimated to choose what to read, and measured to choose what to keep.
+"""
+
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from manyvote.jobs.inspection.lookup import ballots, read_rows, span_reader
+from manyvote.jobs.inspection.spelling import read_spelling
+from manyvote.jobs.report import tokens
+from manyvote.jobs.report.page import pack
+from manyvote.jobs.report.survey import Survey
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import SampleIndex
+from manyvote.jobs.store.manifest import Manifest, part_path
+from manyvote.jobs.store.samples import read_samples, token_arrays
+from manyvote.jobs.store.schemas import TOKENS
+
+# These bound the time, as reading answers and logits again is most of it.
+MOST_QUESTIONS, MOST_SAMPLES, MOST_TOKEN_QUESTIONS = 1500, 12_000, 100
+MOST_TOKEN_BYTES = 6_000_000
+FEWEST_SAMPLES = 8
+SHADED_SAMPLES, SHADED_TOKENS = 4, 4000
+"""Of one question, where not all fit."""
+_TEXT_SHRINKS_TO = 0.4
+_RESULT = ["row", "question_id", "question", "gold", "tally", "answers", "answer_rules"]
+_RESULT += ["samples_correct", "stopped_by", "error_bound"]
+_SAMPLE = ["text", "ended_by", "generated_tokens", "reward"]
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Shelf:
+    """Packed blocks within a size. When it is over, the least remarkable question goes."""
+
+    room: int
+    _heap: list[tuple[int, int, str]] = field(default_factory=list)
+
+    def add(self, rank: int, row: int, block: str) -> None:
+        behind = (len(other) for place, _, other in self._heap if -place > rank)
+        if len(block) <= self.room or len(block) <= self.room + sum(behind):
+            heapq.heappush(self._heap, (-rank, row, block))
+            self.room -= len(block)
+            while self.room < 0:
+                self.room += len(heapq.heappop(self._heap)[2])
+
+    def blocks(self) -> dict[int, str]:
+        """By row, most remarkable first."""
+        return {row: block for _, row, block in sorted(self._heap, reverse=True)}
+
+
+@dataclass(frozen=True)
+class Details:
+    texts: dict[int, str]
+    tokens: dict[int, str]
+    vocabulary: str
+    samples_each: int | None
+    """The most samples that a question shows, if any has more."""
+    all_shaded: bool
+    """Whether a question that has tokens has them for each sample that it shows."""
+
+
+def gather(
+    folder: Folder, manifest: Manifest, index: SampleIndex, survey: Survey, room: int
+) -> Details:
+    captured = manifest.engine and manifest.engine.capture in ("raw_logits", "logprobs")
+    spelling = read_spelling(folder) if captured else None
+    token_room = min(room * 2 // 5, MOST_TOKEN_BYTES) if spelling else 0
+    texts, shaded = Shelf(room - token_room), Shelf(token_room)
+
+    rows = survey.order[survey.samples[survey.order] > 0][:MOST_QUESTIONS]
+    sample_size = 40 + _TEXT_SHRINKS_TO * survey.sample_bytes[rows]
+    affordable = min(MOST_SAMPLES, texts.room / max(sample_size.sum(), 1) * len(rows))
+    each = int(survey.samples.max())
+    if survey.samples[rows].sum() > affordable:
+        each = min(max(int(affordable / len(rows)), FEWEST_SAMPLES), each)
+    shown = np.minimum(survey.samples[rows], each)
+    fits = _fitting(shown * sample_size, texts.room) & (shown.cumsum() <= MOST_SAMPLES)
+    rows, shown = rows[fits], shown[fits]
+    ranks = {row: rank for rank, row in enumerate(rows.tolist())}
+
+    lengths = np.maximum(survey.sample_tokens[rows], 1)
+    token_size = lengths * tokens.bytes_each(manifest.job.logits.top_k)
+    all_shaded = bool((shown * token_size).sum() <= token_room)
+    if not all_shaded:
+        shown = np.minimum(shown, np.clip(SHADED_TOKENS // lengths, 1, SHADED_SAMPLES))
+    fits = _fitting(shown * token_size, token_room)
+    chosen = list(zip(rows[fits].tolist(), shown[fits].tolist(), strict=True))
+    to_shade = dict(chosen if all_shaded else chosen[:MOST_TOKEN_QUESTIONS])
+
+    vocabulary = tokens.Vocabulary(spelling)
+    for question in _questions(folder, manifest, index, ranks, each):
+        row = question["row"]
+        texts.add(ranks[row], row, pack(question))
+        if row in to_shade:
+            samples = {sample["index"]: sample for sample in question["samples"][: to_shade[row]]}
+            wanted = [(row, sample_index) for sample_index in samples]
+            arrays = {
+                sample_index: token_arrays(table, position)
+                for table in _read(folder, index, wanted, TOKENS.names)
+                for position, sample_index in enumerate(table["sample_index"].to_pylist())
+            }
+            if block := tokens.pack_tokens(samples, arrays, vocabulary):
+                shaded.add(ranks[row], row, block)
+    kept = texts.blocks()
+    with_text = {row: block for row, block in shaded.blocks().items() if row in kept}
+    limit = each if each < survey.samples.max() else None
+    return Details(kept, with_text, vocabulary.packed(), limit, all_shaded)
+
+
+def _fitting(sizes: NDArray[Any], room: int) -> NDArray[np.bool_]:
+    """Which to take, in order, passing over any that is too large."""
+    taken = np.zeros(len(sizes), bool)
+    for position, size in enumerate(sizes.tolist()):
+        if size <= room:
+            taken[position], room = True, room - size
+    return taken
+
+
+def _questions(
+    folder: Folder, manifest: Manifest, index: SampleIndex, rows: Collection[int], each: int
+) -> Iterator[Json]:
+    span_of = span_reader(manifest)
+    for part in sorted({row // manifest.part_rows for row in rows}):
+        span = manifest.rows(part)
+        positions = sorted(row - span.start for row in rows if row in span)
+        results = read_rows(folder, part_path("results", part), positions, _RESULT)
+        options = read_rows(folder, part_path("questions", part), positions, ["choices"])
+        votes = {result["row"]: ballots(result, manifest.kind) for result in results}
+        picked = {row: _varied(cast)[:each] for row, cast in votes.items()}
+        wanted = [(row, sample_index) for row in picked for sample_index in picked[row]]
+        stored = {
+            (sample["row"], sample["sample_index"]): sample
+            for table in _read(folder, index, wanted, _SAMPLE)
+            for sample in table.to_pylist()
+        }
+        for result, option in zip(results, options, strict=True):
+            row, right = result["row"], result.pop("samples_correct")
+            values, rules, samples = result.pop("answers"), result.pop("answer_rules"), []
+            for i in picked[row]:
+                sample = stored.pop((row, i))
+                text = sample["text"]
+                where = values[i] is not None and span_of(sample, option["choices"])
+                start, end = where or (len(text), len(text))
+                samples.append(
+                    {
+                        "index": i,
+                        # In pieces, since a browser counts characters differently.
+                        "text": [text[:start], text[start:end], text[end:]],
+                        "answer": values[i],
+                        "ballot": votes[row][i],
+                        "rule": rules[i],
+                        "right": right[i] if right else None,
+                        **{name: sample[name] for name in ("ended_by", "generated_tokens")},
+                        "reward": None if sample["reward"] is None else f"{sample['reward']:.4g}",
+                    }
+                )
+            for entry in result["tally"]:
+                entry["right"] = bool(right and right[values.index(entry["answer"])])
+            yield {**result, **option, "samples": samples}
+
+
+def _varied(votes: Sequence[str | None]) -> list[int]:
+    """Sample indices, so that any prefix covers the most answers, the commonest first."""
+    voters: dict[str | None, list[int]] = {}
+    for sample_index, vote in enumerate(votes):
+        voters.setdefault(vote, []).append(sample_index)
+    places = (
+        (turn, vote is None, -len(group), sample_index)
+        for vote, group in voters.items()
+        for turn, sample_index in enumerate(group)
+    )
+    return [place[-1] for place in sorted(places)]
+
+
+def _read(
+    folder: Folder, index: SampleIndex, wanted: Sequence[tuple[int, int]], columns: Sequence[str]
+) -> Iterator[pa.Table]:
+    by_row: dict[int, list[tuple[int, int]]] = {}
+    for key in wanted:
+        by_row.setdefault(key[0], []).append(key)
+    by_file: dict[str, list[tuple[int, int]]] = {}
+    for row, keys in by_row.items():
+        for name in index.files_of(range(row, row + 1)):
+            by_file.setdefault(name, []).extend(keys)
+
+    def read(name: str) -> list[pa.Table]:
+        keys = by_file[name]
+        rows = range(min(keys)[0], max(keys)[0] + 1)
+        return list(read_samples(folder, [name], rows, columns, keys))
+
+    with ThreadPoolExecutor(8) as pool:  # an object store is slow to answer, a disk is not
+        for tables in (map if folder.is_local else pool.map)(read, by_file):
+            yield from tables

@@ -1,0 +1,135 @@
+"""What the report says in words. It claims a difference only where the interval supports one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from manyvote.jobs.report.details import Details
+from manyvote.jobs.report.formats import counted, percent, points
+from manyvote.jobs.report.listing import TALLIED, Listing
+from manyvote.jobs.report.tokens import MOST_ALTERNATIVES
+from manyvote.jobs.store.manifest import Manifest
+
+Summary = Mapping[str, Any]
+WIDE_INTERVAL = 0.2
+MANY = 0.05
+
+
+@dataclass(frozen=True)
+class Check:
+    fine: bool
+    finding: str
+    detail: str = ""
+    flag: str | None = None
+    """The questions that it is about."""
+
+
+def headline(s: Summary) -> tuple[str, str]:
+    """The answer to "did voting help?", and its grounds."""
+    questions, mean = (
+        counted(s["graded"] or s["questions"], "question"),
+        s["stopping"]["mean_samples"],
+    )
+    if not s["samples"]:
+        return "Every question failed.", "Nothing was sampled, so there is nothing to score."
+    if not s["graded"] and mean == 1:
+        answered = counted(s["questions"] - s["unanswered"] - s["failed"], "question")
+        return f"{answered} answered, from one sample each.", (
+            "With no gold there is no accuracy, and with one sample a question there is no vote."
+        )
+    if not s["graded"]:
+        return f"On average, {percent(s['agreement'])} of samples agree with the vote.", (
+            f"These {questions} have no gold, so this is agreement, not accuracy: "
+            "samples can agree on a wrong answer."
+        )
+    vote, single = percent(s["accuracy"]), percent(s["sample_accuracy"])
+    if mean == 1:
+        return f"One sample a question scores {vote}.", (
+            f"Over {questions}. Nothing was voted on: raise sampling.n to see what a vote adds."
+        )
+    low, high = s["vote_gain_interval"]
+    grounds = (
+        f"The vote against one sample: {points(s['vote_gain'])} points (95% interval "
+        f"{points(low)} to {points(high)}), paired over {questions}, "
+        f"for {round(mean, 1):g} samples a question."
+    )
+    if low > 0:
+        return f"Voting raised accuracy from {single} to {vote}.", grounds
+    if high < 0:
+        return f"Voting lowered accuracy from {single} to {vote}.", grounds
+    return f"No clear gain from voting: {vote}, against {single} for one sample.", grounds
+
+
+def checks(s: Summary, counts: Mapping[str, int]) -> Iterator[Check]:
+    """The answer to "can I trust this number?"."""
+    questions = s["questions"]
+    if s["graded"]:
+        low, high = s["accuracy_interval"]
+        enough = high - low < WIDE_INTERVAL
+        detail = f"The 95% interval is {100 * (high - low):.1f} points wide."
+        finding = counted(s["graded"], "graded question")
+        yield Check(enough, finding if enough else f"Only {finding}", detail)
+    if s["failed"]:
+        detail = "They count as wrong." if s["graded"] else "They have no answer."
+        yield Check(False, f"{counted(s['failed'], 'question')} failed", detail, "Failed")
+    if not s["samples"]:
+        return
+    unparsed, truncated = s["unparsed_rate"], s["truncated_rate"]
+    if unparsed:
+        finding = f"{percent(unparsed)} of samples unparsed"
+        yield Check(unparsed < MANY, finding, "They do not vote.", "Unparsed")
+    else:
+        yield Check(True, "Every sample has an answer")
+    if truncated:
+        finding = f"{percent(truncated)} of samples truncated"
+        yield Check(truncated < MANY, finding, "They ran out of tokens before they ended.")
+    else:
+        yield Check(True, "No sample was truncated")
+    if tied := s["tied"]:
+        detail = "The answer that appeared first won."
+        yield Check(tied < MANY * questions, counted(tied, "tied vote"), detail, "Tied")
+    if (strict := s["strict_accuracy"]) != (lenient := s["lenient_accuracy"]):
+        finding = f"{percent(strict)} on marked answers alone"
+        detail = f"{percent(lenient)} if a sample's concluding value counts too."
+        yield Check(abs(strict - lenient) < 0.02, finding, detail)
+    if suspect := counts["Confidently wrong"]:
+        finding = f"{counted(suspect, 'question')} confidently wrong"
+        yield Check(False, finding, "The gold may be at fault.", "Confidently wrong")
+
+
+def left_out(s: Summary, manifest: Manifest, listing: Listing, details: Details) -> Iterator[str]:
+    total, sampled = s["questions"], s["questions"] - s["failed"]
+    if listing.questions < total:
+        yield f"The list holds the {listing.questions:,} most remarkable of {total:,} questions."
+    if listing.cut_to:
+        yield f"The list, and so its search, has long questions' first {listing.cut_to} characters."
+    if len(details.texts) < sampled:
+        yield (
+            f"{len(details.texts):,} of {total:,} questions have their samples here, the most "
+            f"remarkable first. The others have their {TALLIED} leading answers."
+        )
+    if details.samples_each:
+        yield f"A question shows up to {details.samples_each} samples, as varied as they come."
+    if s["samples_stored"] > s["samples"]:
+        yield f"The vote did not use {counted(s['samples_stored'] - s['samples'], 'stored sample')}."
+    if details.tokens:
+        if len(details.tokens) < sampled or not details.all_shaded:
+            which = "their samples" if details.all_shaded else "a few samples each"
+            yield f"{len(details.tokens):,} of {total:,} questions have tokens here, for {which}."
+        if (top_k := manifest.job.logits.top_k) > MOST_ALTERNATIVES:
+            yield f"A token shows {MOST_ALTERNATIVES} of its {top_k} stored alternatives."
+    elif s["capture"] == "off":
+        yield "There are no tokens to shade: this run captured no logits."
+    elif s["capture"] == "synthetic":
+        yield "Tokens are not shaded: this run's logits are synthetic."
+    elif sampled:
+        yield "Tokens are not shaded: they are too many, or the run has no tokenizer to spell them."
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's settings by dotted key, without those that are not set."""
+    flat = {}
+    for name, value in settings.items():
+        section = value if isinstance(value, dict) else {"": value}
+        flat |= {f"{name}.{key}".rstrip("."): item for key, item in section.items()}
+    return {key: value for key, value in flat.items() if value not in (None, [], {})}

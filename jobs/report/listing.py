@@ -1,0 +1,110 @@
+"""The list of questions, a part at a time, within a size that no data can push it past."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from manyvote.jobs.report.page import pack
+from manyvote.jobs.report.survey import Survey
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import Manifest, part_path
+from manyvote.jobs.store.parquet import read_table
+
+MOST_QUESTIONS = 120_000
+MOST_BYTES = 11_000_000
+LONGEST, SHORTEST = 2000, 24
+"""Characters of a question."""
+TALLIED = 6
+_ANSWER = 80
+_COLUMNS = ["row", "question_id", "question", "gold", "answer", "votes", "num_samples", "tally"]
+_COLUMNS += ["answers", "samples_correct", "tokens_used", "error"]
+
+
+@dataclass
+class Listing:
+    blocks: list[str] = field(default_factory=list)
+    questions: int = 0
+    size: int = 0
+    cut_to: int | None = None
+    """The length of the shortest question that had to be cut."""
+
+
+def list_questions(
+    folder: Folder, manifest: Manifest, survey: Survey, keep: Sequence[str]
+) -> Listing:
+    rank = np.argsort(survey.order)
+    listing, left, length = Listing(), min(len(rank), MOST_QUESTIONS), LONGEST
+    for part in manifest.parts:
+        rows = manifest.rows(part)
+        ranks = rank[rows.start : rows.stop]
+        positions = np.argsort(ranks)[: np.count_nonzero(ranks < MOST_QUESTIONS)]
+        if not len(positions):
+            continue
+        table = read_table(folder, part_path("results", part), [*dict.fromkeys([*_COLUMNS, *keep])])
+        room = (MOST_BYTES - listing.size) * len(positions) // left
+        left -= len(positions)
+        longest = pc.max(pc.utf8_length(table["question"])).as_py() or 0
+        while len(positions):
+            block = pack(_columns(table.take(np.sort(positions)), survey, keep, length))
+            if len(block) <= room:
+                listing.blocks.append(block)
+                listing.questions += len(positions)
+                listing.size += len(block)
+                if length < longest:
+                    listing.cut_to = min(listing.cut_to or length, length)
+                break
+            shrink = 0.9 * room / len(block)
+            if length > SHORTEST:
+                length = max(int(min(length, longest) * shrink), SHORTEST)
+            else:
+                positions = positions[: int(len(positions) * shrink)]
+    return listing
+
+
+def _columns(table: pa.Table, survey: Survey, keep: Sequence[str], length: int) -> dict[str, Any]:
+    """Column by column, which compresses best."""
+    rows = table["row"].to_numpy()
+    whole = table["tally"].combine_chunks()
+    tally = pc.list_slice(whole, 0, TALLIED)
+    entries, owners = tally.flatten(), pc.list_parent_indices(tally)
+    right = pc.equal(entries.field("answer"), _right_answers(table).take(owners))
+    parsed = whole.flatten().field("votes").to_numpy()
+    parsed = np.bincount(pc.list_parent_indices(whole).to_numpy(), parsed, len(rows))
+    return {
+        "rowStep": np.diff(rows, prepend=0).tolist(),
+        "id": _cut(table["question_id"], 200),
+        "question": _cut(table["question"], length),
+        # A gold that is a worked solution ends with its value.
+        "gold": _cut(pc.replace_substring_regex(table["gold"], r"(?s)^.*####\s*", ""), _ANSWER),
+        "answer": _cut(table["answer"], _ANSWER),
+        "error": _cut(table["error"], max(length, 300)),
+        "flags": survey.flags[rows].tolist(),
+        "votes": table["votes"].to_pylist(),
+        "samples": table["num_samples"].to_pylist(),
+        "parsed": parsed.astype(int).tolist(),
+        "tokens": table["tokens_used"].to_pylist(),
+        "tallySize": pc.list_value_length(tally).to_pylist(),
+        "tallyAnswer": _cut(entries.field("answer"), _ANSWER),
+        "tallyVotes": entries.field("votes").to_pylist(),
+        "tallyRight": right.fill_null(False).cast(pa.int8()).to_pylist(),
+        "keep": [[v if v is None else str(v) for v in table[name].to_pylist()] for name in keep],
+    }
+
+
+def _right_answers(table: pa.Table) -> pa.Array:
+    """For each question, the first answer of a sample that was right, as its tally spells it."""
+    marks = table["samples_correct"].combine_chunks()
+    graded = table["answers"].combine_chunks().filter(marks.is_valid())
+    right = marks.flatten()
+    owners = pc.list_parent_indices(marks).filter(right)
+    first = pc.index_in(pa.array(np.arange(len(table))), owners)
+    return graded.flatten().filter(right).take(first)
+
+
+def _cut(texts: pa.Array, most: int) -> list[str | None]:
+    start = pc.binary_join_element_wise(pc.utf8_slice_codeunits(texts, 0, most), "…", "")
+    return list(pc.if_else(pc.greater(pc.utf8_length(texts), most), start, texts).to_pylist())

@@ -1,0 +1,52 @@
+"""A run's `report.html`. Its size and the memory to make it are bounded, whatever the run's."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from manyvote.jobs.report import findings
+from manyvote.jobs.report.details import gather
+from manyvote.jobs.report.listing import list_questions
+from manyvote.jobs.report.page import render
+from manyvote.jobs.report.survey import FLAGS, survey
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.index import read_index
+from manyvote.jobs.store.manifest import Manifest, without_secrets
+
+REPORT_FILE = "report.html"
+DATA_BYTES = 17_000_000
+"""For questions, samples and tokens. The rest of the page keeps the whole under 20 MB."""
+
+
+def write_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]) -> None:
+    folder.write_bytes(REPORT_FILE, pa.py_buffer(render_report(folder, manifest, summary)))
+
+
+def render_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]) -> memoryview:
+    """The page, in UTF-8. It reads `results/`, and never `summary.json`."""
+    surveyed, keep = survey(folder, manifest), list(summary["breakdown"])
+    listing = list_questions(folder, manifest, surveyed, keep)
+    details = gather(folder, manifest, read_index(folder), surveyed, DATA_BYTES - listing.size)
+    counts = surveyed.counts()
+    pieces = render(
+        "run.html",
+        ["questions.css", "question.js", "tokens.js", "questions.js"],
+        s=summary,
+        manifest=manifest,
+        job=manifest.job,
+        settings=findings.flatten(without_secrets(manifest.job.model_dump(mode="json"))),
+        location=str(folder),
+        headline=findings.headline(summary),
+        checks=list(findings.checks(summary, counts)),
+        left_out=list(findings.left_out(summary, manifest, listing, details)),
+        flags=FLAGS,
+        counts=counts,
+        keep=keep,
+        listing=listing,
+        details=details,
+    )
+    page = io.BytesIO()
+    page.writelines(piece.encode(errors="replace") for piece in pieces)
+    return page.getbuffer()

@@ -1,0 +1,109 @@
+"""What is remarkable about each question, and which to show first. A few dozen bytes each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.manifest import Manifest, part_path
+from manyvote.jobs.store.parquet import reading
+
+CONFIDENT_SHARE, CONFIDENT_VOTES = 0.75, 3
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    meaning: str
+    weight: float
+    """Its share of the front of the list, against the other flags."""
+
+
+FLAGS = (
+    Flag(
+        "Confidently wrong",
+        f"At least {CONFIDENT_SHARE:.0%} of the samples, and {CONFIDENT_VOTES} or more, agree on "
+        "an answer that is not the gold. The gold may be wrong.",
+        4,
+    ),
+    Flag("Wrong", "The vote's answer is not the gold, or there is none.", 2),
+    Flag("Outvoted", "Some sample was right, and the vote was wrong.", 2),
+    Flag("Rescued", "The vote was right, though at most half of the samples were.", 1),
+    Flag("Tied", "The leading answers were level, and the one that appeared first won.", 2),
+    Flag("Split", "Fewer than half of the samples gave the winning answer.", 1),
+    Flag("Unparsed", "No answer could be read from at least one sample.", 2),
+    Flag("Failed", "The question could not be sampled.", 1),
+    Flag("Right", "The vote's answer is the gold.", 0.5),
+)
+"""A question's flags are bits, the first of these lowest."""
+
+_COLUMNS = ["correct", "votes", "num_samples", "tied", "tally", "samples_correct", "error"]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Every array but `order` is by row."""
+
+    flags: NDArray[np.uint16]
+    samples: NDArray[np.int32]
+    sample_tokens: NDArray[np.int32]
+    """The mean length of a question's samples."""
+    sample_bytes: NDArray[np.int32]
+    """The size of its winning sample's text."""
+    order: NDArray[np.intp]
+    """Rows, most worth reading first. Each flag has its share of any prefix."""
+
+    def counts(self) -> dict[str, int]:
+        return {f.name: np.count_nonzero(self.flags & 1 << bit) for bit, f in enumerate(FLAGS)}
+
+
+def survey(folder: Folder, manifest: Manifest) -> Survey:
+    def read(file: pq.ParquetFile) -> NDArray[np.int32]:
+        columns = [*_COLUMNS, "tokens_used", "text"]
+        return np.hstack([*map(_measure, file.iter_batches(512, None, columns, use_threads=False))])
+
+    parts = [reading(folder, part_path("results", part), read) for part in manifest.parts]
+    flags, votes, samples, tokens, sizes = np.hstack(parts)
+    agreement = votes / np.maximum(samples, 1)
+    place = 4.0 * np.arange(1, len(flags) + 1)
+    for bit, flag in enumerate(FLAGS):
+        rows = np.flatnonzero(flags & 1 << bit)
+        if flag.name in ("Confidently wrong", "Wrong"):
+            rows = rows[np.argsort(-agreement[rows], kind="stable")]
+        place[rows] = np.minimum(place[rows], np.arange(1, len(rows) + 1) / flag.weight)
+    return Survey(flags.astype(np.uint16), samples, tokens, sizes, np.argsort(place, kind="stable"))
+
+
+def _measure(batch: pa.RecordBatch) -> NDArray[np.int32]:
+    def array(values: pa.Array, null: Any = 0) -> NDArray[Any]:
+        return np.asarray(values.fill_null(null).to_numpy(zero_copy_only=False))
+
+    def sums(lists: pa.Array, values: pa.Array) -> NDArray[Any]:
+        owners = array(pc.list_parent_indices(lists))
+        return np.bincount(owners, array(values.cast(pa.int32())), len(batch))
+
+    votes, samples = array(batch["votes"]), array(batch["num_samples"])
+    right, wrong = array(batch["correct"], False), ~array(batch["correct"], True)
+    right_samples = sums(batch["samples_correct"], batch["samples_correct"].flatten())
+    parsed = sums(batch["tally"], batch["tally"].flatten().field("votes"))
+    confident = (votes >= CONFIDENT_SHARE * samples) & (votes >= CONFIDENT_VOTES)
+    marks = {
+        "Confidently wrong": wrong & confident,
+        "Wrong": wrong,
+        "Outvoted": wrong & (right_samples > 0),
+        "Rescued": right & (2 * right_samples <= samples),
+        "Tied": array(batch["tied"], False),
+        "Split": (votes > 0) & (2 * votes < samples),
+        "Unparsed": parsed < samples,
+        "Failed": array(batch["error"].is_valid(), False),
+        "Right": right,
+    }
+    flags = sum(marks[flag.name].astype(np.int32) << bit for bit, flag in enumerate(FLAGS))
+    tokens = array(batch["tokens_used"]) // np.maximum(samples, 1)
+    sizes = array(pc.binary_length(batch["text"]))
+    return np.stack([flags, votes, samples, tokens, sizes]).astype(np.int32)

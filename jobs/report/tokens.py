@@ -1,0 +1,65 @@
+"""Tokens, packed for the page: whole numbers, column by column and byte by byte, to compress."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyvote.jobs.inspection.steps import log_probabilities
+from manyvote.jobs.report.page import pack
+from manyvote.jobs.voting.tokens import TokenBytes
+
+MOST_ALTERNATIVES = 10
+_MISSING = -(2**31)
+
+
+def bytes_each(top_k: int) -> int:
+    """About what one token adds to the page."""
+    return 10 + 5 * min(top_k, MOST_ALTERNATIVES)
+
+
+class Vocabulary:
+    """The tokens that the page uses, numbered in the order that it met them."""
+
+    def __init__(self, spelling: TokenBytes | None) -> None:
+        self.spelling = spelling
+        self._numbers: dict[int, int] = {}
+
+    def numbers(self, ids: NDArray[Any]) -> NDArray[np.int32]:
+        distinct, places = np.unique(ids, return_inverse=True)
+        numbers = [self._numbers.setdefault(i, len(self._numbers)) for i in distinct.tolist()]
+        return np.array(numbers, np.int32)[places].reshape(ids.shape)
+
+    def packed(self) -> str:
+        pieces = self.spelling.pieces(list(self._numbers)) if self.spelling else []
+        return pack([piece.decode("latin-1") for piece in pieces])
+
+
+def pack_tokens(
+    samples: Mapping[int, Mapping[str, Any]],
+    arrays: Mapping[int, dict[str, NDArray[Any]]],
+    vocabulary: Vocabulary,
+) -> str | None:
+    """A line of JSON that lists the samples, and then each one's matrix. `tokens.js` reads it."""
+    header, matrices = [], []
+    for index, stored in arrays.items():
+        if not (vocabulary.spelling and len(ids := stored.get("token_ids", np.empty(0)))):
+            continue
+        sampled, top = log_probabilities(stored)
+        top_ids = stored.get("top_ids", np.empty((len(ids), 0)))[:, :MOST_ALTERNATIVES]
+        unknown = np.full(len(ids), np.nan)
+        measures = [sampled, *(stored.get(name, unknown) for name in ("logsumexp", "entropy"))]
+        nats = np.column_stack([*measures, top[:, : top_ids.shape[1]]])
+        # Thousandths, and negated, so that the high bytes of a log-probability are zeros.
+        fixed = np.where(np.isfinite(nats), np.clip(-1000 * nats, -2e9, 2e9).round(), _MISSING)
+        matrix = np.column_stack([vocabulary.numbers(np.column_stack([ids, top_ids])), fixed])
+        planes = np.ascontiguousarray(matrix.T, "<i4").view(np.uint8).reshape(-1, 4).T
+        matrices.append(planes.tobytes())
+
+        before, answer, after = samples[index]["text"]
+        span = (len(before), len(before) + len(answer))
+        marked = vocabulary.spelling.covering(ids, before + answer + after, span) or slice(0, 0)
+        header.append([index, len(ids), top_ids.shape[1], marked.start, marked.stop])
+    return pack(b"".join([json.dumps(header).encode(), b"\n", *matrices])) if header else None

@@ -1,0 +1,35 @@
+"""`manyvote report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from manyvote.cli.options import Json, RunArgument, print_json
+
+
+def report(
+    run: RunArgument,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the page here. Default: RUN/report.html."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run's report again, from its results."""
+    from manyvote.jobs.inspection.destination import replacing
+    from manyvote.jobs.report import REPORT_FILE, render_report, write_report
+    from manyvote.jobs.store.run import open_run
+
+    opened = open_run(run)
+    if out is None:
+        write_report(opened.folder, opened.manifest, opened.summary)
+    else:
+        out = out / REPORT_FILE if out.is_dir() else out
+        with replacing(out, opened) as draft:
+            draft.write_bytes(render_report(opened.folder, opened.manifest, opened.summary))
+    location = str(out or f"{str(opened.folder).rstrip('/')}/{REPORT_FILE}")
+    if as_json:
+        print_json({"report": location})
+    else:
+        print(location)
