@@ -24,6 +24,7 @@ _EVERYDAY_ROWS = {
 }
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _INSIDE_A_WORD = re.compile(r"(?<=[A-Za-z])[^\x00-\x7f](?=[A-Za-z ])|(?<= )[^\x00-\x7f](?=[a-z])")
+_KOREAN = "[가-힣] [가-힣]|[가-힣]{2} [0-9]|[가-힣]{10}"
 _WESTERN_LETTER = "[À-ÏÑ-ÖØ-Üß-ïñ-öø-üœŒ]"
 _EVERYDAY = {
     "cp1252": re.compile(
@@ -81,8 +82,8 @@ def _guess(data: bytes, name: str, fix: str) -> str:
     best = max(shares.values())
     likely = [codec for codec, share in shares.items() if share >= max(0.8, best - 0.05)]
     # Hangul's rows lie inside the everyday Chinese ones, so Korean always passes for Chinese,
-    # while more than a few Chinese characters do not pass for Korean.
-    if likely[:1] == ["cp949"] and len(re.findall("[가-힣]", data.decode("cp949", "ignore"))) >= 6:
+    # while Chinese seldom passes for Korean, with its spaces between words.
+    if likely[:1] == ["cp949"] and re.search(_KOREAN, data.decode("cp949", "ignore")):
         return "cp949"
     if len(likely) == 1:
         return likely[0]

@@ -21,7 +21,13 @@ __all__ = [
     "validate",
 ]
 
-PATH_KEYS = (("model",), ("lora",), ("data", "source"), ("prompt", "examples", "source"))
+PATH_KEYS = (
+    ("model",),
+    ("lora",),
+    ("data", "source"),
+    ("data", "join"),
+    ("prompt", "examples", "source"),
+)
 
 
 def presets() -> dict[str, Path]:

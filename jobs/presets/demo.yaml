@@ -4,4 +4,4 @@ data:
   source: demo.jsonl
 sampling:
   n: 8
-  max_tokens: 160
+  max_tokens: 256

@@ -8,14 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from manyvote.jobs.errors import InputError
 from manyvote.jobs.questions.collection import Questions
 from manyvote.jobs.questions.examples import read_examples
 from manyvote.jobs.questions.kept import kept_value
-from manyvote.jobs.questions.prompts import Prompter, is_same, prompt_fields
+from manyvote.jobs.questions.prompts import Prompter, is_same
 from manyvote.jobs.questions.question import Question
 from manyvote.jobs.questions.recorded import Recorded
 from manyvote.jobs.questions.rows import Reading, fold
-from manyvote.jobs.questions.templates import OWN_FIELDS
+from manyvote.jobs.questions.templates import OWN_FIELDS, fields_of
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store import schemas
 
@@ -29,11 +30,21 @@ def read_questions(job: Job) -> Questions:
     """Reads and checks the job's data: recorded samples for the `replay` engine."""
     if job.engine.name == "replay":
         return Questions(Reading(job.data, recorded=True), needs_question=False)
-    fields = prompt_fields(job)
-    columns = tuple(name for name in fields if name not in OWN_FIELDS)
-    needs_question = not job.prompt.user or "question" in fields
-    questions = Questions(Reading(job.data, fields=columns), needs_question)
-    questions.examples = read_examples(job, columns, questions.notes)
+    user = job.prompt.user
+    fields = list(dict.fromkeys([*fields_of(job.prompt.system), *fields_of(user)]))
+    reading = Reading(job.data, fields=tuple(name for name in fields if name not in OWN_FIELDS))
+    questions = Questions(reading, needs_question=not user or "question" in fields)
+    if user and not reading.fields and not {"question", "choices"} & {*fields}:
+        raise InputError(
+            "prompt.user has no field, so every question would get the same prompt. "
+            "Put {question} in it, in single braces."
+        )
+    if "choices" in fields and not questions.has_choices:
+        raise InputError(
+            "The prompt has {choices}, and the questions have no options. "
+            "Set data.choices, or take the field out."
+        )
+    questions.examples = read_examples(job, reading.fields, questions.notes)
     questions.notes.extend(_doubts(job, questions, fields))
     return questions
 
@@ -44,8 +55,6 @@ def _doubts(job: Job, questions: Questions, fields: list[str]) -> Iterator[str]:
         yield f"The prompt shows the model the gold, in {{{layout.gold}}}."
     if prompt.user and questions.has_choices and not {"choices", *layout.choices} & {*fields}:
         yield "The prompt does not show the options. Add {choices} to prompt.user."
-    if "choices" in fields and not questions.has_choices:
-        yield "The prompt has {choices}, and the questions have none. Set data.choices."
     if prompt.user and prompt.style == "direct" and "instruction" not in fields:
         yield "prompt.style reaches the model only through {instruction} in prompt.user."
     if questions.has_messages and not prompt.user:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.questions import logs
+from manyvote.jobs.questions import logs, names
 from manyvote.jobs.questions.choices import GoldMeaning, settle_gold
-from manyvote.jobs.questions.columns import Columns
+from manyvote.jobs.questions.columns import PROMPT, Columns, Layout
 from manyvote.jobs.questions.examples import Example
 from manyvote.jobs.questions.kept import Kept
 from manyvote.jobs.questions.question import (
@@ -20,6 +20,7 @@ from manyvote.jobs.questions.recorded import Recorded, number, read_recorded, re
 from manyvote.jobs.questions.rows import MISSING, Reading, Row, find, get
 from manyvote.jobs.questions.sources import natural, source_rows
 from manyvote.jobs.questions.spool import Spool, Stored
+from manyvote.jobs.spec.inputs import DataSpec
 from manyvote.jobs.store.manifest import without_secrets
 
 HEAD_ROWS = 100
@@ -38,13 +39,22 @@ class Questions:
         self.kept = Kept(reading.spec.keep)
         self._reading, self._spool, self._gold = reading, Spool(), GoldMeaning()
         self._comma: InputError | None = None
-        self._all_numbers = True
+        self._all_numbers, self._doubted_gold = True, False
 
         head, rows, self._is_batch = _open(reading)
         columns = Columns(head, reading)
         self._recorded = recorded_layout(columns, head[0].file) if reading.recorded else None
         taken = self._recorded.samples if self._recorded else ()
-        self.layout = columns.layout(taken, needs_question)
+        # In a template, {two words} is a field only if a column has that name.
+        reading.fields = tuple(n for n in reading.fields if " " not in n or columns.has(n))
+        self._joined = _joined(reading) if reading.recorded and reading.spec.join else None
+        if self._joined:
+            self.layout, self.kept = (
+                Layout((), None, columns.pick_one("id", names.ID), ()),
+                self._joined.kept,
+            )
+        else:
+            self.layout = columns.layout(taken, needs_question)
         if columns.guesses:
             guessed = (f"{reading.key}.{key}={name}" for key, name in columns.guesses.items())
             reading.note(f"Guessed {' '.join(guessed)}")
@@ -58,14 +68,25 @@ class Questions:
     def __iter__(self) -> Iterator[tuple[int, str, Question]]:
         """Each question after its row and its id."""
         for row, question_id, question in self._spool.questions():
-            question.gold = settle_gold(question.gold, question.choices, self._meaning)
-            yield row, question_id, question
+            yield row, question_id, self._settled(question)
 
     def golds(self) -> Iterator[str | None]:
         return (question.gold for _, _, question in self)
 
     def recorded(self, row: int) -> list[Recorded] | None:
         return self._spool.samples(row) if self._recorded else None
+
+    def lookup(self, question_id: str, asker: Row) -> Question:
+        if not (stored := self._spool.find(question_id)):
+            raise asker.refuse(
+                f"has the id {question_id!r}, and no question of data.join does. Check "
+                "data.id and data.id_pattern; a file without ids numbers its rows from 0."
+            )
+        return self._settled(stored.question)
+
+    def _settled(self, question: Question) -> Question:
+        question.gold = settle_gold(question.gold, question.choices, self._meaning)
+        return question
 
     def _read(self, rows: Iterator[Row], columns: Columns) -> None:
         spec, layout, recorded = self._reading.spec, self.layout, self._recorded
@@ -76,8 +97,8 @@ class Questions:
                 f"{columns.listing()} Set data.id or data.question."
             )
         # Rows of JSON need not all have the same keys, so these may still turn up.
-        wanted = dict.fromkeys(self._reading.fields, "the prompt's template")
-        wanted |= dict.fromkeys(spec.keep, "data.keep")
+        wanted = dict.fromkeys(self._reading.fields, PROMPT)
+        wanted |= dict.fromkeys(() if self._joined else spec.keep, "data.keep")
         unseen = {name: key for name, key in wanted.items() if not columns.has(name)}
         for row in rows:
             unseen = {
@@ -87,7 +108,7 @@ class Questions:
             if self._spool.count == spec.limit and not gathers:
                 break
         for name, key in unseen.items():
-            raise columns.missing(name if key == "data.keep" else f"{{{name}}}", key)
+            raise columns.missing(name, key)
 
     def _take(self, row: Row, gathers: bool) -> None:
         spec, layout = self._reading.spec, self.layout
@@ -101,7 +122,10 @@ class Questions:
         elif self._spool.count == spec.limit:
             return
         else:
-            question.keep = self.kept.read(row)
+            if self._joined:
+                question = self._joined.lookup(question_id, row)
+            else:
+                question.keep = self.kept.read(row)
             self._see(question, row)
             place = f"{row.file}, {row.place}" if self._reading.files > 1 else row.place
             self._spool.add(key, question_id, place, question)
@@ -109,9 +133,14 @@ class Questions:
             samples = read_recorded(row, self._recorded)
             self.has_rewards |= any(sample.reward is not None for sample in samples)
             index = get(row, self._recorded.sample_index)
-            rank: float | str = natural(given or "") if spec.id_pattern else 0
+            rank: float | str = natural(given or "") if spec.id_pattern else ""
             if index is not None:
                 rank = number(index, row, "sample_index") or 0
+                if stored and self._spool.has_rank(stored.row, rank):
+                    raise row.refuse(
+                        f"repeats {self._recorded.sample_index} {index} of its question, so one "
+                        "sample might vote twice. Remove it, or set data.sample_index=false."
+                    )
             self._spool.add_samples(stored.row if stored else self._spool.count - 1, rank, samples)
 
     def _check_repeat(
@@ -139,6 +168,12 @@ class Questions:
         if (gold := question.gold) is None:
             return
         self.graded += 1
+        if gold.lower() in ("nan", "n/a", "null") and not self._doubted_gold:
+            self._doubted_gold = True
+            self._reading.note(
+                f"{row.file}, {row.place}, has the gold {gold}, which is graded as it is. "
+                "Leave it empty if the question has no gold."
+            )
         if question.choices:
             self._gold.see(gold, question.choices, isinstance(get(row, self.layout.gold), int))
         elif row.from_table and not self._reading.spec.decimal:
@@ -185,6 +220,24 @@ def _open(reading: Reading) -> tuple[list[Row], Iterator[Row], bool]:
             rows = logs.batch_rows(rows, reading)
     head = list(itertools.islice(rows, HEAD_ROWS))
     return head, itertools.chain(head, rows), logs.is_batch_output(first)
+
+
+def _joined(reading: Reading) -> Questions:
+    about_questions = {
+        "config",
+        "split",
+        "revision",
+        "question",
+        "gold",
+        "choices",
+        "keep",
+        "gold_as",
+        "decimal",
+    }
+    spec = DataSpec(
+        source=reading.spec.join or "", **reading.spec.model_dump(include=about_questions)
+    )
+    return Questions(Reading(spec, notes=reading.notes), needs_question=False)
 
 
 def _is_filled(row: Row) -> bool:

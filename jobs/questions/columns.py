@@ -9,7 +9,10 @@ from typing import Any
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.questions import names
 from manyvote.jobs.questions.rows import MISSING, Reading, Row, find, fold, get, paths
+from manyvote.jobs.questions.templates import OWN_FIELDS
 from manyvote.jobs.settings import nearest
+
+PROMPT = "the prompt's template"
 
 _OPTION = re.compile(r"(|option|choice|opt|op|answer|ending)([a-z]|\d{1,2})")
 
@@ -37,9 +40,12 @@ class Columns:
         return [value for row in self._head if (value := get(row, name)) is not None]
 
     def missing(self, name: str, key: str) -> InputError:
+        is_field = key == PROMPT
+        hint = nearest(name, [*self.names[:1000], *OWN_FIELDS * is_field])
+        literal = f" For the braces themselves, write {{ {name} }}." if is_field else ""
         return InputError(
-            f"{self._head[0].file} has no column {name}, which {key} names."
-            f"{nearest(name, self.names[:1000])} {self.listing()}"
+            f"{self._head[0].file} has no column {f'{{{name}}}' if is_field else name}, which "
+            f"{key} names.{hint} {self.listing()}{literal}"
         )
 
     def listing(self) -> str:
@@ -107,7 +113,7 @@ class Columns:
             hint = f" If its first line is a question, set {reading.key}.header=false."
             raise InputError(
                 f"Cannot tell which column of {self._head[0].file} holds the question. "
-                f"{self.listing()} Set {reading.key}.question={self._longest_text()}, or another."
+                f"{self.listing()} Set {reading.key}.question to one of them."
                 + (hint if self._head[0].from_table and not self.has("column_1") else "")
             )
         usual_gold = names.GOLD + (() if reading.recorded else names.GOLD_OF_QUESTIONS)
@@ -155,4 +161,4 @@ class Columns:
         def size(name: str) -> int:
             return sum(len(value) for value in self.values(name) if isinstance(value, str))
 
-        return max(self.names[:1000], key=size, default="COLUMN")
+        return max(self.names[:1000], key=size)

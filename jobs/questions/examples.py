@@ -8,7 +8,7 @@ from manyvote.jobs.answers import Extractor
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.questions import names
 from manyvote.jobs.questions.choices import LETTERS, GoldMeaning, settle_gold
-from manyvote.jobs.questions.columns import Columns
+from manyvote.jobs.questions.columns import PROMPT, Columns
 from manyvote.jobs.questions.question import Question, read_question
 from manyvote.jobs.questions.rows import Reading, Row, composed, get
 from manyvote.jobs.questions.sources import source_rows
@@ -85,7 +85,7 @@ def _from_rows(rows: list[Row], reading: Reading, job: Job) -> list[Example]:
     layout = columns.layout(needs_question=not reading.fields)
     for name in reading.fields:
         if not columns.has(name):
-            raise columns.missing(f"{{{name}}}", "the prompt's template")
+            raise columns.missing(name, PROMPT)
     worked = getattr(job.prompt.examples, "reasoning", None)
     if worked and not columns.has(worked):
         raise columns.missing(worked, f"{_KEY}.reasoning")

@@ -36,7 +36,7 @@ DATA_SUFFIXES = (*_JSON, *_TABLES, *_BINARY)
 _FORMATS = "Give JSON Lines, JSON, CSV, TSV, xlsx, Parquet or Arrow."
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }

@@ -55,7 +55,8 @@ def _unwrap(whole: dict[str, Any], name: str, reading: Reading) -> list[Any]:
         if isinstance(value, list) and value and all(isinstance(item, dict) for item in value)
         and not {"role", "from"} & value[0].keys()
     }  # fmt: skip
-    if "custom_id" in whole or "doc_id" in whole or any(isinstance(v, str) for v in usual):
+    ids = [value for key, value in whole.items() if fold(key) in (*names.ID, "customid", "docid")]
+    if any(isinstance(value, str | int) for value in usual + ids * reading.recorded):
         return [whole]
     if len(lists) == 1 and not lists.keys() & _SPLITS:
         return next(iter(lists.values()))
@@ -69,8 +70,8 @@ def _unwrap(whole: dict[str, Any], name: str, reading: Reading) -> list[Any]:
             value if any(fold(column) in names.ID for column in value) else {"id": key, **value}
             for key, value in whole.items()
         ]
-    if all(isinstance(v, list) and len(v) == len(values[0]) for v in values) and not (
-        reading.recorded and len(values) == 1
+    if all(isinstance(v, list) and len(v) == len(values[0]) for v in values) and (
+        not reading.recorded or any(fold(key) in (*names.QUESTION, *names.ID) for key in whole)
     ):
         rows = [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
         return [whole] if rows and any(isinstance(v, dict) for v in rows[0].values()) else rows

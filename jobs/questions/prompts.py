@@ -9,7 +9,7 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.questions.choices import lettered
 from manyvote.jobs.questions.examples import Example
 from manyvote.jobs.questions.question import Message, Question
-from manyvote.jobs.questions.templates import fields_of, fill
+from manyvote.jobs.questions.templates import fill
 from manyvote.jobs.spec import Job
 
 _INSTRUCTIONS = {
@@ -157,15 +157,3 @@ def _plain(preamble: list[str | None], turns: list[Message], prefill: str) -> st
 
 def _continued(text: str, reply: str) -> str:
     return f"{text} {reply}" if re.fullmatch(r"\S\S", text[-1:] + reply[:1]) else text + reply
-
-
-def prompt_fields(job: Job) -> list[str]:
-    """Every field of the job's templates. Refuses a template that shows no question."""
-    prompt = job.prompt
-    fields = [name for text in (prompt.system, prompt.user) for name in fields_of(text)]
-    if prompt.user and not set(fields) - {"instruction"}:
-        raise InputError(
-            "prompt.user has no field, so every question would get the same prompt. "
-            "Put {question} in it, in single braces."
-        )
-    return list(dict.fromkeys(fields))

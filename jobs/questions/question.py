@@ -45,6 +45,8 @@ def read_question(row: Row, layout: Layout, reading: Reading) -> Question:
     else:
         parts = [part for value in values if (part := composed(value)) and part.strip()]
         text = ("\n\n" if any("\n" in part for part in parts) else " ").join(parts)
+        if " " not in text:  # pasted from a web page that made every space a no-break one
+            text = text.replace("\xa0", " ")
     if layout.question and not text.strip() and not reading.recorded:
         raise row.refuse(
             f"has no question in {' or '.join(layout.question)}. Fill it in, or remove the row."

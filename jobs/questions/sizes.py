@@ -16,7 +16,7 @@ PART_ROWS = 1_000
 def estimate(
     tables: Iterable[pa.Table], count: int, job: Job, context: int | None
 ) -> dict[str, Any]:
-    """Upper bounds, scaled up from the first `MEASURED_QUESTIONS`. `tables` has `PART_ROWS` rows."""
+    """Upper bounds, scaled up from the first questions. Each table has `PART_ROWS` rows."""
     n, cap = job.sampling.n, job.sampling.max_tokens
     prompts: list[int] = []
     samples = measured = 0

@@ -44,8 +44,15 @@ def source_rows(reading: Reading) -> Iterator[Row]:
     else:
         files = sorted(filter(os.path.isfile, glob.glob(path, recursive=True)), key=natural)
     if files:
-        reading.files = len(files)
-        return local_rows(files, reading)
+        reading.files, split = len(files), reading.spec.split
+        can_hold_splits = suffix_of(files[0]) in (".json", ".xlsx")
+        if (
+            split
+            and split not in (*reading.default_splits[:1], *_SPLIT.findall(files[0]))
+            and not can_hold_splits
+        ):
+            reading.note(f"{source} has no splits, so {reading.key}.split={split} does nothing.")
+        return _local_rows(files, reading)
     looks_local = suffix_of(source) in DATA_SUFFIXES or os.path.isdir(os.path.dirname(source))
     if _HUB_NAME.fullmatch(source) and not looks_local:
         return hub_rows(source, reading)
@@ -56,7 +63,7 @@ def source_rows(reading: Reading) -> Iterator[Row]:
     raise InputError(f"{source} {problem}{where}.{hint} Correct {reading.key}.source.")
 
 
-def local_rows(files: list[str], reading: Reading) -> Iterator[Row]:
+def _local_rows(files: list[str], reading: Reading) -> Iterator[Row]:
     for name in files:
         yield from file_rows(functools.partial(open, name, "rb", 0), name, reading)
 

@@ -38,7 +38,7 @@ class Spool:
     def find(self, key: str) -> Stored | None:
         query = "select row, place, question from questions where key = ?"
         found = self._db.execute(query, (key,)).fetchone()
-        return found and Stored(found[0], found[1], Question(*pickle.loads(found[2])))  # type: ignore[no-any-return]
+        return Stored(found[0], found[1], Question(*pickle.loads(found[2]))) if found else None
 
     def add(self, key: str, question_id: str, place: str, question: Question) -> int:
         packed = pickle.dumps([getattr(question, name) for name in Question.__slots__])
@@ -67,6 +67,10 @@ class Spool:
         query = "select samples from samples where row = ? order by rank, rowid"
         found = self._db.execute(query, (row,))
         return [Recorded(*sample) for (packed,) in found for sample in pickle.loads(packed)]
+
+    def has_rank(self, row: int, rank: float) -> bool:
+        query = "select 1 from samples where row = ? and rank = ?"
+        return bool(self._db.execute(query, (row, rank)).fetchone())
 
     def most_samples(self) -> int:
         query = "select max(total) from (select sum(count) as total from samples group by row)"

@@ -13,6 +13,7 @@ Line = tuple[int, list[str]]
 """A line's number and its cells. Blank lines are left out."""
 
 HEAD_LINES = 50
+_ASKING = ("?", "？", "。")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|합계|合計|合计|总计)\s*:?")
 _UNIT = re.compile(r"(?i)\([^()\d]{1,12}\)|\[[^\[\]\d]{1,12}\]|-")
 
@@ -29,7 +30,7 @@ def header_score(cells: list[str], reading: Reading) -> int:
     main |= {fold(part) for name in asked for part in (name, name.split(".")[0])}
     others = {*names.GOLD, *names.ID, *names.CHOICES, fold(str(spec.gold)), fold(str(spec.id))}
     # In a table with no header, a gold may happen to be a column's name; a sentence never is.
-    if any(len(cell) > 200 or cell.endswith(("?", "？", "。")) for cell in cells[:1]):
+    if any(len(cell) > 200 or cell.endswith(_ASKING) for cell in cells[:1]):
         return 0
     folded = {fold(cell) for cell in cells if len(cell) <= 200}
     return len(folded & (main | others)) if folded & main else 0
@@ -47,7 +48,8 @@ def table_rows(
     if above:
         reading.note(f"Skipped what is above {unit} {head[above][0]} of {name}.")
     if header is None:
-        header = [f"column_{number}" for number in range(1, len(head[start][1]) + 1)]
+        width = Counter(len(cells) for _, cells in head[start:]).most_common(1)[0][0]
+        header = [f"column_{number}" for number in range(1, width + 1)]
     columns = _column_names(header, name, reading)
     body = itertools.chain(head[start:], lines, [(0, [])])
     for index, ((number, cells), (more, _)) in enumerate(itertools.pairwise(body)):
@@ -61,9 +63,9 @@ def table_rows(
         needed = min(shortest or len(columns), max(i for i, c in enumerate(header, 1) if c))
         if unit == "line" and (len(cells) < needed or any(cells[len(columns) :])):
             raise InputError(
-                f"{name}, line {number}, has {len(cells)} cells where the table has "
-                f"{len(columns)}. Put text that holds the separator or a line break in double "
-                f"quotes, or set {reading.key}.delimiter."
+                f"{name}, line {number}, has {len(cells)} cell{'s' * (len(cells) > 1)} where the "
+                f"table has {len(columns)}. Put text that holds the separator or a line break in "
+                f"double quotes, or set {reading.key}.delimiter."
             )
         padded = itertools.chain(cells, itertools.repeat(""))
         values = {column: cell or None for column, cell in zip(columns, padded, strict=False)}
@@ -83,16 +85,16 @@ def _find_header(head: list[Line], name: str, reading: Reading) -> tuple[int, li
         # Titles are few and narrow. Below full rows, such a line is data that looks like names.
         if scores[index] > 1 or sum(width >= usual for width in widths[:index]) < 4:
             return index + 1, head[index][1]
-    first = head[0][1]
-    if reading.spec.header is False:
-        return 0, None
-    if reading.spec.header is None and widths[0] < min(usual, 2) and len(first[0]) > 60:
-        return 0, None
-    index = next(i for i, width in enumerate(widths) if width >= min(usual, 2))
-    if reading.spec.header or all(_could_be_a_name(cell) for cell in head[index][1]):
-        return index + 1, head[index][1]
+    first = next(
+        index
+        for index, ((_, cells), width) in enumerate(zip(head, widths, strict=True))
+        if width >= min(usual, 2) or "".join(cells).endswith(_ASKING)
+    )
+    header = reading.spec.header
+    if header or (header is None and all(map(_could_be_a_name, head[first][1]))):
+        return first + 1, head[first][1]
     reading.note(f"{name} has no header: its columns are column_1, column_2 and so on.")
-    return 0, None
+    return first if header is None else 0, None
 
 
 def _could_be_a_name(cell: str) -> bool:

@@ -13,6 +13,7 @@ from manyvote.jobs.questions.rows import Reading, Row, as_text, fold
 from manyvote.jobs.questions.tables import HEAD_LINES, Line, header_score, table_rows
 
 MAX_UNPACKED_BYTES = 2 << 30
+_NO_RESULT = re.compile(rb'<c(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
 def workbook_rows(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]:
@@ -25,6 +26,14 @@ def workbook_rows(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]
         raise InputError(
             f"{name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB. Save it as CSV or Parquet."
         )
+    for entry in archive.namelist():
+        if entry.startswith("xl/worksheets/") and _NO_RESULT.search(
+            archive.open(entry).read(1 << 22)
+        ):
+            reading.note(
+                f"{name} has formulas that were never calculated, and they read as empty. "
+                "Open it in a spreadsheet program and save it."
+            )
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, never values
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     sheet = _choose_sheet(book.worksheets, name, reading)

@@ -69,6 +69,8 @@ class DataSpec(Section):
     """Recorded samples, one a row: the column that orders them; guessed, else the file's order."""
     id_pattern: str | None = None
     """Recorded samples: a regular expression whose first group cuts the question's id from `id`."""
+    join: str | None = None
+    """Recorded samples: a source of their questions and gold, matched by id."""
 
     @field_validator("encoding")
     @classmethod

@@ -1,0 +1,89 @@
+"""Writes job-file.md from the job's models. Run it after changing a key: python docs/job_file.py"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from manyvote.jobs.settings.fields import members_of, section_of
+from manyvote.jobs.spec import Job
+
+PAGE = Path(__file__).with_name("job-file.md")
+OPENING = r"""# The job file
+
+<!-- Written by docs/job_file.py from jobs/spec/. Edit those, not this page. -->
+
+A job is a YAML or JSON file. Only `model` and `data.source` are required. An unknown or repeated
+key is refused, and the nearest key is suggested.
+
+```yaml
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+data:
+  source: questions.jsonl
+sampling:
+  n: 32
+```
+
+A relative path is looked for beside the job file, then in the working directory. A job file may
+have up to 4 MiB, 100,000 values and 50 levels. [Questions and prompts](questions.md) explains the
+`data` and `prompt` sections and lists the presets.
+
+## Overrides
+
+`key=value` after the job sets any key by its dotted path. `manyvote check` shows the result without
+loading weights, and `--json` adds every resolved key.
+
+```sh
+manyvote check demo sampling.n=64 'prompt.user=Q: {question}\nA:' 'sampling.stop=["Q:"]'
+```
+
+| Value | Is read as |
+|---|---|
+| for a text key | text as typed, as in `revision=0123` or `prompt.user={question}` |
+| `\n`, under `prompt` and `sampling` | a line break, but not in LaTeX such as `\neq` |
+| `[a, b]` or `a`, for a list | a list |
+| `{a: 1}` | those keys, leaving the others as they were |
+| `null` or nothing | `null` where the key takes it, else its default |
+| a relative path | from the working directory |
+"""
+_WORDS = {"str": "text", "int": "integer", "float": "number", "bool": "`true`, `false`"}
+
+
+def page() -> str:
+    return "\n".join([OPENING, *_sections(Job, "")])
+
+
+def _sections(model: type[BaseModel], prefix: str) -> Iterator[str]:
+    yield f"## {f'`{prefix[:-1]}`' if prefix else 'Top level'}\n\n{_line(model.__doc__)}\n"
+    yield "| Key | Takes | Default | Meaning |\n|---|---|---|---|"
+    for name, field in model.model_fields.items():
+        if field.annotation is not section_of(field.annotation):
+            default = "required"
+            if not field.is_required():
+                value = field.get_default(call_default_factory=True)
+                default = f"`{json.dumps(value, default=str).strip(chr(34))}`"
+            takes = ", ".join(filter(None, map(_takes, members_of(field.annotation))))
+            yield f"| `{prefix}{name}` | {takes} | {default} | {_line(field.description)} |"
+    yield ""
+    for name, field in model.model_fields.items():
+        if section := section_of(field.annotation):
+            yield from _sections(section, f"{prefix}{name}.")
+
+
+def _takes(kind: Any) -> str | None:
+    if get_origin(kind) is Literal:
+        return ", ".join(f"`{str(value).lower()}`" for value in get_args(kind))
+    if section_of(kind) or get_origin(kind) is dict:
+        return "keys"
+    name = (get_origin(kind) or kind).__name__
+    return None if kind is type(None) else _WORDS.get(name, name)
+
+
+def _line(text: str | None) -> str:
+    return " ".join((text or "").split()).replace("|", r"\|")
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
