@@ -62,22 +62,24 @@ def _vote_on_run(
     in_place = source.location.rstrip("/") == target.location.rstrip("/") or (
         source.is_local and os.path.realpath(source.root) == os.path.realpath(target.root)
     )
-    # Samples never change once published, so a copy needs no claim on a folder it only reads.
-    with claim(source) if in_place else nullcontext():
-        manifest = _with_overrides(source, read_manifest(source), overrides, say)
-        index = read_index(source)
-        _check_finished(source, manifest, index)
-        if in_place:
+    if in_place:
+        with claim(source) as confirm_claim:
+            manifest, index = _finished(source, overrides, say)
             with _ray_if_large(manifest, index, address):
                 _replace_manifest(source, manifest)
-                aggregate(source, manifest)
-            return Run(source)
-    _check_free(target, source, index)
-    with claim(target), _ray_if_large(manifest, index, address):
-        _check_free(target, source, index)
+                aggregate(source, manifest, confirm_claim)
+        return Run(source)
+    # Samples never change once published, so a copy needs no claim on a folder it only reads.
+    manifest, index = _finished(source, overrides, say)
+    stored_manifest(target)  # refuses a folder of other files before a lock is left in it
+    with claim(target) as confirm_claim, _ray_if_large(manifest, index, address):
+        if set(target.files("samples", ".parquet")) - set(index.files):
+            raise InputError(
+                f"{target} holds samples that {source} does not. Give --out a new or empty folder."
+            )
         _replace_manifest(target, manifest)
         _copy(source, target, index)
-        aggregate(target, manifest)
+        aggregate(target, manifest, confirm_claim)
     return Run(target)
 
 
@@ -93,17 +95,16 @@ def _vote_on_file(
     if "n" not in job.sampling.model_fields_set:
         every = f"sampling.n={max(inspected.questions.most_samples, 1)}"
         inspected = replace(inspected, job=apply_overrides(inspected.job, [every]))
-    check_vote(inspected.job, has_rewards=inspected.questions.has_rewards)
     for note in inspected.notes:
         if not note.startswith("Engine:"):
             say(note)
     folder = Folder(out or f"runs/{job.name}")
     stored_manifest(folder)  # refuses a folder of other files before a lock is left in it
-    with claim(folder) as check_claim:
+    with claim(folder) as confirm_claim:
         manifest = prepare_run(folder, inspected)
-        store_recordings(folder, manifest, check_claim)
+        store_recordings(folder, manifest, confirm_claim)
         with _ray_if_large(manifest, read_index(folder), address):
-            aggregate(folder, manifest)
+            aggregate(folder, manifest, confirm_claim)
     return Run(folder)
 
 
@@ -153,7 +154,10 @@ def _column(folder: Folder, manifest: Manifest, name: str) -> Iterator[list[Any]
         yield table[name].to_pylist()[: len(manifest.rows(part))]
 
 
-def _check_finished(folder: Folder, manifest: Manifest, index: SampleIndex) -> None:
+def _finished(folder: Folder, overrides: Sequence[str], say: Say) -> tuple[Manifest, SampleIndex]:
+    """The run under its new settings, if it holds every sample that they need."""
+    manifest = _with_overrides(folder, read_manifest(folder), overrides, say)
+    index = read_index(folder)
     again = "Run its job again with the same --out"
     if faulty := index.damaged or index.overlapping():
         fault = "is truncated or damaged" if index.damaged else "repeats another file's samples"
@@ -167,14 +171,7 @@ def _check_finished(folder: Folder, manifest: Manifest, index: SampleIndex) -> N
             f"so a score would be wrong. {again} and these settings to draw what is missing, or "
             "vote with a lower sampling.n."
         )
-
-
-def _check_free(target: Folder, source: Folder, index: SampleIndex) -> None:
-    """The target is new, or an earlier copy of the same run."""
-    if stored_manifest(target) and set(target.files("samples", ".parquet")) - set(index.files):
-        raise InputError(
-            f"{target} holds samples that {source} does not. Give --out a new or empty folder."
-        )
+    return manifest, index
 
 
 def _replace_manifest(folder: Folder, manifest: Manifest) -> None:

@@ -227,6 +227,8 @@ def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
         )
     if abandoned := counts["given_up"]:
         yield f"{abandoned:,} answers or comparisons were too costly, and count as not equal."
+    if raised := counts["rule", "function_error"]:
+        yield f"answers.function raised an error on {raised:,} samples, which do not vote."
     if unscored := counts["unscored", job.vote.method]:
         yield (
             f"{unscored:,} samples have no score for vote.method={job.vote.method}. Each takes "

@@ -20,7 +20,7 @@ def print_summary(summary: Summary) -> None:
             lines = textwrap.wrap(
                 shown, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
             )
-            print("\n".join(lines))
+            print("\n".join(lines), flush=True)
 
 
 def _percent(share: float | None) -> str:

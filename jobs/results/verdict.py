@@ -13,6 +13,7 @@ from manyvote.jobs.stopping import Stopper
 from manyvote.jobs.store.manifest import Manifest
 from manyvote.jobs.voting.methods import Choice, best_of_n, majority, weighted
 
+NOT_RECORDED = "It has no recorded sample."
 EXHAUSTED = "exhausted"
 """`stopped_by` where the stored samples ran out before the rule fired."""
 
@@ -102,7 +103,7 @@ class Judge:
         job, kind = self.manifest.job, self.manifest.kind
         graded = bool(gold and gold.strip())
         if not cap:
-            return Verdict(graded, error or "No samples are recorded for this question.")
+            return Verdict(graded, error or NOT_RECORDED)
         stopper, pool = Stopper(job.stopping, cap), Classes(kind)
         unbiased = stopper.needed
         samples: list[Reading] = []

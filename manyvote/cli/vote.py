@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from manyvote.cli.options import Json, Overrides, print_json, say
+from manyvote.cli.run import FAILED_QUESTIONS
 
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A run folder, or a file of recorded samples.")
@@ -36,4 +37,4 @@ def vote(
     (print_json if as_json else print_summary)(run.summary)
     say(f"Results are in {run.folder}.")
     if run.summary["failed"]:
-        raise typer.Exit(3)
+        raise typer.Exit(FAILED_QUESTIONS)

@@ -167,6 +167,36 @@ def test_a_run_that_a_driver_holds_is_left_alone(tmp_path):
         revote(str(tmp_path))
 
 
+def test_a_question_with_nothing_recorded_is_a_failed_row(tmp_path):
+    empty = {"id": "c", "gold": "1", "answers": [], "rewards": []}
+    source = write_recorded(tmp_path / "gappy.jsonl", [*RECORDED, empty])
+    run = revote(revote(source, out=str(tmp_path / "run")).location)
+
+    assert column(run, "correct") == [False, True, False]
+    assert pq.read_table(tmp_path / "run/errors")["question_id"].to_pylist() == ["c"]
+    assert run.summary["failed"] == 1
+
+
+def test_a_run_goes_to_an_object_store_is_voted_on_there_and_comes_back(recorded, s3):
+    local = revote(recorded)
+    revote(local.location, out="s3://runs/voted")
+    revote("s3://runs/voted", ["vote.method=rewards"])
+    back = revote("s3://runs/voted", out="back")
+
+    assert back.summary["accuracy"] == 1
+    assert back.samples() == local.samples()
+
+
+def test_ray_gives_the_same_results_as_one_process(tmp_path, shared_cluster):
+    samples = [[says(row % 3), says(1), says(row % 2)] for row in range(9)]
+    build_run(tmp_path / "run", samples, ["1"] * 9, part_rows=4, files=3)
+    alone = revote(str(tmp_path / "run"))
+    spread = revote(alone.location, out=str(tmp_path / "spread"), address=shared_cluster.address)
+
+    assert spread.summary == alone.summary
+    assert spread.results() == alone.results()
+
+
 def test_the_command_prints_json_alone_starts_no_ray_and_exits_3_on_failures(tmp_path):
     write_errors(build_run(tmp_path, [[says(1)], []], ["1", "1"]), {1: ("q1", "Too long.")})
     command = [sys.executable, "-X", "importtime", "-m", "manyvote", "vote", tmp_path, "--json"]
