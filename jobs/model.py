@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -141,8 +142,7 @@ def _load(job: Job, name: str, folder: Path, key: str) -> tuple[Any, Any]:
 
 
 def _is_causal(config: Any) -> bool:
-    from transformers.models.auto import modeling_auto as auto
-
+    auto = import_module("transformers.models.auto.modeling_auto")  # `from` would demand torch
     if getattr(config, "is_encoder_decoder", False):
         return False
     causal = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES

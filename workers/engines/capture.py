@@ -3,6 +3,8 @@
 Nothing here changes the logits, waits for the device, or copies the whole batch.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ GROUP = 64
 # How many logits are widened to float32 at a time. A CPU is fastest on what fits its cache.
 _CHUNK = {"cpu": 1 << 18}
 _DEVICE_CHUNK = 1 << 24
+_LN2 = math.log(2)
 
 
 def capture(logits: Tensor, sampled: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -36,13 +39,14 @@ def scan(logits: Tensor) -> tuple[Tensor, Tensor]:
         top.copy_(torch.cat((found, chunk[:, whole:]), 1).amax(1))
         torch.sub(chunk, top[:, None], out=shifted)
         torch.sum(shifted, 1, out=plain)
-        shifted.clamp_(min=-80)  # adds nothing in float32; keeps out -inf and slow denormals
-        torch.sum(torch.exp(shifted, out=weights), 1, out=total)
+        # In bits, as exp2 is twice as fast as exp. The floor keeps out -inf and slow denormals.
+        shifted.mul_(1 / _LN2).clamp_(min=-100)
+        torch.sum(torch.exp2(shifted, out=weights), 1, out=total)
         torch.sum(weights.mul_(shifted), 1, out=weighted)
     top, total, weighted, plain = sums
     log_total = total.log()
     return maxima, torch.stack(
-        (top + log_total, log_total - weighted / total, top + plain / size), 1
+        (top + log_total, log_total - _LN2 * weighted / total, top + plain / size), 1
     )
 
 

@@ -15,6 +15,8 @@ from torch import Tensor
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.rules import Rules
 
+_BITS = math.log2(math.e)  # exp2 is twice as fast as exp
+
 
 def adjust(
     logits: Tensor, rules: Rules, samples: Sequence[Sequence[int]], seen: Tensor | None
@@ -41,7 +43,7 @@ def choose(
     """One token a row. Overwrites `logits`."""
     if sampling.temperature == 0:
         return logits.argmax(1)
-    weights = logits.sub_(logits.amax(1, keepdim=True)).div_(sampling.temperature).exp_()
+    weights = logits.sub_(logits.amax(1, keepdim=True)).mul_(_BITS / sampling.temperature).exp2_()
     if sampling.min_p:
         weights.masked_fill_(weights < sampling.min_p, 0)
     if 0 < sampling.top_k < weights.shape[1]:
