@@ -9,6 +9,7 @@ from typing import Any
 
 from manyvote.cluster.parts import map_parts
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.report import write_report
 from manyvote.jobs.results import aggregate_part, summarise
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import read_index
@@ -34,6 +35,7 @@ def aggregate(
         folder.delete(name)
     stats = map_parts(aggregate_part, folder, manifest, index, manifest.parts)
     summary = summarise(folder, manifest, stats, index)
+    write_report(folder, manifest, summary)
     confirm_claim()
     folder.write_json(SUMMARY_FILE, summary)
     return summary

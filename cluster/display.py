@@ -1,7 +1,6 @@
 """What the driver says: a bar on a terminal, plain lines elsewhere, and all of it in its log."""
 
 import logging
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -13,9 +12,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.status import Status
+from manyvote.jobs.terminal import harmless
 
 _LINE_SECONDS = 10.0
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def progress_line(status: Status) -> str:
@@ -43,7 +42,7 @@ class Display(logging.Handler):
         self._next_line = time.monotonic() + _LINE_SECONDS / 5
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = _CONTROL.sub(" ", record.getMessage())
+        message = harmless(record.getMessage())
         self._lines.append(f"{datetime.now().astimezone():%F %T%z} {record.levelname} {message}\n")
         if record.levelno >= logging.INFO:
             warning = record.levelno >= logging.WARNING

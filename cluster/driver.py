@@ -15,6 +15,7 @@ from manyvote.cluster.plan import Plan, set_aside
 from manyvote.cluster.prepare import inspect_job, prepare_run, stored_manifest
 from manyvote.cluster.progress import Progress, heartbeat
 from manyvote.cluster.queue import BrokenSetupError
+from manyvote.cluster.vanishing import refuse_vanishing
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.claim import LOCK_FILE, claim
@@ -37,6 +38,7 @@ def run_job(
     continue_from: Location | None = None,
 ) -> Run:
     folder = Folder(out or f"runs/{job.name}")
+    refuse_vanishing(folder)
     source = Folder(continue_from) if continue_from else None
     if source and source.location == folder.location:
         raise InputError(f"--from {source} makes a new run. Give it another --out.")

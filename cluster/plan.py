@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from manyvote.cluster.parts import map_parts
 from manyvote.cluster.queue import Queue
 from manyvote.jobs.results.part import sample_caps
+from manyvote.jobs.results.verdict import NOT_RECORDED
 from manyvote.jobs.stopping import Stopper
 from manyvote.jobs.store.errors import read_errors
 from manyvote.jobs.store.folder import Folder
@@ -81,7 +82,7 @@ class Plan:
         tokens = read_table(self._folder, part_path("questions", part), ["prompt_token_ids"])[0]
         lengths = pc.list_value_length(tokens[: len(rows)]).fill_null(0).to_numpy()
         for position in np.flatnonzero(caps == 0):
-            self.failed[rows[position]] = "It has no recorded sample."
+            self.failed[rows[position]] = NOT_RECORDED
         for position in np.flatnonzero(lengths >= (context or np.inf)):
             caps[position] = 0
             self.failed[rows[position]] = (

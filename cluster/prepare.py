@@ -24,6 +24,7 @@ from manyvote.jobs.checkpoint import is_folder
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.model import Model, resolve_model
 from manyvote.jobs.questions import Questions, question_tables, read_questions
+from manyvote.jobs.report import REPORT_FILE
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.answers import Kind
 from manyvote.jobs.store.claim import LOCK_FILE
@@ -72,7 +73,11 @@ def inspect_job(job: Job, stored: Job | None = None, gpus: bool | None = None) -
             pinned[key] = os.path.abspath(os.path.expanduser(path))
     notes = [*questions.notes, f"Engine: {name} ({reason})."]
     if job.answers.kind == "auto":
-        decision = "read each on its own, as there is no gold" if kind == "auto" else kind
+        decision = (
+            "each is read as a number or as words, as no gold settles it"
+            if kind == "auto"
+            else kind
+        )
         notes.append(f"Answers: {decision}. Set answers.kind to change that.")
     return Inspected(job.model_copy(update=pinned), model, questions, kind, notes)
 
@@ -143,7 +148,7 @@ def prepare_run(folder: Folder, inspected: Inspected, source: Folder | None = No
             if stored and len(table) < manifest.part_rows:
                 table = _with_rows_past_the_limit(table, folder, part)
             Path(spool, str(part)).write_bytes(encode(table.schema, [table]))
-        for name in (SUMMARY_FILE, "report.html", *folder.files("staging")):
+        for name in (SUMMARY_FILE, REPORT_FILE, *folder.files("staging")):
             folder.delete(name)
         write_manifest(folder, manifest)
         if not stored:

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import shutil
 import selectors
+import shutil
 import socket
 import socketserver
 import subprocess
@@ -66,7 +66,12 @@ class LocalCluster:
             return self._cluster.add_node(object_store_memory=100 << 20, **resources)
 
     def processes(self, node):
-        roots = [psutil.Process(p.process.pid) for each in node.all_processes.values() for p in each if p.process.poll() is None]
+        roots = [
+            psutil.Process(p.process.pid)
+            for each in node.all_processes.values()
+            for p in each
+            if p.process.poll() is None
+        ]
         return [p for root in roots for p in (root, *root.children(recursive=True))]
 
     def kill_node(self, node):
@@ -106,7 +111,9 @@ class S3Server:
             (pytest.fail if os.environ.get("CI") else pytest.skip)("SeaweedFS is not installed")
         self._folder = folder
         names = ("master", "volume", "filer", "s3")
-        self._ports = {f"{name}.port{kind}": free_port() for name in names for kind in ("", ".grpc")}
+        self._ports = {
+            f"{name}.port{kind}": free_port() for name in names for kind in ("", ".grpc")
+        }
         self.environment = {
             "AWS_ACCESS_KEY_ID": "manyvote",
             "AWS_SECRET_ACCESS_KEY": self.SECRET,

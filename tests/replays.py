@@ -27,7 +27,9 @@ def recordings(questions, n, tokens=20, seed=0):
                 "id": f"q{row}",
                 "question": "The same words for every question?",
                 "gold": str(row),
-                "samples": [f"Sample {i} of q{row}. The answer is {a}." for i, a in enumerate(answers)],
+                "samples": [
+                    f"Sample {i} of q{row}. The answer is {a}." for i, a in enumerate(answers)
+                ],
                 "tokens": [rng.randint(tokens // 2, tokens * 3 // 2) for _ in range(n)],
             }
         )

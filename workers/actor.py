@@ -144,7 +144,8 @@ class Worker:
     async def _write(self) -> None:
         try:
             while not self._storage_error and (batch := self._outbox.take(self._sampler.idle)):
-                self._receipts.append(await asyncio.to_thread(self._outbox.write, batch))
+                receipt = await asyncio.to_thread(self._outbox.write, batch)
+                self._receipts.append(receipt)
                 self._news.set()
         except Exception as error:  # nothing may be written after a hole
             log.exception("Samples could not be stored")

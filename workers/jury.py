@@ -51,7 +51,9 @@ def settled_rows(folder: Folder, manifest: Manifest, part: int, files: Sequence[
     at_once = max(1, _TOKENS_IN_MEMORY // (sampling.n * min(sampling.max_tokens, 32_768)))
     for start in range(0, len(rows), at_once):
         for row, samples in _stored_prefixes(folder, files, rows[start : start + at_once]).items():
-            jury = Jury(manifest, extractor, choices[row - rows.start].as_py(), caps[row - rows.start])
+            jury = Jury(
+                manifest, extractor, choices[row - rows.start].as_py(), caps[row - rows.start]
+            )
             jury.hear(samples)
             if jury.stopper.stop:
                 settled.append(row)

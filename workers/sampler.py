@@ -121,7 +121,9 @@ class Sampler:
     async def _draw(self, question: _Question, assignment: Assignment) -> None:
         piece = question.piece
         if self._manifest.job.stopping.rule != "none":
-            question.jury = Jury(self._manifest, self._extractor, question.prompt.choices, assignment.most)
+            question.jury = Jury(
+                self._manifest, self._extractor, question.prompt.choices, assignment.most
+            )
             if piece.first:
                 await asyncio.to_thread(question.jury.recall, self._folder, piece.files, piece.row)
         if assignment.inherited:

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -79,6 +80,18 @@ class Folder:
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}" if name else self.root
+
+    def child(self, name: str) -> "Folder":
+        """The folder `name` inside this one."""
+        base, mark, query = (
+            (self.location, "", "") if self.is_local else self.location.partition("?")
+        )
+        child = Folder(
+            f"{base.rstrip('/')}/{name if self.is_local else quote(name, '/=,+@')}{mark}{query}"
+        )
+        child._answered = self._answered
+        child._shown = f"{self._shown.rstrip('/')}/{name}"
+        return child
 
     def retrying(self, action: Callable[[], T]) -> T:
         retrying = tenacity.Retrying(

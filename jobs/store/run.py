@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.manifest import part_path, read_manifest
+from manyvote.jobs.store.manifest import FILE, part_path, read_manifest
 from manyvote.jobs.store.parquet import read_table
 from manyvote.jobs.store.schemas import SAMPLES
 
@@ -65,7 +65,9 @@ class Run:
         order = pc.sort_indices(order, [(name, "ascending") for name in order.column_names])
         return table.select(names).take(order)
 
-    def logits(self, question_id: str, sample_index: int, temperature: float = 1.0) -> "Logits":
+    def logits(
+        self, question_id: str | int, sample_index: int, temperature: float = 1.0
+    ) -> "Logits":
         """One sample's tokens, logits, probabilities and uncertainty, as numpy arrays."""
         from manyvote.jobs.inspection import logits
 
@@ -75,6 +77,14 @@ class Run:
         return pa.concat_tables(
             read_table(self.folder, part_path(table, part), columns) for part in self.manifest.parts
         )
+
+
+def is_run(location: str) -> bool:
+    """Whether a source, which may also be a file, a glob or a hub name, is a run folder."""
+    if "://" not in location:
+        return os.path.isfile(os.path.join(os.path.expanduser(location), FILE))
+    stores = ("s3://", "gs://", "file://")
+    return location.startswith(stores) and "*" not in location and Folder(location).exists(FILE)
 
 
 def open_run(location: str | os.PathLike[str]) -> Run:

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from manyvote.jobs.terminal import harmless
+
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job file or a preset's name.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path or a URI.")]
 Overrides = Annotated[
@@ -20,7 +22,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as J
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(harmless(message), file=sys.stderr, flush=True)
 
 
 def print_json(result: Any) -> None:

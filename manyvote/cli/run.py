@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from manyvote.cli.options import JobArgument, Json, Out, Overrides, print_json, say
+from manyvote.cli.sweep import run_sweep_command
+from manyvote.jobs.errors import InputError
 
 FAILED_QUESTIONS = 3
 
@@ -27,10 +29,16 @@ def run(
 ) -> None:
     """Sample, vote and write a run folder. Running it again resumes."""
     from manyvote.cluster.driver import run_job
+    from manyvote.cluster.sweep.grid import is_sweep
     from manyvote.jobs.loading import load_job
     from manyvote.jobs.model import keep_torch_out
     from manyvote.jobs.results import print_summary
 
+    if is_sweep(job, overrides):
+        if continue_from:
+            raise InputError("--from continues one run. Give it a job, not a sweep.")
+        run_sweep_command(job, overrides or [], out, address, as_json)
+        return
     loaded = load_job(job, overrides or [])
     if loaded.engine.name != "replay" and not loaded.answers.function:
         keep_torch_out()

@@ -96,7 +96,9 @@ class ReplayEngine:
     async def generate(self, request: Request) -> Sample:
         prompt, index = request.prompt, request.sample_index
         await self._misbehave(prompt.question_id)
-        sample = recorded_sample(*(each[index] if each else None for each in self._recorded(prompt.row)))
+        sample = recorded_sample(
+            *(each[index] if each else None for each in self._recorded(prompt.row))
+        )
         identity = zlib.crc32(f"{index} {prompt.question_id}".encode())
         length = sample.generated_tokens
         if self._args.mean_tokens:

@@ -1,0 +1,8 @@
+"""Users' and models' text cannot drive the terminal."""
+
+import re
+
+
+def harmless(text: str) -> str:
+    """Control characters spelled out. Tabs and line ends stay."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
