@@ -6,7 +6,9 @@ from manyvote.jobs.answers.markup import bare
 from manyvote.jobs.answers.prose import Reading, Void, without_filler
 
 # "No" also begins "no one" and "no doubt", which answer nothing.
-_ALONE = r"(?=\s*(?:$|[^\w\s-]|- )| (?:it|they|s?he|we|you|I|there|th\w+|an?|because|since|as|or|and)\b)"
+_ALONE = (
+    r"(?=\s*(?:$|[^\w\s-]|- )| (?:it|they|s?he|we|you|I|there|th\w+|an?|because|since|as|or|and)\b)"
+)
 _VERDICT = re.compile(
     rf"[(\[\"'“‘「 ]*(?P<negated>(?:not|never) )?(?:(?P<yes>(?:yes|yeah|yep)\b|true{_ALONE}"
     r"|(?:예|네|참|맞습니다|그렇습니다|はい|正しい|是的|是|对|正确|真)(?=$|\W|입니다|です))"
@@ -21,7 +23,7 @@ _SHORT = {"y": "yes", "t": "yes", "1": "yes", "1.0": "yes", "correct": "yes"} | 
 _CLOSING = re.compile(
     r"(?:^|\b(?:so|thus|therefore|hence|actually|say)\b[,:]? |[,:] )(?P<word>(?:yes|no)\b.*)"
     r"|(?:\b(?:is|are|was|be|it's)|(?P<negated>n't)) (?:\w+ly |indeed |therefore )?"
-    r"(?P<claim>(?:not )?(?:true|false|untrue|yes|no))\W*$",
+    r"(?P<claim>(?:not )?(?:true|false|untrue|yes|no))(?:\W*$| that | because |, (?:as|since))",
     re.I,
 )
 
@@ -30,6 +32,8 @@ def read_boolean(content: str, exact: bool = False) -> Reading:
     """The verdict that `content` leads with. An `exact` one may be as short as "T" or "0"."""
     text = without_filler(bare(content)).removeprefix("a resounding ")
     found = _VERDICT.match(text)
+    if found is None and text == "not":  # "probably not"
+        return "no"
     if found is None:
         return _SHORT.get(text.casefold().rstrip(".")) if exact else None
     joint = _JOINT.match(text, found.end())
@@ -46,7 +50,11 @@ def whole_boolean(content: str) -> str | None:
 def concluding_boolean(sentence: str, claims: bool = True) -> Reading:
     """The verdict in "So, yes" and, with `claims`, in "The statement is false"."""
     found = _CLOSING.search(bare(sentence))
-    if found is None or not (claims or found["word"]):
+    if found is None or re.search(
+        r"(?i)\b(?:if|whether|while|although)\b[^,]*$", found.string[: found.start()]
+    ):
+        return None
+    if not (claims or found["word"]):
         return None
     return read_boolean(found["word"] or "not " * bool(found["negated"]) + found["claim"])
 

@@ -27,7 +27,9 @@ _MENTION = re.compile(
     r"|(?:\b(?:is|be|it's|choose|pick|select|with|say|leaves|[Ss]o|[Tt]herefore|[Hh]ence|[Tt]hus),? "
     r"|[:是为选は] ?)([A-Z])(?:\W*$|です|입니다|,)"
 )
-_RULED_OUT = re.compile(r"\b(?:not|never|neither|wrong|incorrect|false|out|eliminat\w+)\b|n't", re.I)
+_RULED_OUT = re.compile(
+    r"\b(?:not|never|neither|wrong|incorrect|false|out|eliminat\w+)\b|n't", re.I
+)
 
 
 def letter_of(index: int) -> str:
@@ -48,35 +50,43 @@ def option_texts(choices: Choices) -> Choices:
 
 
 def read_choice(content: str, choices: Choices) -> Reading:
+    if circled := re.match(r"[\s*]*([①-⑩])", content):
+        content = letter_of(ord(circled[1]) - ord("①"))
     text = bare(content).rstrip(".。 ")
     if text in _letters(choices):
         return text
     whole = _by_text(text, choices)
     text = without_filler(text)
-    if whole := whole or _by_text(text, choices):
+    if whole := whole or _by_text(text, choices) or named_choice(text, choices):
         return whole
     offers = [_leading(offer.strip(" ,("), choices) for offer in OR.split(text)[:8]]
-    if len(offers) > 1 and offers[0] and not _labelled(text, choices):
+    if len(offers) > 1 and offers[0]:
         explained = without_explanation(text) != text and not OR.search(without_explanation(text))
         hedged = len(set(offers) - {None}) > 1 and not (explained and ", but" not in text)
         return Void.HEDGED if hedged else offers[0]
     return _leading(text, choices) or _by_value(content, choices)
 
 
+def named_choice(line: str, choices: Choices) -> str | None:
+    """The letter, if `line` is only a letter or a letter and its option's text."""
+    text = bare(line).rstrip(". ")
+    found = _LETTER.match(text)
+    letter = found[found.lastindex or 0].upper() if found else ""
+    if found is None or letter not in _letters(choices):
+        return None
+    rest = text[found.end() :].lstrip(").:- ")
+    return letter if not rest or _by_text(rest, choices) == letter else None
+
+
 def concluding_choice(sentence: str, choices: Choices) -> Reading:
     """The one option that `sentence` speaks for."""
     text = bare(sentence)
-    if whole := _by_text(text, choices) or _by_letter(text.rstrip("."), choices, alone=True):
+    if whole := _by_text(text, choices) or named_choice(text, choices):
         return whole
     clauses = re.split(r"[,;] (?=so|but|not|while|and|which)| (?:because|since|but) ", text)
     text = ", ".join(clause for clause in clauses if not _RULED_OUT.search(clause))
-    named = _by_mention(text, choices) or {
-        next(filter(None, found.groups())).upper() for found in _MENTION.finditer(text)
-    }
-    if letters := {found[found.lastindex or 0].upper() for found in _MENTION.finditer(text)}:
-        quoted = any(re.search(r"\b[A-Z]\b", option_texts(choices)[ord(n[0]) - 65]) for n in named - letters)
-        named = named if quoted else letters
-    named &= set(_letters(choices))
+    letters = {found[found.lastindex or 0].upper() for found in _MENTION.finditer(text)}
+    named = letters & set(_letters(choices)) or _by_mention(text, choices)
     if len(named) > 1:
         return Void.HEDGED if OR.search(text) else None
     return named.pop() if named else None
@@ -98,23 +108,12 @@ def _leading(text: str, choices: Choices) -> Reading:
     )
 
 
-def _labelled(text: str, choices: Choices) -> bool:
-    """Whether `text` is a letter and then that option's own text, as in "(D) A or B"."""
-    found = _LETTER.match(text)
-    letter = found[found.lastindex or 0].upper() if found else None
-    return bool(found) and letter == _by_text(text[found.end() if found else 0 :].lstrip(").:- "), choices)
-
-
-def _by_letter(text: str, choices: Choices, alone: bool = False) -> Reading:
+def _by_letter(text: str, choices: Choices) -> Reading:
     found = _LETTER.match(text)
     letter = found[found.lastindex or 0].upper() if found else ""
     if found is None or letter not in _letters(choices):
         return None
-    if _labelled(text, choices):
-        return letter
     rest = text[found.end() :]
-    if alone and rest.strip(").") and not re.match(r"[).:] ", rest):
-        return None
     joint = _AND.match(rest)
     other = _LETTER.match(rest, joint.end()) if joint else None
     if other and not re.match(r" (?:is|are|was|does|would)\b", rest[other.end() :]):
@@ -152,7 +151,9 @@ def _by_mention(text: str, choices: Choices) -> set[str]:
 
 
 def _value(text: str) -> Reading:
-    one_number = len(re.findall(r"\d+(?:[.,/]\d+)*", re.sub(r"[a-z]\^\{?-?\d", "", bare(text)))) == 1
+    one_number = (
+        len(re.findall(r"\d+(?:[.,/]\d+)*", re.sub(r"[a-z]\^\{?-?\d", "", bare(text)))) == 1
+    )
     return (read_number(text, words=False) if one_number else None) or read_formula(text)
 
 

@@ -19,7 +19,7 @@ from manyvote.jobs.answers.prose import (
     Void,
     without_explanation,
 )
-from manyvote.jobs.answers.text import COPULA, DATE, read_text, spell_date
+from manyvote.jobs.answers.text import COPULA, concluding_date, read_text
 from manyvote.jobs.answers.values import read_value
 
 _SENTENCES = 5  # how far from the end a conclusion may stand
@@ -33,11 +33,17 @@ _ARRIVES = re.compile(
     r"=|(?<![\d:]):|\b(?:is|are|was|were|be|equals?|gets?|gives?|obtain|comes to|simplifies to)\b:?"
     r"|[은는] |[はが是为]"
 )
-_MATH = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?=\S)([^$]+?)(?<=[^\s\\])\$(?!\d)", re.S)
+_OPTION_LINE = re.compile(r"^[ *-]{0,6}(?:Option )?\(?([A-J])[).:]", re.M)
+_MATH = re.compile(
+    r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?=\S)([^$]+?)(?<=[^\s\\])\$(?!\d)", re.S
+)
 _BOLD = re.compile(r"\*\*([^*\n]+)(?<!:)\*\*(?!:)")
-_START = re.compile(r"(?<![A-Za-z\d.^_{/)}\\])(?<!\d[,:])(?:(?<![\d%] )-)?(?:\.?\d|\\frac|\\sqrt|√)")
+_START = re.compile(
+    r"(?<![A-Za-z\d.^_{/)}\\])(?<!\d[,:])(?:(?<![\d%] )-)?(?:\.?\d|\\frac|\\sqrt|√)"
+)
 _CIRCUMSTANCE = re.compile(
-    r"\b(?:in|for|after|over|per|on|across|during|within|from|among|at|of|by|every|with|than)"
+    r"\b(?:in|for|after|over|per|on|across|during|within|from|among|at|of|by|every|with|than"
+    r"|to (?!be|get|give|leave|equal|about)[a-z]+(?= (?:the |all )?$))"
     r" (?:(?:the|all|an?|those|these|his|her|their|its|first|last|next|other) ){0,3}$"
 )
 
@@ -46,12 +52,15 @@ def conclusion(
     reply: str, kind: str, choices: Choices, firm: bool = False
 ) -> tuple[Reading, tuple[int, int] | None]:
     """The concluding value and its sentence. A `firm` one follows "is" or "=", or the like."""
+    listed = kind == "choice" and lists_options(reply)
     for count, (start, end) in enumerate(_sentences(reply)):
+        if listed and _OPTION_LINE.match(reply, reply.rfind("\n", 0, start) + 1):
+            break
         sentence = _NUMBERING.sub(" ", reply[start:end]).strip()
         if _ASIDE.match(sentence) or reply[end : end + 1] in ("?", "？"):
             continue
         refusal = REFUSAL.search(sentence)
-        if refusal and not re.search(r"\b(?:but|so|is)\b.*\d", sentence[refusal.end() :]):
+        if refusal and not re.search(r"\b(?:but|so|however)\b.*\d", sentence[refusal.end() :]):
             return Void.REFUSED, None
         alone = count == 0 and not reply[:start].strip()
         if value := _value_in(sentence, kind, choices, firm, alone):
@@ -59,6 +68,10 @@ def conclusion(
         if kind in ("text", "choice", "boolean") and len(sentence.split()) > 5 and count:
             break
     return None, None
+
+
+def lists_options(reply: str) -> bool:
+    return len(set(_OPTION_LINE.findall(reply[-LONGEST:]))) > 1
 
 
 def _sentences(reply: str) -> Iterator[tuple[int, int]]:
@@ -82,10 +95,12 @@ def _value_in(sentence: str, kind: str, choices: Choices, firm: bool, alone: boo
         return concluding_boolean(sentence)
     if kind == "choice":
         arrived = _after_arrival(sentence)
-        by_value = read_choice(arrived, choices) if arrived and re.match(r"\W*\d", arrived) else None
+        by_value = (
+            read_choice(arrived, choices) if arrived and re.match(r"\W*\d", arrived) else None
+        )
         return by_value or concluding_choice(sentence, choices)
-    if kind in ("text", "auto") and (dates := list(DATE.finditer(bare(sentence)))):
-        return spell_date(_concluding_date(dates))
+    if kind in ("text", "auto") and (date := concluding_date(bare(sentence))):
+        return date
     if kind == "text":
         return _words_in(sentence, alone)
     value = _mathematics_in(sentence, kind, firm) or _number_in(sentence, firm)
@@ -94,16 +109,10 @@ def _value_in(sentence: str, kind: str, choices: Choices, firm: bool, alone: boo
         return str(number) if number and number.end == len(bare(sentence)) else None
     if value is None and kind == "auto":
         letter = concluding_choice(sentence, tuple(" " * 10))
-        short = alone and len(sentence.split()) <= 3
+        short = alone and not firm and len(sentence.split()) <= 3
+        short = short and not re.search(r"\b(?:I|me|[Ww]e|[Ll]et|is|no|No)\b", sentence)
         return concluding_boolean(sentence) or letter or _words_in(sentence, short, names=True)
     return value
-
-
-def _concluding_date(dates: list[re.Match[str]]) -> re.Match[str]:
-    """The last date, unless it is only where a count of days starts from."""
-    aside = re.compile(r"\b(?:from|after|before|since|of|to|than) (?:\w+ ){0,2}\(?$|\($")
-    main = [date for date in dates if not aside.search(date.string[: date.start()][-30:])]
-    return (main or dates)[-1]
 
 
 def _after_arrival(sentence: str) -> str | None:
@@ -132,11 +141,15 @@ def _mathematics_in(sentence: str, kind: str, firm: bool) -> Reading:
         return None
     groups = list(_MATH.finditer(sentence))
     if groups and not re.search(r"\d", sentence[groups[-1].end() :]):
-        arrived = [g for g in groups if re.search(r"\b(?:is|are|be|equals):? $", sentence[: g.start()])]
+        arrived = [
+            g for g in groups if re.search(r"\b(?:is|are|be|equals):? $", sentence[: g.start()])
+        ]
         group = arrived[-1] if arrived and "=" not in groups[-1][0] else groups[-1]
         listed = read_formula(sentence[group.start() :]) if group is not groups[-1] else None
-        if arrived or (not firm and re.search(r"[\d=\\]", group[0].strip("\\()[]"))):
-            inside = group[group.lastindex or 0]
+        inside = group[group.lastindex or 0]
+        if arrived or (not firm and re.search(r"[\d=\\]", inside)):
+            if kind != "number" and (word := re.fullmatch(r"\\text\{([\w ]+)\}", inside)):
+                return read_text(word[1], exact=True)
             result = inside.rpartition("=")[2] if inside.count("=") > 1 else inside
             if value := listed or read_value(result, kind, (), True):
                 return value
@@ -152,10 +165,11 @@ def _mathematics_in(sentence: str, kind: str, firm: bool) -> Reading:
 def _number_in(sentence: str, firm: bool) -> Reading:
     text = bare(sentence)
     starts: list[tuple[int, int]] = []
-    for start in _START.finditer(text):
-        if not starts or start.start() >= starts[-1][1]:
-            number = numeral_at(text, start.start())
-            starts.append((start.start(), number.end if number else start.end()))
+    for found in _START.finditer(text):
+        if not starts or found.start() >= starts[-1][1]:
+            number = numeral_at(text, found.start())
+            starts.append((found.start(), number.end if number else found.end()))
+    starts = starts[-20:]
     if not starts:
         return None
     priced = set(re.findall(r"[$€£](\d[\d,]*)", sentence))
@@ -163,11 +177,18 @@ def _number_in(sentence: str, firm: bool) -> Reading:
     best = max(range(len(starts)), key=lambda index: (ranks[index], index))
     start, end = starts[best]
     arrived = re.search(r"(?:=|\b(?:is|are|equals|makes?|gives?|to)) ?$", text[:start])
+    arrived = arrived if len(text[end:].split()) <= 2 else None
     if ranks[best] < 0 or (firm and not arrived):
         return None
-    if best and OR.search(text[starts[best - 1][1] : start][-30:]) and start - starts[best - 1][1] < 30:
+    if (
+        best
+        and OR.search(text[starts[best - 1][1] : start][-30:])
+        and start - starts[best - 1][1] < 30
+    ):
         start = starts[best - 1][0]
-    return read_number(plain(text[start:]), words=False) or read_number(text[start:end], words=False)
+    return read_number(plain(text[start:]), words=False) or read_number(
+        text[start:end], words=False
+    )
 
 
 def _rank(text: str, start: int, end: int, priced: set[str]) -> int:
@@ -175,12 +196,23 @@ def _rank(text: str, start: int, end: int, priced: set[str]) -> int:
     before, after = text[:start], text[end:]
     if re.search(r"(?:\bnot|n't|rather than|instead of) $", before):
         return -1
-    if before.count("(") > before.count(")") and re.search(r"\d[^(]*\([^(]*$", before):
+    opened, reason = before.rfind("("), max(before.rfind(" because "), before.rfind(" since "))
+    if opened > before.rfind(")") and re.search(r"\d", before[:opened]):
         return 0
-    if re.search(r"\d.*\b(?:because|since)\b(?!.*\b(?:so|therefore)\b)", before):
+    explaining = reason > 0 and not re.search(r", |\bso\b", before[reason:])
+    if explaining and re.search(r"\d", before[:reason]):
         return 0
     if after.startswith(("st ", "nd ", "rd ", "th ", "-")) and not re.match(r"-\d", after):
         return 1
     scene = _CIRCUMSTANCE.search(before[-60:]) and re.match(r" [a-z]", after)
-    total = re.search(r"\b(?:total|average|sum|profit|cost|speed|rate|left|up) (?:of|with) $", before)
-    return 1 if scene and not total and text[start:end] not in priced else 2
+    total = re.search(
+        r"\b(?:total|average|sum|profit|cost|speed|rate|left|up) (?:of|with) $", before
+    )
+    if scene and not total and text[start:end] not in priced:
+        return 1
+    # What a calculation comes to outranks the rest of its clause.
+    return (
+        3
+        if before.rstrip().endswith("=") and not re.search(r"[=,;]\s|\b(?:so|and|or|is)\b", after)
+        else 2
+    )

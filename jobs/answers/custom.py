@@ -59,7 +59,9 @@ def by_function(reference: str) -> Callable[[str], Found | None]:
         except Exception as error:
             if not warned.is_set():
                 warned.set()
-                _log.warning("answers.function %s raised %r; such samples abstain.", reference, error)
+                _log.warning(
+                    "answers.function %s raised %r; such samples abstain.", reference, error
+                )
             raise FunctionFailed from error
         if result is None:
             return None

@@ -9,6 +9,7 @@ import json
 import random
 import signal
 import sys
+import time
 from functools import reduce
 from operator import mul
 from typing import Any
@@ -23,7 +24,7 @@ mp.mp.dps = 120
 _NOISE = mp.mpf(10) ** -100
 _BITS = 2_000_000
 _RANGES = [(0.1, 0.9)] * 3 + [(1.1, 4), (4, 12), (12, 40), (40, 150), (-0.9, -0.1), (-9, -1)]
-_RANGES += [(-3, 3)] * 3
+_RANGES += [(-3, 3), (300, 3000), (3000, 30000)]
 _CONSTANTS = {r"\pi": mp.pi, r"\infty": mp.inf, "e": mp.e, "i": mp.j}
 _FUNCTIONS = {"arcsin": mp.asin, "arccos": mp.acos, "arctan": mp.atan, "abs": abs} | {
     name: getattr(mp, name)
@@ -74,7 +75,13 @@ def _apply(operator: str, values: list[Any]) -> Any:
     if operator in ("^", "root"):
         power = b if operator == "^" else 1 / b
         _afford(power)
-        if not mp.im(a) and mp.re(a) < 0 and not mp.im(power) and (odd := _whole(1 / power if power else 0)) and odd % 2:
+        if (
+            not mp.im(a)
+            and mp.re(a) < 0
+            and not mp.im(power)
+            and (odd := _whole(1 / power if power else 0))
+            and odd % 2
+        ):
             return -mp.power(-a, power)  # the real cube root
         return _chopped(mp.power(a, _whole(power) or power))
     if operator in ("floor", "ceil"):
@@ -97,7 +104,9 @@ def _chopped(value: Any, scale: Any = None) -> Any:
     if not mp.isfinite(value):
         return value
     floor = _NOISE * (abs(value) if scale is None else scale)
-    real, imaginary = (part if abs(part) > floor else mp.mpf(0) for part in (mp.re(value), mp.im(value)))
+    real, imaginary = (
+        part if abs(part) > floor else mp.mpf(0) for part in (mp.re(value), mp.im(value))
+    )
     return mp.mpc(real, imaginary) if imaginary else real
 
 
@@ -114,7 +123,11 @@ def _encoded(value: Any, whole: int | None) -> list[Any]:
         return [float(mp.sign(mp.re(value))), 0.0, 0, f"{mp.re(value)}"]
     scale = int(mp.mag(value)) if value else 0
     parts = [float(mp.ldexp(part, -scale)) for part in (mp.re(value), mp.im(value))]
-    return [*parts, scale, None if whole is None else hashlib.sha256(hex(whole).encode()).hexdigest()]
+    return [
+        *parts,
+        scale,
+        None if whole is None else hashlib.sha256(hex(whole).encode()).hexdigest(),
+    ]
 
 
 def evaluate(tree: Tree) -> list[list[Any] | None]:
@@ -144,13 +157,14 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its parent closes the pipe
     print("ready", flush=True)
     for line in sys.stdin:
+        began = time.process_time()
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
             reply = evaluate(json.loads(line))
         except (TooCostly, MemoryError):
             reply = None
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(reply), flush=True)
+        print(json.dumps([reply, time.process_time() - began]), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from manyvote.jobs.answers.boolean import concluding_boolean, read_boolean
-from manyvote.jobs.answers.choice import Choices
-from manyvote.jobs.answers.concluding import conclusion
+from manyvote.jobs.answers.choice import Choices, named_choice
+from manyvote.jobs.answers.concluding import conclusion, lists_options
 from manyvote.jobs.answers.custom import Found, FunctionFailed, by_function, by_pattern
-from manyvote.jobs.answers.limits import LONGEST, abridged, give_up
+from manyvote.jobs.answers.limits import LONGEST, give_up
 from manyvote.jobs.answers.prose import PLACEHOLDER, Reading, Void
 from manyvote.jobs.answers.reply import visible
 from manyvote.jobs.answers.stated import read_content, read_statement
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # the evaluator process imports this package, and starts fast
     from manyvote.jobs.spec.answers import AnswersSpec, Kind
 
 _BUDGET = 10 * LONGEST  # characters of statements read in one sample
-_ENDLESS = re.compile(r"\S{%d}" % LONGEST)
+_ENDLESS = re.compile(rf"\S{{{LONGEST + 1}}}")
 
 
 @dataclass(frozen=True)
@@ -104,13 +104,18 @@ def _read(reply: str, kind: str, choices: Choices, cut_at: int | None) -> Answer
         return opening
     if cut_at is not None:
         return Answer(None, "truncated")
+    first = reply.lstrip()[:300].partition("\n")[0]
+    if kind == "choice" and not lists_options(reply) and (letter := named_choice(first, choices)):
+        return Answer(
+            letter, "concluding", False, (reply.find(first), reply.find(first) + len(first))
+        )
     # A reply that ends on an empty marker meant to answer there, so a passing number will not do.
     firm = bool(blanks) and not reply[blanks[0].closes :].strip(" \n.$*")
     for blank in blanks:
         reply = reply[: blank.opens] + " " * (blank.closes - blank.opens) + reply[blank.closes :]
-    tail = reply.rstrip()[-LONGEST:]
-    if _ENDLESS.match(tail):
-        return _answer(abridged(reply.split()[-1]), "concluding", False, None)
+    if _ENDLESS.match(reply.rstrip()[-LONGEST - 1 :]):
+        endless = read_content(reply.rsplit(None, 1)[-1], Form.ENCLOSED, kind, choices)
+        return _answer(endless, "concluding", False, None)
     value, sentence = conclusion(reply, kind, choices, firm)
     return _answer(value, "concluding", False, sentence)
 
@@ -120,10 +125,19 @@ def _opening(reply: str, kind: str) -> Answer | None:
     start = len(reply) - len(reply.lstrip())
     first = reply[start : start + 80].partition("\n")[0]
     value = read_boolean(first)
-    if value is None or (kind == "auto" and re.search(r"\d", reply[-200:]) and "," not in first[:6]):
+    if value is None or (
+        kind == "auto" and re.search(r"\d", reply[-200:]) and "," not in first[:6]
+    ):
         return None
     last = re.split(r"[.!?]\s+|\n", reply.rstrip()[-200:])[-1]
-    if isinstance(closing := concluding_boolean(last, claims=False), str) and value is not Void.HEDGED:
-        value = closing if re.match(r"(?i)\W*(?:so|thus|therefore|hence|actually|wait)\b", last) else value
+    if (
+        isinstance(closing := concluding_boolean(last, claims=False), str)
+        and value is not Void.HEDGED
+    ):
+        value = (
+            closing
+            if re.match(r"(?i)\W*(?:so|thus|therefore|hence|actually|wait)\b", last)
+            else value
+        )
     word = re.match(r"\W*\w*", first)
     return _answer(value, "opening", True, (start, start + (word.end() if word else 0)))

@@ -96,7 +96,9 @@ def _normalised(gold: str, kind: str, choices: Choices) -> str | None:
             return letter_of(int(index[1]))
     if gold.count("\\boxed") > 1 and "####" not in gold:
         boxes = (statement for statement in statements(gold) if statement.rule == "box")
-        if (box := next(boxes, None)) and isinstance(value := read_statement(gold, box, kind, choices)[0], str):
+        if (box := next(boxes, None)) and isinstance(
+            value := read_statement(gold, box, kind, choices)[0], str
+        ):
             return value
     content = gold if gold in choices else _content(gold)
     value = read_content(content, Form.ENCLOSED, kind, choices)
@@ -115,7 +117,9 @@ def is_correct(
     if value is None or gold is None or truth is None:
         return False
     if choices is not None and len(choices) and kind in ("choice", "auto"):
-        texts = {letter_of(i): text for i, text in enumerate(option_texts(tuple(map(str, choices))))}
+        texts = {
+            letter_of(i): text for i, text in enumerate(option_texts(tuple(map(str, choices))))
+        }
         return value == truth or (bool(texts.get(truth)) and texts.get(value) == texts[truth])
     if same(value, truth, kind):
         return True

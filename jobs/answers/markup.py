@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _PLAIN = re.compile(r"[A-Za-z0-9 .,:/%+=()-]*")
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "0123456789+-n")
@@ -16,7 +17,10 @@ _STYLE = re.compile(
     r"\\(?:math(?:bf|it|sf|tt)|boldsymbol|bm|bold|underline|operatorname|boxed|fbox"
     r"|textcolor\{\w+\})\s*(?=\{)"
 )
+_BRACE = re.compile(r"\\[{}\\]|[{}]")
 _TEXT_GROUP = re.compile(_TEXT + r"\s*" + _GROUP)
+_PRICE = r"(?<=[$€£])([\d.,]{1,20})"
+_NO_FORMULA = r"(?=[.,]?(?: [a-z]{2}|$))"  # $40k is money, and $2k$ is algebra
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -26,12 +30,16 @@ _REWRITES = [
         (r"(?<![\w)}\]*^])([*_])(?=\S)([^*_]{1,200})(?<=\S)\1(?![A-Za-z\d(])", r"\2"),
         (r"(?<=\d)(?:\{,\}|,\\! ?|\\[, ;]|\\thinspace ?)(?=\d{3}(?!\d))", ""),
         (r"\{([,.])\}", r"\1"),
-        (r"(?<=[$€£]) ?([\d.,]{1,20})[kK]\b", r"\1 thousand"),
-        (r"(?<=[$€£]) ?([\d.,]{1,20}) ?M\b", r"\1 million"),
-        (r"(?<=[$€£]) ?([\d.,]{1,20}) ?(?:B|bn)\b", r"\1 billion"),
+        (rf"{_PRICE}[kK]{_NO_FORMULA}", r"\1 thousand"),
+        (rf"{_PRICE} ?M{_NO_FORMULA}", r"\1 million"),
+        (rf"{_PRICE} ?(?:B|bn){_NO_FORMULA}", r"\1 billion"),
+        (r"(?<![\w$\\])(?:US|R|A|C|HK|NZ)(?=\\?\$ ?\d[^$]*$)", ""),
         (r"\\\\(?:\[[\d.]+(?:pt|em|ex|mm)\])?", r"\\\\ "),
-        (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle)(?![a-zA-Z])", ""),
-        (r"(?<!\\)\\[()\[\]!]|(?:\bUS)?\\?\$|[€£¥₩₹¢]|\\(?:pounds|euro|yen|textdollar)\b", ""),
+        (
+            r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle)(?![a-zA-Z])",
+            "",
+        ),
+        (r"(?<!\\)\\[()\[\]!]|\\?\$|[€£¥₩₹¢]|\\(?:pounds|euro|yen|textdollar)\b", ""),
         (r"(?<!\\)\\[,;: ]|\\q?quad(?![a-zA-Z])|(?<=[\w}])~(?=[\\A-Za-z])|&nbsp;", " "),
         (r"\\[dtc](frac|binom)", r"\\\1"),
         (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\(?:text)?degree\b", "°"),
@@ -40,6 +48,7 @@ _REWRITES = [
 ]
 
 
+@lru_cache(maxsize=512)
 def plain(text: str) -> str:
     """`text` on one line, with no decoration. `\\text{}` stays, since it tells units from letters."""
     if not _PLAIN.fullmatch(text):
@@ -76,9 +85,6 @@ def closing_brace(text: str, start: int, most: int = 5000) -> int | None:
         if depth == 0:
             return brace.start()
     return None
-
-
-_BRACE = re.compile(r"\\[{}\\]|[{}]")
 
 
 def _unstyled(text: str) -> str:

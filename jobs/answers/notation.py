@@ -59,16 +59,27 @@ _ALIASES = {
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"\\begin\{(?:[pbB]|small)?matrix\}|\\begin\{array\}(?:\{[lcr| ]*\})?", r"\\begin{pmatrix}"),
+        (
+            r"\\begin\{(?:[pbB]|small)?matrix\}|\\begin\{array\}(?:\{[lcr| ]*\})?",
+            r"\\begin{pmatrix}",
+        ),
         (r"\\end\{(?:(?:[pbB]|small)?matrix|array)\}", r"\\end{pmatrix}"),
         (r"[(\[] ?(\\begin\{pmatrix\}.*?\\end\{pmatrix\}) ?[)\]]", r"\1"),
-        (r"\\mathbb ?\{? ?R\b ?\}?|^R$(?!)|(?i:(?:\\text\{ ?)?all real(?: number)?s(?: ?\})?)", r"(-\\infty,\\infty)"),
+        (
+            r"\\mathbb ?\{? ?R\b ?\}?|(?i:(?:\\text\{ ?)?all real(?: number)?s(?: ?\})?)",
+            r"(-\\infty,\\infty)",
+        ),
+        (r"(?<=\\\{) ?([a-z]) ?\\in ?\(-\\infty,\\infty\)", r"\1"),
         (r"∛", r"\\sqrt[3]"),
         (r"(?<=[)\]]) ?[Uu] ?(?=[(\[])", r"\\cup"),
         (r"(?<=\d) x (?=\d)|(?<=\d)x(?=10\^)", "*"),
-        (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]\d{2,}|\+?\d+|-\d+(?=$|[,)]))(?!\w)(?<!^\de[-+]\d)", r"(\1*10^{\2})"),
+        (
+            r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]\d{2,}|\+?\d+|-\d+(?=$|[,)]))(?!\w)(?<!^\de[-+]\d)",
+            r"(\1*10^{\2})",
+        ),
         (r"(?<![\w./^])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
         (r"(\.\d*?)(\d{1,3}?)\2{2,}(?:\.{3}|\\l?dots)", r"\1\\overline{\2}"),
+        (r"\.+$", ""),
         (r"\^ ?\{? ?(?:\\(?:text|mathrm)\{)? ?(?:st|nd|rd|th)\b ?\}*|(?<=\d)(?:st|nd|rd|th)\b", ""),
         (r"° ?(?:\\(?:text|mathrm)\{ ?[CF]\}|[CF]\b)", "°"),
         (r"(?<=[\w)}]) squared\b(?<![a-z]{2} squared)", "^2"),
@@ -88,7 +99,18 @@ _UNITS = re.compile(
 )
 _SHORT_WORDS = {"is", "of", "to", "if", "no", "for", "all", "not", "any", "at", "as", "by", "so"}
 _REMARKS = {"for", "in", "per", "because", "since", "which", "after", "each", "as", "so", "at"}
-_OPERATIONS = {"not", "mod", "modulo", "factorial", "root", "less", "more", "than", "over", "divided"}
+_OPERATIONS = {
+    "not",
+    "mod",
+    "modulo",
+    "factorial",
+    "root",
+    "less",
+    "more",
+    "than",
+    "over",
+    "divided",
+}
 _ENDS = {",", r"\lor", ")", "]", r"\}", "}", "&", "\\\\", "=", r"\approx"}
 
 
@@ -98,7 +120,7 @@ class _Word(str):
 
 def tokens_of(content: str) -> list[str]:
     """Raises Unreadable if `content` is prose."""
-    text = plain(content).rstrip(".。,; ").lstrip(":= ")
+    text = re.sub(r"(?<!\.\.)\.$", "", plain(content)).rstrip("。,; ").lstrip(":= ")
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     text = _THOUSANDS.sub(lambda found: _ungrouped(found, text), text)
@@ -114,7 +136,9 @@ def is_word(letters: str) -> bool:
     lower = letters.lower()
     if len(letters) < 3:
         return False
-    return len(letters) > 4 or (bool(set(lower) & set("aeiou")) and list(lower) != sorted(set(lower)))
+    return len(letters) > 4 or (
+        bool(set(lower) & set("aeiou")) and list(lower) != sorted(set(lower))
+    )
 
 
 def _ungrouped(found: re.Match[str], text: str) -> str:
@@ -127,7 +151,9 @@ def _ungrouped(found: re.Match[str], text: str) -> str:
 
 def _classified(found: re.Match[str], in_text: bool, follows: bool) -> list[str]:
     token = found[0]
-    if alias := _ALIASES.get(token) or (token.isalpha() and len(token) > 2 and _ALIASES.get(token.lower())):
+    if alias := _ALIASES.get(token) or (
+        token.isalpha() and len(token) > 2 and _ALIASES.get(token.lower())
+    ):
         return [alias]
     if not token[0].isalpha() or re.fullmatch("[α-ωΑ-Ω]", token):
         return [token]
@@ -143,9 +169,15 @@ def _classified(found: re.Match[str], in_text: bool, follows: bool) -> list[str]
         word = (
             not token.isascii()
             or (is_word(token) and not (before.isdigit() and len(token) < 4))
-            or (token in _SHORT_WORDS and before in ("", " ") and " " in found.string)
-            or bool(_UNITS.fullmatch(token) and re.search(r"[\d}π] ?$|pi $", found.string[: found.start()]))
-            or bool(re.match(r"(?<=\d )m/s", found.string[found.start() :]))
+            or (
+                token[0].lower() + token[1:] in _SHORT_WORDS
+                and before in ("", " ")
+                and " " in found.string
+            )
+            or bool(
+                _UNITS.fullmatch(token)
+                and re.search(r"[\d}π] ?$|pi $", found.string[: found.start()])
+            )
             or (token == "m" and before == " " and found.string.startswith("/s", found.end()))
         )
     return [_Word(token)] if word else list(token)
@@ -191,15 +223,22 @@ def _after_unit(tokens: list[str], at: int, kept: list[str]) -> int:
         return tokens.index(")", at) + 1
     if kept[-1] == ",":
         kept.pop()
-    if not kept or (len(kept) == 1 and kept[0].isalpha() and tokens[at] not in _REMARKS):
+    unit_or_remark = tokens[at] in _REMARKS or _UNITS.fullmatch(tokens[at])
+    if not kept or (len(kept) < 3 and "".join(kept).isalpha() and not unit_or_remark):
         raise Unreadable
     remark, depth = False, 0
     while at < len(tokens) and (depth or tokens[at] not in _ENDS or (remark and tokens[at] == "=")):
         token = tokens[at]
         remark = remark or token in _REMARKS
         depth += (token in ("{", "(", "[")) - (token in ("}", ")", "]"))
-        of_unit = token in ("/", "*", ".", "^", "{", "}", "-") or depth or tokens[at - 1] in ("^", "/")
-        if token in _OPERATIONS or token == "is" or not (remark or of_unit or isinstance(token, _Word)):
+        of_unit = (
+            token in ("/", "*", ".", "^", "{", "}", "-") or depth or tokens[at - 1] in ("^", "/")
+        )
+        if (
+            token in _OPERATIONS
+            or token == "is"
+            or not (remark or of_unit or isinstance(token, _Word))
+        ):
             raise Unreadable
         at += 1
     return at

@@ -17,13 +17,19 @@ _CALCULATION = re.compile(rf"[(\d.,%/ -]+(?:[^\W\d]+ ?){{0,3}}\)? ?(?:{_OPERATOR
 _FORMULA = re.compile(
     r" ?(?:[-+*×÷·⋅^±/] ?(?:[\d(\\{√π.-]|[a-z]\b)|[+*^]\w|x ?\d|[√π_]|\\(?!mu\b|Omega|circ)[a-zA-Z]"
     r"|(?:pi|sqrt|squared|cubed|factorial)\b|(?:plus|minus|times|divided by|over) \d+\W*$"
-    r"|[b-fijnp-ru-z](?![\w'/.-])|[eixyz]\b)|[a-z](?<![mgslhtk])\b|\(\d|\(?[a-z][-+]|\.{3}|\.\d|\.\\"
+    r"|[b-fijnp-ru-z](?![\w'/.-])|[eixyz]\b)|[a-z](?<![mgslhtk])\b|\(\d|\(?[a-z][-+]|\.{3}$|\.\\"
 )
-_SECOND = re.compile(r"(?: ?[,;、~]| ?(?:, )?(?:and|to|&)| ?(?:[이]?나|か|와|과|和|と)) ?(?=-?\.?\d)")
-_RANGE = re.compile(r"between \S*\d\S* (?:\w+ )?and \S*\d|(\d{1,9})-(\d{1,9})(?![\d/.]|\s?[-+*=])", re.I)
+_SECOND = re.compile(
+    r"(?: ?[,;、~]| ?(?:, )?(?:and|to|&)| ?(?:[이]?나|か|와|과|和|と)) ?(?=-?\.?\d)"
+)
+_RANGE = re.compile(
+    r"between \S*\d\S* (?:\w+ )?and \S*\d|(\d{1,9})-(\d{1,9})(?![\d/.]|\s?[-+*=])", re.I
+)
 _UNIT = re.compile(r" ?((?!(?:or|if|and|when|but)\b)[^\W\d]+|°\w?)?")
 _CENTS = re.compile(r" dollars?,? (?:and )?(\d\d?) cents?\b")
-_COMPOUND = re.compile(r" ?(?:hours?|hrs?|h|feet|ft|minutes?|시간|時間)(?:,| and)? ?\d+ ?(?:min|sec|in(?:ch|\b)|분|分)")
+_COMPOUND = re.compile(
+    r" ?(?:hours?|hrs?|h|feet|ft|minutes?|시간|時間)(?:,| and)? ?\d+ ?(?:min|sec|in(?:ch|\b)|분|分)"
+)
 
 
 def read_number(content: str, words: bool = True) -> Reading:
@@ -42,6 +48,8 @@ def read_number(content: str, words: bool = True) -> Reading:
     rest = text[number.end :] if number else ""
     if wrapped:
         rest = rest.lstrip(")]}\"'”」")
+    if re.match(r"\.\d", rest):  # 1.2.3
+        return None
     if number is None or _FORMULA.match(rest):
         formula = read_formula(content.rstrip("! ")) if re.search(r"\d|π|\\pi", text) else None
         return formula if formula and (number or not re.match(r"[^\W\dπ]{2}", text)) else None
@@ -68,7 +76,9 @@ def _offers_another(number: Numeral, rest: str) -> bool:
         return False
     unit = _unit(rest, 0)
     joint = _SECOND.match(rest) or OR.search(rest[:60])
-    if joint is None or len(without_explanation(rest).split()) > 4 < len(rest[: joint.start()].split()):
+    if joint is None or len(without_explanation(rest).split()) > 4 < len(
+        rest[: joint.start()].split()
+    ):
         return False
     if re.search(r"\d|because|since", rest[: joint.start()]):
         return False

@@ -12,12 +12,14 @@ _DECIMAL = rf"(?:{_INTEGER}(?:\.\d+)?|\.\d+)"
 _DIGITS = re.compile(
     r"(?P<dotted>[1-9]\d{0,2}(?:(?:\.\d{3}){2,}(?:,\d+)?|\.\d{3},\d+)(?!\d))"
     r"|(?:(?P<whole>\d+)(?: and |[ -]|(?=\\)))?(?:\\frac ?\{(?P<top>-?\d+)\} ?\{(?P<bottom>\d+)\}"
-    r"|(?P<over>\d+)/(?P<under>\d+)(?![\d/^]|[.,]\d))"
+    r"|(?P<over>\d+) ?/ ?(?P<under>\d+)(?![\d/^]|[.,]\d))"
     rf"|(?P<decimal>{_DECIMAL})(?:[eE](?P<e>[-+]?\d{{1,3}})(?!\d)"
     r"| ?(?:[x×*·⋅]|\\times|\\cdot) ?10 ?\^ ?[{(]?(?P<power>[-+]?\d{1,3})(?!\d)[})]?"
     rf"| ?/ ?(?P<divisor>{_DECIMAL})(?![\d^]))?"
 )
-_SIGN = re.compile(r"(?:(- ?|negative |minus |마이너스 ?|マイナス|负|負)|\+ ?)?(?:(?:USD|Rs\.?) ?)?", re.I)
+_SIGN = re.compile(
+    r"(?:(- ?|negative |minus |마이너스 ?|マイナス|负|負)|\+ ?)?(?:(?:USD|Rs\.?) ?)?", re.I
+)
 _PERCENT = re.compile(r" ?(?:%|per ?cent\b|퍼센트|프로|パーセント)", re.I)
 
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
@@ -37,17 +39,28 @@ _ENGLISH = re.compile(
     re.I,
 )
 
-_CJK_DIGITS = {c: v for row in ("零一二三四五六七八九", "영일이삼사오육칠팔구") for v, c in enumerate(row)}
+_CJK_DIGITS = {
+    c: v for row in ("零一二三四五六七八九", "영일이삼사오육칠팔구") for v, c in enumerate(row)
+}
 _CJK_DIGITS |= {"〇": 0, "两": 2, "兩": 2}
 _CJK_SCALES = {
     c: 10**power
-    for row, power in [("十십", 1), ("百백", 2), ("千천", 3), ("万萬만", 4), ("億亿억", 8), ("兆조", 12)]
+    for row, power in [
+        ("十십", 1),
+        ("百백", 2),
+        ("千천", 3),
+        ("万萬만", 4),
+        ("億亿억", 8),
+        ("兆조", 12),
+    ]
     for c in row
 }
 # 千米 is a kilometre, 만큼 is "as much as" and 3조 is usually "group 3".
 _CJK_SCALE = r"(?:[十百万萬億亿兆십백천억]|千(?![米克瓦卡焦])|만(?!큼)|조(?= ?[\d원]))"
 _CJK_MIXED = re.compile(rf"(?:{_DECIMAL} ?{_CJK_SCALE}+ ?){{1,8}}(?:(?<! ){_DECIMAL}|\d+(?= ?원))?")
-_HAN = re.compile(rf"(?:[零〇一二三四五六七八九两兩]|{_CJK_SCALE}){{1,30}}(?:[点點][零〇一二三四五六七八九]+)?")
+_HAN = re.compile(
+    rf"(?:[零〇一二三四五六七八九两兩]|{_CJK_SCALE}){{1,30}}(?:[点點][零〇一二三四五六七八九]+)?"
+)
 _COUNTER = r"(?=$|[ .]|개|명|원|살|마리|권|장|번|입니다)"
 _HANGUL = re.compile(rf"[영일이삼사오육칠팔구십백천만억]{{1,20}}?{_COUNTER}")
 _NATIVE_TENS = ["열", "스물|스무", "서른", "마흔", "쉰", "예순", "일흔", "여든", "아흔"]

@@ -97,6 +97,8 @@ class _Parser:
                 factors.append(self.signed())
             elif self.take("/"):
                 factors.append(("/", ONE, self.signed()))
+            elif factors[0][0] != "%" and self.take("%"):
+                factors = [("%", ("*", *factors))]
             elif self._starts_factor():
                 factors.append(self.signed())
             else:
@@ -130,7 +132,7 @@ class _Parser:
             tree = ("^", tree, self.exponent())
         if self.take("°") and self._in_angle:
             tree = ("*", tree, ("name", r"\pi"), ("number", "1/180"))
-        return ("%", tree) if self.take("%") else tree
+        return tree
 
     def exponent(self) -> Tree:
         if self.take("-"):
@@ -155,7 +157,8 @@ class _Parser:
             return ("name", token + self.subscript())
         if token == "{":
             tree = self.listing()
-            tree = ("/", tree, self.sum()) if self.take(r"\over") else tree
+            if infix := self.take(r"\over", r"\choose"):
+                tree = ("/" if infix == r"\over" else "binomial", tree, self.sum())
             self.expect("}")
             return ("set", *tree[1:]) if tree[0] == "list" else tree
         if token in ("(", "["):

@@ -27,7 +27,7 @@ EXPLANATION = re.compile(
 FILLER = re.compile(
     r"(?:[\s:,~≈=>→]|\.\.\.|\\approx|\\sim\b|(?:about|approximately|approx\.?|roughly|around|exactly"
     r"|just|simply|clearly|therefore|thus|hence|then|indeed|actually|really|still|now|also|again"
-    r"|only|probably|most likely|likely|definitely|certainly|obviously|of course|equal to"
+    r"|only|I (?:think|believe|guess)|probably|most likely|likely|definitely|certainly|obviously|of course|equal to"
     r"|a total of|either|maybe|perhaps|possibly|instead|in fact)(?=[\s,:])|약 |約|大约|约|총 |およそ)*",
     re.I,
 )
@@ -47,10 +47,10 @@ REFUSAL = re.compile(
     r"|need (?:more|the \w+ to)|give up)\b|\b(?:cannot|can['’]t|can not) be (?:determined|answered"
     r"|solved|calculated|computed|found|known)|\b(?:impossible|not possible|unable|no way|hard) to "
     r"(?:determine|answer|say|tell|know|solve|calculate)|\b(?:not enough|insufficient|too little)"
-    r" (?:info|data|is given|to go on|detail)|\bsorry\b|\bno one (?:could|can)\b"
-    r"|(?:^|\b(?:is|are|remains) )(?:unknown|unclear|undetermined|missing|not (?:given|known|sure"
+    r" (?:info|data|is given|to go on|detail)|\bsorry,|(?:, |am |'m )sorry\b|\bno one (?:could|can)\b"
+    r"|(?:^|\b(?:is|are|remains) )(?:unknown|unclear|undetermined|not (?:given|known|sure"
     r"|clear|provided|stated))\W*$|^(?:n/a|no answer|no idea|unsure|cannot (?:determine|tell|say))\W*$"
-    r"|알 수 없|모르겠|구할 수 없|풀 수 없|[わ分]かりません|不明です|无法(?:确定|回答|计算|判断)|不知道",
+    r"|^\D* (?:is|are) missing\b|알 수 없|모르겠|구할 수 없|풀 수 없|[わ分]かりません|不明です|无法(?:确定|回答|计算|判断)|不知道",
     re.I,
 )
 PLACEHOLDER = re.compile(
@@ -67,7 +67,7 @@ REMARK = re.compile(
     r"|straightforward|tricky|subtle|unique|valid|verified|confirmed|the same|unchanged|a (?:bit"
     r"|little)|as (?:follows|above|expected|shown)|(?:given|shown|stated|found|obtained|based"
     r"|expected|supposed|required|asked|written|expressed|rounded|boxed|calculated|derived)"
-    r"|in (?:the|\w+ form)|above|below|an? (?:integer|number|fraction)|one of)\b",
+    r"|in (?:the|\S+ form(?:at)?)|above|below|an? (?:integer|number|fraction)|one of)\b",
     re.I,
 )
 """After "the answer is", words about the answer rather than the answer."""

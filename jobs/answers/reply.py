@@ -4,6 +4,7 @@ Thinking is blanked and an invented next turn is cut off, so every character kee
 """
 
 import re
+from itertools import islice
 
 _THINK = re.compile(
     r"<\s{0,3}(/?)\s{0,3}(?:think|thinking|thought|seed:think)\s{0,3}>|\[(/?)think\]|◁(/?)think▷"
@@ -54,7 +55,7 @@ def _without_thinking(text: str) -> str:
 
 def _invented_question(text: str) -> int:
     stated = None
-    for question in _QUESTION.finditer(text):
+    for question in islice(_QUESTION.finditer(text), 100):
         start = question.start()
         if stated is None:
             found = _STATED.search(text)

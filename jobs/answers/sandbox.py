@@ -15,7 +15,7 @@ import threading
 from functools import lru_cache
 from typing import NamedTuple
 
-from manyvote.jobs.answers.limits import TooCostly
+from manyvote.jobs.answers.limits import CPU_SECONDS, TooCostly
 from manyvote.jobs.answers.parser import Tree
 from manyvote.jobs.errors import ManyvoteError
 
@@ -92,17 +92,29 @@ atexit.register(_evaluator.stop)
 os.register_at_fork(after_in_child=_evaluator.forget)
 
 
-def values_of(tree: Tree) -> tuple[Value | None, ...]:
-    """The value of `tree` at each test point, None where it has none. May raise TooCostly."""
-    values = _evaluated(tree)
-    if values is None:
-        raise TooCostly
-    return values
+class Meter:
+    """The evaluator as one comparison uses it: a long list gets no more time than one formula."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._paid: set[Tree] = set()
+
+    def values(self, tree: Tree) -> tuple[Value | None, ...]:
+        """The value of `tree` at each test point, None where it has none. May raise TooCostly."""
+        if self._seconds > CPU_SECONDS:
+            raise TooCostly
+        values, seconds = _evaluated(tree)
+        if values is None:
+            raise TooCostly
+        if tree not in self._paid:  # charged though cached, so that history changes no verdict
+            self._paid.add(tree)
+            self._seconds += seconds
+        return values
 
 
 @lru_cache(maxsize=8192)
-def _evaluated(tree: Tree) -> tuple[Value | None, ...] | None:
-    reply = json.loads(_evaluator.ask(json.dumps(tree)) or "null")
+def _evaluated(tree: Tree) -> tuple[tuple[Value | None, ...] | None, float]:
+    reply, seconds = json.loads(_evaluator.ask(json.dumps(tree)) or "[null, 0]")
     if reply is None:
-        return None
-    return tuple(Value(complex(v[0], v[1]), v[2], v[3]) if v else None for v in reply)
+        return None, seconds
+    return tuple(Value(complex(v[0], v[1]), v[2], v[3]) if v else None for v in reply), seconds

@@ -1,5 +1,6 @@
 """What a formula is an answer of: one value, a named value, a collection or a condition."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,6 +14,8 @@ from manyvote.jobs.answers.parser import Tree, Unreadable, parse
 _BITS = 14_000  # arithmetic this size takes microseconds; larger goes to the evaluator
 _CONSTANTS = {r"\pi", r"\infty", "e", "i"}
 _INFINITY: Tree = ("name", r"\infty")
+_NO_FORMULA = re.compile(r"(?<!\\)\b[^\W\d]+ \w|^(?:[01]?\d|2[0-4]):[0-5]\d$|^\d+/\d+/\d{4}$|^no$")
+_LETTERS = re.compile(r"^[A-Za-z]+$|(?<![\\\w{])[A-Za-z]{4,}")
 _FLIPPED = {">": "<", r"\ge": r"\le"}
 
 
@@ -51,7 +54,7 @@ Shape = Scalar | Group | Condition | Named
 @lru_cache(maxsize=16384)
 def shape_of(value: str) -> Shape | None:
     """The shape of a normalised answer, or None if it is words. May raise TooCostly."""
-    if (value.isalpha() and is_word(value)) or re.search(r"(?<!\\)\b[^\W\d]+ \w", value):
+    if _NO_FORMULA.search(value) or any(map(is_word, _LETTERS.findall(value))):
         return None
     try:
         return _shape(parse(value))
@@ -60,7 +63,7 @@ def shape_of(value: str) -> Shape | None:
 
 
 def scalar(tree: Tree) -> Scalar:
-    percent = tree[0] == "%" or (tree[0] == "neg" and tree[1][0] == "%")
+    percent = tree[0] == "%"
     tree = ("*", tree, ("number", "100")) if percent else tree
     try:
         return Scalar(tree, rational(tree, _BITS), percent)
@@ -120,8 +123,21 @@ def _collection(kind: str, trees: tuple[Tree, ...]) -> Shape:
         both = [_signed(tree, True), _signed(tree, False)] if _has_plus_minus(tree) else [tree]
         items += map(_shape, both)
     if kind == "list" and all(_is_inequality(tree) for tree in trees):
-        return Group("union", tuple(items))
+        return _overlap(items) or Group("union", tuple(items))
     return Group(kind, tuple(items))
+
+
+def _overlap(rays: list[Shape]) -> Group | None:
+    """x > 1, x < 6 as (1, 6)."""
+    for above, below in itertools.permutations(rays if len(rays) == 2 else [], 2):
+        match above, below:
+            case (
+                Group(left, (Scalar(exact=Fraction() as low), Scalar(tree=top))),
+                Group(right, (Scalar(tree=bottom), Scalar(exact=Fraction() as high))),
+            ) if (top, bottom) == (_INFINITY, ("neg", _INFINITY)) and low < high:
+                ends = (scalar(("number", str(end))) for end in (low, high))
+                return Group(left[0] + right[1], tuple(ends))
+    return None
 
 
 def _is_inequality(tree: Tree) -> bool:
@@ -133,6 +149,8 @@ def _is_name(tree: Tree) -> bool:
     if tree[0] == "*" and len(tree) == 3 and tree[1][0] == "name":
         first, second = tree[1][1], tree[2]
         return first in "fghpqFGPQTS" or (second[0] == "name" and (first + second[1]).isupper())
+    if tree[0] == "/":  # dy/dx
+        return all(side[:2] == ("*", ("name", "d")) for side in tree[1:])
     return bool(tree[0] == "name" and tree[1] != r"\pi")
 
 

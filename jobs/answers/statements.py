@@ -39,18 +39,20 @@ _VERB = (
 )
 _QUALIFIER = r"(?:correct|right|best|final) "
 _MARKER = re.compile(
-    r"(?=[<\\#aAcCrRbBfFiI정답答正最故选応应解])(?:"
+    r"(?=[<\\#aAcCrRbBfFiI정답答正最故选応应解回所因])(?:"
     rf"(?P<tag><{_TAG})|(?P<box>\\(?:boxed|fbox|framebox)(?![a-z])\s{{0,3}})"
     r"|(?P<hashes>(?<!#)####(?!#))|(?P<line>(?-i:^A:))"
     rf"|(?P<after>is the (?:{_QUALIFIER}answer|answer(?= ?[.!\n]|$)|(?:correct|right|best) (?:option|choice)))"
     rf"|\b(?:answers?|{_QUALIFIER}(?:option|choice|letter)|final (?:result|value))[*_]{{0,2}}"
     rf"(?:(?P<phrase>{_ABOUT}{_VERB})|(?P<label>(?: \([^()\n]{{1,30}}\))?[\"'}}]? ?[:：=]| [-–—] (?=\S)"
-    r"|(?=[ \t]{0,3}\r?\n)))"
-    r"|(?P<cjk>(?:정답|(?<![가-힣])답|答え|答案|正解|正答|解答(?=[:：は])|答(?=[:：]))[*】\]]{0,2} ?"
-    r"(?:[:：]|[은는は]、?|(?:应该|应当|应|就)?[是为為选])|(?:故|应|所以|因此)选择?))",
+    r"|(?=[ \t]{0,3}\r?\n))|(?P<denial> isn['’]t (?=[^,;.]{1,40}[,;])| (?=cannot be d)))"
+    r"|(?P<cjk>(?:정답|(?<![가-힣])답변?|答え|答案|正解|正答|[解回]答(?=[:：は])|答(?=[:：]))\*{0,2} ?"
+    r"(?:[:：】\]]|[은는は]、?|(?<= )(?=\d)|(?:应该|应当|应|就)?[是为為选])|(?:故|应|所以|因此)选择?))",
     re.I | re.M,
 )
-_GAP = re.compile(r"(?:[ \t\r:：]|[*_]{1,2}(?=[\s:：]|$)|\n(?:[ \t]*(?:[-*•>] |```\w*))?){0,200}")
+_GAP = re.compile(
+    r"(?:[ \t\r:：]|(?:simply|just|thus|therefore|then|as follows|given by):|[*_]{1,2}(?=[\s:：]|$)|\n(?:[ \t]*(?:[-*•>] |```\w*))?){0,200}"
+)
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\$?\\begin\{(\w+)\}.+?\\end\{\1\}\$?", re.S)
 _HEADING = re.compile(r"(?:^|\n)[#*_ \t]*(?:(?:the|my) )?(?:final |correct )?\Z", re.I)
 _SUPPOSING = re.compile(
@@ -59,8 +61,11 @@ _SUPPOSING = re.compile(
     r" (?:that )?(?:(?:the|my|our|your) )?(?:final |correct )?\Z",
     re.I,
 )
-_BARE_VALUE = re.compile(r"\s*(?:\W{0,3}\d[\d,./]*(?<!\.)\S*(?: [a-z]+){0,2}|\(?[A-Z]\)?|(?i:yes|no|true|false))\.?\s*")
+_BARE_VALUE = re.compile(
+    r"\s*(?:\W{0,3}\d[\d,./]*(?<!\.)\S*(?: [a-z]+){0,2}|\(?[A-Z]\)?|(?i:yes|no|true|false))\.?\s*"
+)
 _INITIAL = re.compile(r"(?<=\b[A-Z])\. (?=[A-Z]\.|[A-Z][a-z]+(?:[.,*]|$|\n))")
+_JSON_VALUE = re.compile(r'"((?:[^"\\\n]|\\.)*)"|([^\s,"{}\[]+)')
 _MOST = 400  # markers read, from the end: enough to get past a model that loops on a placeholder
 
 
@@ -98,7 +103,9 @@ def _tag(reply: str, marker: re.Match[str]) -> Statement | None:
     if re.match(r"`? (?:tags?|and `?<)", reply[start : start + 12]):  # talk of the format
         return None
     if following and following[1]:
-        return Statement("tag", Form.ENCLOSED, marker.start(), start, following.start(), following.end())
+        return Statement(
+            "tag", Form.ENCLOSED, marker.start(), start, following.start(), following.end()
+        )
     start = _skip_gap(reply, start)
     display = _DISPLAY.match(reply, start, start + LONGEST)
     end = display.end() if display else _line_end(reply, start)
@@ -115,7 +122,9 @@ def _box(reply: str, marker: re.Match[str]) -> Statement | None:
         return Statement("box", Form.ENCLOSED, marker.start(), start, end, end)
     closing = closing_brace(reply, start + 1)
     end = _line_end(reply, start) if closing is None else closing
-    return Statement("box", Form.ENCLOSED, marker.start(), start + 1, end, end + (closing is not None))
+    return Statement(
+        "box", Form.ENCLOSED, marker.start(), start + 1, end, end + (closing is not None)
+    )
 
 
 def _line(reply: str, marker: re.Match[str]) -> Statement | None:
@@ -137,7 +146,9 @@ def _line(reply: str, marker: re.Match[str]) -> Statement | None:
 def _before(reply: str, marker: re.Match[str]) -> Statement | None:
     """ "So 42 is the answer." """
     end = marker.start()
-    value = re.search(r"(?:^|(?<=[\s,]))(?:\S*\d\S*|\W*[A-Z][\w]*\W*) \Z", reply[max(0, end - 40) : end])
+    value = re.search(
+        r"(?:^|(?<=[\s,]))(?:\S*\d\S*|\W*[A-Z][\w]*\W*) \Z", reply[max(0, end - 40) : end]
+    )
     if value is None or re.match(r"This|That|It|Which|What|Here", value[0]):
         return None
     start = end - len(value[0])
@@ -150,12 +161,23 @@ def _phrase(reply: str, marker: re.Match[str]) -> Statement | None:
     before = reply[max(0, marker.start() - 50) : marker.start()]
     if _SUPPOSING.search(before) or (marker["label"] == "" and not _HEADING.search(before)):
         return None
+    if marker["phrase"] and re.search(r"(?i)\b(?:this|that|each|an|any|no|other) \Z", before):
+        return None
     if marker["label"] and re.search(r"(?i)\b(?:check|verify|confirm|test)\w* (?:\w+ )?\Z", before):
         return None
     start = _skip_gap(reply, marker.end())
+    if marker["denial"] is not None:
+        start = marker.start("denial") + 1
+    if (
+        before.endswith('"')
+        and marker[0].endswith('":')
+        and (value := _JSON_VALUE.match(reply, start))
+    ):
+        span = value.span(value.lastindex or 0)
+        return Statement("phrase", Form.ENCLOSED, marker.start(), *span, value.end())
     display = _DISPLAY.match(reply, start, start + LONGEST)
     stop = SENTENCE_END.search(reply, display.end() if display else start)
-    while stop and stop.start() > start + 1 and stop.start() < start + 40 and _INITIAL.match(reply, stop.start()):
+    while stop and start < stop.start() < start + 40 and _INITIAL.match(reply, stop.start()):
         stop = SENTENCE_END.search(reply, stop.end())
     if stop and stop[0][0] in "?？":
         return None

@@ -1,5 +1,6 @@
 """Answers in words, and the dates and times that have more than one spelling."""
 
+import itertools
 import re
 import unicodedata
 
@@ -17,17 +18,22 @@ DATE = re.compile(
     rf"|{_DAY} (?:of )?{_MONTH},? (\d{{4}})|(\d{{4}})[-/年년] ?(\d\d?)[-/月월] ?(\d\d?)[日일]?)(?![\d/])",
     re.I | re.A,
 )
+_ORIGIN = re.compile(r"\b(?:from|after|before|since|of|than|not) (?:\w+ ){0,2}\(?$|\($")
 _TIME = re.compile(r"0?(\d\d?:[0-5]\d(?::[0-5]\d)?)(?![\d:]) ?(?:([ap])\.? ?m\b)?", re.I)
 _LETTERS = str.maketrans(
     dict.fromkeys("\"'‘’‚“”„«»「」『』《》´ʼ")
     | {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "—": "-", "、": ","}
 )
-COPULA = re.compile(r" ?(?:입니다|이다|이에요|예요|이야|です|でした|である|になります|となります)[.。!]?$")
+COPULA = re.compile(
+    r" ?(?:입니다|이다|이에요|예요|이야|です|でした|である|になります|となります)[.。!]?$"
+)
 _EMPHASISED = re.compile(r"\s*(?:\*\*([^*]+)\*\*|\*([^*]+)\*|\"([^\"]+)\"|“([^”]+)”|「([^」]+)」)")
 
 
 def read_text(content: str, exact: bool) -> Reading:
     """The words of `content`. Unless it is `exact`, an explanation may follow them."""
+    if dated := _read_date(bare(content), exact):
+        return dated
     quoted = _EMPHASISED.match(content)
     if not exact:
         if quoted and not re.match(r",? (?:or|and) |,? ?[*\"“]", content[quoted.end() :]):
@@ -42,6 +48,26 @@ def read_text(content: str, exact: bool) -> Reading:
             keys = {text_key(offer.strip("()")) for offer in offers}
             return offers[0] if len(keys) == 1 else Void.HEDGED
     return fold(content) or None
+
+
+def _read_date(text: str, exact: bool) -> Reading:
+    dates = list(DATE.finditer(text))
+    if not dates or (exact and dates[0].start() and not re.search(r" (?:is|was) ", text)):
+        return None
+    if dates[0].start() == 0 and not (len(dates) > 1 and OR.search(text)):
+        return spell_date(dates[0]) if len(dates) == 1 or not exact else None
+    return concluding_date(text)
+
+
+def concluding_date(sentence: str) -> Reading:
+    """The last date, unless it is only where a count of days starts from."""
+    dates = list(DATE.finditer(sentence))
+    main = [date for date in dates if not _ORIGIN.search(sentence[: date.start()][-30:])] or dates
+    for first, second in itertools.pairwise(main):
+        between = sentence[first.end() : second.start()]
+        if OR.fullmatch(between.lstrip(" ,(")) and spell_date(first) != spell_date(second):
+            return Void.HEDGED
+    return spell_date(main[-1]) if main else None
 
 
 def fold(text: str) -> str:

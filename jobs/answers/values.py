@@ -30,15 +30,15 @@ def read_value(content: str, kind: str, choices: Choices, exact: bool) -> Readin
     if kind == "auto":
         if verdict := whole_boolean(re.split("[,;]", text)[0]):
             return verdict
-        if letter := re.fullmatch(r"(?:[Oo]ption )?(?:\(([A-Ja-j])\)|([A-J])[).:])(?: [\w ]*)?\.?", text):
+        if letter := re.fullmatch(
+            r"(?:[Oo]ption )?(?:\(([A-Ja-j])\)|([A-J](?=[).:])|[a-d]$)[).:]?)(?: [\w ]*)?\.?", text
+        ):
             return (letter[1] or letter[2]).upper()
         if re.fullmatch(r"\(?[A-J]\)? or \(?[A-J]\)?\.?", text):
             return Void.HEDGED
         listed = re.match(r"[^ ]*\d,\s?-?\d|.* and -?\d", text) and not _one_number(text)
         if not listed and (number := read_number(content, words=False)):
             return number
-        if (spelled := numeral_at(text, words=True)) and spelled.end == len(text) > 1 and text.isascii():
-            return str(spelled)
     return _read_math(content, text, exact)
 
 
@@ -50,9 +50,9 @@ def _one_number(text: str) -> bool:
 def _read_math(content: str, text: str, exact: bool) -> Reading:
     if (time := read_time(text)) and int(time.partition(":")[0]) <= 24 and len(text) < 16:
         return time
-    number = numeral_at(text)
+    number = numeral_at(text, words=text.isascii())
     if number and (
-        not text[number.end :].strip(". ")
+        text[number.end :].strip() in ("", ".")
         or re.fullmatch(r" ?[가-힣ぁ-んァ-ン一-龥][^\d]*", text[number.end :])
     ):
         return str(number)
@@ -66,7 +66,9 @@ def _read_math(content: str, text: str, exact: bool) -> Reading:
         solutions = re.search(r"[=<>≤≥]|\\[lg]e|\\text|\d\) or", clause)
         if not solutions:
             return Void.HEDGED
-    return read_formula(clause) or read_formula(without_explanation(clause)) or _number_first(content)
+    return (
+        read_formula(clause) or read_formula(without_explanation(clause)) or _number_first(content)
+    )
 
 
 def _unbracketed(clause: str) -> str:
@@ -75,7 +77,7 @@ def _unbracketed(clause: str) -> str:
 
 def _number_first(content: str) -> Reading:
     """Prose that the grammar cannot follow, after a plain number: "12 (3 rows of 4)"."""
-    if re.match(r"-?[\d.,/]+ (?:\(|[a-z]{3,} )(?!.*\b(?:mod|than|and)\b)", bare(content)):
+    if re.match(r"-?[\d.,/]+ (?!.*\b(?:mod|than|and)\b)(?:\(|[a-z]{3,} )", bare(content)):
         return read_number(content, words=False)
     return None
 
