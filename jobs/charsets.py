@@ -85,6 +85,9 @@ def _guess(data: bytes, name: str, fix: str) -> str:
     # while Chinese seldom passes for Korean, with its spaces between words.
     if likely[:1] == ["cp949"] and re.search(_KOREAN, data.decode("cp949", "ignore")):
         return "cp949"
+    # Lone dashes and apostrophes pass in several encodings, but other scripts come in runs.
+    if "cp1252" in likely and not re.search(rb"[\x80-\xff]{4}", data):
+        return "cp1252"
     if len(likely) == 1:
         return likely[0]
     readable = likely or [codec for codec, share in shares.items() if share]

@@ -57,6 +57,8 @@ def _doubts(job: Job, questions: Questions, fields: list[str]) -> Iterator[str]:
         yield "The prompt does not show the options. Add {choices} to prompt.user."
     if prompt.user and prompt.style == "direct" and "instruction" not in fields:
         yield "prompt.style reaches the model only through {instruction} in prompt.user."
+    if prompt.chat is False and not job.sampling.stop:
+        yield "A base model writes on past its answer. Set sampling.stop to save those tokens."
     if questions.has_messages and not prompt.user:
         yield "Messages are sent as they are. prompt.user='{question} {instruction}' asks for tags."
     if questions.examples:

@@ -8,11 +8,11 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.questions import logs, names
 from manyvote.jobs.questions.choices import GoldMeaning, settle_gold
 from manyvote.jobs.questions.columns import PROMPT, Columns, Layout
+from manyvote.jobs.questions.decimals import DecimalDoubt
 from manyvote.jobs.questions.examples import Example
 from manyvote.jobs.questions.kept import Kept
 from manyvote.jobs.questions.question import (
     Question,
-    may_have_decimal_comma,
     read_id,
     read_question,
 )
@@ -38,8 +38,7 @@ class Questions:
         self.examples: list[Example] = []
         self.kept = Kept(reading.spec.keep)
         self._reading, self._spool, self._gold = reading, Spool(), GoldMeaning()
-        self._comma: InputError | None = None
-        self._all_numbers, self._doubted_gold = True, False
+        self._decimals, self._doubted_gold = DecimalDoubt(reading.key), False
 
         head, rows, self._is_batch = _open(reading)
         columns = Columns(head, reading)
@@ -177,17 +176,11 @@ class Questions:
         if question.choices:
             self._gold.see(gold, question.choices, isinstance(get(row, self.layout.gold), int))
         elif row.from_table and not self._reading.spec.decimal:
-            self._all_numbers &= bool(re.fullmatch(r"-?[\d.,\s]+", gold))
-            if not self._comma and may_have_decimal_comma(gold):
-                self._comma = row.refuse(
-                    f"has the gold {gold}. If its comma is a decimal mark, set "
-                    f"{self._reading.key}.decimal=comma; if not, {self._reading.key}.decimal=point."
-                )
+            self._decimals.see(gold, row)
 
     def _review(self, file: str) -> None:
         reading, count = self._reading, self.count
-        if self._comma and self._all_numbers:
-            raise self._comma
+        self._decimals.settle()
         if self._recorded and not self.most_samples:
             raise InputError(f"{file} holds no samples: every list is empty. Check data.samples.")
         if self._recorded and self.most_samples == 1 and count > 1:

@@ -145,14 +145,11 @@ class Columns:
         if not all(re.fullmatch(r"column_\d+", name) for name in self.names):
             return []
         filled = [name for name in self.names if self.values(name)]
-        if len(filled) == 1:
-            return filled
-        if len(filled) == 2:
-            first, second = (self.values(name) for name in filled)
-            if any(re.search(r"[^\W\d]{2}|[?？=+*]", str(value)) for value in first):
-                labels = all(re.fullmatch(r"[\w-]*\d", str(value)) for value in first)
-                return [] if labels and self._longest_text() == filled[1] and second else filled
+        first = [str(value) for value in self.values(filled[0])]
+        if all(re.fullmatch(r"[\w-]*\d[\d.,]*", value) for value in first):  # ids or golds
             return []
+        if len(filled) <= 2:
+            return filled
         letters = set(string.ascii_uppercase[: len(filled) - 2])
         is_quiz = len(filled) > 3 and set(map(str, self.values(filled[-1]))) <= letters
         return filled if is_quiz and self._longest_text() == filled[0] else []

@@ -1,6 +1,7 @@
 """One file's rows. Its content decides the format, since names mislead."""
 
 import bz2
+import functools
 import gzip
 import io
 import itertools
@@ -68,6 +69,12 @@ def file_rows(opener: Callable[[], IO[bytes]], name: str, reading: Reading) -> I
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
         raise InputError(f"{name} is damaged or cut short ({error}). Copy it again.") from None
+
+
+def local_rows(paths: dict[str, str], reading: Reading) -> Iterator[Row]:
+    """`paths` has each file under the name that messages give it."""
+    for name, path in paths.items():
+        yield from file_rows(functools.partial(io.FileIO, path), name, reading)
 
 
 def _rows(file: Any, name: str, reading: Reading, stack: ExitStack) -> Iterator[Row]:

@@ -1,12 +1,11 @@
 """Hub data sets and `save_to_disk` folders: the only sources that pay for importing `datasets`."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from manyvote.jobs.errors import InputError, ManyvoteError
-from manyvote.jobs.questions.files import BATCH_ROWS, arrow_rows, file_rows
+from manyvote.jobs.questions.files import BATCH_ROWS, arrow_rows, local_rows
 from manyvote.jobs.questions.rows import Reading, Row
 
 
@@ -25,16 +24,12 @@ def hub_rows(name: str, reading: Reading) -> Iterator[Row]:
         builder = datasets.load_dataset_builder(name, spec.config, revision=spec.revision)
         files = builder.config.data_files or {}
         splits = [str(split) for split in files or builder.info.splits or ()]
-        split = spec.split if spec.split and "[" in spec.split else None  # as in test[:100]
-        split = split or reading.choose_split(splits, name)
+        is_expression = {"[", "+"} & set(spec.split or "")  # test[:100], train+test
+        split = spec.split if is_expression else reading.choose_split(splits, name)
         # `datasets` would read 007 in a CSV file as 7, and NA as nothing.
         if builder.name == "csv" and split in files:
             copies = datasets.DownloadManager().download(list(files[split]))
-            return (
-                row
-                for url, copy in zip(files[split], copies, strict=True)
-                for row in file_rows(functools.partial(open, copy, "rb", 0), url, reading)
-            )
+            return local_rows(dict(zip(files[split], copies, strict=True)), reading)
         builder.download_and_prepare()
         return _rows(builder.as_dataset(split), name)
 

@@ -66,10 +66,9 @@ def _unwrap(whole: dict[str, Any], name: str, reading: Reading) -> list[Any]:
     if usual and all(isinstance(v, dict) and v.keys() == values[0].keys() for v in values):
         return [{key: whole[key][index] for key in whole} for index in values[0]]  # from pandas
     if all(isinstance(value, dict) for value in values) and not usual:
-        return [
-            value if any(fold(column) in names.ID for column in value) else {"id": key, **value}
-            for key, value in whole.items()
-        ]
+        keys = sorted(whole, key=int) if all(map(str.isdecimal, whole)) else whole
+        has_ids = any(fold(column) in names.ID for value in values[:1] for column in value)
+        return [whole[key] if has_ids else {"id": key, **whole[key]} for key in keys]
     if all(isinstance(v, list) and len(v) == len(values[0]) for v in values) and (
         not reading.recorded or any(fold(key) in (*names.QUESTION, *names.ID) for key in whole)
     ):

@@ -6,6 +6,7 @@ from typing import Any
 
 from manyvote.jobs.questions.choices import LETTERS, read_choices
 from manyvote.jobs.questions.columns import Layout
+from manyvote.jobs.questions.decimals import with_decimal_point
 from manyvote.jobs.questions.rows import Label, Reading, Row, as_text, composed, get, unpack
 
 Message = dict[str, str]
@@ -13,8 +14,6 @@ Message = dict[str, str]
 MAX_QUESTION_CHARACTERS = 16 << 20
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
 _CELL_ERROR = re.compile(r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|DATE!.*)")
-_DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
 
 
 @dataclass(slots=True)
@@ -90,7 +89,7 @@ def _gold(row: Row, column: str | None, reading: Reading, has_choices: bool) -> 
     value, key = get(row, column), reading.key
     if isinstance(value, Label) and not has_choices:
         value = value.name
-    if isinstance(value, list) and len(set(map(str, value))) <= 1:
+    if isinstance(value, list) and all(isinstance(v, str) and v == value[0] for v in value[1:]):
         value = value[0] if value else None
     is_numbers = isinstance(value, list) and all(type(item) in (int, float) for item in value)
     if isinstance(value, list | dict) and not is_numbers:
@@ -106,13 +105,7 @@ def _gold(row: Row, column: str | None, reading: Reading, has_choices: bool) -> 
         raise row.refuse(
             f"has the spreadsheet error {gold} in {column}. Type the answer again, as text."
         )
-    if reading.spec.decimal == "comma" and re.fullmatch(r"-?[\d.\s]+(,\d+)?", gold):
-        return re.sub(r"\.(?=\d{3}(?!\d))|\s", "", gold).replace(",", ".")
-    return gold
-
-
-def may_have_decimal_comma(gold: str) -> bool:
-    return bool(_DECIMAL_COMMA.fullmatch(gold)) and not _THOUSANDS.fullmatch(gold)
+    return with_decimal_point(gold) if reading.spec.decimal == "comma" else gold
 
 
 def read_id(row: Row, column: str, key: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import pyarrow.fs as pafs
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.questions.files import DATA_SUFFIXES, file_rows, suffix_of
+from manyvote.jobs.questions.files import DATA_SUFFIXES, file_rows, local_rows, suffix_of
 from manyvote.jobs.questions.hub import hub_rows, saved_rows
 from manyvote.jobs.questions.rows import Reading, Row
 from manyvote.jobs.settings import nearest
@@ -52,7 +52,7 @@ def source_rows(reading: Reading) -> Iterator[Row]:
             and not can_hold_splits
         ):
             reading.note(f"{source} has no splits, so {reading.key}.split={split} does nothing.")
-        return _local_rows(files, reading)
+        return local_rows({name: name for name in files}, reading)
     looks_local = suffix_of(source) in DATA_SUFFIXES or os.path.isdir(os.path.dirname(source))
     if _HUB_NAME.fullmatch(source) and not looks_local:
         return hub_rows(source, reading)
@@ -61,11 +61,6 @@ def source_rows(reading: Reading) -> Iterator[Row]:
     problem = "matches no file" if glob.has_magic(source) else "does not exist"
     hint = nearest(os.path.basename(path), [os.path.basename(other) for other in beside])
     raise InputError(f"{source} {problem}{where}.{hint} Correct {reading.key}.source.")
-
-
-def _local_rows(files: list[str], reading: Reading) -> Iterator[Row]:
-    for name in files:
-        yield from file_rows(functools.partial(open, name, "rb", 0), name, reading)
 
 
 def natural(name: str) -> str:

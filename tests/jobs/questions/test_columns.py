@@ -37,6 +37,7 @@ SHAPES = {
     "chat that ends with the reply": (
         {"conversations": [{"from": "human", "value": Q}, {"from": "gpt", "value": "7"}]},
         Q, "7", None),
+    "a point": ({"question": Q, "answer": [3, 3]}, Q, "[3, 3]", None),
     "Korean names": ({"문제": Q, "정답": "고래"}, Q, "고래", None),
     "one accepted answer in a list": ({"query": Q, "answers": ["whale"]}, Q, "whale", None),
 }  # fmt: skip

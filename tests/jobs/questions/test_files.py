@@ -131,6 +131,7 @@ def test_every_way_of_saving_gives_the_same_questions(desk, name):
         ("cp1251", "Сколько будет два плюс три?"),
         ("cp1252", "Janet’s ducks lay 5 eggs. What’s left?"),
         ("cp1252", "Größe: Wie viele Äpfel für 5 € – à peu près?"),
+        ("cp1252", "Take pages 3–9 — how many is 6 ÷ 2?"),
         ("cp1252", "Quantas maçãs são 2 × 3?"),
     ],
 )
@@ -244,6 +245,16 @@ def test_a_decimal_comma_is_never_guessed(desk):
         "1500",
     ]
     assert desk.pairs(desk.save("q.csv", "question;answer\na?;2,125\n")) == [("a?", "2,125")]
+
+
+def test_a_point_that_may_mark_thousands_is_never_guessed(desk):
+    assert "data.decimal" in desk.refusal(desk.save("q.tsv", "a?\t18\nb?\t70.000\n"))
+    assert desk.pairs(desk.save("q.tsv", "a?\t18\nb?\t3.142\n"))[1] == ("b?", "3.142")
+
+
+def test_numbers_with_no_header_are_not_taken_for_questions(desk):
+    for text in ("\t18\n\t3\n", "q1\tHow many?\nq2\tHow far?\n"):
+        assert "data.question" in desk.refusal(desk.save("q.tsv", text))
 
 
 def test_workbook_cells_read_as_they_are_shown(desk):

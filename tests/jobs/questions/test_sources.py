@@ -91,6 +91,7 @@ def test_a_class_label_is_its_name_unless_it_picks_an_option(desk, datasets):
 def test_a_hub_layout_gives_the_config_and_split_asked_for(desk, datasets):
     names = [(config, split) for config in ("main", "hard") for split in ("train", "test")]
     hub = as_on_the_hub(desk, {name: one("/".join(name)) for name in names})
+    assert len(desk.rows(hub, "data.config=hard", "data.split=train+test")) == 2
     for _ in ("with its card", "without"):
         assert questions(desk, hub, "data.config=hard") == ["hard/test"]
         assert questions(desk, hub, "data.config=main", "data.split=train") == ["main/train"]
