@@ -43,7 +43,8 @@ class Display(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = harmless(record.getMessage())
-        self._lines.append(f"{datetime.now().astimezone():%F %T%z} {record.levelname} {message}\n")
+        when = datetime.now().astimezone().isoformat(timespec="milliseconds")
+        self._lines.append(f"{when} {record.levelname} {message}\n")
         if record.levelno >= logging.INFO:
             warning = record.levelno >= logging.WARNING
             self._console.print(

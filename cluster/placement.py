@@ -16,7 +16,6 @@ _SLIVER_OF_A_CPU = 0.001
 @dataclass(frozen=True)
 class Node:
     id: str
-    name: str
     cpus: float
     gpus: float
     free_gpus: float

@@ -51,6 +51,7 @@ class Member:
     """Since it entered its phase, or last showed that it is not stuck."""
     tokens: int = 0
     samples: int = 0
+    seconds_per_token: float | None = None
 
     def enter(self, phase: Phase, call: Any) -> None:
         self.phase, self.call, self.silent_seconds = phase, call, 0
@@ -66,7 +67,6 @@ def live_nodes() -> list[Node]:
     return [
         Node(
             id=node["NodeID"],
-            name=node["NodeManagerHostname"],
             cpus=node["Resources"].get("CPU", 0),
             gpus=node["Resources"].get("GPU", 0),
             free_gpus=free.get(node["NodeID"], {}).get("GPU", 0),
@@ -172,7 +172,7 @@ class Pool:
             sharing = sum(m.node == node and m.phase is not Phase.CLOSING for m in self.members)
             chosen = os.environ.get("OMP_NUM_THREADS", "")
             threads = int(chosen) if chosen.isdigit() else max(int(cores // sharing), 1)
-        member.enter(Phase.LOADING, member.actor.start.remote(threads))
+        member.enter(Phase.LOADING, member.actor.start.remote(node, threads))
 
     def release(self, member: Member) -> None:
         """Let a worker close its engine; `remove` follows when it has."""

@@ -18,6 +18,7 @@ CRASHES_BEFORE_ISOLATION = 2
 CRASHES_ALONE = 2
 GROUP_SPLIT = 4
 TRIES = 3
+SLOW_WORKER = 2.5
 # Faults of this many unrelated questions in a row are the set-up's, not the questions'.
 UNRELATED_CRASHES = 3
 UNRELATED_REFUSALS = 32
@@ -26,6 +27,18 @@ UNRELATED_REFUSALS = 32
 class BrokenSetupError(ManyvoteError):
     def __init__(self, cause: str) -> None:
         super().__init__(f"The engine fails whatever the question, so the run stops: {cause}")
+
+
+def left_to_faster(paces: Mapping[int, float], capacity: int) -> dict[int, int]:
+    """For each slow worker: once this few samples wait, the others would finish them sooner.
+
+    `paces` are seconds a token. The last batch's longest sample, taken as twice the mean, is what
+    the whole run would wait for.
+    """
+    fastest = min(paces.values(), default=0)
+    slow = {w: pace / fastest for w, pace in paces.items() if pace > SLOW_WORKER * fastest > 0}
+    room = capacity * (len(paces) - len(slow))
+    return {worker: int(2 * (slowness - 1) * room) for worker, slowness in slow.items()}
 
 
 class Queue:

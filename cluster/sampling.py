@@ -22,6 +22,7 @@ from manyvote.cluster.plan import PIECE_SAMPLES, Plan
 from manyvote.cluster.pool import CLOSE_SECONDS, Member, Phase, Pool
 from manyvote.cluster.progress import Progress
 from manyvote.cluster.publisher import Publisher
+from manyvote.cluster.queue import left_to_faster
 from manyvote.cluster.starts import Starts
 from manyvote.jobs.errors import ManyvoteError
 from manyvote.jobs.store.folder import Folder
@@ -59,6 +60,7 @@ class Sampling:
         self._stall_limit = self._job.workers.stall_seconds
         self._capacity = 256
         self._sharers = 1
+        self._left_to_faster: dict[int, int] = {}
         self._lost: list[tuple[int, str | None]] = []
         self._waiting_for_room = False
 
@@ -95,7 +97,7 @@ class Sampling:
                 self._starts.succeeded(member.node)
                 log.debug("Worker %d is ready on node %s", member.number, member.node)
                 member.enter(Phase.READY, member.actor.step.remote([], False))
-                self._count_sharers()
+                self._weigh_workers()
             case Phase.READY:
                 self._commit(member, reply)
                 self._feed(member, reply)
@@ -130,13 +132,14 @@ class Sampling:
             member.silent_seconds = 0
         self._progress.advance(update.tokens - member.tokens, update.samples - member.samples)
         member.tokens, member.samples = update.tokens, update.samples
-        self._capacity = update.capacity
+        member.seconds_per_token, self._capacity = update.seconds_per_token, update.capacity
 
     def _feed(self, member: Member, update: Update) -> None:
         if update.crash:
             self._lose(member, update.crash)
             return
-        pieces = self.queue.lease(member.number, update.room, self._sharers)
+        too_slow = self.queue.waiting < self._left_to_faster.get(member.number, 0)
+        pieces = [] if too_slow else self.queue.lease(member.number, update.room, self._sharers)
         if not (self.queue.held(member.number) or self.queue.waiting or self._lost):
             log.debug("Worker %d has nothing left to do, and is released", member.number)
             self._pool.release(member)
@@ -202,7 +205,7 @@ class Sampling:
             for member in [m for m in self._pool.members if m.phase is not Phase.READY]:
                 self._pool.release(member)
         self._check_starts()
-        self._count_sharers()
+        self._weigh_workers()
         self._say_if_waiting()
 
     def _account(self) -> float:
@@ -243,13 +246,19 @@ class Sampling:
             size = max(size, min(most, max(ready + waiting // self._capacity, min(pieces, 1))))
         return size
 
-    def _count_sharers(self) -> None:
+    def _weigh_workers(self) -> None:
         """At first, work is left for the workers that are about to be ready too."""
         early = self._sampling_seconds < _HEAD_START_SECONDS
         self._sharers = sum(
             member.phase is Phase.READY or (early and member.reserved)
             for member in self._pool.members
         )
+        paces = {
+            member.number: member.seconds_per_token
+            for member in self._pool.members
+            if member.phase is Phase.READY and member.seconds_per_token
+        }
+        self._left_to_faster = left_to_faster(paces, self._capacity)
 
     def _say_if_waiting(self) -> None:
         members = self._pool.members

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import selectors
 import shutil
 import socket
@@ -19,6 +20,20 @@ import pytest
 from pyarrow.fs import S3FileSystem
 
 from manyvote.cluster.local import private_environment
+from manyvote.workers.surroundings import NO_TELEMETRY
+
+
+def keep_to_this_machine():
+    """Call it before Ray is imported."""
+    os.environ.update(
+        NO_TELEMETRY,
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(16),
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+    os.environ.pop("RAY_ADDRESS", None)
 
 
 def wait_until(condition, seconds=90, what="the condition"):
@@ -56,9 +71,9 @@ class LocalCluster:
         from ray.cluster_utils import Cluster
 
         self._home = Path(tempfile.mkdtemp(prefix="mv-", dir="/tmp"))
-        self._environment = private_environment(self._home)
+        self._environment = private_environment(self._home) | {"RAY_TMPDIR": str(self._home)}
         self._cluster = Cluster()
-        self.head = self.add_node(include_dashboard=False, temp_dir=str(self._home), **head)
+        self.head = self.add_node(include_dashboard=False, **head)
         self.address = self._cluster.address
 
     def add_node(self, **resources):

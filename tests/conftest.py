@@ -7,18 +7,9 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import settings
 
-from manyvote.workers.surroundings import NO_TELEMETRY
+from tests.clusters import LocalCluster, S3Server, keep_to_this_machine
 
-# Before Ray is imported anywhere.
-os.environ.update(
-    NO_TELEMETRY,
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
-    RAY_AUTH_MODE="token",
-    RAY_AUTH_TOKEN=secrets.token_hex(16),
-    AWS_EC2_METADATA_DISABLED="true",
-)
-os.environ.pop("RAY_ADDRESS", None)
+keep_to_this_machine()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,8 +24,6 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def shared_cluster():
-    from tests.clusters import LocalCluster
-
     with LocalCluster(num_cpus=2) as cluster:
         yield cluster
 
@@ -48,8 +37,6 @@ def on_ray(shared_cluster, monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
-    from tests.clusters import S3Server
-
     with S3Server(tmp_path_factory.mktemp("s3")) as server:
         yield server
 

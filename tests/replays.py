@@ -57,7 +57,7 @@ def table_of(location, name, columns=None):
 
 
 def assert_whole(location, rows, n=None, but=()):
-    """Every sample is stored exactly once under its own question, and each vote is a plain count."""
+    """Each sample is stored exactly once, under its own question; each vote is a plain count."""
     n = n or len(rows[0]["samples"])
     rows = [row for row in rows if row["id"] not in but]
     columns = ["question_id", "sample_index", "text", "generated_tokens"]

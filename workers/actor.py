@@ -68,7 +68,7 @@ class Worker:
         os.environ[WORKER_NUMBER] = str(number)
         threading.Thread(target=self._watch_driver, daemon=True).start()
 
-    async def start(self, threads: int | None) -> EngineFacts:
+    async def start(self, node: str, threads: int | None) -> EngineFacts:
         """Load the engine. Whatever goes wrong reaches the driver as a `ManyvoteError`."""
         manifest = self._brief.manifest
         self._expected_by = time.monotonic() + manifest.job.workers.start_seconds
@@ -78,6 +78,8 @@ class Worker:
         self._news = asyncio.Event()
         try:
             self._log_to_file()
+            devices = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+            print(f"Worker {self._number}: node {node}, devices {devices}", flush=True)
             self._engine = await start_engine(manifest.job, self._brief.location)
             self._outbox = Outbox(self._folder, manifest, self._engine.facts)
         except Exception as error:
@@ -133,6 +135,7 @@ class Worker:
             running=sampler.running,
             tokens=sampler.tokens,
             samples=sampler.samples,
+            seconds_per_token=sampler.seconds_per_token,
             receipts=receipts,
             crash=_describe(crash) if crash else None,
         )

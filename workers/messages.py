@@ -60,6 +60,8 @@ class Update:
     """All that it has made, in flight and aborted ones too."""
     samples: int
     """All that it has finished."""
+    seconds_per_token: float | None
+    """How long one of its recent requests took for each token."""
     receipts: Sequence[Receipt]
     crash: str | None = None
     """Why the engine is dead."""

@@ -7,6 +7,7 @@ may not need are drawn only into room that nothing else can fill, and aborted wh
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from manyvote.workers.messages import Assignment, Key, Piece
 from manyvote.workers.outbox import Outbox
 
 log = logging.getLogger(__name__)
+
+_FADE = 0.99
 
 
 @dataclass(eq=False)
@@ -64,6 +67,7 @@ class Sampler:
         self._requests: dict[int, Request] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots_taken = self._backlog = self._opening = self._ended_tokens = 0
+        self._recent_seconds = self._recent_tokens = 0.0
         self._last_task = False
 
     @property
@@ -77,6 +81,10 @@ class Sampler:
     @property
     def tokens(self) -> int:
         return self._ended_tokens + sum(r.tokens_made for r in self._requests.values())
+
+    @property
+    def seconds_per_token(self) -> float | None:
+        return self._recent_seconds / self._recent_tokens if self._recent_tokens else None
 
     @property
     def room(self) -> int:
@@ -212,9 +220,12 @@ class Sampler:
 
     async def _generate(self, question: _Question, request: Request) -> None:
         self._requests[id(request)] = request
+        started = time.monotonic()
         try:
             sample = await self._engine.generate(request)
             question.finished[request.sample_index] = sample, request.tokens_made
+            self._recent_seconds = _FADE * self._recent_seconds + time.monotonic() - started
+            self._recent_tokens = _FADE * self._recent_tokens + request.tokens_made
         except RequestError as error:
             question.error = str(error) or "the engine refused the request"
         except asyncio.CancelledError:

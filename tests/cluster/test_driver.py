@@ -36,7 +36,7 @@ def test_a_grown_run_draws_only_what_is_missing_and_equals_a_fresh_one(tmp_path)
     assert len(set(grown.samples()["seed"].to_pylist())) == 30 * 40
     assert grown.summary["capture"] == "synthetic"
     everything = f"'{grown.location}/**/0*.parquet'"
-    assert duckdb.sql(f"select count(*) from {everything}").fetchone() == (30 * 40,)
+    assert duckdb.sql(f"select count(*) from {everything}").fetchall() == [(30 * 40,)]
 
 
 @pytest.fixture(scope="module")
@@ -168,5 +168,5 @@ def test_failed_questions_exit_3_and_are_tried_again(tmp_path):
 def test_an_engine_that_refuses_everything_stops_the_run(tmp_path):
     rows = recordings(500, 2)
     job = replay_job(tmp_path, rows, refuse=[row["id"] for row in rows])
-    with pytest.raises(manyvote.ManyvoteError, match="whatever the question.*refused"):
+    with pytest.raises(manyvote.ManyvoteError, match=r"whatever the question.*refused"):
         manyvote.run(job, tmp_path / "run")

@@ -77,7 +77,8 @@ def test_signals_and_a_truncated_file_cost_only_work_in_flight(on_ray, tmp_path,
             driver.process.send_signal(sent)
             output = driver.finish(exit_status)
         assert sent == signal.SIGKILL or "run the same command" in output
-        assert set(stored) < set(stored := driver.folder.files("samples"))
+        before, stored = stored, driver.folder.files("samples")
+        assert set(before) < set(stored)
         wait_until(lambda: not on_ray.workers(), 10)
     dead = status_of(anywhere)
     assert (dead["state"], dead["driver_alive"]) == ("interrupted", False)

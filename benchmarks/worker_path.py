@@ -1,0 +1,84 @@
+"""A worker's own path from finished samples to Parquet, and the bytes that a token takes.
+
+    python -m benchmarks.worker_path RUN
+
+RUN is a run of a real model with top-10 capture. Its samples are served again by an engine that
+takes no time, through the real sampling loop, scoring and encoding, and CPU time is counted.
+"""
+
+import argparse
+import asyncio
+import json
+import tempfile
+import time
+from itertools import cycle
+from statistics import median
+
+import manyvote
+from manyvote.jobs.sample import Sample
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.samples import stage_samples, to_records
+from manyvote.jobs.store.schemas import TOKENS
+from manyvote.workers.engines.protocol import Prompt, Request
+from manyvote.workers.messages import Assignment, Piece
+from manyvote.workers.outbox import Outbox
+from manyvote.workers.sampler import Sampler
+
+GPU_TOKENS_PER_SECOND = 20_000
+TOKENS_A_ROUND = 1_000_000
+
+
+class InstantEngine:
+    capacity = 256
+
+    def __init__(self, run: manyvote.Run, samples: list[Sample]) -> None:
+        self.facts, self._samples = run.manifest.engine, cycle(samples)
+
+    async def generate(self, request: Request) -> Sample:
+        sample = next(self._samples)
+        request.tokens_made = sample.generated_tokens
+        return sample
+
+
+async def one_round(run: manyvote.Run, samples: list[Sample], folder: Folder) -> float:
+    engine = InstantEngine(run, samples)
+    outbox = Outbox(folder, run.manifest, engine.facts)
+    sampler = Sampler(engine, folder, run.manifest, outbox, lambda: None)
+    questions = TOKENS_A_ROUND * len(samples) // sum(s.generated_tokens for s in samples) // 8
+    started = time.process_time()
+    task = (Assignment(Piece(row, 0, 8), Prompt(row, str(row), [1]), 8) for row in range(questions))
+    sampler.add(task, last=True)
+    while not sampler.idle:
+        await asyncio.sleep(0)
+    outbox.write(outbox.take(now=True))
+    return sampler.tokens / (time.process_time() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    run = manyvote.open_run(parser.parse_args().run)
+    table = run.samples()
+    records = list(to_records(table))
+    samples = [record.sample for record in records]
+    tokens = sum(sample.generated_tokens for sample in samples)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Folder(scratch)
+        name = "tokenizer/tokenizer.json"
+        folder.write_bytes(name, run.folder.read_bytes(name))
+        rate = median(asyncio.run(one_round(run, samples, folder)) for _ in range(3))
+        ours = len(folder.read_bytes(f"staging/{stage_samples(folder, records)}")) / tokens
+    figures = table.select([name for name in TOKENS.names if not table[name].null_count])
+    lines = sum(len(json.dumps(row)) + 1 for row in figures.to_pylist()) / tokens
+    print(
+        f"worker's path: {rate:,.0f} tokens a CPU second at {tokens / len(samples):.0f} tokens a "
+        f"sample, {rate / GPU_TOKENS_PER_SECOND:.1f}x a GPU's 20,000 (target: at least 10x)"
+    )
+    print(
+        f"bytes a token: {ours:.1f} with every column; JSON Lines {lines:.0f} for the per-token "
+        f"ones alone, {lines / ours:.1f}x (target: at least 4x)"
+    )
+
+
+if __name__ == "__main__":
+    main()
