@@ -1,7 +1,7 @@
 """One sample, step by step: what was stored, and what follows from it at any temperature."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,7 @@ from manyvote.jobs.voting.tokens import TokenBytes
 Floats = NDArray[np.float64]
 
 
-def _array() -> Any:
-    return field(default=None, repr=False)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Logits:
     """One sample's tokens. `top_*` arrays have shape (tokens, k), and the others (tokens,).
 
@@ -39,31 +35,35 @@ class Logits:
     Otherwise they are renormalised over the top k; a sampled token from outside the top k has
     its share of the top k and itself.
     """
-    text: str = field(repr=False)
-    token_logprobs: Floats = field(repr=False)
-    top_logprobs: Floats = field(repr=False)
-    token_probs: Floats = field(repr=False)
-    top_probs: Floats = field(repr=False)
-    token_ids: NDArray[np.int32] | None = _array()
-    top_ids: NDArray[np.int32] | None = _array()
-    token_logits: NDArray[np.float32] | None = _array()
+    text: str
+    token_logprobs: Floats
+    top_logprobs: Floats
+    token_probs: Floats
+    top_probs: Floats
+    token_ids: NDArray[np.int32] | None = None
+    top_ids: NDArray[np.int32] | None = None
+    token_logits: NDArray[np.float32] | None = None
     """Raw, like the next four: no temperature changes them."""
-    top_logits: NDArray[np.float32] | None = _array()
-    logsumexp: NDArray[np.float32] | None = _array()
-    entropy: NDArray[np.float32] | None = _array()
-    mean_logit: NDArray[np.float32] | None = _array()
-    aleatoric: Floats | None = _array()
+    top_logits: NDArray[np.float32] | None = None
+    logsumexp: NDArray[np.float32] | None = None
+    entropy: NDArray[np.float32] | None = None
+    mean_logit: NDArray[np.float32] | None = None
+    aleatoric: Floats | None = None
     """LogTokU, from the two largest raw logits: high where the model is torn between them."""
-    epistemic: Floats | None = _array()
+    epistemic: Floats | None = None
     """LogTokU: high where the model has little evidence for either."""
-    tokens: NDArray[np.object_] | None = _array()
+    tokens: NDArray[np.object_] | None = None
     r"""Each token as text. Bytes that are only part of a character read as `\xec`."""
-    top_tokens: NDArray[np.object_] | None = _array()
-    characters: NDArray[np.object_] | None = _array()
+    top_tokens: NDArray[np.object_] | None = None
+    characters: NDArray[np.object_] | None = None
     """The whole characters that each token completes. Joined, they are all that was generated."""
 
     def __len__(self) -> int:
         return len(self.token_logprobs)
+
+    def __repr__(self) -> str:
+        shape = f"{len(self)} tokens, top {self.top_logprobs.shape[1]}"
+        return f"Logits({self.question_id!r}, sample {self.sample_index}, {shape})"
 
 
 def logits(run: Run, question_id: str | int, sample_index: int, temperature: float = 1.0) -> Logits:

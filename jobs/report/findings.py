@@ -60,7 +60,7 @@ def headline(s: Summary) -> tuple[str, str]:
     return f"No clear gain from voting: {vote}, against {single} for one sample.", grounds
 
 
-def checks(s: Summary, counts: Mapping[str, int]) -> Iterator[Check]:
+def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterator[Check]:
     """The answer to "can I trust this number?"."""
     questions = s["questions"]
     if s["graded"]:
@@ -83,7 +83,7 @@ def checks(s: Summary, counts: Mapping[str, int]) -> Iterator[Check]:
     if truncated:
         finding = f"{percent(truncated)} of samples truncated"
         yield Check(truncated < MANY, finding, "They ran out of tokens before they ended.")
-    else:
+    elif endings_known:
         yield Check(True, "No sample was truncated")
     if tied := s["tied"]:
         detail = "The answer that appeared first won."
@@ -110,8 +110,8 @@ def left_out(s: Summary, manifest: Manifest, listing: Listing, details: Details)
         )
     if details.samples_each:
         yield f"A question shows up to {details.samples_each} samples, as varied as they come."
-    if s["samples_stored"] > s["samples"]:
-        yield f"The vote did not use {counted(s['samples_stored'] - s['samples'], 'stored sample')}."
+    if unused := s["samples_stored"] - s["samples"]:
+        yield f"The run also holds {counted(unused, 'sample')} that the vote did not use."
     if details.tokens:
         if len(details.tokens) < sampled or not details.all_shaded:
             which = "their samples" if details.all_shaded else "a few samples each"

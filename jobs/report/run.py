@@ -30,6 +30,8 @@ def render_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]
     listing = list_questions(folder, manifest, surveyed, keep)
     details = gather(folder, manifest, read_index(folder), surveyed, DATA_BYTES - listing.size)
     counts = surveyed.counts()
+    # Recorded samples count as finished unless their file says otherwise.
+    endings_known = manifest.job.engine.name != "replay" or bool(summary["truncated_rate"])
     pieces = render(
         "run.html",
         ["questions.css", "question.js", "tokens.js", "questions.js"],
@@ -39,7 +41,8 @@ def render_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]
         settings=findings.flatten(without_secrets(manifest.job.model_dump(mode="json"))),
         location=str(folder),
         headline=findings.headline(summary),
-        checks=list(findings.checks(summary, counts)),
+        checks=list(findings.checks(summary, counts, endings_known)),
+        endings_known=endings_known,
         left_out=list(findings.left_out(summary, manifest, listing, details)),
         flags=FLAGS,
         counts=counts,

@@ -109,6 +109,13 @@ function sampleView(sample, steps) {
   return make("article", "sample", header, inLanguage(body, text));
 }
 
+// A long sample opens at its answer, which is usually at its end.
+function revealAnswers() {
+  const marks = [...byId("question-body").querySelectorAll("mark")];
+  const tops = marks.map((mark) => mark.offsetTop - 0.7 * mark.parentNode.clientHeight);
+  marks.forEach((mark, i) => (mark.parentNode.scrollTop = tops[i]));
+}
+
 function shadingControl(tokens, redraw) {
   const names = { entropy: "Shade by entropy", surprise: "Shade by surprise", nothing: "Plain text" };
   if (Number.isNaN([...tokens.values()][0].entropy(0))) delete names.entropy;
@@ -151,6 +158,7 @@ async function questionView(question, tags) {
     const chosen = full.samples.filter((sample) => !picked || sample.ballot === picked.answer);
     list.replaceChildren(...chosen.map((sample) => sampleView(sample, tokens.get(sample.index))));
     if (!chosen.length) list.append(make("p", "note", "These samples are left out of the page."));
+    revealAnswers();
   };
   const title = full.samples.length < question.samples ? `${full.samples.length} of ${count(question.samples)} samples` : counted(question.samples, "sample");
   const partial = full.samples.length < question.samples || (tokens.size && tokens.size < full.samples.length);

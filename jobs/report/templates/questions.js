@@ -135,6 +135,7 @@ async function open(position) {
   if (!dialog.open) dialog.showModal();
   if (!document.activeElement.matches("dialog button:enabled")) byId("question-body").focus();
   byId("question-body").scrollTop = 0;
+  revealAnswers();
 }
 
 function focusRow(position) {
