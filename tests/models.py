@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ def tiny_llama(layers: int = 1, seed: int = 0, **config: Any) -> Path:
 
     Its weights are large enough that logits depend clearly on the whole context.
     """
-    name = "-".join(map(str, ["llama", layers, seed, *(f"{k}={v}" for k, v in config.items())]))
+    name = f"llama-{layers}-{seed}" + (f"-{zlib.crc32(repr(config).encode()):x}" if config else "")
     folder = CACHE / name
     CACHE.mkdir(exist_ok=True)
     with FileLock(CACHE / f"{name}.lock"):

@@ -86,9 +86,11 @@ def _cannot_honour(job: Job, name: str) -> str | None:
         return f"vLLM is not installed: {_INSTALL_VLLM}. Or set engine.name=transformers."
     elif taken := [key for key in args if key in _JOB_KEYS]:
         return f"engine.args.{taken[0]} is decided by the job. Use {_JOB_KEYS[taken[0]]} instead."
-    elif job.logits.top_k and any(args[key] for key in args if key.startswith("spec")):
-        return (
-            "Logits cannot be captured under speculative decoding. Set logits.top_k=0, or drop "
-            "it from engine.args."
-        )
+    elif job.logits.top_k:
+        for key, value in args.items():
+            if value and key.startswith(("spec", "enable_batch_sharded_sampling")):
+                return (
+                    f"Logits cannot be captured with engine.args.{key}, as with all speculative "
+                    "or sharded sampling. Drop it, or set logits.top_k=0."
+                )
     return None

@@ -115,9 +115,10 @@ def share_prompts(model: Any, most_rows: int, memory: int, longest: int) -> Shar
         for kind in kinds or ["sliding_attention"] * config.num_hidden_layers
     ]
     tokens = [token % config.vocab_size for token in range(300, 1000, 100)]
-    expected = last_logits(model, [tokens]).logits[0, -1].float()
     usual = model.config._attn_implementation
     try:
+        model.set_attn_implementation("eager")  # the fused kinds leave out Gemma's soft cap
+        expected = last_logits(model, [tokens]).logits[0, -1].float()
         model.set_attn_implementation(attention.NAME)
         batch = SharedBatch(model, most_rows, memory, longest)
         batch.add(tokens[:-2], 1)

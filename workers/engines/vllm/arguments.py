@@ -83,8 +83,6 @@ def parse(arguments: dict[str, Any]) -> Any:
         near = difflib.get_close_matches(key, known, 1)
         hint = f"Did you mean {near[0]}?" if near else "Remove it."
         raise InputError(f"engine.args.{key} is not an argument of vLLM. {hint}")
-    if "enable_batch_sharded_sampling" in known:  # it gathers rows of vLLM's own width
-        arguments = {"enable_batch_sharded_sampling": False} | arguments
     return AsyncEngineArgs(**arguments)
 
 

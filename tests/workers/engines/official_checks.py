@@ -1,0 +1,147 @@
+"""Our vLLM code against the official 0.35 wheel. Run by test_official_vllm.py, beside that wheel.
+
+It cannot generate without a GPU. But its GPU sampler runs under Triton's interpreter, and its
+argument classes, messages and output processor run as they are.
+"""
+
+import inspect
+from dataclasses import fields
+from importlib import import_module
+from types import SimpleNamespace
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+import vllm
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, EngineCoreRequest, FinishReason
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.output_processor import OutputProcessor
+from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
+
+from manyvote.jobs.model import resolve_model
+from manyvote.workers.engines import capture, capture_kernel
+from manyvote.workers.engines.draft import Draft
+from manyvote.workers.engines.rules import Rules
+from manyvote.workers.engines.vllm import arguments, engine, inside
+from manyvote.workers.engines.vllm.tap import Tap
+from tests.workers.engines.truth import make_job, model_folder, requests, token
+
+VOCABULARY, CPU = 9_001, torch.device("cpu")
+
+
+def rules_of(**sampling):
+    job = make_job("vllm", sampling=sampling)
+    return Rules(job.sampling, resolve_model(job), None)
+
+
+def test_this_is_the_official_wheel():
+    assert vllm.__version__.startswith("0.35.")
+
+
+def test_it_takes_our_engine_arguments_and_has_what_we_read(tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"r": 20}')
+    job = make_job("vllm", workers={"gpus": 0.5})
+    ours = arguments.engine_arguments(job, resolve_model(job), model_folder(), tmp_path, cpu=False)
+    parsed = arguments.parse(ours)
+    assert (parsed.gpu_memory_utilization, parsed.max_lora_rank) == (0.45, 32)
+    assert parsed.create_model_config().max_model_len == 512
+    assert "kv_cache_size_tokens" in {field.name for field in fields(vllm.config.CacheConfig)}
+    assert engine.LoRARequest("adapter", 1, "folder").lora_path == "folder"
+    inspect.signature(AsyncLLM).bind("config", inside.OneProcess, True, log_requests=False)
+    inspect.signature(AsyncLLM.generate).bind("self", "prompt", "params", "id", lora_request=None)
+    inspect.signature(AsyncLLM.shutdown).bind("self", timeout=1)
+
+
+def gpu_sampler(params):
+    """The sampler of the GPU runner, with a request for each of `params`, and their batch."""
+    import_module("vllm.v1.worker.cpu.shm")  # the wheel's own stand-ins for pinned memory
+    from vllm.v1.worker.gpu.input_batch import InputBatch, InputBuffers
+    from vllm.v1.worker.gpu.sample.sampler import Sampler
+    from vllm.v1.worker.gpu.states import RequestState
+
+    rows = len(params)
+    states = RequestState(rows, 64, 64, 0, VOCABULARY, CPU)
+    config = SimpleNamespace(reasoning_config=None)
+    sampler = Sampler(config, rows, VOCABULARY, CPU, states)
+    for row, settings in enumerate(params):
+        states.add_request(str(row), 1, [5], 0, 8)
+        sent = msgspec.msgpack.decode(msgspec.msgpack.encode(settings), type=type(settings))
+        sampler.add_request(row, sent)
+    states.apply_staged_writes()
+    sampler.apply_staged_writes()
+    return sampler, InputBatch.make_dummy(rows, rows, InputBuffers(rows, 64, CPU))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_raw_logits_travel_from_its_gpu_sampler_into_samples(dtype):
+    best, banned = 8_000, token(" the")
+    settings = [
+        rules_of(temperature=0, max_tokens=1, bad_words=["the"]),
+        rules_of(temperature=0.5, max_tokens=1, logit_bias={77: 100}, repetition_penalty=1.5),
+        rules_of(temperature=0.7, max_tokens=1, min_p=0.1, min_tokens=1),
+    ]
+    params = [
+        arguments.sampling_params(r, seed=1 << 62, max_tokens=1, logprobs=0) for r in settings
+    ]
+    logits = torch.randn(3, VOCABULARY, generator=torch.Generator().manual_seed(0)).to(dtype)
+    logits[:, best], logits[0, banned], logits[2, 2] = 9, 12, 30
+    raw = logits.double()
+
+    worker = inside.Extension()
+    sampler, batch = gpu_sampler(params)
+    worker.model_runner = SimpleNamespace(sampler=sampler)
+    worker.manyvote_start_capture(10)
+    worker.manyvote_end_trial(True)
+    output = worker.model_runner.sampler(logits, batch)
+    assert output.sampled_token_ids.tolist() == [[best], [77], [best]]
+
+    processor = OutputProcessor(None, collect_stats=True)
+    tap, drafts = (
+        Tap(processor),
+        [Draft(*pair) for pair in zip(requests(n=3), settings, strict=True)],
+    )
+    lists, messages = output.logprobs_tensors.to_cpu_nonblocking().tolists(), []
+    for row, draft in enumerate(drafts):
+        name = tap.open(draft)
+        request = EngineCoreRequest(name, [5], None, params[row], None, 0.0, None, None, None)
+        vllm.v1.engine.input_processor.InputProcessor.assign_request_id(request)
+        processor.add_request(request, None)
+        tokens = output.sampled_token_ids[row].tolist()
+        messages.append(EngineCoreOutput(request.request_id, tokens, lists.slice_request(row, 1)))
+    messages[0].finish_reason = FinishReason.LENGTH
+    wire = MsgpackEncoder().encode(EngineCoreOutputs(outputs=messages))
+    received = MsgpackDecoder(EngineCoreOutputs).decode(wire).outputs
+    processed = processor.process_outputs(received, 1.0, None, weight_version=None)
+    assert len(processed.request_outputs) == 3 and not processor.has_unfinished_requests()
+    assert processed.reqs_to_abort == [message.request_id for message in messages[1:]]
+
+    for row, draft in zip(raw, drafts, strict=True):
+        got = {name: values[0] for name, values in draft.finish().tokens.items()}
+        assert got["token_logits"] == row[got["token_ids"]]
+        assert (
+            got["top_logits"].tolist()
+            == row.topk(10).values.tolist()
+            == row[got["top_ids"]].tolist()
+        )
+        entropy = -(row.softmax(0) * row.log_softmax(0)).sum()
+        np.testing.assert_allclose(
+            [got["logsumexp"], got["entropy"], got["mean_logit"]],
+            [row.logsumexp(0), entropy, row.mean()],
+            atol=1e-4,
+        )
+
+    worker.manyvote_end_trial(False)
+    assert worker.model_runner.sampler(logits, batch).logprobs_tensors.logprobs.shape == (3, 1)
+
+
+@pytest.mark.parametrize("size", [100, 4096, 9_001])
+def test_our_gpu_kernel_gives_the_figures_of_torch(size):
+    logits = torch.randn(3, size + 7, generator=torch.Generator().manual_seed(0))[:, :size] * 4
+    logits[0] = logits[0].sort().values * 30  # the maximum keeps rising, steeply
+    logits[1] -= 100
+    logits[2, :70] = -torch.inf
+    torch.testing.assert_close(
+        capture_kernel.scan(logits), capture.scan(logits), rtol=1e-4, atol=1e-4
+    )
+    assert capture_kernel.agrees(logits.bfloat16())

@@ -1,0 +1,226 @@
+"""What both real engines must do, each setting judged by its effect."""
+
+import asyncio
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from scipy.stats import chisquare
+
+from manyvote.jobs.model import resolve_model
+from manyvote.workers.engines.protocol import RequestError
+from tests.workers.engines.truth import (
+    CONTEXT,
+    EOS,
+    SECOND_EOS,
+    assert_captured,
+    make_job,
+    requests,
+    token,
+    tokenizer,
+    true_logits,
+)
+
+
+def ids_of(samples):
+    return [sample.tokens["token_ids"].tolist() for sample in samples]
+
+
+def only(*words):
+    """A bias that leaves these tokens, about equally likely at a high temperature."""
+    return {"logit_bias": {token(word): 100 for word in words}, "temperature": 2}
+
+
+def test_logits_match_a_forward_pass_in_a_mixed_batch(engine_with, draw):
+    asked = requests((7, 40, 300, 150), n=3)
+    samples = draw(engine_with(top_p=0.9, max_tokens=24, stop=["ing"]), asked)
+    assert len({sample.generated_tokens for sample in samples}) > 3
+    for request, sample in zip(asked, samples, strict=True):
+        assert_captured(request, sample)
+        assert request.tokens_made == sample.generated_tokens
+        assert sample.prompt_tokens == len(request.prompt.token_ids)
+        assert sample.prefill_seconds > 0 <= min(sample.queue_seconds, sample.decode_seconds)
+    assert max(sample.cached_tokens for sample in samples) >= 256
+
+
+def test_a_seed_gives_one_sample_alone_or_in_any_batch(engine_with, draw):
+    engine = engine_with(max_tokens=12)
+    together = ids_of(draw(engine, requests((9, 30))))
+    assert len(set(map(tuple, together))) == 8
+    assert ids_of(draw(engine, requests((9, 30))[::-1])) == together[::-1]
+    assert ids_of(draw(engine, requests((9, 30))[5:6])) == together[5:6]
+
+
+def test_unseeded_samples_differ(engine_with, draw):
+    asked = [replace(request, seed=None) for request in requests()]
+    assert len(set(map(tuple, ids_of(draw(engine_with(max_tokens=8), asked))))) == 4
+
+
+def test_greedy_takes_the_largest_logit(engine_with, draw):
+    (request,) = requests(n=1)
+    (ids,) = ids_of(draw(engine_with(temperature=0, max_tokens=12), [request]))
+    assert ids == true_logits(request, ids).argmax(1).tolist()
+
+
+@pytest.mark.parametrize(
+    "cut", [{"top_k": 5}, {"top_p": 0.3}, {"min_p": 0.2}, {"top_k": 12, "top_p": 0.7}], ids=str
+)
+def test_tokens_follow_the_tempered_and_cut_distribution(engine_with, draw, cut):
+    asked = requests((3,), n=250)
+    probabilities, order = (true_logits(asked[0], [0])[0] / 0.4).softmax(0).sort(descending=True)
+    probabilities = probabilities[: cut.get("top_k")]
+    probabilities = probabilities[probabilities >= cut.get("min_p", 0) * probabilities[0]]
+    before = (probabilities.cumsum(0) - probabilities) / probabilities.sum()
+    probabilities = probabilities[before < cut.get("top_p", 2)]
+    drawn = np.ravel(ids_of(draw(engine_with(temperature=0.4, max_tokens=1, **cut), asked)))
+    counts = [(drawn == kept).sum() for kept in order[: len(probabilities)].tolist()]
+    assert len(counts) > 1 and min(counts) > 0 and sum(counts) == len(asked)
+    assert chisquare(counts, (probabilities / probabilities.sum()).numpy() * 250).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("end", [EOS, SECOND_EOS, 5000])
+def test_every_stop_token_ends_a_sample_once_min_tokens_are_out(engine_with, draw, end):
+    engine = engine_with(logit_bias={end: 100}, min_tokens=3, stop_token_ids=[5000])
+    (request,) = requests(n=1)
+    (sample,) = draw(engine, [request])
+    ids = sample.tokens["token_ids"].tolist()
+    assert (sample.ended_by, len(ids), ids[-1]) == ("stop_token", 4, end)
+    assert (sample.text, sample.stop_reason) == tuple(map(tokenizer().decode, (ids[:3], [end])))
+    assert_captured(request, sample)
+
+
+def test_special_tokens_stay_in_the_text(engine_with, draw):
+    (sample,) = draw(engine_with(max_tokens=2, **only("<|im_start|>")), requests(n=1))
+    assert sample.text == "<|im_start|>" * 2
+
+
+def test_a_stop_string_ends_a_sample_within_and_across_tokens(engine_with, draw):
+    samples = draw(engine_with(stop=["t do"], max_tokens=200, **only(" cat", " dog")), requests())
+    for sample, ids in zip(samples, ids_of(samples), strict=True):
+        whole = tokenizer().decode(ids)
+        assert (sample.ended_by, sample.stop_reason) == ("stop_string", "t do")
+        assert whole == sample.text + "t dog" and "t do" not in sample.text
+
+
+def test_bad_words_are_banned_in_both_forms_and_logits_stay_raw(engine_with, draw):
+    forms = [tokenizer().encode(form) for form in ("Tuesdayish", " Tuesdayish", "zebra", " zebra")]
+    assert len(forms[2]) != len(forms[3])  # vLLM by itself would miss the second
+    settings = {"logit_bias": {t: 100 for form in forms for t in form}, "temperature": 2}
+
+    def said(**banned):
+        asked = requests(n=12)
+        samples = draw(engine_with(max_tokens=60, **settings, **banned), asked)
+        assert_captured(asked[0], samples[0])
+        drawn = ids_of(samples)
+        return [any(s[i : i + len(f)] == f for s in drawn for i in range(len(s))) for f in forms]
+
+    assert all(said())
+    assert not any(said(bad_words=["Tuesdayish", "zebra"]))
+
+
+def test_repetition_penalty_weighs_on_prompt_and_sample(engine_with, draw):
+    (request,) = requests(n=1)
+    bias = {request.prompt.token_ids[0]: 12, 900: 12, 901: 12}
+    engine = engine_with(temperature=0, repetition_penalty=3, logit_bias=bias, max_tokens=8)
+    (sample,) = draw(engine, [request])
+    ids = sample.tokens["token_ids"].tolist()
+    for step, logits in enumerate(true_logits(request, ids)):
+        logits[list(bias)] += 12
+        seen = list({*request.prompt.token_ids, *ids[:step]})
+        logits[seen] = torch.where(logits[seen] > 0, logits[seen] / 3, logits[seen] * 3)
+        assert ids[step] == logits.argmax()
+    assert len(set(ids)) > 3
+    assert_captured(request, sample)
+
+
+def test_max_tokens_shrinks_to_the_context(engine_with, draw):
+    engine = engine_with(max_tokens=20, min_tokens=20)
+    fits, cut = draw(engine, requests((CONTEXT - 20, CONTEXT - 5), n=1))
+    assert (fits.ended_by, fits.generated_tokens) == ("max_tokens", 20)
+    assert (cut.ended_by, cut.generated_tokens) == ("context", 5)
+
+
+def test_a_prompt_that_is_too_long_fails_alone(engine_with, draw):
+    engine = engine_with(max_tokens=2)
+    with pytest.raises(RequestError, match=f"{CONTEXT} tokens"):
+        draw(engine, requests((CONTEXT,), n=1))
+    assert len(draw(engine, requests())) == 4
+
+
+def test_a_truncated_sample_is_continued_from_its_tokens(engine_with, draw):
+    short = draw(engine_with(max_tokens=5, min_tokens=5), requests((9, 20), n=2))
+    asked = [replace(r, continues=s) for r, s in zip(requests((9, 20), n=2), short, strict=True)]
+    whole = draw(engine_with(max_tokens=12, min_tokens=12), asked)
+    for request, old, sample in zip(asked, ids_of(short), whole, strict=True):
+        assert sample.tokens["token_ids"][:5].tolist() == old
+        assert (sample.generated_tokens, request.tokens_made) == (12, 7)
+        assert sample.text == tokenizer().decode(sample.tokens["token_ids"])
+        assert_captured(request, sample)
+
+
+def test_a_bad_word_is_not_completed_across_a_continuation(engine_with, draw):
+    first, second = tokenizer().encode("Tuesdayish")
+    (begun,) = draw(engine_with(max_tokens=1, logit_bias={first: 100}), requests(n=1))
+    engine = engine_with(max_tokens=4, logit_bias={second: 100}, bad_words=["Tuesdayish"])
+    request = replace(requests(n=1)[0], continues=begun)
+    (sample,) = draw(engine, [request])
+    assert [t == second for t in sample.tokens["token_ids"]] == [False, False, True, True]
+    assert_captured(request, sample)
+
+
+def test_a_cancelled_request_stops_and_its_neighbours_go_on(engine_with, run):
+    engine, (doomed, *others) = engine_with(max_tokens=60, min_tokens=60), requests((9, 30), n=2)
+
+    async def cancel_one():
+        first, *rest = (asyncio.create_task(engine.generate(r)) for r in (doomed, *others))
+        while doomed.tokens_made < 3:
+            await asyncio.sleep(0.001)
+        first.cancel()
+        await asyncio.wait([first])
+        return doomed.tokens_made, await asyncio.gather(*rest)
+
+    made, samples = run(cancel_one())
+    assert made == doomed.tokens_made < 60
+    for request, sample in zip(others, samples, strict=True):
+        assert_captured(request, sample)
+
+
+# The last two leave the module's vLLM engine changed.
+
+
+@pytest.mark.vllm
+def test_vllm_falls_back_to_logprobs_when_the_capture_fails_its_trial(vllm_with, draw, run):
+    from manyvote.workers.engines.vllm.trial import start_capture
+
+    engine = vllm_with(max_tokens=6)
+    run(engine.llm.collective_rpc("manyvote_end_trial", args=(False,)))
+    assert not run(start_capture(engine, resolve_model(make_job("vllm")), k=10**6))  # cannot work
+    engine.logprobs = 10
+    (request,) = requests(n=1)
+    got = draw(engine, [request])[0].tokens
+    logprobs = true_logits(request, got["token_ids"].tolist()).log_softmax(1)
+    assert got.keys() == {"token_ids", "top_ids", "token_logprobs", "top_logprobs"}
+    np.testing.assert_allclose(got["top_logprobs"], logprobs.topk(10).values, atol=1e-3)
+    np.testing.assert_allclose(
+        got["token_logprobs"], logprobs[range(6), got["token_ids"]], atol=1e-3
+    )
+
+
+@pytest.mark.vllm
+def test_vllm_raises_at_once_when_its_process_is_killed(vllm_with, run):
+    engine, asked = vllm_with(max_tokens=400, min_tokens=400), requests()
+    (process,) = engine.llm.engine_core.resources.engine_manager.processes
+
+    async def kill():
+        tasks = [asyncio.create_task(engine.generate(request)) for request in asked]
+        while not asked[0].tokens_made:
+            await asyncio.sleep(0.001)
+        psutil.Process(process.pid).kill()
+        async with asyncio.timeout(30):
+            during = await asyncio.gather(*tasks, return_exceptions=True)
+            return during + await asyncio.gather(engine.generate(asked[0]), return_exceptions=True)
+
+    for error in run(kill()):
+        assert isinstance(error, RuntimeError) and "engine died" in str(error)

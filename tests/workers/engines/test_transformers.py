@@ -1,0 +1,127 @@
+"""The embedded engine's own parts: its batches, over many architectures, and beam search."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from manyvote.jobs.errors import InputError
+from tests.workers.engines.truth import (
+    EOS,
+    SECOND_EOS,
+    assert_captured,
+    make_adapter,
+    make_job,
+    model_folder,
+    reference,
+    requests,
+    token,
+)
+
+SHAPE = {"vocab_size": 49157, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 48, "head_dim": 8}
+ARCHITECTURES = {  # its settings, and whether it can share prompts
+    "gpt2": ({"n_head": 2, "scale_attn_by_inverse_layer_idx": True}, True),
+    "mistral": ({**HEADS, "sliding_window": 12}, True),
+    "gemma2": ({**HEADS, "sliding_window": 12, "attn_logit_softcapping": 0.5}, True),
+    "qwen3": (HEADS, True),
+    "bloom": ({"n_head": 2}, False),
+    "mamba": ({"state_size": 4}, False),
+    "lfm2": ({**HEADS, "layer_types": ["conv", "full_attention"]}, False),
+}
+
+
+def ids_of(samples):
+    return [sample.tokens["token_ids"].tolist() for sample in samples]
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_architectures_give_the_logits_of_their_own_forward_pass(start, draw, tmp_path, kind):
+    settings, shares = ARCHITECTURES[kind]
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **SHAPE, **settings)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    for file in model_folder().glob("tokenizer*"):
+        shutil.copy(file, tmp_path)
+    sampling = {"max_tokens": 18, "stop": ["ing"], "temperature": 2}
+    engine = start(make_job("transformers", tmp_path, sampling=sampling))
+    assert bool(engine.facts.warnings) != shares
+    asked = requests((5, 30), n=3)
+    for request, sample in zip(asked, draw(engine, asked), strict=True):
+        assert_captured(request, sample, reference(tmp_path))
+
+
+def test_rows_that_come_and_go_in_a_small_batch_change_nothing(start, draw):
+    def samples(rows):
+        sampling = {"max_tokens": 80, "stop": ["ation"]}
+        engine = start(make_job("transformers", args={"max_num_seqs": rows}, sampling=sampling))
+        assert engine.capacity == rows
+        return draw(engine, requests((5, 290, 33, 70, 6), n=3))
+
+    few = samples(4)
+    assert ids_of(few) == ids_of(samples(64))
+    for request, sample in zip(requests((5, 290, 33, 70, 6), n=3), few, strict=True):
+        assert_captured(request, sample)
+
+
+def test_a_continued_sample_is_the_one_that_a_longer_run_draws(start, draw):
+    def engine(tokens):
+        return start(make_job("transformers", sampling={"max_tokens": tokens}))
+
+    short = draw(engine(4), requests())
+    asked = [replace(r, continues=s) for r, s in zip(requests(), short, strict=True)]
+    assert ids_of(draw(engine(10), asked)) == ids_of(draw(engine(10), requests()))
+
+
+def test_without_capture_only_token_ids_are_kept(start, draw):
+    engine = start(make_job("transformers", logits={"top_k": 0}, sampling={"max_tokens": 3}))
+    assert engine.facts.capture == "off"
+    assert draw(engine, requests(n=1))[0].tokens.keys() == {"token_ids"}
+
+
+def test_a_lora_adapter_changes_the_logits(start, draw, tmp_path):
+    adapter, (request,) = make_adapter(tmp_path), requests(n=1)
+    engine = start(make_job("transformers", lora=str(adapter), sampling={"max_tokens": 5}))
+    (sample,) = draw(engine, [request])
+    assert_captured(request, sample, reference(adapter=adapter))
+    with pytest.raises(AssertionError):
+        assert_captured(request, sample)
+
+
+def test_beams_are_the_samples_best_first(start, draw):
+    sampling = {"use_beam_search": True, "n": 3, "max_tokens": 6}
+    asked = requests((9, 14), n=3)
+    samples = draw(start(make_job("transformers", sampling=sampling)), asked)
+    for first in (0, 3):
+        prompt = torch.tensor([asked[first].prompt.token_ids])
+        beams = reference().generate(prompt, num_beams=3, num_return_sequences=3, max_new_tokens=6)
+        assert ids_of(samples[first : first + 3]) == beams[:, prompt.shape[1] :].tolist()
+    for request, sample in zip(asked, samples, strict=True):
+        assert_captured(request, sample)
+
+
+@pytest.mark.parametrize("end", [EOS, SECOND_EOS, "stop string"])
+def test_beams_end_at_stops_and_carry_no_padding(start, draw, end):
+    last = token(" dog") if end == "stop string" else end
+    sampling = {"logit_bias": {last: 30}, "min_tokens": 2, "stop": ["dog"], "max_tokens": 9}
+    job = make_job("transformers", sampling={"use_beam_search": True, "n": 3, **sampling})
+    samples = draw(start(job), requests(n=3))
+    assert len(set(map(tuple, ids_of(samples)))) == 3
+    assert not any(sample.truncated for sample in samples)
+    assert all(ids[-1] == last and len(ids) >= 3 for ids in ids_of(samples))
+
+
+@pytest.mark.parametrize("args", [{"dtyp": "float32"}, {"dtype": "float7"}, {"device": "gpu"}])
+def test_a_wrong_argument_is_named(start, args):
+    with pytest.raises(InputError, match=r"dtyp|float7|gpu"):
+        start(make_job("transformers", args=args))
+
+
+def test_a_checkpoint_with_missing_weights_is_refused(start, tmp_path):
+    weights = shutil.copytree(model_folder(), tmp_path / "model") / "model.safetensors"
+    save_file({k: v.clone() for k, v in load_file(weights).items() if "1.mlp" not in k}, weights)
+    with pytest.raises(InputError, match="lacks 3 of its weights"):
+        start(make_job("transformers", weights.parent))

@@ -1,0 +1,90 @@
+"""vLLM's processes: several ranks, their end, and why they fail to start."""
+
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from manyvote.jobs.errors import InputError
+from tests.workers.engines.truth import (
+    SMALL_CACHE,
+    assert_captured,
+    make_adapter,
+    make_job,
+    reference,
+    requests,
+)
+
+pytestmark = pytest.mark.vllm
+
+OWNER = """
+import asyncio, pickle, sys
+from manyvote.workers.engines import start_engine
+
+async def main(folder):
+    job, requests = pickle.loads(open(f"{folder}/in", "rb").read())
+    engine = await start_engine(job, "")
+    samples = await asyncio.gather(*map(engine.generate, requests))
+    with open(f"{folder}/out", "wb") as file:
+        pickle.dump(samples, file)
+    print("drawn", flush=True)
+    await asyncio.sleep(600)
+
+asyncio.run(main(sys.argv[1]))
+"""
+
+
+def test_two_ranks_capture_with_an_adapter_and_die_with_their_owner(run, tmp_path):
+    adapter, asked = make_adapter(tmp_path / "adapter"), requests((9, 40), n=2)
+    job = make_job(
+        "vllm",
+        args=SMALL_CACHE,
+        lora=str(adapter),
+        sampling={"max_tokens": 6},
+        workers={"tensor_parallel_size": 2},
+    )
+    (tmp_path / "in").write_bytes(pickle.dumps((job, asked)))
+    with subprocess.Popen([sys.executable, "-c", OWNER, tmp_path], stdout=subprocess.PIPE) as owner:
+        try:
+            assert b"drawn\n" in iter(owner.stdout.readline, b"")
+            family = psutil.Process(owner.pid).children(recursive=True)
+            engines = [process for process in family if "VLLM" in process.name().upper()]
+            for process in engines:
+                process.suspend()  # so that none can notice by itself
+        finally:
+            owner.kill()
+    assert len(engines) == 3
+    deadline = time.monotonic() + 20
+    while (left := [p for p in family if is_alive(p)]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for process in left:
+        process.kill()
+    assert not left
+    for request, sample in zip(asked, pickle.loads((tmp_path / "out").read_bytes()), strict=True):
+        assert_captured(request, sample, reference(adapter=adapter))
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ({"max_num_seq": 4}, "Did you mean max_num_seqs"),
+        ({"dtype": "float7"}, "float7"),
+        ({"max_model_len": 10**6}, "greater than the derived max_model_len"),
+        ({"kv_cache_memory_bytes": 1 << 18}, "KV cache"),  # only its own process finds this out
+    ],
+)
+def test_a_wrong_argument_is_refused_with_its_real_cause(start, args, cause):
+    with pytest.raises(InputError, match=cause):
+        start(make_job("vllm", args=args))
+    assert not multiprocessing.active_children()

@@ -1,0 +1,107 @@
+"""The independent truth: a plain Transformers forward pass, in float64 from there on."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from manyvote.jobs.spec import Job
+from manyvote.workers.engines.protocol import Prompt, Request
+from tests.models import tiny_llama
+
+EOS, SECOND_EOS = 2, 4
+CONTEXT = 512
+SMALL_CACHE = {"kv_cache_memory_bytes": 64 << 20}
+
+
+def model_folder():
+    """Declares two EOS tokens, of which its tokenizer knows one."""
+    return tiny_llama(2, eos_token_id=[EOS, SECOND_EOS], max_position_embeddings=CONTEXT)
+
+
+def make_job(engine, model=None, args=None, **sections):
+    return Job.model_validate(
+        {
+            "model": str(model or model_folder()),
+            "data": {"source": "unused"},
+            "engine": {"name": engine, "args": args or {}},
+            **sections,
+        }
+    )
+
+
+@cache
+def tokenizer():
+    return AutoTokenizer.from_pretrained(model_folder())
+
+
+def token(text):
+    (found,) = tokenizer().encode(text)
+    return found
+
+
+def requests(lengths=(9,), n=4, seed=0):
+    """`n` requests for each prompt. Prompts start alike and end apart, as few-shot ones do."""
+    rng = np.random.default_rng(seed)
+    shared = rng.integers(20, 49_000, 1024).tolist()
+    prompts = [
+        shared[: size // 2] + rng.integers(20, 49_000, size - size // 2).tolist()
+        for size in lengths
+    ]
+    return [
+        Request(Prompt(q, str(q), ids), index, (1 << 62) + 1000 * q + index)
+        for q, ids in enumerate(prompts)
+        for index in range(n)
+    ]
+
+
+@cache
+def reference(folder=None, adapter=None):
+    model = AutoModelForCausalLM.from_pretrained(
+        folder or model_folder(), attn_implementation="eager"
+    )
+    if adapter:
+        from peft import PeftModel
+
+        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    return model.eval()
+
+
+def true_logits(request, token_ids, model=None):
+    """The logits that each of `token_ids` was drawn from."""
+    prompt = list(request.prompt.token_ids)
+    with torch.no_grad():
+        logits = (model or reference())(torch.tensor([prompt + list(token_ids)[:-1]])).logits
+    return logits[0, len(prompt) - 1 :].double()
+
+
+def assert_captured(request, sample, model=None, k=10):
+    got = sample.tokens
+    ids = torch.tensor(got["token_ids"]).long()
+    logits = true_logits(request, ids.tolist(), model)
+    logprobs = logits.log_softmax(1)
+    expected = {
+        "token_logits": logits.gather(1, ids[:, None])[:, 0],
+        "top_logits": logits.topk(k).values,
+        "logsumexp": logits.logsumexp(1),
+        "entropy": -(logprobs.exp() * logprobs).sum(1),
+        "mean_logit": logits.mean(1),
+    }
+    assert got.keys() == {*expected, "token_ids", "top_ids"}
+    assert len(ids) == sample.generated_tokens
+    for name, values in expected.items():
+        assert got[name].dtype == np.float32
+        np.testing.assert_allclose(got[name], values, atol=1e-3, rtol=0, err_msg=name)
+    named = logits.gather(1, torch.tensor(got["top_ids"]).long())
+    np.testing.assert_allclose(got["top_logits"], named, atol=1e-3, rtol=0)
+
+
+def make_adapter(folder):
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(0)
+    config = LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    base = AutoModelForCausalLM.from_pretrained(model_folder())
+    get_peft_model(base, config).save_pretrained(folder)
+    return folder
