@@ -85,7 +85,7 @@ def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site, say: Say) ->
         )
     bundle = Bundle(DATA_LIMIT, site.is_shared)
     bundle.add_schedule(schedule, grid)
-    locations = [schedule.root, *filter(None, [gate and gate.baseline])]
+    locations = [schedule.root, *([gate.baseline] if gate and gate.baseline else [])]
     command = ["manyvote", "schedule", f"{JOB_FOLDER}/{SCHEDULE_FILE}", "--once"]
     if schedule.address:
         _refuse_secrets([schedule.address, *locations])

@@ -75,6 +75,7 @@ def fingerprint(inspected: Inspected) -> str:
     settings = job.model_dump(mode="json", exclude={"name", "workers"})
     del settings["data"]["source"], settings["prompt"]["examples"]
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-    for table in question_tables(inspected.questions, job, inspected.model.tokenizer, 1024):
+    # The revision stands for the tokenizer, whose template may hold today's date.
+    for table in question_tables(inspected.questions, job, None, 1024):
         digest.update(json.dumps(table.to_pylist(), default=str).encode())
     return digest.hexdigest()

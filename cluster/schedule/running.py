@@ -130,7 +130,7 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
 def _fixed_baseline(location: str, cell: Cell) -> Run | None:
     """None for a cell that the baseline's sweep lacks."""
     folder = Folder(location)
-    if folder.exists(TABLE_FILE) or not folder.exists(MANIFEST_FILE):
+    if not folder.exists(MANIFEST_FILE):
         if cell.name and folder.exists(f"{cell.name}/{MANIFEST_FILE}"):
             folder = folder.child(cell.name)
         elif cell.name and (folder.exists(TABLE_FILE) or folder.exists(TICK_FILE)):

@@ -14,6 +14,7 @@ from typing import Any
 
 from manyvote.cluster.schedule.spec import Schedule
 from manyvote.cluster.sweep.grid import Grid, is_glob
+from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec import Job
 
 JOB_FILE = "job.json"
@@ -94,7 +95,10 @@ class Bundle:
         if (size := sum(file.stat().st_size for file in new.values())) > self._room:
             return False
         self._room -= size
-        self.files.update({name: file.read_bytes() for name, file in new.items()})
+        try:
+            self.files.update({name: file.read_bytes() for name, file in new.items()})
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
         return True
 
 

@@ -201,10 +201,10 @@ def _exit_status(job: dict[str, Any], say: Say) -> int:
 
 def cancel(server: JobsServer, submission_id: str) -> str:
     """Returns the job's last status, once its driver has let go of the run."""
-    server.stop(submission_id)
     deadline = time.monotonic() + 120
     while (status := str(server.details(submission_id)["status"])) not in ENDED:
         if time.monotonic() > deadline:
             raise UnreachableError(f"{submission_id} is still {status.lower()}. Cancel it again.")
-        time.sleep(0.25)
+        server.stop(submission_id)  # again and again: one that is still starting may not hear
+        time.sleep(0.5)
     return status

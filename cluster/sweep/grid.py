@@ -71,7 +71,8 @@ def is_glob(path: str | None) -> bool:
 
 
 def is_sweep(source: str, overrides: Sequence[str] | None = None) -> bool:
-    return load_grid(source, overrides or []).is_sweep
+    is_pipe = os.path.exists(source) and not os.path.isfile(source)  # it can be read only once
+    return not is_pipe and load_grid(source, overrides or []).is_sweep
 
 
 def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:

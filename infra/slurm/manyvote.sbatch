@@ -38,27 +38,36 @@ steps=()
 trap 'kill "${steps[@]}" 2>/dev/null || true; wait; rm -rf "$head_home"' EXIT
 
 await_nodes() {
-    timeout "${RAY_START_SECONDS:-300}" python3 - "$address" "$1" <<'PYTHON'
+    timeout "${RAY_START_SECONDS:-300}" python3 - "$address" "$1" "${steps[@]}" <<'PYTHON'
 import socket, sys, time
 
-address, count = sys.argv[1], int(sys.argv[2])
+import psutil
+import ray
+
+address, count, *steps = sys.argv[1:]
+
+
+def pause():
+    time.sleep(0.5)
+    if not all(psutil.pid_exists(int(step)) for step in steps):
+        sys.exit(1)
+
+
 while True:
     try:
         socket.create_connection(tuple(address.rsplit(":", 1)), timeout=5).close()
         break
     except OSError:
-        time.sleep(1)
-
-import ray
+        pause()
 
 ray.init(address, logging_level="ERROR")
-while sum(node["Alive"] for node in ray.nodes()) < count:
-    time.sleep(1)
+while len(ray.nodes()) < int(count):
+    pause()
 PYTHON
 }
 
 give_up() {
-    echo "Ray did not start on every node in time. Its messages are above." >&2
+    echo "Ray did not start on every node. Its messages are above." >&2
     exit 1
 }
 

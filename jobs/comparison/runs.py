@@ -34,6 +34,8 @@ def read_rows(run: Run) -> list[Row]:
     results = run.results(Row._fields[:7]).to_pydict()
     questions = run.questions(Row._fields[7:]).to_pydict()
     columns = {**results, **questions}
+    if run.job.engine.name == "replay":  # its hashes are of recorded samples, not of prompts
+        columns["prompt_hash"] = [None] * run.manifest.questions
     return [Row(*values) for values in zip(*(columns[name] for name in Row._fields), strict=True)]
 
 
@@ -88,7 +90,7 @@ def compare_runs(a: Run, b: Run) -> dict[str, Any]:
         "both_wrong": outcomes[False, False],
         "changed_answers": len(changed),
         "warnings": list(_warnings(pairs, len(rows_a), len(rows_b))),
-        "settings": list(_differing(*(run.job.model_dump(mode="json") for run in (a, b)))),
+        "settings": list(_differing(a.job.model_dump(mode="json"), b.job.model_dump(mode="json"))),
         "flipped": [_flip(x, y) for x, y in flipped],
     }
 
@@ -135,8 +137,8 @@ def _flip(x: Row, y: Row) -> dict[str, Any]:
 def _warnings(pairs: list[Pair], count_a: int, count_b: int) -> Iterator[str]:
     if len(pairs) < max(count_a, count_b):
         yield (
-            f"The data differ: {count_a - len(pairs):,} questions are only in A and "
-            f"{count_b - len(pairs):,} only in B. They are left out."
+            f"The data differ: questions without a partner are left out "
+            f"({count_a - len(pairs):,} only in A, {count_b - len(pairs):,} only in B)."
         )
     doubts: dict[str, Callable[[Row, Row], bool]] = {
         "The data differ: {} have one id but another text or other choices.": (
@@ -149,12 +151,10 @@ def _warnings(pairs: list[Pair], count_a: int, count_b: int) -> Iterator[str]:
         "The prompts differ: {} were asked in other words.": (
             lambda x, y: x.content == y.content and x.messages != y.messages
         ),
-        "The prompts differ: {} have the same messages under another template or tokenizer.": (
+        "The prompts differ: {} reached the model as other tokens (template or tokenizer).": (
             lambda x, y: (
                 (x.content, x.messages) == (y.content, y.messages)
                 and x.prompt_hash != y.prompt_hash
-                # Recorded samples have no prompt to hash but themselves.
-                and bool(x.messages)
             )
         ),
         "{} failed in A, and count as wrong.": lambda x, y: x.error is not None,

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.deployed import command, write_recorded
@@ -93,3 +94,16 @@ def test_history_lists_nested_unfinished_and_damaged_runs(voted, tmp_path):
     assert "2026/a" in (tmp_path / "h.html").read_text()
     for empty in (tmp_path / "nowhere", tmp_path / "runs/notes.txt"):
         assert command("history", empty).returncode == 2
+
+
+def test_changed_prompts_are_reported(voted):
+    a, b = voted("a"), voted("b")
+    for run, words in ((a, "Think."), (b, "Be brief.")):
+        (part,) = (run / "questions").glob("*.parquet")
+        table = pq.read_table(part)
+        at = table.schema.get_field_index("messages")
+        messages = [[{"role": "user", "content": words if i < 3 else ""}] for i in range(20)]
+        pq.write_table(table.set_column(at, table.field(at), [messages]), part)
+    assert compared(a, b)["warnings"] == [
+        "The prompts differ: 3 of 20 questions were asked in other words."
+    ]

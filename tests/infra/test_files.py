@@ -106,7 +106,7 @@ def test_the_slurm_script_builds_a_cluster_and_runs_the_job_on_it(tmp_path):
     arguments = [INFRA / "slurm/manyvote.sbatch", job, "--out", tmp_path / "a run"]
     script = subprocess.Popen(arguments, env=environment)
     try:
-        assert script.wait(400) == 0
+        assert script.wait(200) == 0
     finally:
         end_tree(script)
     assert open_run(tmp_path / "a run").summary["accuracy"] == 0.95
