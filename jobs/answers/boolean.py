@@ -7,7 +7,8 @@ from manyvote.jobs.answers.prose import Reading, Void, without_filler
 
 # "No" also begins "no one" and "no doubt", which answer nothing.
 _ALONE = (
-    r"(?=\s*(?:$|[^\w\s-]|- )| (?:it|they|s?he|we|you|I|there|th\w+|an?|because|since|as|or|and)\b)"
+    r"(?=\s*(?:$|[^\w\s-]|- )"
+    r"| (?:it|they|s?he|we|you|I|there|th\w+|an?|because|since|as|or|and|for|in)\b)"
 )
 _VERDICT = re.compile(
     rf"[(\[\"'“‘「 ]*(?P<negated>(?:not|never) )?(?:(?P<yes>(?:yes|yeah|yep)\b|true{_ALONE}"
@@ -20,17 +21,21 @@ _JOINT = re.compile(r"\W{0,3}(?:(?:or|and|maybe|perhaps|possibly|also)\W+){1,3}|
 _SHORT = {"y": "yes", "t": "yes", "1": "yes", "1.0": "yes", "correct": "yes"} | dict.fromkeys(
     ["n", "f", "0", "0.0", "incorrect"], "no"
 )
-_CLOSING = re.compile(
-    r"(?:^|\b(?:so|thus|therefore|hence|actually|say)\b[,:]? |[,:] )(?P<word>(?:yes|no)\b.*)"
-    r"|(?:\b(?:is|are|was|be|it's)|(?P<negated>n't)) (?:\w+ly |indeed |therefore )?"
-    r"(?P<claim>(?:not )?(?:true|false|untrue|yes|no))(?:\W*$| that | because |, (?:as|since))",
+_WORD = re.compile(
+    r"(?:^|\b(?:so|thus|therefore|hence|actually|say)\b[,:]? |[,:] )(?=(?:yes|no)\b)", re.I
+)
+_CLAIM = re.compile(
+    r"(?:\b(?:is|are|was|be|it's)|(?P<negated>n't)) (?:\w+ly |indeed |therefore )?(?P<not>not )?"
+    r"(?P<claim>true|false|untrue|yes|no|(?:in)?correct)(?:\W*$| that | because |, (?:as|since))",
     re.I,
 )
+_SUPPOSED = re.compile(r"\b(?:if|whether|while|although)\b[^,]*$", re.I)
 
 
 def read_boolean(content: str, exact: bool = False) -> Reading:
     """The verdict that `content` leads with. An `exact` one may be as short as "T" or "0"."""
-    text = without_filler(bare(content)).removeprefix("a resounding ")
+    text = without_filler(bare(content))
+    text = re.sub(r"^a (?:\w+ )?(?=(?:yes|no)\W*$)", "", text)  # "a clear no"
     found = _VERDICT.match(text)
     if found is None and text == "not":  # "probably not"
         return "no"
@@ -38,6 +43,8 @@ def read_boolean(content: str, exact: bool = False) -> Reading:
         return _SHORT.get(text.casefold().rstrip(".")) if exact else None
     joint = _JOINT.match(text, found.end())
     other = _VERDICT.match(text, joint.end()) if joint else None
+    if text[(other or found).end() :].startswith("?"):
+        return None
     return Void.HEDGED if other and _verdict(other) != _verdict(found) else _verdict(found)
 
 
@@ -49,14 +56,15 @@ def whole_boolean(content: str) -> str | None:
 
 def concluding_boolean(sentence: str, claims: bool = True) -> Reading:
     """The verdict in "So, yes" and, with `claims`, in "The statement is false"."""
-    found = _CLOSING.search(bare(sentence))
-    if found is None or re.search(
-        r"(?i)\b(?:if|whether|while|although)\b[^,]*$", found.string[: found.start()]
-    ):
+    text = bare(sentence)
+    for word in list(_WORD.finditer(text))[:-4:-1]:
+        if verdict := read_boolean(text[word.end() :]):
+            return verdict
+    found = _CLAIM.search(text) if claims else None
+    if found is None or _SUPPOSED.search(text[: found.start()][-200:]):
         return None
-    if not (claims or found["word"]):
-        return None
-    return read_boolean(found["word"] or "not " * bool(found["negated"]) + found["claim"])
+    holds = read_boolean(found["claim"], exact=True) == "yes"
+    return "yes" if holds != bool(found["negated"] or found["not"]) else "no"
 
 
 def _verdict(found: re.Match[str]) -> str:

@@ -24,7 +24,8 @@ _AND = re.compile(r"[\s).]*(?:[,/&、;]|,? ?(?:and|or)\b|和|と|와|과) ?")
 _MENTION = re.compile(
     r"\(([A-Za-z])\)|\b(?i:option|choice|letter) \(?([A-Z])\b|(?<![A-Za-z\d])([A-Z])(?:\)|项|번)"
     r"|\b([A-Z]) (?:is|fits|seems) (?:the )?(?:correct|right|best|true)"
-    r"|(?:\b(?:is|be|it's|choose|pick|select|with|say|leaves|[Ss]o|[Tt]herefore|[Hh]ence|[Tt]hus),? "
+    r"|(?:\b(?:is|be|it's|choose|pick|select|with|say|leaves|leaving"
+    r"|(?i:so|therefore|hence|thus)),? "
     r"|[:是为选は] ?)([A-Z])(?:\W*$|です|입니다|,)"
 )
 _RULED_OUT = re.compile(
@@ -83,7 +84,7 @@ def concluding_choice(sentence: str, choices: Choices) -> Reading:
     text = bare(sentence)
     if whole := _by_text(text, choices) or named_choice(text, choices):
         return whole
-    clauses = re.split(r"[,;] (?=so|but|not|while|and|which)| (?:because|since|but) ", text)
+    clauses = re.split(r"[,;] (?=so|but|not|while|and|which|leaving)| (?:because|since|but) ", text)
     text = ", ".join(clause for clause in clauses if not _RULED_OUT.search(clause))
     letters = {found[found.lastindex or 0].upper() for found in _MENTION.finditer(text)}
     named = letters & set(_letters(choices)) or _by_mention(text, choices)

@@ -1,7 +1,6 @@
 """The value that a reply arrives at when it marks no answer."""
 
 import re
-from collections.abc import Iterator
 
 from manyvote.jobs.answers.boolean import concluding_boolean
 from manyvote.jobs.answers.choice import Choices, concluding_choice, read_choice
@@ -22,11 +21,15 @@ from manyvote.jobs.answers.prose import (
 from manyvote.jobs.answers.text import COPULA, concluding_date, read_text
 from manyvote.jobs.answers.values import read_value
 
-_SENTENCES = 5  # how far from the end a conclusion may stand
+_SENTENCES = 8  # how far from the end a conclusion may stand
 _ASIDE = re.compile(
-    r"[\W_]*(?:(?:let(?:'s| us| me)|to|we can|I can|as a|quick|sanity) )*(?:(?:double.)?check|verif|confirm"
-    r"|note\b|(?:I )?hope|know if|feel free|this (?:checks|matches|confirms)|검산|확인|確認|検算|验算|检验|验证)",
+    r"[\W_]*(?:(?:let(?:'s| us| me)|to|we can|I can|I have|I|as a|quick|sanity) )*"
+    r"(?:(?:double.)?check|verif|confirm|note\b|hope|know if|feel free"
+    r"|this (?:checks|matches|confirms)|검산|확인|確認|検算|验算|检验|验证)",
     re.I,
+)
+_LAST_WORD = re.compile(
+    r"^.*(?<![\\\w])(?!(?:and|or|sqrt|pi|sin|cos|tan|log|ln)\b)[A-Za-z]{2,}[:,]? "
 )
 _NUMBERING = re.compile(r"^[\s*#]*(?:\d{1,2}[.)]\s)|(?i:\bstep) \d+|#\d+|<<[^<>]*>>|\[\d+\]$")
 _ARRIVES = re.compile(
@@ -74,20 +77,27 @@ def lists_options(reply: str) -> bool:
     return len(set(_OPTION_LINE.findall(reply[-LONGEST:]))) > 1
 
 
-def _sentences(reply: str) -> Iterator[tuple[int, int]]:
+def _sentences(reply: str) -> list[tuple[int, int]]:
+    """The last few sentences, the last first."""
     end = len(reply.rstrip())
     first = max(0, end - LONGEST)
     displays = [m.span() for m in _MATH.finditer(reply, first, end) if m[1] or m[2]]
     spans, start = [], first
     for stop in SENTENCE_END.finditer(reply, first, end):
-        numbering = stop[0] == "." and re.fullmatch(r"[\s*#]*\d{1,2}", reply[start : stop.start()])
-        numbering = numbering and stop.end() < end and reply[start - 1 : start] in ("", "\n")
+        counts = stop[0] == "." and re.fullmatch(r"[\s*#]*\d{1,2}", reply[start : stop.start()])
+        numbering = counts and stop.end() < end and reply[start - 1 : start] in ("", "\n")
         if not numbering and not any(a < stop.start() < b for a, b in displays):
             spans.append((start, stop.end() if stop[0][1:] else stop.start()))
             start = stop.end()
     spans.append((start, end))
     spans = [(a, b) for a, b in spans if re.search(r"\w", reply[a:b])]
-    yield from spans[: -_SENTENCES - 1 : -1]
+    spans = spans[: -_SENTENCES - 1 : -1]
+    for count, (a, b) in enumerate(spans):  # the bare equations under "Check:" belong to it
+        if _ASIDE.match(reply, a, b):
+            return spans[count:]
+        if "=" not in reply[a:b] or re.search(r"(?<!\\)\b[A-Za-z]{2}", reply[a:b]):
+            break
+    return spans
 
 
 def _value_in(sentence: str, kind: str, choices: Choices, firm: bool, alone: bool) -> Reading:
@@ -139,6 +149,10 @@ def _mathematics_in(sentence: str, kind: str, firm: bool) -> Reading:
         return value
     if kind == "number" and "\\" not in sentence:
         return None
+    closing = _LAST_WORD.sub("", plain(sentence)[-300:])
+    solved = re.fullmatch(r"(?:[a-z] ?=[^=]+(?:,|and|or) )+[a-z] ?=[^=]+", closing)
+    if solved and kind != "number" and (value := read_value(closing, kind, (), True)):
+        return value
     groups = list(_MATH.finditer(sentence))
     if groups and not re.search(r"\d", sentence[groups[-1].end() :]):
         arrived = [
@@ -156,7 +170,13 @@ def _mathematics_in(sentence: str, kind: str, firm: bool) -> Reading:
     if kind == "number":
         return None
     said = list(re.finditer(r"\b(?:is|are|equals|get|obtain)\b:?", sentence))
-    for candidate in sentence, sentence[said[-1].end() :] if said else "", _after_arrival(sentence):
+    stated = sentence[said[-1].end() :] if said else ""
+    algebra = (
+        closing
+        if not firm and re.search(r"\d[a-z]|[a-z] ?[-+^]|[,(\[]\s?-?\d+[)\]]", closing)
+        else ""
+    )
+    for candidate in sentence, stated, _after_arrival(sentence), algebra:
         if candidate and re.search(r"[\d\\π+^]", candidate) and read_formula(candidate):
             return read_value(candidate.strip(), kind, (), False)
     return None

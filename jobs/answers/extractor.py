@@ -13,10 +13,10 @@ from manyvote.jobs.answers.choice import Choices, named_choice
 from manyvote.jobs.answers.concluding import conclusion, lists_options
 from manyvote.jobs.answers.custom import Found, FunctionFailed, by_function, by_pattern
 from manyvote.jobs.answers.limits import LONGEST, give_up
-from manyvote.jobs.answers.prose import PLACEHOLDER, Reading, Void
+from manyvote.jobs.answers.prose import Reading
 from manyvote.jobs.answers.reply import visible
 from manyvote.jobs.answers.stated import read_content, read_statement
-from manyvote.jobs.answers.statements import Form, statements
+from manyvote.jobs.answers.statements import Form, Statement, statements
 from manyvote.jobs.errors import InputError
 
 if TYPE_CHECKING:  # the evaluator process imports this package, and starts faster without pydantic
@@ -87,37 +87,29 @@ def _answer(value: Reading, rule: str, marked: bool, span: tuple[int, int] | Non
 
 def _read(reply: str, kind: str, choices: Choices, cut_at: int | None) -> Answer:
     budget = _BUDGET
-    blanks = []
+    doubtful: Answer | None = None
+    empty: list[Statement] = []
     for statement in statements(reply):
         if statement.end == cut_at:  # "The answer is 1" may have been going to be 18
             continue
-        value, span = read_statement(reply, statement, kind, choices)
-        if value is not None:
-            return _answer(value, statement.rule, True, span)
+        said = read_statement(reply, statement, kind, choices)
+        if said.value is not None and not said.doubtful:
+            return _answer(said.value, statement.rule, True, said.span)
+        if said.value is not None:
+            doubtful = doubtful or _answer(said.value, statement.rule, True, said.span)
         budget -= statement.end - statement.start
         if budget < 0:
             give_up()
             return Answer(None, "too_costly")
-        if statement.form is Form.ENCLOSED or PLACEHOLDER.fullmatch(reply, *span):
-            blanks.append(statement)
+        if statement.form is Form.ENCLOSED or len(reply[slice(*said.span)].split()) < 4:
+            empty.append(statement)
+    if doubtful and doubtful.span and not re.search(r"\d", reply[doubtful.span[1] :]):
+        return doubtful
     if kind in ("boolean", "auto") and (opening := _opening(reply, kind)):
         return opening
     if cut_at is not None:
         return Answer(None, "truncated")
-    first = reply.lstrip()[:300].partition("\n")[0]
-    if kind == "choice" and not lists_options(reply) and (letter := named_choice(first, choices)):
-        return Answer(
-            letter, "concluding", False, (reply.find(first), reply.find(first) + len(first))
-        )
-    # A reply that ends on an empty marker meant to answer there, so a passing number will not do.
-    firm = bool(blanks) and not reply[blanks[0].closes :].strip(" \n.$*")
-    for blank in blanks:
-        reply = reply[: blank.opens] + " " * (blank.closes - blank.opens) + reply[blank.closes :]
-    if _ENDLESS.match(reply.rstrip()[-LONGEST - 1 :]):
-        endless = read_content(reply.rsplit(None, 1)[-1], Form.ENCLOSED, kind, choices)
-        return _answer(endless, "concluding", False, None)
-    value, sentence = conclusion(reply, kind, choices, firm)
-    return _answer(value, "concluding", False, sentence)
+    return _concluding(reply, empty, kind, choices)
 
 
 def _opening(reply: str, kind: str) -> Answer | None:
@@ -125,19 +117,28 @@ def _opening(reply: str, kind: str) -> Answer | None:
     start = len(reply) - len(reply.lstrip())
     first = reply[start : start + 80].partition("\n")[0]
     value = read_boolean(first)
-    if value is None or (
-        kind == "auto" and re.search(r"\d", reply[-200:]) and "," not in first[:6]
-    ):
+    arithmetic = kind == "auto" and re.search(r"\d", reply[-200:]) and "," not in first[:6]
+    if value is None or arithmetic:
         return None
     last = re.split(r"[.!?]\s+|\n", reply.rstrip()[-200:])[-1]
-    if (
-        isinstance(closing := concluding_boolean(last, claims=False), str)
-        and value is not Void.HEDGED
-    ):
-        value = (
-            closing
-            if re.match(r"(?i)\W*(?:so|thus|therefore|hence|actually|wait)\b", last)
-            else value
-        )
+    if re.match(r"(?i)\W*(?:so|thus|therefore|hence|actually|wait)\b", last):
+        value = concluding_boolean(last, claims=False) or value
     word = re.match(r"\W*\w*", first)
     return _answer(value, "opening", True, (start, start + (word.end() if word else 0)))
+
+
+def _concluding(reply: str, empty: list[Statement], kind: str, choices: Choices) -> Answer:
+    """`empty` are the statements that said nothing, the last first."""
+    first = reply.lstrip()[:300].partition("\n")[0]
+    if kind == "choice" and not lists_options(reply) and (letter := named_choice(first, choices)):
+        start = reply.find(first)
+        return Answer(letter, "concluding", False, (start, start + len(first)))
+    # A reply that ends on an empty marker meant to answer there, so a passing number will not do.
+    firm = bool(empty) and not reply[empty[0].closes :].strip(" \n.$*")
+    for blank in empty:
+        reply = reply[: blank.opens] + " " * (blank.closes - blank.opens) + reply[blank.closes :]
+    if _ENDLESS.match(reply.rstrip()[-LONGEST - 1 :]):
+        endless = read_content(reply.rsplit(None, 1)[-1], Form.ENCLOSED, kind, choices)
+        return _answer(endless, "concluding", False, None)
+    value, sentence = conclusion(reply, kind, choices, firm)
+    return _answer(value, "concluding", False, sentence)

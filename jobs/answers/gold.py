@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from manyvote.jobs.spec.answers import AnswersSpec, Kind
 
 _UNIT = re.compile(
-    r"[).]?(?:°[CF]?| ?(?:[cmk]m|kg|m[lL])(?:\^\{?\d\}?|/\w+)?|(?: (?!pi\b|or\b|and\b)[a-z]{3,}){1,2}"
-    r"| ?[가-힣ぁ-ん一-龥]{1,3})?\.?"
+    r"[).]?(?:°[CF]?| ?(?:[cmk]m|kg|m[lL])(?:\^\{?\d\}?|/\w+)?"
+    r"|(?: (?!pi\b|or\b|and\b)[a-z]{3,}){1,2}| ?[가-힣ぁ-ん一-龥]{1,3})?\.?"
 )
 
 
@@ -40,6 +40,7 @@ def decide_kind(spec: "AnswersSpec", golds: Iterable[str | None], has_choices: b
     total = seen.total()
     if total == 0:
         return "auto"
+    seen["choice" if seen["choice"] else "math"] += seen.pop("auto", 0)
     uniform: tuple[Kind, ...] = ("number", "boolean", "choice")
     for kind in uniform:
         if seen[kind] == total:
@@ -57,14 +58,16 @@ def _looks_like(gold: str) -> "Kind":
     text = bare(content[:LONGEST])
     if whole_boolean(text):
         return "boolean"
-    if re.fullmatch(r"\(?[A-J]\)?|\([a-j]\)", text):
+    if re.fullmatch(r"\(?[A-J]\)?|\([a-j]\)|[a-d]", text):
         return "choice"
+    if text == "e":  # an option among options, else Euler's number
+        return "auto"
     if DATE.fullmatch(text):
         return "text"
     number = numeral_at(text, int(text.startswith("(") and "," not in text))
     if number and _UNIT.fullmatch(text, number.end):
         return "number"
-    notation = re.search(r"[\\^=+√π∞<>]|\d[a-z]|^[-(\[{\d].*\d|^[a-z]\b(?! [a-z]{2})", text)
+    notation = re.search(r"[\\^=+*/|√π∞<>]|\d[a-z]|^[-(\[{\d].*\d|^[a-z]\b(?! [a-z]{2})", text)
     if "\\" in text or (notation and not re.search("[A-Z][a-z]{2}", text) and read_formula(text)):
         return "math"
     return "text"
@@ -75,7 +78,12 @@ def _content(gold: str) -> str:
     if "####" in gold:
         return gold.rpartition("####")[2].strip().partition("\n")[0]
     found = list(statements(gold))
-    found = [statement for statement in found if statement.form is Form.ENCLOSED] or found
+    enclosed = [statement for statement in found if statement.form is Form.ENCLOSED]
+    if len(enclosed) > 1:  # perhaps a list, one box an item
+        together = read_statement(gold, enclosed[0], "math", ()).value
+        if isinstance(together, str) and ", " in together:
+            return together
+    found = enclosed or found
     return (gold[found[0].start : found[0].end] if found else gold).strip()
 
 
@@ -91,15 +99,9 @@ def normalise_gold(
 
 @lru_cache(maxsize=4096)
 def _normalised(gold: str, kind: str, choices: Choices) -> str | None:
-    if kind == "choice" and (index := re.fullmatch(r"([0-9]{1,3})(?:\.0)?", gold)):
-        if int(index[1]) < (len(choices) or 26):
-            return letter_of(int(index[1]))
-    if gold.count("\\boxed") > 1 and "####" not in gold:
-        boxes = (statement for statement in statements(gold) if statement.rule == "box")
-        if (box := next(boxes, None)) and isinstance(
-            value := read_statement(gold, box, kind, choices)[0], str
-        ):
-            return value
+    index = re.fullmatch(r"([0-9]{1,3})(?:\.0)?", gold) if kind == "choice" else None
+    if index and int(index[1]) < (len(choices) or 26):
+        return letter_of(int(index[1]))
     content = gold if gold in choices else _content(gold)
     value = read_content(content, Form.ENCLOSED, kind, choices)
     if isinstance(value, str):

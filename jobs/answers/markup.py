@@ -24,7 +24,7 @@ _NO_FORMULA = r"(?=[.,]?(?: [a-z]{2}|$))"  # $40k is money, and $2k$ is algebra
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"</?(?:b|i|u|em|strong|code|p|br|span)\s?/?>|`", ""),
+        (r"</?(?:b|i|u|em|strong|code|p|br|span)\s?/?>|`|~~[^~]{1,80}~~|\\color\{\w+\}", ""),
         (r"(?<=[\da-z)])\*\*(?=-?\d|\(|[a-z]\b)(?![^*]*\*\*(?!\w))", "^"),
         (r"\*\*|(?<!\w)__|__(?!\w)", ""),
         (r"(?<![\w)}\]*^])([*_])(?=\S)([^*_]{1,200})(?<=\S)\1(?![A-Za-z\d(])", r"\2"),
@@ -42,7 +42,7 @@ _REWRITES = [
         (r"(?<!\\)\\[()\[\]!]|\\?\$|[€£¥₩₹¢]|\\(?:pounds|euro|yen|textdollar)\b", ""),
         (r"(?<!\\)\\[,;: ]|\\q?quad(?![a-zA-Z])|(?<=[\w}])~(?=[\\A-Za-z])|&nbsp;", " "),
         (r"\\[dtc](frac|binom)", r"\\\1"),
-        (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\(?:text)?degree\b", "°"),
+        (r"\^\s*(?:\{\s*(?:\\circ|o)\s*\}|\\circ)|\\(?:text)?degree\b", "°"),
         (r"\\%", "%"),
     ]
 ]
@@ -50,7 +50,7 @@ _REWRITES = [
 
 @lru_cache(maxsize=512)
 def plain(text: str) -> str:
-    """`text` on one line, with no decoration. `\\text{}` stays, since it tells units from letters."""
+    """`text` on one line, undecorated. `\\text{}` stays, since it tells units from letters."""
     if not _PLAIN.fullmatch(text):
         if not text.isascii():
             text = _fold_characters(text)

@@ -52,7 +52,7 @@ class Comparison:
                 return True
             if a.name == b.name:
                 return False
-            if a.name[0] == b.name[0] == "*" and isinstance(a.value, Scalar):  # f(x) and f(t)
+            if a.name[0] == b.name[0] == "of" and isinstance(a.value, Scalar):  # f(x) and f(t)
                 return self.match(scalar(renamed(a.value.tree, a.name[2], b.name[2])), b.value)
         first, second = _as_condition(a), _as_condition(b)
         return first is not None and second is not None and self.match(first, second)

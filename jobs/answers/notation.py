@@ -70,6 +70,12 @@ _REWRITES = [
             r"(-\\infty,\\infty)",
         ),
         (r"(?<=\\\{) ?([a-z]) ?\\in ?\(-\\infty,\\infty\)", r"\1"),
+        (r",? ?\\\\(?=(?:(?!\\begin).)*\\end\{cases\})", ","),
+        (r",? ?\\(?:begin|end)\{cases\}", ""),
+        (r"^\]([^][]*)\[$", r"(\1)"),
+        (r"^[A-Z](?=\([^()]*,[^()]*\)$)", ""),
+        (r"\\frac(?:\{\\(?:text|mathrm)\{[a-zA-Z ]+\}(?:\^\d)?\}){2}$", ""),
+        (r"plus or minus", "±"),
         (r"∛", r"\\sqrt[3]"),
         (r"(?<=[)\]]) ?[Uu] ?(?=[(\[])", r"\\cup"),
         (r"(?<=\d) x (?=\d)|(?<=\d)x(?=10\^)", "*"),
@@ -97,6 +103,7 @@ _UNITS = re.compile(
     r"[cmk]m|kg|mg|m[lL]|ft|in|yd|mi|lbs?|oz|hrs?|mins?|mph|kph|sq|k?Hz|k[WJN]|Pa|rad|deg|mol"
     r"|cents?|days?|feet|USD"
 )
+_RUN_TOGETHER = re.compile(r"(?!cost|pit)([a-z]?)(sin|cos|tan|ln|log|sqrt|pi)([xyztri]?)")
 _SHORT_WORDS = {"is", "of", "to", "if", "no", "for", "all", "not", "any", "at", "as", "by", "so"}
 _REMARKS = {"for", "in", "per", "because", "since", "which", "after", "each", "as", "so", "at"}
 _OPERATIONS = {
@@ -160,9 +167,8 @@ def _classified(found: re.Match[str], in_text: bool, follows: bool) -> list[str]
     if token.lower() in SCALES and follows:
         return ["*", str(SCALES[token.lower()])]
     before = found.string[max(0, found.start() - 1) : found.start()]
-    if function := re.fullmatch(r"([a-z]?)(sin|cos|tan|ln|log|sqrt|pi)([xyztri]?)", token):
-        if token not in ("cost", "pit"):
-            return [*function[1], f"\\{function[2]}", *function[3]]
+    if function := _RUN_TOGETHER.fullmatch(token):
+        return [*function[1], f"\\{function[2]}", *function[3]]
     if in_text:
         word = len(token) > 1 or (follows and token not in "ie" and found.string.strip()[0] != "(")
     else:

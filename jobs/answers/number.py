@@ -17,7 +17,7 @@ _CALCULATION = re.compile(rf"[(\d.,%/ -]+(?:[^\W\d]+ ?){{0,3}}\)? ?(?:{_OPERATOR
 _FORMULA = re.compile(
     r" ?(?:[-+*×÷·⋅^±/] ?(?:[\d(\\{√π.-]|[a-z]\b)|[+*^]\w|x ?\d|[√π_]|\\(?!mu\b|Omega|circ)[a-zA-Z]"
     r"|(?:pi|sqrt|squared|cubed|factorial)\b|(?:plus|minus|times|divided by|over) \d+\W*$"
-    r"|[b-fijnp-ru-z](?![\w'/.-])|[eixyz]\b)|[a-z](?<![mgslhtk])\b|\(\d|\(?[a-z][-+]|\.{3}$|\.\\"
+    r"|[einxyz](?![\w'/-]))|[a-z](?<![mgslhtk])\b|\(\d|\(?[a-z][-+]|\.{3}$|\.\\"
 )
 _SECOND = re.compile(
     r"(?: ?[,;、~]| ?(?:, )?(?:and|to|&)| ?(?:[이]?나|か|와|과|和|と)) ?(?=-?\.?\d)"
@@ -87,6 +87,10 @@ def _offers_another(number: Numeral, rest: str) -> bool:
         return False
     if joint.re is _SECOND and "," in joint[0] and re.match(r" ?[^\s.,;\d]", rest[other.end :]):
         return bool(re.match(r" (?:and|or) ", rest[other.end :]))  # else a new clause begins
+    if joint.re is _SECOND and re.match(
+        r" (?:\w+ )?(?:is|are|were|remain|left)", rest[other.end :]
+    ):
+        return False
     other_unit = _unit(rest, other.end)
     converted = other_unit not in ("", unit) and (unit or other_unit == "cent") and joint.re is OR
     return not (converted or agree(str(number), str(other)))
@@ -103,9 +107,10 @@ def agree(first: str, second: str) -> bool:
     if same(first, second, "math"):
         return True
     for exact, rounded in (first, second), (second, first):
-        number, short = numeral_at(exact), re.fullmatch(r"-?\d+\.(\d{1,20})(%?)", rounded)
-        if number and short and number.end == len(exact) and "/" in exact:
-            value = number.value * (100 if short[2] and not number.percent else 1)
-            if abs(value - Fraction(rounded.rstrip("%"))) < Fraction(1, 10 ** len(short[1])):
+        short = re.fullmatch(r"-?\d{1,20}\.(\d{2,20})(%?)", rounded)
+        if short and re.search(r"[/\\]", exact):
+            scale = 10 ** (len(short[1]) + 2 * bool(short[2]))
+            digits = str(int(rounded.rstrip("%").replace(".", "")))
+            if same(rf"\lfloor({exact})*{scale}+0.5\rfloor", digits, "math"):
                 return True
     return False

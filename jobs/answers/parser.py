@@ -75,11 +75,19 @@ class _Parser:
         return self.joined("list", self.relation, ",", r"\lor")
 
     def relation(self) -> Tree:
-        sides, signs = [self.union()], []
+        sides, signs = [self.defined() or self.union()], []
         while sign := self.take(*RELATIONS):
             signs.append(sign)
             sides.append(self.union())
         return ("relation", " ".join(signs), *sides) if signs else sides[0]
+
+    def defined(self) -> Tree | None:
+        """The f(x) of "f(x) = 2x". Anywhere else that is a product."""
+        match self._ahead[:-6:-1]:
+            case [name, "(", argument, ")", "="] if _NAME.fullmatch(name):
+                del self._ahead[-4:]
+                return ("of", ("name", name), ("name", argument))
+        return None
 
     def union(self) -> Tree:
         return self.joined("union", lambda: self.joined("ratio", self.sum, ":"), r"\cup")
@@ -245,6 +253,6 @@ class _Parser:
         if power == ("neg", ONE) and f"arc{name}" in FUNCTIONS:
             return (f"arc{name}", inside)
         base = ("number", "10") if name == "lg" else base
-        tree = ("ln" if name in ("log", "lg") else name, inside)
+        tree: Tree = ("ln" if name in ("log", "lg") else name, inside)
         tree = ("/", tree, ("ln", base)) if base else tree
         return ("^", tree, power) if power else tree

@@ -15,20 +15,26 @@ Reading = str | Void | None
 """A normalised answer, or None where the text offers nothing and an earlier one may count."""
 
 SENTENCE_END = re.compile(
-    r"\n|[。！？]|(?:(?<!\b[A-Z]\.[A-Z])(?<!\b(?:St|Mt|Dr|Mr|Ms|Jr|vs|sq|Rs))(?<!\bMrs)"
+    r"(?=[\n。！？.!?<])(?:\n|[。！？]|(?=</ ?(?i:(?:final.?)?answer))"
+    r"|(?:(?<!\b[A-Z]\.[A-Z])(?<!\b(?:St|Mt|Dr|Mr|Ms|Jr|vs|sq|Rs))(?<!\bMrs)"
     r"(?<!\bapprox)(?<!\b(?:Jan|Feb|Mar|Apr|Aug|Sep|Oct|Nov|Dec))(?<!\\right)(?<!\\left)"
-    r"(?<!\b[ap]\.m)\.|(?<![\d)\\])!|!(?=[*\s]*(?:[A-Z]|$))|\?)[*_\"”']{0,3}(?=\s|$)"
+    r"(?<!\b[ap]\.m)\.|(?<![\d)\\])!|!(?=[*\s]*(?:[A-Z]|$))|\?)[*_\"”']{0,3}(?=\s|$|</))"
 )
 EXPLANATION = re.compile(
-    r"[,;:]? (?:because|since|given that|due to|which|whereas)\b|[,;] (?:as|so|for|i\.e\.|that is"
-    r"|not|but|and (?:this|that|it|so|I|we)|where|when|with|after|rounded|meaning|making)\b"
-    r"| [—–] (?=[A-Za-z]{2})| - (?=[A-Za-z]+ [a-z]{2})|—(?=[A-Za-z]{2})|，(?:因为|即)|\s*[✅✓✔∎]"
+    r"[,;:]? (?:because|since|given that|due to|which|whereas)\b|; (?=[a-z]{2,} [a-z])"
+    r"|[,;] (?:as|so|for|i\.e\.|that is|not|but|and (?:this|that|it|so|I|we)|where|when|who|with"
+    r"|after|rounded|meaning|making|about|approximately)\b"
+    r"| [—–] (?=[A-Za-z]+ ?[a-z])| - (?=[A-Za-z]{2,} [a-z]{2})|—(?=[A-Za-z]{2})"
+    r"|[，,] ?(?:因为|即)|\s?[✅✓✔∎]"
 )
 FILLER = re.compile(
-    r"(?:[\s:,~≈=>→]|\.\.\.|\\approx|\\sim\b|(?:about|approximately|approx\.?|roughly|around|exactly"
-    r"|just|simply|clearly|therefore|thus|hence|then|indeed|actually|really|still|now|also|again"
-    r"|only|I (?:think|believe|guess)|probably|most likely|likely|definitely|certainly|obviously|of course|equal to"
-    r"|a total of|either|maybe|perhaps|possibly|instead|in fact)(?=[\s,:])|약 |約|大约|约|총 |およそ)*",
+    r"(?:[\s:,~≈=>→]|\.\.\.|\\approx|\\sim\b|#(?=\d)|약 |約|大约|约|총 |およそ"
+    r"|(?:about|approximately|approx\.?|roughly|around|exactly|just|simply|clearly|therefore|thus"
+    r"|hence|then|indeed|actually|really|still|now|also|again|only|I (?:think|believe|guess)"
+    r"|(?:most )?(?:probably|likely|definitely|certainly)|obviously|of course|equal to"
+    r"|a total of|either|maybe|perhaps|possibly|instead|in fact)(?=[\s,:])"
+    r"|the (?:number|value|fraction|point|ordered pair|interval|set|matrix|vector|line|equation"
+    r"|expression|function|polynomial)(?= [^a-z]| [b-z]\b))*",
     re.I,
 )
 _PERHAPS = (
@@ -36,28 +42,36 @@ _PERHAPS = (
     r"|may|also|be|about|approximately|roughly|around),? ){0,5}"
 )
 OR = re.compile(
-    rf"(?:\b(?:and/)?or\b,? ?{_PERHAPS}|\b(?:(?:but|though|although) )?(?:it|this) (?:could|might|may)"
-    r" (?:also |equally |well )?be |(?<=[,;(] )(?:maybe|perhaps|possibly|alternatively,?) "
-    r"|(?<=\()(?:maybe|perhaps|possibly) |또는|혹은|아니면|または|もしくは|あるいは|或者是?|或是?|还是)\s*",
+    rf"(?:(?<!plus )\b(?:and/)?or\b,? ?{_PERHAPS}"
+    r"|\b(?:(?:but|though|although) )?(?:it|this) (?:could|might|may) (?:also |equally |well )?be "
+    r"|\b(?:but|though|although) (?=\S+ (?:\w+ )?(?:is|seems) (?:also|equally) (?:poss|plaus))"
+    r"|(?:(?<=[,;(] )|(?<=\())(?:maybe|perhaps|possibly|alternatively,?) "
+    r"|또는|혹은|아니면|または|もしくは|あるいは|或者是?|或是?|还是)\s*",
     re.I,
 )
 REFUSAL = re.compile(
     r"\b(?:I|we)(?: a|'|’)?(?:m|re)? (?:\w+ )?(?:cannot|can['’]?t|can not|could ?n[o'’]t|unable"
     r"|not able|not sure|unsure|not certain|do(?: not|n['’]t) (?:know|have enough)|have no idea"
-    r"|need (?:more|the \w+ to)|give up)\b|\b(?:cannot|can['’]t|can not) be (?:determined|answered"
-    r"|solved|calculated|computed|found|known)|\b(?:impossible|not possible|unable|no way|hard) to "
-    r"(?:determine|answer|say|tell|know|solve|calculate)|\b(?:not enough|insufficient|too little)"
-    r" (?:info|data|is given|to go on|detail)|\bsorry,|(?:, |am |'m )sorry\b|\bno one (?:could|can)\b"
-    r"|(?:^|\b(?:is|are|remains) )(?:unknown|unclear|undetermined|not (?:given|known|sure"
-    r"|clear|provided|stated))\W*$|^(?:n/a|no answer|no idea|unsure|cannot (?:determine|tell|say))\W*$"
-    r"|^\D* (?:is|are) missing\b|알 수 없|모르겠|구할 수 없|풀 수 없|[わ分]かりません|不明です|无法(?:确定|回答|计算|判断)|不知道",
+    r"|need (?:more|the \w+ to)|give up)\b"
+    r"|\b(?:cannot|can['’]t|can not) be (?:determined|answered|solved|calculated|computed|found)"
+    r"|\b(?:impossible|not possible|unable|no way|hard) to "
+    r"(?:determine|answer|say|tell|know|solve|calculate)"
+    r"|\b(?:problem|question) does(?: not|n['’]t) (?:give|say|provide|specify|state|tell)"
+    r"|\b(?:not enough|insufficient|too little) (?:info|data|is given|to go on|detail)"
+    r"|\bsorry,|(?:, |am |'m )sorry\b|\bno one (?:could|can)\b|^\D* (?:is|are) missing\b"
+    r"|(?:^|\b(?:is|are|remains) )"
+    r"(?:unknown|unclear|undetermined|not (?:given|known|sure|clear|provided|stated))\W*$"
+    r"|^(?:n/a|no answer|no idea|unsure|cannot (?:determine|tell|say))\W*$"
+    r"|알 수 없|모르겠|구할 수 없|풀 수 없|[わ分]かりません|不明です"
+    r"|无法(?:确定|回答|计算|判断)|不知道",
     re.I,
 )
 PLACEHOLDER = re.compile(
     r"[\s\[({<*_`\"'$]*(?:\\text\{)?(?:(?:(?:put|insert|write|your|the|my|final|correct|numeric"
     r"|numerical|actual|a)[ _-]?){0,4}(?:answer|result|value|number|letter|option|choice|solution)"
     r"(?:[ _](?:goes|here|letter|only)){0,2}|\.{2,}|…|\\[lc]?dots|\?+|_+|xxx+|tbd|placeholder"
-    r"|\\(?:square|quad|phantom\{\w*\})|yes ?(?:/|or) ?no|true ?(?:/|or) ?false|정답|답|答え|答案)?"
+    r"|\\(?:square|quad|phantom\{\w*\})|yes ?(?:/|or) ?no|true ?(?:/|or) ?false|정답|답|答え|答案"
+    r"|A ?[,/|] ?B ?[,/|] ?C[ ,/|]+(?:or )?D(?:[ ,/|]+(?:or )?E)?)?"
     r"[\s\])}>*_`\"'$.]*",
     re.I,
 )

@@ -17,9 +17,9 @@ _NEW_TURN = re.compile(
 )
 _QUESTION = re.compile(
     r"(?:\n|(?<=[.!?。>}] ))[ \t*#>\[]{0,8}"
-    r"(?:(?P<sure>Q|Question|QUESTION|(?<=\n)question|(?:Next|New) [Qq]uestion)"
+    r"(?:(?P<sure>Q|Question|QUESTION|(?<=\n)q(?:uestion)?(?=:[^\n]{0,300}\?)|Next [Qq]uestion)"
     r"|(?<![.!?。>}] )(?:Problem|Human|User|문제|질문|問題|質問|問|问题|题目))"
-    r" ?\d{0,3}[*\]]{0,2} ?[:：]"
+    r" ?\d{0,3}[*\]]{0,2} ?(?:[:：]|(?<=\nQ)\.)"
 )
 # What stands above a question that is merely restated: nothing, a lead-in, a heading, the givens.
 _LEAD_IN = re.compile(r"(?:\A|[:：]\**|(?:\A|\n)(?:#{1,3} |[-*•] |P ?:)[^\n]*)\Z")
@@ -61,6 +61,7 @@ def _invented_question(text: str) -> int:
             found = _STATED.search(text)
             stated = found.start() if found else len(text)
         above = text[max(0, start - 200) : start].rstrip()
-        if stated < start or (question["sure"] and not _LEAD_IN.search(above)):
+        answered = above and question["sure"] == "Q" and "\nA:" in text[start : start + 1000]
+        if stated < start or answered or (question["sure"] and not _LEAD_IN.search(above)):
             return start
     return len(text)

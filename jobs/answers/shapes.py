@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -122,12 +123,13 @@ def _collection(kind: str, trees: tuple[Tree, ...]) -> Shape:
     for tree in trees:
         both = [_signed(tree, True), _signed(tree, False)] if _has_plus_minus(tree) else [tree]
         items += map(_shape, both)
-    if kind == "list" and all(_is_inequality(tree) for tree in trees):
-        return _overlap(items) or Group("union", tuple(items))
+    if kind == "list" and any(_is_inequality(tree) for tree in trees):
+        parts = [Group("set", (item,)) if isinstance(item, Named) else item for item in items]
+        return _overlap(parts) or Group("union", tuple(parts))
     return Group(kind, tuple(items))
 
 
-def _overlap(rays: list[Shape]) -> Group | None:
+def _overlap(rays: Sequence[Shape]) -> Group | None:
     """x > 1, x < 6 as (1, 6)."""
     for above, below in itertools.permutations(rays if len(rays) == 2 else [], 2):
         match above, below:
@@ -145,12 +147,14 @@ def _is_inequality(tree: Tree) -> bool:
 
 
 def _is_name(tree: Tree) -> bool:
-    """x, AB and f(x), but not 2x or xy."""
-    if tree[0] == "*" and len(tree) == 3 and tree[1][0] == "name":
-        first, second = tree[1][1], tree[2]
-        return first in "fghpqFGPQTS" or (second[0] == "name" and (first + second[1]).isupper())
-    if tree[0] == "/":  # dy/dx
-        return all(side[:2] == ("*", ("name", "d")) for side in tree[1:])
+    """x, AB, f(x), dy/dx and A^{-1}, but not 2x or xy."""
+    match tree:
+        case ("of", *_) | ("/", ("*", ("name", "d"), _), ("*", ("name", "d"), _)):
+            return True
+        case ("*", ("name", str(first)), ("name", str(second))):
+            return (first + second).isupper()
+        case ("^", ("name", str(name)), ("neg", ("number", "1")) | ("name", "T")):
+            return name.isupper()
     return bool(tree[0] == "name" and tree[1] != r"\pi")
 
 
@@ -166,19 +170,15 @@ def _relation(signs: list[str], sides: list[Tree]) -> Shape:
             return Group("list", tuple(Named(name, _shape(value)) for name, value in pairs))
         if _is_name(first) and (first[0] != "name" or first[1] not in variables(last)):
             return Named(first, _shape(last))
-        if not variables(first) or len(signs) > 1:
-            return _shape(last) if not variables(last) or len(signs) > 1 else _equation(first, last)
-        return _equation(first, last)
+        if len(signs) > 1 or not (variables(first) or variables(last)):  # a calculation
+            return _shape(last)
+        return Condition("=", ("+", first, ("neg", last)))
     if set(signs) <= set(_FLIPPED):
         signs, sides = [_FLIPPED[sign] for sign in reversed(signs)], sides[::-1]
     if set(signs) <= {"<", r"\le"} and (interval := _interval(signs, sides)):
         return interval
     pairs_of = zip(signs, sides, sides[1:], strict=False)
     return Group("all", tuple(Condition(sign, ("+", a, ("neg", b))) for sign, a, b in pairs_of))
-
-
-def _equation(left: Tree, right: Tree) -> Condition:
-    return Condition("=", ("+", left, ("neg", right)))
 
 
 def _interval(signs: list[str], sides: list[Tree]) -> Group | None:

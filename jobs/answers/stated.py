@@ -1,19 +1,18 @@
-"""What one statement says, once the words around it have had their chance to hedge it."""
+"""What one statement says."""
 
 import re
+from dataclasses import dataclass
+from functools import partial
 
 from manyvote.jobs.answers.choice import Choices
 from manyvote.jobs.answers.concluding import conclusion
-from manyvote.jobs.answers.formula import read_formula
+from manyvote.jobs.answers.hedges import hedged_after, with_earlier
 from manyvote.jobs.answers.limits import LONGEST, abridged
-from manyvote.jobs.answers.markup import bare, closing_brace
-from manyvote.jobs.answers.number import agree
+from manyvote.jobs.answers.markup import bare
 from manyvote.jobs.answers.prose import (
-    OR,
     PLACEHOLDER,
     REFUSAL,
     REMARK,
-    SENTENCE_END,
     Reading,
     Void,
     without_filler,
@@ -25,42 +24,42 @@ _WORDY = re.compile(r"(?:\b[A-Za-z]{2,} ){3}|[가-힣] [가-힣]|[ぁ-ん]{2}|[�
 _CORRECTION = re.compile(
     r"(?:not|isn['’]t) [^,;]{1,40}?[,;]? (?:but(?: rather)?|it is|it['’]s|rather) ", re.I
 )
+_BOUND = re.compile(r"\b(?:not|than|isn|under|over|below|above|of)\b")
 # Where the answers are words, these are classes of their own, as in True, False or Unknown.
-_CLASS_LABEL = re.compile(
-    r"(?i)(?:unknown|undetermined|not enough info\w*|cannot be determined)\.?"
-)
-_CLOSERS = re.compile(r"(?:[\s$*.,;(]|\\[)\]]|\\text\{){0,12}(?:[a-z]{2,12}(?<!\bor) (?=or\b))?")
-_ENCLOSURE = re.compile(r"\\boxed\{|<(?:final_?)?answer>", re.I)
-_BETWEEN = re.compile(
-    r"(?P<unit> ?[a-z]{2,12}(?<!\bor)(?<!\band))? ?(?:,|,? ?(?P<joint>and|or)(?: maybe| perhaps| possibly)?)"
-    r" ?(?P<name>[a-zA-Z](?:_\{?\w\}?)? ?=)? ?"
-)
+_CLASS_LABEL = re.compile(r"(?i)(?:unknown|undetermined|not enough info\w*|cannot be determined)")
+_LITERAL = re.compile(r"(?i)(?:(?:the|a) )?(?!answer)[a-z]+|[][(){}<> ]+")
 
 
-def read_statement(
-    reply: str, statement: Statement, kind: str, choices: Choices
-) -> tuple[Reading, tuple[int, int]]:
-    said = reply[statement.start : statement.end]
-    content = said.strip()
-    start = statement.start + len(said) - len(said.lstrip())
+@dataclass(frozen=True)
+class Said:
+    value: Reading
+    span: tuple[int, int]
+    doubtful: bool = False
+    """Perhaps only a remark, as in "the answer is even": any other answer outranks it."""
+
+
+def read_statement(reply: str, statement: Statement, kind: str, choices: Choices) -> Said:
+    raw = reply[statement.start : statement.end]
+    content, form = raw.strip(), statement.form
+    start = statement.start + len(raw) - len(raw.lstrip())
     span = (start, start + len(content))
-    if statement.rule == "line" and kind == "choice" and len(content) > 4:
-        return None, span  # the first line of a list of options
-    if statement.rule == "phrase" and kind == "choice":  # an option may hold a full stop
+    if kind == "choice" and form is not Form.ENCLOSED:
         line = reply[start : start + LONGEST].partition("\n")[0].strip()
-        if line != content and line.rstrip(".") in (choice.rstrip(".") for choice in choices):
+        if statement.rule == "line" and len(content) > 4:  # the first of a list of options
+            return Said(None, span)
+        if line.rstrip(".") in (choice.rstrip(".") for choice in choices):  # it holds a full stop
             content = line
-    value = read_content(content, statement.form, kind, choices)
-    if value is None and statement.form is Form.LABELLED and _is_sentence(content):
-        paragraph = reply[start : start + LONGEST].partition("\n\n")[0]
-        final = "final" in reply[max(0, statement.opens - 8) : start].lower()
-        if final or not reply[start + len(paragraph) :][:200].strip():  # else a solution begins
-            value = conclusion(paragraph, kind, choices)[0]
-    if isinstance(value, str) and statement.form is Form.ENCLOSED:
-        value = _with_earlier(reply, statement, value, kind, choices)
-    if isinstance(value, str) and _hedged_after(reply, statement.closes, value, kind, choices):
-        value = Void.HEDGED
-    return value, span
+    value = (
+        _in_solution(reply, statement, content, kind, choices) if form is Form.LABELLED else None
+    )
+    value = value or read_content(content, form, kind, choices)
+    if isinstance(value, str) and form is Form.ENCLOSED:
+        read = partial(read_content, form=form, kind=kind, choices=choices)
+        value = with_earlier(reply, statement.opens, value, kind, read)
+    if isinstance(value, str) and statement.closes < len(reply) - 3:
+        read = partial(read_content, form=Form.PHRASED, kind=kind, choices=choices)
+        value = Void.HEDGED if hedged_after(reply, statement.closes, value, kind, read) else value
+    return Said(value, span, form is Form.PHRASED and _is_doubtful(content, value, kind))
 
 
 def read_content(content: str, form: Form, kind: str, choices: Choices) -> Reading:
@@ -73,122 +72,70 @@ def read_content(content: str, form: Form, kind: str, choices: Choices) -> Readi
         if exact:
             return conclusion(content, kind, choices)[0]
         content = content[:300]
-    if content in choices:
-        return read_value(content, kind, choices, exact)
-    if _is_placeholder(content, kind):
+    if content not in choices and is_placeholder(content, kind):
         return None
     if not exact and (correction := _CORRECTION.match(content)):
         content = content[correction.end() :]
     if kind != "text" and (value := read_value(content, kind, choices, exact)):
         return value
     words = without_filler(bare(content))
-    if REFUSAL.search(words) and not (kind == "text" and _CLASS_LABEL.fullmatch(words)):
+    if REFUSAL.search(words) and not (kind == "text" and _CLASS_LABEL.fullmatch(words.rstrip("."))):
         return Void.REFUSED
-    if not exact and (
-        _is_remark(words, kind) or (form is Form.PHRASED and words.startswith("isn"))
-    ):
+    if not exact and REMARK.match(words) and words[0].islower() and len(words.split()) > 2:
         return None
     if kind == "text":
         return read_value(content, kind, choices, exact)
     return _in_prose(content, words, exact, kind, choices)
 
 
-def _is_sentence(content: str) -> bool:
-    wordy = _WORDY.search(content[:300]) or len(content.split()) > 2
-    return bool(wordy) and not REMARK.match(content) and not _is_placeholder(content, "auto")
-
-
-def _is_placeholder(content: str, kind: str) -> bool:
+def is_placeholder(content: str, kind: str) -> bool:
     if len(content) > 100 or not PLACEHOLDER.fullmatch(content):
         return False
-    # In words, "solution" and "] )" can be the answer itself.
-    return kind != "text" or not re.fullmatch(
-        r"(?i)(?:(?:the|a) )?(?!answer)[a-z]+|[][(){}<> ]+", content
-    )
+    return kind != "text" or not _LITERAL.fullmatch(content)  # "solution" and "] )" are texts
 
 
-def _is_remark(words: str, kind: str) -> bool:
-    remark = REMARK.match(words)
-    if remark is None or kind != "text":
-        return remark is not None
-    noun_follows = re.fullmatch(
-        r" (?!as|because|since|for|here|too|now)[a-z]+", words[remark.end() :]
-    )
-    return words[0].islower() and not (noun_follows and re.match("right|simple|clear", words))
+def _is_doubtful(content: str, value: Reading, kind: str) -> bool:
+    if _CORRECTION.match(content):
+        return False
+    if kind == "text":
+        return content[:1].islower() and bool(REMARK.match(content))
+    spoken = isinstance(value, str) and re.match(r"[a-z]{3}", value) and value != "yes"
+    return bool(spoken) and content[:1].islower() and not content.startswith("the ")
+
+
+def _in_solution(
+    reply: str, statement: Statement, content: str, kind: str, choices: Choices
+) -> Reading:
+    """After "Answer:", the value that a sentence or a closing paragraph arrives at."""
+    if kind == "text" or " " not in content or len(content) > LONGEST:
+        return None
+    emphasised = re.search(r"\w [^*]*\*\*[^*]*\d[^*]*\*\*", content) and content[0].isdigit()
+    sentence = _WORDY.search(content) or len(content.split()) > 2
+    if not sentence or REMARK.match(content) or is_placeholder(content, kind):
+        return None
+    if read_value(content, kind, choices, False) and not (emphasised and " or " not in content):
+        return None
+    paragraph = reply[statement.start : statement.start + LONGEST].partition("\n\n")[0]
+    final = "final" in reply[max(0, statement.opens - 8) : statement.start].lower()
+    if not final and reply[statement.start + len(paragraph) :][:200].strip():
+        return None  # the solution only begins here
+    if kind in ("math", "auto") and not re.search(r"[\d\\]", paragraph):
+        return None
+    return conclusion(paragraph, kind, choices)[0]
 
 
 def _in_prose(content: str, words: str, exact: bool, kind: str, choices: Choices) -> Reading:
     """The answer in a statement that does not lead with a value."""
-    numeric = bool(re.search(r"\d", words))
+    numeric, length = bool(re.search(r"\d", words)), len(words.split())
     open_ended = kind in ("math", "auto")
-    if exact or words.startswith("that "):
-        first, _, rest = content.partition("\n")
-        if rest and (value := read_value(first, kind, choices, exact)):
-            return value
-        firm = kind == "math" or (kind == "auto" and not _WORDY.search(words))
-        if (numeric or not open_ended) and (value := conclusion(content, kind, choices, firm)[0]):
-            return value
-    short = exact or len(words.split()) <= 4 or "\\" in words or (kind == "auto" and not numeric)
-    return as_words(content, exact) if open_ended and short else None
-
-
-def _with_earlier(
-    reply: str, statement: Statement, value: str, kind: str, choices: Choices
-) -> Reading:
-    """Joins \\boxed{1} and \\boxed{2} into a list, and sees the hedge in \\boxed{1} or \\boxed{2}."""
-    values, hedged = [value], False
-    opens = statement.opens
-    while len(values) < 20 and (earlier := _enclosure_before(reply, opens)):
-        opens, content, between = earlier
-        other = read_content(content, Form.ENCLOSED, kind, choices)
-        if not isinstance(other, str) or (between["unit"] and between["joint"] != "or"):
-            break
-        values.insert(0, other)
-        hedged = hedged or (between["joint"] == "or" and not between["name"])
-    if len(values) == 1:
-        offer = re.search(
-            r"(?<![\w/^])(\d[\d.,/]*|\b[A-J])\$?,? or [$\\( ]{0,3}\Z",
-            reply[max(0, opens - 40) : opens],
-        )
-        other = read_value(offer[1], kind, choices, True) if offer else None
-        return Void.HEDGED if isinstance(other, str) and not agree(other, value) else value
-    if all(agree(value, other) for other in values):
+    first, _, rest = content.partition("\n")
+    if exact and rest and (value := read_value(first, kind, choices, exact)):
         return value
-    if kind == "text" and not hedged:
-        return ", ".join(values)
-    if hedged or kind not in ("math", "auto"):
-        return Void.HEDGED
-    return read_formula(", ".join(values)) or value
-
-
-def _enclosure_before(reply: str, opens: int) -> tuple[int, str, re.Match[str]] | None:
-    window = max(0, opens - 300)
-    earlier = list(_ENCLOSURE.finditer(reply, window, opens))
-    if not earlier:
-        return None
-    start = earlier[-1].end()
-    end = closing_brace(reply, start) if earlier[-1][0][0] == "\\" else reply.find("</", start)
-    if end is None or not start <= end < opens:
-        return None
-    between = _BETWEEN.fullmatch(bare(re.sub(r"^\}|^</\w+>", "", reply[end:opens])))
-    return (earlier[-1].start(), reply[start:end].strip(), between) if between else None
-
-
-def _hedged_after(reply: str, closes: int, value: str, kind: str, choices: Choices) -> bool:
-    """Sees the hedge in "\\boxed{14} or 15" and in "The answer is 14. Or maybe 15." """
-    following = reply[closes : closes + 120]
-    closers = _CLOSERS.match(following)
-    joint = OR.match(following, closers.end()) if closers and len(following) > 3 else None
-    if joint is None:
-        return False
-    stop = SENTENCE_END.search(following, joint.end())
-    offer = following[joint.end() : stop.start() if stop else None].strip("} )")
-    if len(offer.split()) > (3 if kind == "text" else 8) or "=" in offer:
-        return False
-    other = read_value(offer, kind, choices, False)
-    converted = re.search(r"[a-z]{2} $", closers[0] if closers else "") and re.search(
-        r"\d [a-z]", offer
-    )
-    if converted and closers and closers[0].strip(" $*.,;(\\)")[:3] not in offer:
-        return False
-    return isinstance(other, str) and not agree(value, other)
+    named = kind == "number" and length <= 3 and not _BOUND.search(words)  # "Day 12"
+    if exact or named or words.startswith("that "):
+        firm = kind == "math" or (kind == "auto" and not _WORDY.search(words))
+        promising = numeric if open_ended else kind != "choice" or length > 3
+        if promising and (value := conclusion(content, kind, choices, firm)[0]):
+            return value
+    short = exact or length <= 4 or "\\" in words or (kind == "auto" and not numeric)
+    return as_words(content, exact) if open_ended and short else None

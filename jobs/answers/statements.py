@@ -29,34 +29,46 @@ class Statement:
     """The marker spans `opens` to `closes`, and what it says `start` to `end`."""
 
 
-_TAG = r"\s{0,3}(?:final[ _-]{0,2})?answer\s{0,3}>"
+_TAG = r"\s{0,3}(?:final[ _-]{0,2})?answer(?: \w{1,20}=\"[^\"<>]{0,40}\")?\s{0,3}>"
 _ANY_TAG = re.compile(rf"<\s{{0,3}}(/?){_TAG}", re.I)
-_ABOUT = r"(?: (?:to|for|of) (?:[^\s.:]{1,20} ){0,8}?[^\s.:]{1,20}?)?(?: \([^()\n]{1,30}\))?"
+_ASIDE = r"(?: \([^()\n]{1,30}\))?"
+_ABOUT = rf"(?: (?:to|for|of) (?:[^\s.:]{{1,20}} ){{0,8}}?[^\s.:]{{1,20}}?)?{_ASIDE}"
 _VERB = (
     r"(?:,? (?:then|here|therefore|thus|now),?)?"
     r"(?: is| are|['’]s| was| (?:would|should|must|will|has to|seems to|appears to) be| remains"
-    r"| equals| becomes| comes (?:out )?to)\b"
+    r"| equals| becomes| comes (?:out )?to)(?![a-z])"
 )
-_QUALIFIER = r"(?:correct|right|best|final) "
+_BEST = r"(?:correct|right|best|final) "
+_ENGLISH = (
+    rf"\b(?:answers?|ans(?=[:.])\.?|{_BEST}(?:option|choice|letter)|final (?:result|value))"
+    rf"[*_]{{0,2}}(?:(?P<phrase>{_ABOUT}{_VERB})"
+    rf"|(?P<label>{_ASIDE}[\"'}}]? ?[:：=]| [-–—] (?=\S)|(?=[ \t]{{0,3}}\r?\n))"
+    r"|(?P<denial> isn['’]t (?=[^,;.]{1,40}[,;])| (?=cannot be d)))"
+)
+_CJK = (
+    r"(?:정답|(?<![가-힣])답변?|答え|答案|正解|正答|[解回]答(?=[:：は])|答(?=[:：]))\*{0,2} ?"
+    r"(?:[:：】\]]|[은는は]、?|(?<= )(?=\d)|(?:应该|应当|应|就)?[是为為选])"
+    r"|(?:故|应|所以|因此)选择?"
+)
 _MARKER = re.compile(
-    r"(?=[<\\#aAcCrRbBfFiI정답答正最故选応应解回所因])(?:"
-    rf"(?P<tag><{_TAG})|(?P<box>\\(?:boxed|fbox|framebox)(?![a-z])\s{{0,3}})"
-    r"|(?P<hashes>(?<!#)####(?!#))|(?P<line>(?-i:^A:))"
-    rf"|(?P<after>is the (?:{_QUALIFIER}answer|answer(?= ?[.!\n]|$)|(?:correct|right|best) (?:option|choice)))"
-    rf"|\b(?:answers?|{_QUALIFIER}(?:option|choice|letter)|final (?:result|value))[*_]{{0,2}}"
-    rf"(?:(?P<phrase>{_ABOUT}{_VERB})|(?P<label>(?: \([^()\n]{{1,30}}\))?[\"'}}]? ?[:：=]| [-–—] (?=\S)"
-    r"|(?=[ \t]{0,3}\r?\n))|(?P<denial> isn['’]t (?=[^,;.]{1,40}[,;])| (?=cannot be d)))"
-    r"|(?P<cjk>(?:정답|(?<![가-힣])답변?|答え|答案|正解|正答|[解回]答(?=[:：は])|答(?=[:：]))\*{0,2} ?"
-    r"(?:[:：】\]]|[은는は]、?|(?<= )(?=\d)|(?:应该|应当|应|就)?[是为為选])|(?:故|应|所以|因此)选择?))",
+    r"(?=[<\\#acrbfi정답答正故应解回所因])(?:"  # a quick test of one character
+    rf"(?P<tag><{_TAG})"
+    r"|(?P<box>\\(?:boxed|fbox|framebox)(?![a-z])\s{0,3}|\bboxed(?=\{))"
+    r"|(?P<hashes>(?<!#)####(?!#))"
+    r"|(?P<line>(?-i:^A:))"
+    rf"|(?P<after>is the (?:{_BEST}(?:answer|option|choice)|answer(?= ?[.!\n]|$)))"
+    rf"|{_ENGLISH}|(?P<cjk>{_CJK}))",
     re.I | re.M,
 )
 _GAP = re.compile(
-    r"(?:[ \t\r:：]|(?:simply|just|thus|therefore|then|as follows|given by):|[*_]{1,2}(?=[\s:：]|$)|\n(?:[ \t]*(?:[-*•>] |```\w*))?){0,200}"
+    r"(?:[ \t\r:：]|(?:simply|just|thus|therefore|then|as follows|given by):"
+    r"|[*_]{1,2}(?=[\s:：]|$)|\n(?:[ \t]*(?:[-*•>] |```\w*))?){0,200}"
 )
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\$?\\begin\{(\w+)\}.+?\\end\{\1\}\$?", re.S)
 _HEADING = re.compile(r"(?:^|\n)[#*_ \t]*(?:(?:the|my) )?(?:final |correct )?\Z", re.I)
 _SUPPOSING = re.compile(
     r"\b(?:if|whether|unless|suppose|assume|assuming|wrong|incorrect|tempting|naive|common"
+    r"|first|earlier|previous|initial|original"
     r"|(?:might|may|could|would|some|many|not|n't) (?:think|say|guess|assume|believe|claim))"
     r" (?:that )?(?:(?:the|my|our|your) )?(?:final |correct )?\Z",
     re.I,
@@ -64,7 +76,7 @@ _SUPPOSING = re.compile(
 _BARE_VALUE = re.compile(
     r"\s*(?:\W{0,3}\d[\d,./]*(?<!\.)\S*(?: [a-z]+){0,2}|\(?[A-Z]\)?|(?i:yes|no|true|false))\.?\s*"
 )
-_INITIAL = re.compile(r"(?<=\b[A-Z])\. (?=[A-Z]\.|[A-Z][a-z]+(?:[.,*]|$|\n))")
+_INITIAL = re.compile(r"(?<=\b[A-Z])\. (?=[a-z]|[A-Z]\.|[A-Z][a-z]+(?:[.,*]|$|\n))")
 _JSON_VALUE = re.compile(r'"((?:[^"\\\n]|\\.)*)"|([^\s,"{}\[]+)')
 _MOST = 400  # markers read, from the end: enough to get past a model that loops on a placeholder
 
@@ -85,6 +97,10 @@ def statements(reply: str) -> Iterator[Statement]:
             found = _phrase(reply, marker)
         if found:
             yield found
+    tag = _ANY_TAG.search(reply)
+    if tag and tag[1]:  # the prompt opened it
+        start = reply.rfind("\n", 0, len(reply[: tag.start()].rstrip())) + 1
+        yield Statement("tag", Form.ENCLOSED, start, start, tag.start(), tag.end())
 
 
 def _line_end(reply: str, start: int) -> int:
@@ -144,7 +160,7 @@ def _line(reply: str, marker: re.Match[str]) -> Statement | None:
 
 
 def _before(reply: str, marker: re.Match[str]) -> Statement | None:
-    """ "So 42 is the answer." """
+    """The value in "so 42 is the answer"."""
     end = marker.start()
     value = re.search(
         r"(?:^|(?<=[\s,]))(?:\S*\d\S*|\W*[A-Z][\w]*\W*) \Z", reply[max(0, end - 40) : end]
@@ -178,8 +194,8 @@ def _phrase(reply: str, marker: re.Match[str]) -> Statement | None:
     display = _DISPLAY.match(reply, start, start + LONGEST)
     stop = SENTENCE_END.search(reply, display.end() if display else start)
     while stop and start < stop.start() < start + 40 and _INITIAL.match(reply, stop.start()):
-        stop = SENTENCE_END.search(reply, stop.end())
-    if stop and stop[0][0] in "?？":
+        stop = SENTENCE_END.search(reply, stop.start() + 1)
+    if stop and stop[0].startswith(("?", "？")):
         return None
     end = stop.end() if stop and stop[0][1:] else stop.start() if stop else len(reply)
     labelled = marker["label"] is not None or re.search("[:：\n]", reply[marker.end() - 1 : start])

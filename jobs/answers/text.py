@@ -15,7 +15,8 @@ _MONTH = (
 _DAY = r"(\d\d?)(?:st|nd|rd|th)?"
 DATE = re.compile(
     rf"(?<![\d/])(?:(\d\d?)/(\d\d?)/(\d{{4}})|\b{_MONTH} {_DAY},? (\d{{4}})"
-    rf"|{_DAY} (?:of )?{_MONTH},? (\d{{4}})|(\d{{4}})[-/年년] ?(\d\d?)[-/月월] ?(\d\d?)[日일]?)(?![\d/])",
+    rf"|{_DAY} (?:of )?{_MONTH},? (\d{{4}})"
+    rf"|(\d{{4}})[-/年년] ?(\d\d?)[-/月월] ?(\d\d?)[日일]?)(?![\d/])",
     re.I | re.A,
 )
 _ORIGIN = re.compile(r"\b(?:from|after|before|since|of|than|not) (?:\w+ ){0,2}\(?$|\($")
@@ -82,6 +83,7 @@ def fold(text: str) -> str:
         text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
         text = unicodedata.normalize("NFC", text)
     text = text.strip().rstrip(".!。 ").removeprefix(": ")
+    text = re.sub(r"^[\[(]([^\W\d][\w ]+)[\])]$|_\{(\d+)\}", r"\1\2", text)
     return re.sub(r"^(?:the|an?) (?=\w)", "", text)
 
 

@@ -1,0 +1,175 @@
+"""Grading beside Math-Verify: speed, labelled cases, HardVerify-Math, and publishers' labels.
+
+    python -m benchmarks.answers DATA [--differences]
+
+DATA holds answer-cases.jsonl, vote-cases.jsonl, pairs/hardverify-math.json and recorded/.
+Needs `pip install math-verify`, which is run with its default settings.
+"""
+
+import argparse
+import gzip
+import json
+import logging
+import time
+from collections import Counter
+from pathlib import Path
+
+import math_verify
+
+from manyvote import grade, vote
+from manyvote.jobs.answers import Extractor, decide_kind, is_correct
+from manyvote.jobs.spec.answers import AnswersSpec
+
+RECORDED = ["gsm8k-solutions", "math-qwen-8", "date-gpt35-10", "gsm8k-genrm"]
+HOSTILE = {
+    "9^9^9^9": "9^9^9^9",
+    "10,000 nested braces": "{" * 10_000 + "1" + "}" * 10_000,
+    "a megabyte of digits": "7" * 10**6,
+    "a sum that overruns": "+".join(f"1/{n}^{{90000}}" for n in range(101, 140, 2)),
+}
+
+
+def rows(path: Path) -> list[dict]:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def their_gold(gold: str) -> list:
+    worked = "####" in gold or "$" in gold.replace("\\$", "")
+    return math_verify.parse(gold if worked else f"${gold}$")
+
+
+def their_grade(text: str, gold: str, kind: str = "math") -> bool:
+    return math_verify.verify(their_gold(gold), math_verify.parse(text))
+
+
+def their_vote(texts: list[str], gold: str) -> tuple[bool, int]:
+    """Math-Verify has no vote, so this pools with its `verify`."""
+    classes: list[list] = []
+    for answer in filter(None, map(math_verify.parse, texts)):
+        home = next((c for c in classes if math_verify.verify(c[0], answer)), None)
+        classes.append([answer]) if home is None else home.append(answer)
+    winner = max(classes, key=len, default=[])
+    return bool(winner) and math_verify.verify(their_gold(gold), winner[0]), len(winner)
+
+
+def speed(data: Path) -> None:
+    """First of all, so that no cache has seen these texts; in turns, so that load hits both."""
+    graders = {"manyvote": grade, "Math-Verify": their_grade}
+    seconds, agreed, count = Counter(), Counter(), 0
+    for grader in graders.values():
+        grader("The answer is $\\frac{1}{7}$.", "0.25", "number")
+    for row in rows(data / "recorded/gsm8k-solutions.jsonl.gz"):
+        count += len(row["samples"])
+        for name, grader in graders.items():
+            began = time.process_time()
+            verdicts = [grader(text, row["gold"], "number") for text in row["samples"]]
+            seconds[name] += time.process_time() - began
+            agreed[name] += sum(a == b for a, b in zip(verdicts, row["labels"], strict=True))
+    print("GSM8K solutions")
+    for name in graders:
+        rate = count / seconds[name]
+        print(f"  {name:12} {rate:7,.0f} samples a CPU second, {agreed[name]} of {count} labels")
+    print(f"  {seconds['Math-Verify'] / seconds['manyvote']:.1f} times as fast")
+
+
+def cases(data: Path) -> None:
+    answers, votes = rows(data / "answer-cases.jsonl"), rows(data / "vote-cases.jsonl")
+    ours = [grade(c["text"], c["gold"], c["kind"], c["choices"]) == c["correct"] for c in answers]
+    theirs = [their_grade(c["text"], c["gold"]) == c["correct"] for c in answers]
+    score("Answer cases", answers, ours, theirs)
+    ours, theirs = [], []
+    for case in votes:
+        won = vote(case["samples"], case["kind"], case["choices"])
+        correct = is_correct(won.answer, case["gold"], case["kind"], case["choices"])
+        ours.append((correct, won.votes) == (case["correct"], case["votes"]))
+        theirs.append(their_vote(case["samples"], case["gold"]) == (case["correct"], case["votes"]))
+    score("Vote cases", votes, ours, theirs)
+
+
+def score(title: str, labelled: list[dict], ours: list[bool], theirs: list[bool]) -> None:
+    mathematical = [case["kind"] in ("number", "math") for case in labelled]
+    print(title)
+    for name, passed in ("manyvote", ours), ("Math-Verify", theirs):
+        among = sum(a and b for a, b in zip(passed, mathematical, strict=True))
+        print(
+            f"  {name:12} {sum(passed)} of {len(passed)}; "
+            f"number and math alone, {among} of {sum(mathematical)}"
+        )
+
+
+def hardverify(data: Path) -> None:
+    pairs = json.loads((data / "pairs/hardverify-math.json").read_text(encoding="utf-8"))
+    print("HardVerify-Math")
+    for name, grader in ("manyvote", grade), ("Math-Verify", their_grade):
+        right, wrong = (
+            sum(grader(f"\\boxed{{{pair[side]}}}", pair["ground_truth"], "math") for pair in pairs)
+            for side in ("fn_output", "tn_output")
+        )
+        print(f"  {name:12} accepts {right} right and {wrong} wrong answers, of {len(pairs)} each")
+
+
+def publishers_vote(row: dict) -> tuple[str | None, bool]:
+    """By exact string, with the publisher's own answers and labels."""
+    answers = row.get("answers") or [
+        text.rpartition("\nA: ")[2].replace(",", "") if "\nA: " in text else None
+        for text in row["samples"]
+    ]
+    tally = Counter(answer for answer in answers if answer not in (None, "No answer!"))
+    winner = max(tally, key=tally.get, default=None)
+    return winner, winner is not None and row["labels"][answers.index(winner)]
+
+
+def recorded(data: Path, differences: bool) -> None:
+    print("Recorded samples")
+    for name in RECORDED:
+        questions = rows(data / f"recorded/{name}.jsonl.gz")
+        kind = decide_kind(AnswersSpec(), (row["gold"] for row in questions), False)
+        extractor, labels, ours, published, unlike = (
+            Extractor(AnswersSpec(), kind),
+            Counter(),
+            0,
+            0,
+            [],
+        )
+        for row in questions:
+            for text, label in zip(row["samples"], row["labels"], strict=True):
+                labels[is_correct(extractor.read(text).value, row["gold"], kind) - label] += 1
+            won, (winner, label) = vote(row["samples"], kind), publishers_vote(row)
+            correct = is_correct(won.answer, row["gold"], kind)
+            ours, published = ours + correct, published + label
+            if correct != label:
+                unlike.append(
+                    f"{row['id']}: gold {row['gold']}, ours {won.answer}, theirs {winner}"
+                )
+        print(
+            f"  {name} ({kind}): majority {ours}, published {published}, of {len(questions)}; "
+            f"{labels[0]} labels agree, {labels[1]} only we accept, {labels[-1]} only they do"
+        )
+        for line in unlike if differences else []:
+            print(f"      {line}")
+
+
+def hostile() -> None:
+    print("Hostile answers, wall seconds")
+    for name, answer in HOSTILE.items():
+        began = time.perf_counter()
+        grade(f"\\boxed{{{answer}}}", "2", "math")
+        print(f"  {name:22} {time.perf_counter() - began:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--differences", action="store_true", help="list the votes that differ")
+    arguments = parser.parse_args()
+    logging.disable(logging.CRITICAL)  # Math-Verify logs each text that it cannot parse
+    speed(arguments.data)
+    cases(arguments.data)
+    hardverify(arguments.data)
+    recorded(arguments.data, arguments.differences)
+    hostile()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+import pickle
+
+import pytest
+
+from manyvote.jobs.answers import Extractor
+from manyvote.jobs.errors import InputError
+from manyvote.jobs.spec.answers import AnswersSpec
+
+
+def read(text, kind="number", truncated=False, **settings):
+    return Extractor(AnswersSpec(**settings), kind).read(text, truncated=truncated)
+
+
+@pytest.mark.parametrize(
+    ("text", "rule", "marked"),
+    [
+        ("<think>3 or 4</think> So <finalanswer> 17 </finalanswer>", "tag", True),
+        ("<think>3</think> So \\boxed{17}.", "box", True),
+        ("9 + 8\n#### 17", "hashes", True),
+        ("9 + 8\nA: 17", "line", True),
+        ("9 + 8. The answer is 17. Done.", "phrase", True),
+        ("We add 9 and 8.\n17", "concluding", False),
+    ],
+)
+def test_an_answer_says_which_rule_found_it_and_where(text, rule, marked):
+    answer = read(text)
+    assert (answer.value, answer.rule, answer.marked) == ("17", rule, marked)
+    assert text[slice(*answer.span)] == "17"
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [("Hmm.", "none"), ("The answer is 1 or 2.", "hedged"), ("I cannot tell.", "refused")],
+)
+def test_no_answer_says_why(text, rule):
+    assert (read(text).value, read(text).rule) == (None, rule)
+
+
+def test_strict_rejects_only_a_concluding_value():
+    assert read("That makes 17.", strict=True).value is None
+    assert read("The answer is 17.", strict=True).value == "17"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("So far we have 17.", None),
+        ("The answer is 1", None),
+        ("<finalanswer>1", None),
+        ("\\boxed{1", None),
+        ("\\boxed{17}", "17"),
+        ("<finalanswer>17</finalanswer>", "17"),
+        ("The answer is 17. Let me check th", "17"),
+        ("\\boxed{17}. To repeat, the answer is 1", "17"),
+    ],
+)
+def test_a_truncated_sample_counts_only_an_answer_that_it_finished_stating(text, value):
+    assert read(text, truncated=True).value == value
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"=> (\S+)", r"(=>) (?P<answer>\S+)", r"(?<==> )\S+", r"never (\d)|=> (\S+)"]
+)
+def test_a_pattern_replaces_extraction_and_its_last_match_is_normalised(pattern):
+    answer = read("=> 3\n=> $1,200\n\\boxed{5}", pattern=pattern)
+    assert (answer.value, answer.rule, answer.span) == ("1200", "pattern", (8, 14))
+    assert read("\\boxed{5}", pattern=pattern).value is None
+
+
+@pytest.fixture
+def own_module(tmp_path, monkeypatch):
+    name = f"own_{tmp_path.name}"
+    (tmp_path / f"{name}.py").write_text(
+        "def first(text):\n    return int(text.split()[0]) if text else None\n"
+        "def two(text, gold):\n    pass\n"
+    )
+    (tmp_path / "broken_answers.py").write_text("def first(:\n")
+    monkeypatch.chdir(tmp_path)
+    return name
+
+
+def test_a_function_in_the_working_directory_replaces_extraction(own_module, caplog):
+    extractor = Extractor(AnswersSpec(function=f"{own_module}:first"), "number")
+    extractor = pickle.loads(pickle.dumps(extractor))
+    assert extractor.read("0 then \\boxed{5}").value == "0"
+    assert extractor.read("").value is None
+    assert [extractor.read("words").rule for _ in range(2)] == ["function_error"] * 2
+    assert caplog.text.count("ValueError") == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pattern": "(unclosed"}, "not a regular expression"),
+        ({"pattern": "a", "function": "b:c"}, "Keep one"),
+        ({"function": "no_colon"}, "module:name"),
+        ({"function": "no_such_module:first"}, "working directory"),
+        ({"function": "broken_answers:first"}, "SyntaxError"),
+        ({"function": "OWN:absent"}, "no function named absent"),
+        ({"function": "OWN:two"}, "one argument"),
+    ],
+)
+def test_extraction_that_cannot_work_is_refused_up_front(own_module, settings, message):
+    spec = AnswersSpec(**{key: value.replace("OWN", own_module) for key, value in settings.items()})
+    with pytest.raises(InputError, match=message):
+        Extractor(spec, "number")

@@ -1,0 +1,70 @@
+import pytest
+
+from manyvote.jobs.answers import decide_kind, is_correct, normalise_gold
+from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.texts import grade
+
+
+@pytest.mark.parametrize(
+    ("golds", "kind"),
+    [
+        (["3 + 4 = 7\n#### 7", "1,200", "-2.5", "51.0", "$3", "40%", "3/4", None, ""], "number"),
+        (["5 apples", "12 cm", "1e-05"], "number"),
+        (["7", "\\frac{\\pi}{2}", "\\text{east}", "(C)"], "math"),
+        (["7", "4m"], "math"),
+        (["1, 2"], "math"),
+        (["e"], "math"),
+        (["So we get $\\boxed{\\sqrt{2}}$."], "math"),
+        (["A", "(D)"], "choice"),
+        (["a", "e"], "choice"),
+        (["True", "false", "Yes"], "boolean"),
+        (["True", "False", "Unknown"], "text"),
+        (["Paris", "AC/DC", "Jean-Paul Sartre", "R2-D2"], "text"),
+        (["04/01/2021", "12/25/1999"], "text"),
+        (["24", "지민", "(1/2)"], "auto"),
+        ([None, " "], "auto"),
+    ],
+)
+def test_the_kind_is_decided_from_all_the_golds(golds, kind):
+    assert decide_kind(AnswersSpec(), iter(golds), has_choices=False) == kind
+
+
+def test_choices_or_the_job_settle_the_kind():
+    assert decide_kind(AnswersSpec(), ["2"], has_choices=True) == "choice"
+    assert decide_kind(AnswersSpec(kind="text"), ["2"], has_choices=True) == "text"
+
+
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        ("She has 2*3=<<2*3=6>>6, so 6-9=-3.\n#### -3", "-3", "6"),
+        ("First $\\boxed{2}$ is wrong, so it is $\\boxed{\\frac{1}{4}}$. See page 9.", "0.25", "2"),
+        ("The roots are $\\boxed{2}$ and $\\boxed{3}$.", "3, 2", "3"),
+        ("The answer is 12.", "12", "1"),
+        ("2 \\text{ or } 3", "3, 2", "2"),
+        ("120,240", "120240", "120"),
+        (51.0, "51", "510"),
+        (1e22, "10^{22}", "10^{22}+1"),
+        (0, "0", ""),
+        (False, "no", "yes"),
+    ],
+)
+def test_a_gold_is_read_as_data_sets_ship_it(gold, right, wrong):
+    assert grade(f"\\boxed{{{right}}}", gold)
+    assert not grade(f"\\boxed{{{wrong}}}", gold)
+
+
+@pytest.mark.parametrize("gold", ["B", "b", "(B)", "B)", "1", "1.0", "40", "B) 40", "\\boxed{B}"])
+def test_a_gold_names_an_option_by_letter_index_or_text(gold):
+    assert normalise_gold(gold, "choice", ["1", "40", "2", "3"]) == "B"
+
+
+def test_an_option_listed_twice_is_right_under_either_letter():
+    choices = ["cat", "dog", "cat"]
+    assert [is_correct(letter, "C", "choice", choices) for letter in "ABC"] == [True, False, True]
+
+
+@pytest.mark.parametrize(("gold", "kind"), [("Paris", "number"), ("7", "boolean"), (None, "text")])
+def test_nothing_matches_a_gold_that_holds_no_answer(gold, kind):
+    assert normalise_gold(gold, kind) is None
+    assert not is_correct(None, gold, kind)
