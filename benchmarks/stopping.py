@@ -3,7 +3,7 @@
     python benchmarks/stopping.py RECORDED [SECTION ...]
 
 RECORDED holds reasoning/DATASET_MODEL.jsonl.gz and, beside that folder, files of short samples.
-Exits with 1 if a target is missed. All sections take a few minutes of one core.
+Exits with 1 if a target is missed. All sections take about five minutes of one core.
 """
 
 import argparse
@@ -112,9 +112,9 @@ def target(folder: Path) -> bool:
 def held_out(folder: Path) -> bool:
     """Choose the bar and the length weight on all models but one, and score that one."""
     files, grid = reasoning(folder), {}
-    for bar, weight in itertools.product((1.3, 1.4, 1.5, 1.6, 1.8), (0, 0.3, 0.6, 0.9)):
+    for bar, weight in itertools.product((1.3, 1.5, 1.7), (0, 0.3, 0.6, 0.9)):
         with patch.multiple(auto, BAR=bar, LENGTH_WEIGHT=weight):
-            grid[bar, weight] = replay(files, AUTO, trials=6_000)
+            grid[bar, weight] = replay(files, AUTO, trials=4_000)
 
     def merit(outcomes: Outcomes, without: str) -> float:
         fewer, delta = score(outcomes[file]["auto"] for file in files if model(file) != without)
@@ -125,7 +125,7 @@ def held_out(folder: Path) -> bool:
     for name in sorted(set(map(model, files))):
         chosen = max((merit(outcomes, name), key) for key, outcomes in grid.items())[1]
         with patch.multiple(auto, BAR=chosen[0], LENGTH_WEIGHT=chosen[1]):
-            outcomes = replay([file for file in files if model(file) == name], AUTO, trials=40_000)
+            outcomes = replay([file for file in files if model(file) == name], AUTO, trials=20_000)
         scored += (own := [each["auto"] for each in outcomes.values()])
         show(f"{name} {chosen}", own)
     fewer, delta = show("all files", scored)

@@ -70,10 +70,11 @@ def _could_clear(tally: Tally, ahead: int, bar: float) -> bool:
     weight = LENGTH_WEIGHT / samples
     answers = [*zip(tally.votes, tally.shortness, strict=True), (0, 0)]
     for answer, (votes, shortness) in enumerate(answers):
-        if votes + ahead < tally.first:
+        most, rival = votes + ahead, tally.second if answer == tally.leader else tally.first
+        if most < tally.first or _lead(most, rival, LENGTH_WEIGHT * (most + rival)) < bar:
             continue
         rivals = _rivals(tally, answer)
-        for final in range(votes + ahead, max(votes, tally.first, 1) - 1, -1):
+        for final in range(most, max(votes, tally.first, 1) - 1, -1):
             best = shortness + final * (samples - final) - votes * (tally.samples - votes)
             if all(
                 _lead(final, rival, weight * max(0, best - worst + rival * ahead)) >= bar

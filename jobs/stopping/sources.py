@@ -4,7 +4,6 @@ Questions are streamed, and no text is kept.
 """
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,22 +20,18 @@ from manyvote.jobs.results.readings import read_part
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.answers import Kind
 from manyvote.jobs.stopping.simulation import ABSTAINS, Recording
-from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import read_index
-from manyvote.jobs.store.manifest import FILE, part_path
+from manyvote.jobs.store.manifest import part_path
 from manyvote.jobs.store.parquet import read_table
-from manyvote.jobs.store.run import Run
+from manyvote.jobs.store.run import Run, is_run, open_run
 
 CHARACTERS_A_TOKEN = 4
 _PART_ROWS = 64
 
 
 def open_source(location: str, overrides: Sequence[str] = ()) -> "Source":
-    may_be_run = os.path.isdir(os.path.expanduser(location)) or (
-        location.startswith(("s3://", "gs://", "file://")) and "*" not in location
-    )
-    if may_be_run and (folder := Folder(location)).exists(FILE):
-        return _RunSource(Run(folder), overrides)
+    if is_run(location):
+        return _RunSource(open_run(location), overrides)
     return _FileSource(location, overrides)
 
 

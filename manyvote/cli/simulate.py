@@ -4,7 +4,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from manyvote.cli.columns import percent, print_columns, printable
+from manyvote.cli.columns import percent, print_columns
 from manyvote.cli.options import Json, Overrides, print_json, say
 from manyvote.jobs.errors import InputError
 
@@ -53,7 +53,7 @@ def simulate(
         outcome["settings"] = {key: getattr(stopping, key)} if key else {}
     result["notes"] = samples.notes()
     for note in result["notes"]:
-        say(printable(note))
+        say(note)
     (print_json if as_json else _print_table)(result)
 
 
