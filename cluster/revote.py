@@ -24,9 +24,9 @@ from manyvote.jobs.store.claim import claim
 from manyvote.jobs.store.errors import read_errors
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import SampleIndex, read_index
-from manyvote.jobs.store.manifest import FILE, Manifest, part_path, read_manifest, write_manifest
+from manyvote.jobs.store.manifest import Manifest, part_path, read_manifest, write_manifest
 from manyvote.jobs.store.parquet import read_table
-from manyvote.jobs.store.run import SUMMARY_FILE, Run
+from manyvote.jobs.store.run import SUMMARY_FILE, Run, is_run
 from manyvote.jobs.voting.support import check_vote
 
 Say = Callable[[str], None]
@@ -43,17 +43,10 @@ def revote(
     address: str | None = None,
     say: Say = lambda note: None,
 ) -> Run:
-    if _is_run(source):
+    if is_run(source):
         folder = Folder(source)
         return _vote_on_run(folder, Folder(out) if out else folder, overrides, address, say)
     return _vote_on_file(source, overrides, out, address, say)
-
-
-def _is_run(source: str) -> bool:
-    if "://" not in source:
-        return os.path.isfile(os.path.join(os.path.expanduser(source), FILE))
-    stores = ("s3://", "gs://", "file://")
-    return source.startswith(stores) and "*" not in source and Folder(source).exists(FILE)
 
 
 def _vote_on_run(

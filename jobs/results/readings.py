@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,7 @@ from manyvote.jobs.errors import ManyvoteError
 from manyvote.jobs.spec.vote import Signal
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.samples import read_samples
+from manyvote.jobs.voting.confidence import own_span
 
 _TOKEN_COUNTS = ("generated_tokens", "prompt_tokens", "cached_tokens")
 _TIMES = ("queue_seconds", "prefill_seconds", "decode_seconds")
@@ -67,20 +69,21 @@ def read_part(
                         f"of {folder}. Delete the file that was copied in, and run the job again."
                     )
                 answer = extractor.read(text, choices[row], ended_by in ("max_tokens", "context"))
+                span = own_span(text, answer) or (None, None)
                 readings[row][index] = Reading(
                     answer,
                     ended_by,
                     tokens,
-                    dict(zip(signals, values, strict=True)),
-                    answer.value is not None and (answer.span or (None, None)) != (start, end),
-                    hash(text),
-                    len(text),
-                    file,
+                    scores=dict(zip(signals, values, strict=True)),
+                    stale_margin=answer.value is not None and span != (start, end),
+                    text_hash=hash(text),
+                    text_size=len(text),
+                    file=file,
                 )
     return readings, cost
 
 
-def _rows(table: pa.Table) -> Iterator[tuple]:  # type: ignore[type-arg]
+def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for batch in table.to_batches(max_chunksize=512):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 

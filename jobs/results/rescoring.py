@@ -7,7 +7,7 @@ from manyvote.jobs.results.readings import Readings
 from manyvote.jobs.spec.vote import Signal, VoteSpec
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.samples import read_samples, token_arrays
-from manyvote.jobs.voting.confidence import deepconf, margin
+from manyvote.jobs.voting.confidence import deepconf, margin, own_span
 from manyvote.jobs.voting.tokens import TokenBytes
 
 _TOP = ["top_logits", "logsumexp", "top_logprobs"]
@@ -41,7 +41,8 @@ def rescore(
                 reading.scores["deepconf"] = deepconf(tokens, spec.pooling, spec.window)
             else:
                 text = table["text"][position].as_py()
-                reading.scores["margin"] = margin(tokens, text, reading.answer.span, spelling)
+                span = own_span(text, reading.answer)
+                reading.scores["margin"] = margin(tokens, text, span, spelling)
                 reading.stale_margin = False
 
 

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from manyvote.jobs.terminal import harmless
+
 Summary = Mapping[str, Any]
 _LABEL_WIDTH = 18
 
@@ -16,7 +18,7 @@ def print_summary(summary: Summary) -> None:
     for label, text in (*_scores(summary), *_samples(summary), *_cost(summary), *notes, *warnings):
         if text:
             first, later = label.ljust(_LABEL_WIDTH), " " * _LABEL_WIDTH
-            shown = "".join(char if char.isprintable() else " " for char in text)
+            shown = harmless(text)
             lines = textwrap.wrap(
                 shown, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
             )
@@ -83,11 +85,13 @@ def _cost(s: Summary) -> Iterator[tuple[str, str | None]]:
     if per_token := time["decode_seconds_per_token"]:
         stages = [(time["queue_seconds"], "queued"), (time["prefill_seconds"], "prefill")]
         waits = (f"{_duration(value)} {name}" for value, name in stages if value is not None)
-        decode = f"{_duration(time['decode_seconds'])} decode ({per_token * 1000:.3g} ms a token)"
+        decode = f"{_duration(time['decode_seconds'])} decode ({_duration(per_token)} a token)"
         yield "A sample's time", _listed(*waits, decode)
 
 
 def _duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
     if seconds < 120:
         return f"{seconds:.{2 if seconds < 10 else 0}f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -5,6 +5,7 @@ not finite, is None.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma
 
-from manyvote.jobs.answers import Extractor
+from manyvote.jobs.answers import Answer, Extractor
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.answers import Kind
@@ -25,6 +26,7 @@ Floats = NDArray[np.float64]
 
 LONGEST_WINDOW = 2048
 LEAST_RELIABLE = 25
+_DIGIT = re.compile(r"\d")
 
 
 class Scorer:
@@ -41,7 +43,7 @@ class Scorer:
         tokens = sample.tokens
         if not any(len(column) for column in tokens.values()):
             return dict.fromkeys(SCORES.names)
-        span = self._extractor.read(sample.text, choices, sample.truncated).span
+        span = own_span(sample.text, self._extractor.read(sample.text, choices, sample.truncated))
         start, end = span or (None, None)
         return {
             "confidence_logprob": logprob(tokens),
@@ -58,6 +60,17 @@ class Scorer:
 def lenient_extractor(job: Job, kind: Kind) -> Extractor:
     """Reads concluding values too. A strict vote drops the answers that are not `marked`."""
     return Extractor(job.answers.model_copy(update={"strict": False}), kind)
+
+
+def own_span(text: str, answer: Answer) -> tuple[int, int] | None:
+    """The answer's own characters: of "Answer: she has 10 apples left", only the 10."""
+    span, value = answer.span, answer.value
+    if not (span and value and _DIGIT.search(value)):
+        return span
+    before, found, after = text[span[0] : span[1]].partition(value)
+    if not found or _DIGIT.search(before + after):
+        return span
+    return span[0] + len(before), span[1] - len(after)
 
 
 def logprob(tokens: Tokens) -> float | None:

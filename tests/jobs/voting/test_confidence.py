@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from scipy.special import digamma, log_softmax
 
+from manyvote.jobs.answers import Answer
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
-from manyvote.jobs.voting.confidence import Scorer, deepconf, logtoku
+from manyvote.jobs.voting.confidence import Scorer, deepconf, logtoku, own_span
 from tests.jobs.results.runs import BYTES, VOCAB, captured
 
 TEXT = "먼저 42개에서 시작해서, 계속 계산하면 <finalanswer>42</finalanswer>"
@@ -95,3 +96,12 @@ def test_logtoku_measures_negative_logits_from_the_vocabularys_mean():
 def test_logtoku_takes_a_negative_runner_up_as_no_evidence():
     aleatoric, epistemic = logtoku(np.array([[6.0, -3.0]]), np.array([-9.0]))
     assert (aleatoric[0], epistemic[0]) == (0, 2 / 8)
+
+
+@pytest.mark.parametrize(
+    ("stated", "value", "own"),
+    [("she has 10 apples", "10", "10"), ("4/2", "2", "4/2"), ("1,000", "1000", "1,000")],
+)
+def test_a_margin_is_over_the_value_and_not_the_words_around_it(stated, value, own):
+    text = f"Answer: {stated}"
+    assert text[slice(*own_span(text, Answer(value, "phrase", True, (8, len(text)))))] == own
