@@ -5,3 +5,5 @@ data:
 sampling:
   n: 8
   max_tokens: 256
+engine:
+  name: transformers  # it starts in seconds, and is the same on every machine

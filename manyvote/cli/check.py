@@ -1,10 +1,10 @@
 """`manyvote check`."""
 
-import re
-import sys
+import itertools
 from typing import Any
 
 from manyvote.cli.options import JobArgument, Json, Overrides, print_json, say
+from manyvote.jobs.terminal import harmless
 
 _SHOWN_CHARACTERS = 20_000
 
@@ -19,17 +19,13 @@ def check(job: JobArgument, overrides: Overrides = None, as_json: Json = False) 
         return check_sweep_command(job, overrides or [], as_json)
     result = _inspect(job, overrides or [])
     for note in result["notes"]:
-        say(_harmless(note))
+        say(note)
     if as_json:
         return print_json(result)
-    encoding = sys.stdout.encoding or "utf-8"
-    text = _harmless(_describe(result))
-    return print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return print(harmless(_describe(result)))
 
 
 def _inspect(source: str, overrides: list[str]) -> dict[str, Any]:
-    import itertools
-
     from manyvote.cluster.prepare import inspect_job
     from manyvote.jobs.answers import normalise_gold
     from manyvote.jobs.loading import load_job
@@ -100,8 +96,3 @@ def _describe(result: dict[str, Any]) -> str:
     lines = [f"{name:<18}{value}" for name, value in facts.items() if value is not None]
     rule = "-" * 72
     return "\n".join([f"{title} (id {first['question_id']})", rule, text, rule, *lines])
-
-
-def _harmless(text: str) -> str:
-    """Control characters spelled out, so that a data file cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
