@@ -127,8 +127,7 @@ def workload(job: Job, run: Path) -> Workload:
     set_environment(Rules(job.sampling, model, model.context), cpu)
     engine = engine_arguments(job, model, Path(job.model), None, cpu)
     del engine["worker_extension_cls"]
-    if not cpu:
-        del engine["max_model_len"]  # lm-eval does not know -1
+    engine["max_model_len"] = json.loads((run / "run.json").read_text())["engine"]["context"]
     prompts, ids, sampling = questions["prompt"], questions["prompt_token_ids"], job.sampling
     return Workload(
         job.model, prompts, ids, N, sampling.max_tokens, sampling.temperature, engine, ""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import socket
 from pathlib import Path
 
 from manyvote.jobs.errors import InputError, ManyvoteError
@@ -41,6 +42,11 @@ def locate(name: str, revision: str | None, key: str) -> Path:
 def fetch_weights(name: str, revision: str | None, key: str) -> Path:
     """`locate`, with the weights. The hub client's file locks make that one download a node."""
     folder = locate(name, revision, key)
+    if revision and is_folder(name) and revision != revision_of(name, folder):
+        raise InputError(
+            f"{key}={name} on {socket.gethostname()} does not hold the files that the run began "
+            "with. Put the same model at that path on every node, and leave it unchanged."
+        )
     for pattern in _WEIGHTS:
         if not is_folder(name):
             _download(name, folder.name, [pattern], key)

@@ -31,7 +31,8 @@ def test_a_folders_revision_survives_copying_and_follows_any_one_tensor(tmp_path
     (second / "README.md").write_text("Notes change nothing.")
     assert revision_of(str(first), first) == revision_of(str(second), second)
     save_file(tensors | {"b": np.ones(64, np.uint8)}, second / "model.safetensors")
-    assert revision_of(str(first), first) != revision_of(str(second), second)
+    with pytest.raises(InputError, match="does not hold the files"):
+        fetch_weights(str(second), revision_of(str(first), first), "model")
 
 
 def test_a_folder_without_weights_is_refused(tmp_path):

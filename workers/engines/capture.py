@@ -35,7 +35,7 @@ def scan(logits: Tensor) -> tuple[Tensor, Tensor]:
         top, total, weighted, plain = sums[:, start : start + step]
         shifted, weights = scratch[:, : len(chunk)]
         found = maxima[start : start + step]
-        torch.amax(chunk[:, :whole].unflatten(1, (-1, GROUP)), 2, out=found)
+        torch.amax(torch.unflatten(chunk[:, :whole], 1, (whole // GROUP, GROUP)), 2, out=found)
         top.copy_(torch.cat((found, chunk[:, whole:]), 1).amax(1))
         torch.sub(chunk, top[:, None], out=shifted)
         torch.sum(shifted, 1, out=plain)

@@ -55,7 +55,7 @@ class Draft:
         self.request.tokens_made += 1
         self._first_token, self._last_token = self._first_token or now, now
         if ids is not None:
-            self._ids += ids.data
+            self._ids += ids.astype(np.int32, copy=False).data  # vLLM's own are int64 on a GPU
             self._scores += scores.data
         rules = self.rules
         if token_id in rules.stop_tokens:

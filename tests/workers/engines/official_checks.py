@@ -132,7 +132,11 @@ def test_raw_logits_travel_from_its_gpu_sampler_into_samples(dtype):
         )
 
     worker.manyvote_end_trial(False)
-    assert worker.model_runner.sampler(logits, batch).logprobs_tensors.logprobs.shape == (3, 1)
+    own = worker.model_runner.sampler(logits, batch).logprobs_tensors.tolists().slice_request(0, 1)
+    draft = Draft(requests()[0], settings[0])
+    draft.add(best, 1.0, own.logprob_token_ids, own.logprobs)
+    expected = raw[0].log_softmax(0)[best]
+    np.testing.assert_allclose(draft.finish().tokens["token_logprobs"], [expected], atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [100, 4096, 9_001])

@@ -11,7 +11,6 @@ import pytest
 
 from manyvote.jobs.errors import InputError
 from tests.workers.engines.truth import (
-    SMALL_CACHE,
     assert_captured,
     make_adapter,
     make_job,
@@ -30,7 +29,7 @@ async def main(folder):
     engine = await start_engine(job, "")
     samples = await asyncio.gather(*map(engine.generate, requests))
     with open(f"{folder}/out", "wb") as file:
-        pickle.dump(samples, file)
+        pickle.dump((engine.facts, samples), file)
     print("drawn", flush=True)
     await asyncio.sleep(600)
 
@@ -42,9 +41,9 @@ def test_two_ranks_capture_with_an_adapter_and_die_with_their_owner(run, tmp_pat
     adapter, asked = make_adapter(tmp_path / "adapter"), requests((9, 40), n=2)
     job = make_job(
         "vllm",
-        args=SMALL_CACHE,
+        args={"kv_cache_memory_bytes": 1 << 17},
         lora=str(adapter),
-        sampling={"max_tokens": 6},
+        sampling={"max_tokens": 200, "stop": ["a", "e"]},
         workers={"tensor_parallel_size": 2},
     )
     (tmp_path / "in").write_bytes(pickle.dumps((job, asked)))
@@ -64,7 +63,9 @@ def test_two_ranks_capture_with_an_adapter_and_die_with_their_owner(run, tmp_pat
     for process in left:
         process.kill()
     assert not left
-    for request, sample in zip(asked, pickle.loads((tmp_path / "out").read_bytes()), strict=True):
+    facts, samples = pickle.loads((tmp_path / "out").read_bytes())
+    assert facts.context <= 256 and f"only {facts.context} tokens" in facts.warnings[0]
+    for request, sample in zip(asked, samples, strict=True):
         assert_captured(request, sample, reference(adapter=adapter))
 
 
@@ -81,7 +82,10 @@ def is_alive(process):
         ({"max_num_seq": 4}, "Did you mean max_num_seqs"),
         ({"dtype": "float7"}, "float7"),
         ({"max_model_len": 10**6}, "greater than the derived max_model_len"),
-        ({"kv_cache_memory_bytes": 1 << 18}, "KV cache"),  # only its own process finds this out
+        (
+            {"kv_cache_memory_bytes": 1 << 18, "max_model_len": 512},
+            "KV cache",
+        ),  # found in the child
     ],
 )
 def test_a_wrong_argument_is_refused_with_its_real_cause(start, args, cause):

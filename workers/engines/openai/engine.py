@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import time
+from typing import Any
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.model import Model, resolve_model
@@ -32,7 +33,7 @@ async def start(job: Job) -> Engine:
         cards = await client.models()
         # A folder's name was made absolute on its way here.
         named = (c for c in cards if job.model in (c.get("id"), os.path.abspath(c.get("id", ""))))
-        card = next(named, {"id": job.model})
+        card: dict[str, Any] = next(named, {"id": job.model})
         vllm = any(c.get("owned_by") == "vllm" for c in cards)
         vllm = vllm if settings.server == "auto" else settings.server == "vllm"
         dialect = Dialect(job, settings, card["id"], vllm, model.tokenizer is not None)

@@ -92,7 +92,7 @@ class Decode:
         _, heads, group, features = by_row.shape
         stacked = by_row.new_zeros((len(by_prompt), heads, self._siblings, group, features))
         stacked[self._prompt_of, :, self._place] = by_row
-        product = (stacked.flatten(2, 3) @ by_prompt).unflatten(2, (self._siblings, group))
+        product = torch.unflatten(stacked.flatten(2, 3) @ by_prompt, 2, (self._siblings, group))
         return product[self._prompt_of, :, self._place]
 
 

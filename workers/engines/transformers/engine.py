@@ -60,8 +60,7 @@ class TransformersEngine:
         self._loop.cancel()
         await asyncio.gather(self._loop, return_exceptions=True)
         await asyncio.to_thread(self._thread.shutdown)
-        if torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()  # does nothing without CUDA
 
     async def _run(self, stepper: Stepper) -> None:
         failure: Exception = RuntimeError("The engine was closed.")

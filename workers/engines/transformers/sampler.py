@@ -43,7 +43,8 @@ def choose(
     """One token a row. Overwrites `logits`."""
     if sampling.temperature == 0:
         return logits.argmax(1)
-    weights = logits.sub_(logits.amax(1, keepdim=True)).mul_(_BITS / sampling.temperature).exp2_()
+    temperature = max(sampling.temperature, 0.01)  # as in vLLM
+    weights = logits.sub_(logits.amax(1, keepdim=True)).mul_(_BITS / temperature).exp2_()
     if sampling.min_p:
         weights.masked_fill_(weights < sampling.min_p, 0)
     if 0 < sampling.top_k < weights.shape[1]:

@@ -48,25 +48,24 @@ def engine_arguments(
         # Unnamed, vLLM would pick `ray` inside a placement group.
         "distributed_executor_backend": "uni" if size == 1 else "mp",
         "worker_extension_cls": EXTENSION,
+        "max_model_len": -1,  # the model's context, or as much of it as fits
         "max_logprobs": max(20, job.logits.top_k),
     }
     if job.sampling.seed is None:  # else every worker would draw the same random numbers
         arguments["seed"] = int.from_bytes(os.urandom(3))
     if cpu:
-        context = model.context or 4096
         arguments |= {
             "dtype": "float32",
             "enforce_eager": True,
             # A seeded request whose prefill is split kills the CPU engine.
             "enable_chunked_prefill": False,
-            "max_model_len": min(context, 32768),
-            "max_num_batched_tokens": max(context if context <= 32768 else 32768, 4096),
+            "max_num_batched_tokens": max(model.context or 0, 4096),
+            "block_size": 32,  # samples share a prompt in whole blocks, and the default is 128
         }
         if "VLLM_CPU_KVCACHE_SPACE" not in os.environ:
             arguments["kv_cache_memory_bytes"] = 2 << 30
     else:
         arguments["gpu_memory_utilization"] = _GPU_SHARE * min(job.workers.gpus or 1, 1)
-        arguments["max_model_len"] = -1  # the model's context, or as much of it as fits
     if adapter:
         config = json.loads((adapter / "adapter_config.json").read_bytes())
         rank = max(config["r"], *(config.get("rank_pattern") or {"": 0}).values())

@@ -29,9 +29,6 @@ class Faults:
         self._file.seek(0)
         return self._file.readline().strip()[:2000] or None
 
-    def close(self) -> None:
-        self._file.close()
-
 
 def launch(arguments: dict[str, Any], faults: Faults) -> Any:
     try:

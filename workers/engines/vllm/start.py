@@ -1,13 +1,20 @@
 """From a job to a running, tested `vllm` engine."""
 
+import asyncio
+from typing import TYPE_CHECKING
+
 from manyvote.jobs.checkpoint import fetch_weights
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import resolve_model
+from manyvote.jobs.model import Model, resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.choice import is_cpu_vllm
 from manyvote.workers.engines.protocol import Engine, RequestError
 from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm.arguments import engine_arguments, set_environment
+
+# The other modules import vLLM, which reads the environment as it loads. So they come later.
+if TYPE_CHECKING:
+    from manyvote.workers.engines.vllm.engine import VllmEngine
 
 
 async def start(job: Job) -> Engine:
@@ -17,27 +24,36 @@ async def start(job: Job) -> Engine:
     adapter = fetch_weights(job.lora, job.lora_revision, "lora") if job.lora else None
     set_environment(Rules(job.sampling, model, model.context), cpu)
 
-    # These import vLLM, which reads the environment as it loads.
     from manyvote.workers.engines.vllm.engine import VllmEngine
     from manyvote.workers.engines.vllm.launch import Faults, launch, stop
-    from manyvote.workers.engines.vllm.trial import draw_one, start_capture
 
     faults = Faults()
     llm = launch(engine_arguments(job, model, weights, adapter, cpu), faults)
     try:
         engine = VllmEngine(llm, faults, job, model, adapter)
-        # What vLLM refuses in the job's settings, or its adapter, it would refuse every question.
-        await draw_one(engine, model, job.sampling.model_copy(update={"max_tokens": 1}))
-        capture, warnings = "off", []
-        if k := job.logits.top_k:
-            capture = "raw_logits" if await start_capture(engine, model, k) else "logprobs"
-    except RequestError as error:
-        stop(llm)
-        raise InputError(f"{error} Check the job's sampling settings.") from error
+        # vLLM never answers a call that its process died in, but its output handler ends.
+        trial = asyncio.create_task(_try_out(engine, job, model))
+        await asyncio.wait([trial, llm.output_handler], return_when=asyncio.FIRST_COMPLETED)
+        if not trial.done():
+            trial.cancel()
+            raise RuntimeError(f"vLLM's engine died as it started. {faults.first() or ''}")
+        trial.result()
     except BaseException:
         stop(llm)
         raise
-    if capture == "logprobs":
+    return engine
+
+
+async def _try_out(engine: "VllmEngine", job: Job, model: Model) -> None:
+    from manyvote.workers.engines.vllm.trial import draw_one, start_capture
+
+    try:  # what vLLM refuses in the settings or the adapter, it would refuse for every question
+        await draw_one(engine, model, job.sampling.model_copy(update={"max_tokens": 1}))
+    except RequestError as error:
+        raise InputError(f"{error} Check the job's sampling settings.") from error
+    capture, warnings = "raw_logits" if job.logits.top_k else "off", []
+    if job.logits.top_k and not await start_capture(engine, model, job.logits.top_k):
+        capture = "logprobs"
         warnings.append(
             "Raw logits cannot be captured from this vLLM (the worker's log says why), so the run "
             "stores log-probabilities. For logits, use the version of manyvote[vllm]."
@@ -46,7 +62,7 @@ async def start(job: Job) -> Engine:
     if context < min(model.context or 0, 2 * job.sampling.max_tokens):
         warnings.append(
             f"vLLM has memory for a context of only {context} tokens, which may cut samples short. "
-            "Raise workers.tensor_parallel_size, or set engine.args.max_model_len."
+            "Give it more: raise workers.tensor_parallel_size, or set "
+            "engine.args.kv_cache_memory_bytes."
         )
     engine.facts = engine.facts.model_copy(update={"capture": capture, "warnings": warnings})
-    return engine

@@ -30,7 +30,8 @@ class Tap:
         del self._drafts[name]
 
     def _take(self, outputs: list[Any], now: float, _stats: Any = None, **kwargs: Any) -> Any:
-        last, stopped = [], []
+        last: list[Any] = []
+        stopped: list[str] = []
         for output in outputs:
             # vLLM adds a dash and a suffix to a request's id.
             draft = self._drafts.get(output.request_id.partition("-")[0])
