@@ -3,7 +3,7 @@
 Samples are streamed, and of their logits only the winners' are read, a few questions at a time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +27,7 @@ from manyvote.jobs.voting.confidence import lenient_extractor
 from manyvote.jobs.voting.curves import curve_sizes
 from manyvote.jobs.voting.support import check_vote, supported_methods
 
+SAMPLES_AT_ONCE = 131_072
 GROUP_TOKENS = 262_144
 _FROM_QUESTION = ["row", "question_id", "question", "gold"]
 _FROM_WINNER = pa.schema([RESULTS.field("text"), *TOKENS])
@@ -37,20 +38,47 @@ def aggregate_part(folder: Folder, manifest: Manifest, part: int, files: list[st
     job, rows, given_up_before = manifest.job, manifest.rows(part), given_up()
     check_vote(job, manifest.engine)
     columns = [*_FROM_QUESTION, "choices", "recorded_tokens", *job.data.keep]
-    questions = read_table(folder, part_path("questions", part), list(dict.fromkeys(columns)))
-    questions = questions.slice(0, len(rows))
-    choices = dict(zip(rows, questions["choices"].to_pylist(), strict=True))
+    questions = read_table(folder, part_path("questions", part), columns).slice(0, len(rows))
+    schema = pa.schema([*RESULTS, *(questions.field(name) for name in job.data.keep)])
+    caps, errors, stats = sample_caps(folder, manifest, part), read_errors(folder), PartStats()
 
+    def row_groups() -> Iterator[pa.Table]:
+        at_once = max(SAMPLES_AT_ONCE // max(*caps, 1), 1)
+        for start in range(0, len(rows), at_once):
+            some, span = questions[start : start + at_once], rows[start : start + at_once]
+            own_caps = caps[start : start + at_once]
+            verdicts = _vote(folder, manifest, files, span, some, own_caps, errors, stats)
+            for where in _row_groups(verdicts):
+                yield _results(folder, schema, some[where], span[where], verdicts[where])
+
+    folder.write_bytes(part_path("results", part), encode(schema, row_groups()))
+    if job.engine.name == "replay":
+        stats.counts["lengths_guessed"] = questions["recorded_tokens"].null_count
+    stats.counts["given_up"] = given_up() - given_up_before
+    return stats
+
+
+def _vote(
+    folder: Folder,
+    manifest: Manifest,
+    files: Sequence[str],
+    rows: range,
+    questions: pa.Table,
+    caps: Sequence[int],
+    errors: Mapping[int, str],
+    stats: PartStats,
+) -> list[Verdict]:
+    """The verdicts on `rows`, each also counted in `stats`."""
+    job = manifest.job
+    choices = dict(zip(rows, questions["choices"].to_pylist(), strict=True))
     methods, _ = supported_methods(job, manifest.engine)
     signals = sorted({signal for signal in methods.values() if signal})
     extractor = lenient_extractor(job, manifest.kind)
     readings, cost = read_part(folder, files, rows, job.sampling.n, extractor, choices, signals)
     rescore(folder, rows, readings, methods[job.vote.method], job.vote)
+    stats.cost.update(cost)
 
-    judge, errors, stats = Judge(manifest, methods), read_errors(folder), PartStats(cost=cost)
-    complete = all(len(readings[row]) == job.sampling.n for row in rows)
-    caps = [job.sampling.n] * len(rows) if complete else sample_caps(folder, manifest, part)
-    sizes, verdicts = unbiased_sizes(manifest), []
+    judge, sizes, verdicts = Judge(manifest, methods), unbiased_sizes(manifest), []
     labelled = questions.select(["question_id", "gold", *job.data.keep]).to_pylist()
     for row, cap, question in zip(rows, caps, labelled, strict=True):
         stored = readings.pop(row, {})
@@ -63,17 +91,7 @@ def aggregate_part(folder: Folder, manifest: Manifest, part: int, files: list[st
             ) from None
         stats.add(verdict, methods, sizes, {name: question[name] for name in job.data.keep})
         verdicts.append(verdict)
-    if job.engine.name == "replay":
-        stats.counts["lengths_guessed"] = questions["recorded_tokens"].null_count
-    stats.counts["given_up"] = given_up() - given_up_before
-
-    schema = pa.schema([*RESULTS, *(questions.field(name) for name in job.data.keep)])
-    groups = (
-        _results(folder, schema, questions[where], rows[where], verdicts[where])
-        for where in _row_groups(verdicts)
-    )
-    folder.write_bytes(part_path("results", part), encode(schema, groups))
-    return stats
+    return verdicts
 
 
 def unbiased_sizes(manifest: Manifest) -> tuple[int, ...]:

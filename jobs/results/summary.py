@@ -192,9 +192,11 @@ def _lengths(total: PartStats) -> Json | None:
 
 def _time(manifest: Manifest, total: PartStats, spent: int) -> Json:
     cost = total.cost
+    # A continued run holds tokens that another run took the time to draw.
+    speed = None if manifest.continued_from else _ratio(spent, manifest.sampling_seconds)
     return {
         "sampling_seconds": manifest.sampling_seconds or None,
-        "tokens_per_second": _ratio(spent, manifest.sampling_seconds),
+        "tokens_per_second": speed,
         **{
             name: _ratio(cost[name] / 1e6, cost[f"{name}_samples"])
             for name in ("queue_seconds", "prefill_seconds", "decode_seconds")

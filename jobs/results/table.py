@@ -78,7 +78,7 @@ def _cost(s: Summary) -> Iterator[tuple[str, str | None]]:
         guessed = " (estimated from the texts)" if tokens["estimated"] else ""
         yield "Tokens", _listed(f"{spent:,} generated{guessed}", used, aborted)
     if seconds := time["sampling_seconds"]:
-        speed = spent and f"{time['tokens_per_second']:,.0f} tokens/s"
+        speed = time["tokens_per_second"] and f"{time['tokens_per_second']:,.0f} tokens/s"
         hits = time["prefix_cache_hit_rate"]
         cached = hits is not None and f"{hits:.0%} of prompt tokens cached"
         yield "Time", _listed(f"{_duration(seconds)} sampling", speed, cached)

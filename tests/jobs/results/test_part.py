@@ -17,12 +17,14 @@ from manyvote.jobs.store.schemas import RESULTS, TOKENS
 from tests.jobs.results.runs import aggregated, build_run, publish, says, with_logits
 
 
-def test_results_match_a_plain_count_however_samples_are_filed(tmp_path):
+def test_results_match_a_plain_count_however_samples_are_filed(tmp_path, monkeypatch):
+    monkeypatch.setattr(part, "SAMPLES_AT_ONCE", 15)
     rng = random.Random(1)
     answers = [[rng.choice([1, 2, 3, None]) for _ in range(5)] for _ in range(40)]
     samples = [[says(answer) for answer in each] for each in answers]
-    _, rows = aggregated(build_run(tmp_path, samples, ["2"] * 40, part_rows=7, files=5))
+    summary, rows = aggregated(build_run(tmp_path, samples, ["2"] * 40, part_rows=7, files=5))
 
+    assert (summary["samples_stored"], summary["generated_tokens"]) == (200, 2000)
     assert [row["question_id"] for row in rows] == [f"q{i}" for i in range(40)]
     for row, each in zip(rows, answers, strict=True):
         tally = Counter(answer for answer in each if answer).most_common()
