@@ -61,7 +61,7 @@ def run_job(
         while plan.samples:
             with_ray()
             failed = _sample(folder, manifest, plan, progress, confirm_claim, attempt)
-            plan = Plan(folder, manifest, inspected.model.context, {**plan.failed, **failed})
+            plan = plan.after(failed)
         write_errors(folder, plan.errors())
 
         progress.status.state = "aggregating"

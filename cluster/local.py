@@ -14,11 +14,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from manyvote.jobs.errors import InputError, ManyvoteError
 from manyvote.workers.surroundings import NO_TELEMETRY, REAL_HOME
 
-_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the engine
+}
 _LONGEST_SCRATCH_PATH = 35  # Ray's socket paths add about 70 characters, and 107 is the limit
 
 
@@ -54,9 +59,25 @@ def ray_session(address: str | None = None) -> Iterator[None]:
             _check_reachable(address)
         else:
             address = stack.enter_context(_private_ray())
+        stack.enter_context(_chatter_to_log())
         stack.callback(ray.shutdown)
         _join(address)
         yield
+
+
+@contextmanager
+def _chatter_to_log() -> Iterator[None]:
+    """Ray prints its notices on stdout, where `--json` goes, and has no setting for that."""
+    from ray._private import worker
+
+    def to_log(data: dict[str, Any], ignore_prefix: bool) -> None:
+        logging.getLogger(__name__).debug("Ray: %s", " ".join(data["lines"]))
+
+    before, worker.print_to_stdstream = worker.print_to_stdstream, to_log
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = before
 
 
 def _join(address: str) -> None:

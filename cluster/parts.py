@@ -2,11 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from manyvote.cluster.local import ray_is_up
 from manyvote.jobs.errors import ManyvoteError
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.folder import Folder, NotSharedError
 from manyvote.jobs.store.index import SampleIndex
 from manyvote.jobs.store.manifest import Manifest
 from manyvote.workers.surroundings import Surroundings
@@ -28,17 +28,26 @@ def map_parts(
     # It reserves no CPU, so it runs even when only a head without any is left: we bound it.
     task = ray.remote(num_cpus=0, max_retries=5, scheduling_strategy="SPREAD")(_on_a_node)
     at_once = max(int(ray.cluster_resources().get("CPU", 0)), 1)
-    running: deque[Any] = deque()
+    running: deque[tuple[Any, tuple[int, list[str]]]] = deque()
+
+    def oldest() -> T:
+        result, call = running.popleft()
+        try:
+            return cast(T, result_of(result))
+        except (NotSharedError, ray.exceptions.RayError):  # the driver itself can always do it
+            return work(folder, manifest, *call)
+
     try:
         for call in calls:
             if len(running) >= at_once:
-                yield result_of(running.popleft())
-            running.append(task.remote(Surroundings(), work, folder.location, manifest, *call))
+                yield oldest()
+            result = task.remote(Surroundings(), work, folder.location, manifest, *call)
+            running.append((result, call))
         while running:
-            yield result_of(running.popleft())
+            yield oldest()
     finally:
-        for unfinished in running:
-            ray.cancel(unfinished, force=True)
+        for result, _ in running:
+            ray.cancel(result, force=True)
 
 
 def _on_a_node(

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from manyvote.cluster.parts import map_parts
 from manyvote.cluster.queue import Queue
+from manyvote.jobs.errors import ManyvoteError
 from manyvote.jobs.results.part import sample_caps
 from manyvote.jobs.results.verdict import NOT_RECORDED
 from manyvote.jobs.stopping import Stopper
@@ -57,7 +58,7 @@ class Plan:
         context: int | None,
         failed: Mapping[int, str] | None = None,
     ) -> None:
-        self._folder, self._manifest = folder, manifest
+        self._folder, self._manifest, self._context = folder, manifest, context
         self._stops = manifest.job.stopping.rule != "none"
         self._part = lru_cache(2)(self._read_part)
         self._source: SampleIndex | None = None
@@ -134,6 +135,16 @@ class Plan:
     def prompt(self, row: int) -> Prompt:
         part, position = divmod(row, self._manifest.part_rows)
         return Prompt(row, *(column[position].as_py() for column in self._part(part).columns))
+
+    def after(self, failed: Mapping[int, str]) -> "Plan":
+        """What is left once this plan is drawn: nothing, unless a rule was waiting at a hole."""
+        left = Plan(self._folder, self._manifest, self._context, {**self.failed, **failed})
+        if left.samples and (left.index.samples, left.failed) == (self.index.samples, self.failed):
+            raise ManyvoteError(
+                f"The samples just drawn are not in {self._folder}/samples. Check that nothing "
+                "else changes that folder, and run the same command again."
+            )
+        return left
 
     def errors(self) -> dict[int, tuple[str, str]]:
         return {

@@ -5,9 +5,12 @@ room is what asks the autoscaler for a node, and unlike a resource request it di
 """
 
 import logging
+import math
 import os
+import socket
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -126,6 +129,21 @@ class Pool:
                 time.monotonic() + seconds, self._avoid_until.get(node, 0)
             )
 
+    def is_gone(self, node: str | None) -> bool:
+        """Ray's errors do not tell a dead process from a dead node, so knock on the node's door."""
+        found = next((n for n in ray.nodes() if n["NodeID"] == node), None)
+        if not found:
+            return False
+        if time.monotonic() < self._avoid_until.get(found["NodeID"], 0) < math.inf:
+            return True
+        with suppress(OSError):
+            if found["Alive"]:
+                door = found["NodeManagerAddress"], found["NodeManagerPort"]
+                socket.create_connection(door, timeout=2).close()
+                return False
+        self.avoid(node)
+        return True
+
     def resize(self, size: int) -> None:
         """Start workers up to `size`. Only those that have not begun to load are given up."""
         self.nodes = live_nodes()
@@ -148,9 +166,10 @@ class Pool:
             node = pick_node(self.shape, usable, ours, unplaced, stack=open_ended)
             if not node and not open_ended:
                 break
-            self._add(node, {n.id for n in self.nodes} - {n.id for n in usable})
+            self._add(node)
 
-    def _add(self, node: Node | None, avoided: set[str]) -> None:
+    def _add(self, node: Node | None) -> None:
+        avoided = [name for name, until in self._avoid_until.items() if until == math.inf]
         where = node.id if node else f"!in({','.join(avoided)})" if avoided else None
         bundle = self.shape.bundle
         group = ray.util.placement_group(

@@ -7,7 +7,6 @@ that it writes afterwards is ever published.
 
 import logging
 import math
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,7 +36,6 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
 _DRAIN_SECONDS = 2.0  # a stopped Ray job has 3 s between SIGTERM and SIGKILL
 _HEAD_START_SECONDS = 10
-_NODE_LOST = re.compile(r"node (has died|was terminated|is dead|died)|node death", re.I)
 
 
 class Sampling:
@@ -149,18 +147,11 @@ class Sampling:
 
     def _failed(self, member: Member, error: Exception) -> None:
         ours = isinstance(error, ManyvoteError)
-        node_lost = not ours and (
-            isinstance(error, ray.exceptions.ActorUnavailableError)
-            or getattr(error, "preempted", False)
-            or bool(_NODE_LOST.search(str(error)))
-        )
         if not ours:
             log.debug("Worker %d: %s", member.number, error)
-        if node_lost:
-            self._pool.avoid(member.node)
         if member.phase is Phase.CLOSING:
             self._pool.remove(member)
-        elif node_lost:
+        elif not ours and (self._pool.is_gone(member.node) or getattr(error, "preempted", False)):
             self._lose(member, "its node is gone", blame=False)
         elif member.phase is not Phase.READY:
             self._did_not_start(member, error if ours else _cause(error))
@@ -297,6 +288,8 @@ def _cause(error: Exception) -> str:
         return "its node ran out of memory"
     if isinstance(error, ray.exceptions.RayTaskError):
         return f"{type(error.cause).__name__}: {error.cause}"
-    if isinstance(error, ray.exceptions.RayActorError) and not error.actor_init_failed:
+    if isinstance(error, ray.exceptions.RayActorError) and not getattr(
+        error, "actor_init_failed", False
+    ):
         return "its process died"
     return str(error).strip().rpartition("\n")[2]

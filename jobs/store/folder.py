@@ -44,6 +44,10 @@ class StorageError(ManyvoteError):
     """Storage failed for good, or for longer than we wait."""
 
 
+class NotSharedError(InputError):
+    """A node cannot see the run folder."""
+
+
 def is_passing(error: BaseException) -> bool:
     return isinstance(error, OSError) and (
         error.errno in _PASSING_ERRNOS or bool(_PASSING_TEXT.search(str(error)))
@@ -132,7 +136,7 @@ class Folder:
     def check_shared(self, name: str) -> None:
         """On another node: refuse a folder that lacks a file which the driver has written."""
         if not self.exists(name):
-            raise InputError(
+            raise NotSharedError(
                 f"Node {socket.gethostname()} cannot see {self}. Give an --out that every node "
                 "shares: a network disk, or an s3:// or gs:// URI."
             )

@@ -1,32 +1,25 @@
 """The `manyvote` command."""
 
-import importlib
-import importlib.util
 import io
 import sys
 
 import typer
 
+from manyvote.cli.check import check
+from manyvote.cli.compare import compare
+from manyvote.cli.export import export
+from manyvote.cli.history import history
+from manyvote.cli.manifest import manifest
 from manyvote.cli.options import say
+from manyvote.cli.report import report
+from manyvote.cli.run import run
+from manyvote.cli.schedule import schedule
+from manyvote.cli.show import show
+from manyvote.cli.simulate import simulate
+from manyvote.cli.status import status
+from manyvote.cli.submit import cancel, logs, submit
+from manyvote.cli.vote import vote
 from manyvote.jobs.errors import ManyvoteError
-
-COMMANDS = {
-    "run": "run",
-    "check": "check",
-    "vote": "vote",
-    "simulate": "simulate",
-    "status": "status",
-    "show": "show",
-    "report": "report",
-    "compare": "compare",
-    "history": "history",
-    "export": "export",
-    "submit": "submit",
-    "logs": "submit",
-    "cancel": "submit",
-    "schedule": "schedule",
-    "manifest": "manifest",
-}
 
 app = typer.Typer(
     help="Self-consistency at scale: sample, vote, and keep the logits.",
@@ -35,10 +28,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
-for name, module in COMMANDS.items():
-    if importlib.util.find_spec(f"manyvote.cli.{module}"):
-        app.command(name)(getattr(importlib.import_module(f"manyvote.cli.{module}"), name))
+for command in (
+    *(run, check, vote, simulate),
+    *(status, show, report, compare, history, export),
+    *(submit, logs, cancel, schedule, manifest),
+):
+    app.command()(command)
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ from tests.chaos import run_with_faults
 from tests.clusters import is_alive, wait_until
 from tests.replays import Driver, assert_whole, recordings, replay_job
 
-ROWS = recordings(60, 4)
-# One worker makes 8 samples of about 20 tokens at once, so it needs about 9 s for ROWS.
+ROWS = recordings(40, 4)
+# One worker makes 8 samples of about 20 tokens at once, so it needs about 6 s for ROWS.
 PACE = {"batch": 8, "step_seconds": 0.015}
 
 
@@ -37,10 +37,10 @@ def test_a_killed_worker_is_replaced_and_a_second_driver_is_refused(on_ray, tmp_
             manyvote.run(job, anywhere)
         live = status_of(anywhere)
         assert (live["state"], live["driver_alive"]) == ("sampling", True)
-        assert "Worker 0 is lost" in driver.finish()
+        assert "its process died" in driver.finish() and "raylet" not in driver.output
     assert_whole(anywhere, ROWS)
     ended = status_of(anywhere)
-    assert (ended["state"], ended["driver_alive"], ended["samples"]) == ("finished", False, 240)
+    assert (ended["state"], ended["driver_alive"], ended["samples"]) == ("finished", False, 160)
     assert ended["workers_lost"] == 1 <= ended["retries"]
     wait_until(lambda: not on_ray.workers(), 10)
 

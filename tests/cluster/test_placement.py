@@ -61,7 +61,7 @@ def test_nodes_join_and_leave_and_each_replica_has_its_own_gpus(cluster, tmp_pat
         driver.finish(1)
 
     too_wide = job | {"workers": {"tensor_parallel_size": 4}}
-    with pytest.raises(manyvote.InputError, match="4 GPUs on one node.*2 nodes with 2 GPUs"):
+    with pytest.raises(manyvote.InputError, match=r"4 GPUs on one node.*2 nodes with 2 GPUs"):
         manyvote.run(too_wide, out, address=cluster.address)
 
     halves = replay_job(
@@ -100,7 +100,7 @@ def test_a_maximum_asks_for_nodes_and_withdraws_the_request(cluster, tmp_path):
 def test_a_folder_that_workers_cannot_see_is_refused_before_sampling(on_ray, tmp_path):
     handle = os.open(tmp_path, os.O_RDONLY)  # a path that exists in this process alone
     job = replay_job(tmp_path, recordings(2, 2))
-    with pytest.raises(manyvote.InputError, match="cannot see.*every node shares"):
+    with pytest.raises(manyvote.InputError, match=r"cannot see.*every node shares"):
         manyvote.run(job, f"/proc/self/fd/{handle}/run")
     os.close(handle)
     assert not (tmp_path / "run" / "samples").exists()

@@ -1,0 +1,97 @@
+"""The main job on real engines in Ray actors, checked against a Transformers forward pass."""
+
+import contextlib
+import json
+
+import numpy as np
+import psutil
+import pytest
+
+import manyvote
+from tests.clusters import is_alive, wait_until
+from tests.models import tiny_llama
+from tests.replays import Driver
+
+
+def job_for(folder, engine, questions, **sampling):
+    rows = [
+        {"question": f"What is {i} + {i}?" + " Really?" * i, "answer": 2 * i}
+        for i in range(questions)
+    ]
+    rows[1]["question"] = "Far too long. " * 400
+    (folder / "questions.json").write_text(json.dumps(rows))
+    return {
+        "model": str(tiny_llama()),
+        "data": {"source": str(folder / "questions.json")},
+        "sampling": sampling,
+        "engine": {"name": engine},
+    }
+
+
+def assert_logits_are_the_models(run):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(run.job.model)
+    prompts = run.questions(["prompt_token_ids"])[0].to_pylist()
+    for sample in run.samples().to_pylist():
+        prompt, tokens = prompts[sample["row"]], sample["token_ids"]
+        with torch.no_grad():
+            logits = model(torch.tensor([prompt + tokens]), logits_to_keep=len(tokens) + 1).logits[
+                0, :-1
+            ]
+        assert len(tokens) == sample["generated_tokens"]
+        np.testing.assert_allclose(sample["top_logits"], logits.topk(10).values, atol=1e-3)
+        np.testing.assert_allclose(sample["logsumexp"], logits.logsumexp(1), atol=1e-3)
+        chosen = logits[range(len(tokens)), tokens]
+        np.testing.assert_allclose(sample["token_logits"], chosen, atol=1e-3)
+
+
+def engine_processes(cluster):
+    found = []
+    for worker in cluster.workers():
+        with contextlib.suppress(psutil.Error):
+            found += [
+                p for p in worker.children(recursive=True) if "EngineCore" in "".join(p.cmdline())
+            ]
+    return found
+
+
+@pytest.mark.vllm
+def test_a_killed_vllm_engine_is_replaced_and_leaves_no_process(on_ray, tmp_path):
+    job, out = job_for(tmp_path, "vllm", 12, n=4, max_tokens=96), tmp_path / "run"
+    with Driver(tmp_path, job, out, "engine.args.max_num_seqs=2") as driver:
+        driver.until(lambda: driver.folder.files("samples"), 240)
+        (first,) = engine_processes(on_ray)
+        first.kill()
+        (second,) = driver.until(lambda: [p for p in engine_processes(on_ray) if p != first], 240)
+        output = driver.finish(3, 300)
+    assert "Worker 0 is lost" in output and "INFO" not in output
+    wait_until(lambda: not is_alive(second) and not on_ray.workers(), 15)
+    run = manyvote.open_run(out)
+    assert run.manifest.engine.capture == "raw_logits"
+    places = run.samples(["row", "sample_index"]).to_pylist()
+    assert [tuple(p.values()) for p in places] == [
+        (r, i) for r in range(12) if r != 1 for i in range(4)
+    ]
+    assert "no room in the model's context" in run.results()["error"][1].as_py()
+    assert_logits_are_the_models(run)
+
+
+def test_a_continued_run_goes_on_from_the_stored_tokens(on_ray, tmp_path):
+    short = manyvote.run(
+        job_for(tmp_path, "transformers", 3, n=3, max_tokens=5), tmp_path / "short"
+    )
+    longer = job_for(tmp_path, "transformers", 3, n=3, max_tokens=12)
+    with pytest.raises(manyvote.InputError, match=r"temperature was 0.7 and is 1.0"):
+        manyvote.run(
+            job_for(tmp_path, "transformers", 3, n=3, max_tokens=5, temperature=1), short.location
+        )
+    run = manyvote.run(longer, tmp_path / "long", continue_from=short.location)
+    assert [ids[:5] for ids in run.samples()["token_ids"].to_pylist()] == short.samples()[
+        "token_ids"
+    ].to_pylist()
+    assert run.folder.read_json("status.json")["tokens"] == 6 * (12 - 5)
+    assert_logits_are_the_models(run)
+    winner = run.results().to_pylist()[2]
+    assert run.logits("2", winner["sample_index"]).token_logits.tolist() == winner["token_logits"]
