@@ -70,7 +70,7 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
         finding = counted(s["graded"], "graded question")
         yield Check(enough, finding if enough else f"Only {finding}", detail)
     if s["failed"]:
-        detail = "They count as wrong." if s["graded"] else "They have no answer."
+        detail = "A failed question counts as wrong." if s["graded"] else ""
         yield Check(False, f"{counted(s['failed'], 'question')} failed", detail, "Failed")
     if not s["samples"]:
         return

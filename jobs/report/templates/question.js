@@ -101,7 +101,7 @@ function sampleView(sample, steps) {
     "header",
     "",
     sample.right != null && sign(sample.right),
-    make("span", "", `Sample ${sample.index}`),
+    make("span", "", `Sample ${sample.index}:`),
     sample.answer == null ? make("span", "tag", "unparsed") : make("b", "", words("bdi", "", sample.answer)),
     ending && make("span", ending.startsWith("truncated") ? "tag reach" : "tag", ending),
     make("span", "note", facts.filter(Boolean).join(" · ")),
@@ -142,8 +142,8 @@ async function questionView(question, tags) {
     make("div", "tags", ...tags, ...[stopped, bound].map((text) => text && make("span", "tag", text))),
     asked && words("p", "prose asked", asked),
     full?.choices && make("ol", "options", ...full.choices.map((choice) => words("li", "prose", choice ?? ""))),
-    gold != null && fact("Gold", gold),
-    question.error == null ? fact("Vote", question.answer ?? "no answer") : fact("Error", question.error),
+    make("div", "pair", question.error == null && fact("Vote", question.answer ?? "no answer"), gold != null && fact("Gold", gold)),
+    question.error != null && fact("Error", question.error),
   ];
   if (!question.samples) return view;
   view.push(make("h3", "", "Tally"));
@@ -152,6 +152,7 @@ async function questionView(question, tags) {
     return [...view, tallyView(question, question.tally), note, showCommand(question.id)];
   }
 
+  full.samples.sort((a, b) => tokens.has(b.index) - tokens.has(a.index) || a.index - b.index);
   const list = make("div");
   let picked = null;
   const redraw = () => {
@@ -168,7 +169,7 @@ async function questionView(question, tags) {
       redraw();
     }),
     make("div", "shading", make("h3", "", title), ...(tokens.size ? shadingControl(tokens, redraw) : [])),
-    tokens.size > 0 && make("p", "note", "Point at a token for its alternatives, or focus a sample and press ← and →. Probabilities are over the whole vocabulary, at temperature 1."),
+    tokens.size > 0 && make("p", "note", "Point at a token, or press ← and → in a sample, for its alternatives at temperature 1."),
     list,
     make("p", "note", partial ? "Some samples or tokens are left out. For all of them, and the prompt:" : "In the terminal, with the prompt:"),
     showCommand(full.question_id),

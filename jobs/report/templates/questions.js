@@ -20,6 +20,7 @@ let [questions, matches, chosen, opened] = [[], [], chips[0], -1];
 async function readQuestions() {
   const ranks = new Map([...document.querySelectorAll(".texts")].map((script, rank) => [Number(script.id.slice(6)), rank]));
   const read = [];
+  let failed = 0; // These have no samples, and so no rank: each tenth place is theirs.
   for (const bytes of await Promise.all([...document.querySelectorAll(".listing")].map(unpack))) {
     const block = parse(bytes);
     let [row, entry] = [0, 0];
@@ -34,7 +35,7 @@ async function readQuestions() {
         row,
         flags,
         tally,
-        rank: ranks.get(row) ?? (flags & BIT.Failed ? 0.5 : flags & ~BIT.Right ? ranks.size : ranks.size + 1),
+        rank: ranks.get(row) ?? (flags & BIT.Failed ? 10 * failed++ + 2.5 : flags & ~BIT.Right ? ranks.size : ranks.size + 1),
         right: flags & BIT.Right ? true : flags & BIT.Wrong ? false : null,
         id: block.id[i],
         question: block.question[i],

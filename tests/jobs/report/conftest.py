@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+from tests.browser import chromium, find_chromium
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Not for the session: while Playwright is up, its event loop stops asyncio.run elsewhere.
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file, offline. The test fails if the page errs or asks for anything."""
+    faults, pages = [], []
+
+    def open_page(path, **options):
+        page = browser.new_page(offline=True, **options)
+        page.set_default_timeout(15_000)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda asked: asked.url == path.as_uri() or faults.append(asked.url))
+        page.goto(path.as_uri())
+        if page.locator("#list").count():
+            page.wait_for_selector("#list button")
+        page.faults = faults
+        pages.append(page)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not faults
