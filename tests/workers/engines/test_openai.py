@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ import pytest
 
 from manyvote.jobs.errors import InputError
 from manyvote.workers.engines.protocol import Prompt, Request, RequestError
+from tests.clusters import free_port
 from tests.workers.engines.truth import (
     CONTEXT,
     EOS,
@@ -33,11 +33,6 @@ KEY = "sk-not-a-real-key"
 def chats(count, text="Hello"):
     prompt = Prompt(0, "q", None, None, [{"role": "user", "content": text}])
     return [Request(prompt, index, index) for index in range(count)]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """The `vllm` engine: one request a sample, with prefix caching to share the prompt."""
 
 import asyncio
+import math
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,12 @@ from manyvote.workers.engines.draft import Draft
 from manyvote.workers.engines.protocol import Request, RequestError
 from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm.arguments import sampling_params
+from manyvote.workers.engines.vllm.gate import Gate
 from manyvote.workers.engines.vllm.launch import Faults, stop
 from manyvote.workers.engines.vllm.room import Room
 from manyvote.workers.engines.vllm.tap import Tap
+
+_CPU_PREFILL_WORK = 5e11  # tokens times bytes of weights in one step: some seconds on one core
 
 
 class VllmEngine:
@@ -45,6 +49,11 @@ class VllmEngine:
         self._lora = LoRARequest("adapter", 1, str(adapter)) if adapter else None
         self._tap = Tap(llm.output_processor)
         self._settled_tokens = 0
+        size = sum(
+            f.stat().st_size for f in Path(config.model_config.model).iterdir() if f.is_file()
+        )
+        on_cpu = config.device_config.device_type == "cpu"
+        self._gate = Gate(_CPU_PREFILL_WORK / size if on_cpu else math.inf)
         self._room = Room(
             config.scheduler_config.max_num_seqs,
             config.cache_config.kv_cache_size_tokens,
@@ -93,8 +102,10 @@ class VllmEngine:
                 raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
 
     async def _submit(self, draft: Draft, params: Any) -> str | None:
-        name, reason = self._tap.open(draft), None
-        prompt = {"type": "token", "prompt_token_ids": draft.prefix()}
+        prefix = draft.prefix()
+        leave = await self._gate.enter(prefix)
+        name, reason = self._tap.open(draft, leave), None
+        prompt = {"type": "token", "prompt_token_ids": prefix}
         try:
             async for output in self.llm.generate(prompt, params, name, lora_request=self._lora):
                 reason = output.outputs[0].finish_reason
@@ -105,6 +116,7 @@ class VllmEngine:
             raise RuntimeError(f"vLLM's engine died. {cause}") from error
         finally:
             self._tap.close(name)
+            leave()
         return reason
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ it sees only a request's last message, and still owns errors, aborts and the req
 """
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from vllm.v1.engine import EngineCoreEventType, FinishReason
@@ -16,28 +17,31 @@ class Tap:
     def __init__(self, output_processor: Any) -> None:
         self.tokens = 0
         self._drafts: dict[str, Draft] = {}
+        self._unstarted: dict[str, Callable[[], None]] = {}
         self._numbers = itertools.count()
         self._process = output_processor.process_outputs
         output_processor.process_outputs = self._take
 
-    def open(self, draft: Draft) -> str:
-        """Returns the request id to submit it under."""
+    def open(self, draft: Draft, on_start: Callable[[], None] = lambda: None) -> str:
+        """Returns the request id to submit it under. `on_start` is called at its first token."""
         name = str(next(self._numbers))
-        self._drafts[name] = draft
+        self._drafts[name], self._unstarted[name] = draft, on_start
         return name
 
     def close(self, name: str) -> None:
         del self._drafts[name]
+        self._unstarted.pop(name, None)
 
     def _take(self, outputs: list[Any], now: float, _stats: Any = None, **kwargs: Any) -> Any:
         last: list[Any] = []
         stopped: list[str] = []
         for output in outputs:
-            # vLLM adds a dash and a suffix to a request's id.
-            draft = self._drafts.get(output.request_id.partition("-")[0])
+            name = output.request_id.partition("-")[0]  # vLLM adds a suffix
+            draft = self._drafts.get(name)
             if draft is None or draft.ended_by:
                 continue
-            if output.events or output.prefill_stats:
+            if name in self._unstarted:
+                self._unstarted.pop(name)()
                 _note_start(draft, output)
             rows, output.new_logprobs = output.new_logprobs, None
             for token in output.new_token_ids:  # one, but for speculative decoding, without rows

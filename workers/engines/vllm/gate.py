@@ -1,0 +1,33 @@
+"""Lets prompts into the CPU build a few at a time.
+
+It cannot split a prefill, so left alone it reads a whole context's worth of prompts in one step.
+On a CPU that takes minutes without a token, which cannot be told from a hang.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+_SHARED = 32  # what a prompt costs when the one before it was the same: its last block
+
+
+class Gate:
+    def __init__(self, tokens: float) -> None:
+        self._free = tokens
+        self._last: Sequence[int] = ()
+        self._turn, self._opened = asyncio.Lock(), asyncio.Event()
+
+    async def enter(self, prompt: Sequence[int]) -> Callable[[], None]:
+        """Waits for room. Call what it returns, once or more, when the prompt has been read."""
+        async with self._turn:
+            while self._free <= 0:
+                self._opened.clear()
+                await self._opened.wait()
+        cost = _SHARED if prompt == self._last else len(prompt)
+        self._free, self._last = self._free - cost, prompt
+
+        def leave() -> None:
+            nonlocal cost
+            self._free, cost = self._free + cost, 0
+            self._opened.set()
+
+        return leave
