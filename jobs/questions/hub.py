@@ -59,6 +59,8 @@ def _datasets(name: str, reading: Reading) -> Iterator[Any]:
                 f"{name} is neither a file nor a hub data set that you can open. Correct "
                 f"{key}.source or {key}.revision; for a gated data set, run `hf auth login`."
             ) from None
+        if "LocalEntryNotFoundError" in cause or isinstance(error, ConnectionError):
+            cause = "no file has that name, and the hub cannot be reached or does not have it"
         raise InputError(
             f"Cannot load the data set {name}: {cause.rstrip('.')}. Check {key}.source and the "
             f"network, or download its files and set {key}.source to them."

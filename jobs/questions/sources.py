@@ -105,6 +105,8 @@ def _choose(names: list[str], source: str, reading: Reading) -> list[str]:
             f"{source} holds files of several kinds ({', '.join(chosen[:6])}). "
             f"Set {reading.key}.source to one file, or to a glob."
         )
+    if len(chosen) < len(files):
+        reading.note(f"Reading {len(chosen)} of {len(files)} files in {source}, from {chosen[0]}.")
     return chosen
 
 
