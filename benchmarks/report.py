@@ -4,7 +4,8 @@
 
 It writes and aggregates a run of 10 samples a question, and one a tenth of the size. The text is
 words drawn at random from FILE (any text, such as a data set), which compresses worse than prose.
-The first part's samples have logits. Needs Chromium on PATH.
+To save time and disk, only the first 10,000 questions have samples of full length, and only the
+first 2,048 have logits: those are the ones that the report picks. Needs Chromium on PATH.
 """
 
 import argparse
@@ -82,8 +83,11 @@ def write_run(folder: Folder, questions: int, words: list[str]) -> None:
         records = []
         for row in range(start, min(start + FILE_ROWS, questions)):
             slips = rng.zipf(2, N) * (rng.random(N) < rng.random())
+            if row < PART_ROWS and row % 5 == 0:
+                slips[:] = 1  # confidently wrong, which the report shows first
             for index, slip in enumerate(slips.tolist()):
-                text = f"{prose(SAMPLE_WORDS)} <finalanswer>{golds[row] + slip}</finalanswer>"
+                working = prose(SAMPLE_WORDS) if row < 10_000 else ""
+                text = f"{working} <finalanswer>{golds[row] + slip}</finalanswer>"
                 tokens = random_tokens(rng, TOKENS) if row < PART_ROWS else {}
                 sample = Sample(text, "stop_token", TOKENS, tokens=tokens)
                 records.append(Record(row, str(row), index, None, sample))

@@ -18,7 +18,7 @@ from manyvote.jobs.store.manifest import Manifest, part_path
 from manyvote.jobs.store.parquet import read_table, reading
 from manyvote.jobs.store.run import Run
 from manyvote.jobs.store.samples import read_samples
-from manyvote.jobs.voting.confidence import lenient_extractor
+from manyvote.jobs.voting.confidence import lenient_extractor, own_span
 
 
 def find_row(run: Run, question_id: str | int) -> int:
@@ -30,7 +30,7 @@ def find_row(run: Run, question_id: str | int) -> int:
         ids = read_table(run.folder, part_path("questions", part), ["question_id"])[0]
         ids = ids.slice(0, len(manifest.rows(part)))
         if (position := pc.index(ids, wanted).as_py()) >= 0:
-            return manifest.rows(part)[position]
+            return manifest.rows(part)[int(position)]
         first = first or ids.to_pylist()
     examples = difflib.get_close_matches(wanted, first) or first[:3]
     raise InputError(
@@ -109,8 +109,9 @@ def span_reader(
         # It gives no place, and looking at a run must not import code that the run names.
         return lambda sample, choices: None
     extractor = lenient_extractor(manifest.job, manifest.kind)
-    return lambda sample, choices: (
-        extractor.read(
-            sample["text"], choices, sample["ended_by"] in ("max_tokens", "context")
-        ).span
-    )
+
+    def span(sample: Mapping[str, Any], choices: Sequence[str] | None) -> tuple[int, int] | None:
+        text, truncated = sample["text"], sample["ended_by"] in ("max_tokens", "context")
+        return own_span(text, extractor.read(text, choices, truncated))
+
+    return span

@@ -29,7 +29,7 @@ def read_question(
     question = read_row(run, "questions", row, _QUESTION)
     finished = run.folder.exists(SUMMARY_FILE)
     columns = [*_VOTE, *_BY_SAMPLE.values()]
-    result = read_row(run, "results", row, columns) if finished else dict.fromkeys(columns)
+    result: Json = read_row(run, "results", row, columns) if finished else dict.fromkeys(columns)
     used = result["num_samples"] or 0
     if sample_index is not None:
         indices = [sample_index]

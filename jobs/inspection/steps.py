@@ -68,13 +68,13 @@ class Logits:
 
 def logits(run: Run, question_id: str | int, sample_index: int, temperature: float = 1.0) -> Logits:
     check_temperature(temperature)
-    columns = ["question_id", "text", *TOKENS.names]
+    columns = ["text", *TOKENS.names]
     table = find_samples(run, find_row(run, question_id), [sample_index], columns)
     stored = token_arrays(table, 0)
     if not stored.keys() & {"token_logits", "token_logprobs"}:
         raise InputError(f"{run.folder} holds no logits: {_why_no_logits(run)}")
     sampled, top = log_probabilities(stored, temperature)
-    arrays = stored | {"token_logprobs": sampled, "top_logprobs": top}
+    arrays: dict[str, Any] = stored | {"token_logprobs": sampled, "top_logprobs": top}
     arrays |= {"token_probs": np.exp(sampled), "top_probs": np.exp(top)}
     if "top_logits" in stored and top.shape[1] >= 2:
         uncertainty = logtoku(stored["top_logits"], stored.get("mean_logit"))
@@ -85,8 +85,8 @@ def logits(run: Run, question_id: str | int, sample_index: int, temperature: flo
         arrays["tokens"] = _labels(stored["token_ids"], spelling)
         if "top_ids" in stored:
             arrays["top_tokens"] = _labels(stored["top_ids"], spelling)
-    question_id, text = table["question_id"][0].as_py(), table["text"][0].as_py()
-    return Logits(question_id, sample_index, temperature, temperature == 1, text, **arrays)
+    text = table["text"][0].as_py()
+    return Logits(str(question_id), sample_index, temperature, temperature == 1, text, **arrays)
 
 
 def check_temperature(temperature: float) -> None:

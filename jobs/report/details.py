@@ -4,7 +4,7 @@ Sizes are estimated to choose what to read, and measured to choose what to keep.
 """
 
 import heapq
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -97,24 +97,33 @@ def gather(
     chosen = list(zip(rows[fits].tolist(), shown[fits].tolist(), strict=True))
     to_shade = dict(chosen if all_shaded else chosen[:MOST_TOKEN_QUESTIONS])
 
-    vocabulary = tokens.Vocabulary(spelling)
+    spelled: dict[int, dict[int, Json]] = {}
     for question in _questions(folder, manifest, index, ranks, each):
         row = question["row"]
         texts.add(ranks[row], row, pack(question))
         if row in to_shade:
-            samples = {sample["index"]: sample for sample in question["samples"][: to_shade[row]]}
-            wanted = [(row, sample_index) for sample_index in samples]
-            arrays = {
-                sample_index: token_arrays(table, position)
-                for table in _read(folder, index, wanted, TOKENS.names)
-                for position, sample_index in enumerate(table["sample_index"].to_pylist())
-            }
-            if block := tokens.pack_tokens(samples, arrays, vocabulary):
-                shaded.add(ranks[row], row, block)
-    kept = texts.blocks()
-    with_text = {row: block for row, block in shaded.blocks().items() if row in kept}
+            spelled[row] = {s["index"]: s for s in question["samples"][: to_shade[row]]}
+    kept, vocabulary = texts.blocks(), tokens.Vocabulary(spelling)
+    spelled = {row: samples for row, samples in spelled.items() if row in kept}
+    for row, arrays in _token_columns(folder, index, spelled):
+        if block := tokens.pack_tokens(spelled[row], arrays, vocabulary):
+            shaded.add(ranks[row], row, block)
     limit = each if each < survey.samples.max() else None
-    return Details(kept, with_text, vocabulary.packed(), limit, all_shaded)
+    return Details(kept, shaded.blocks(), vocabulary.packed(), limit, all_shaded)
+
+
+def _token_columns(
+    folder: Folder, index: SampleIndex, samples: Mapping[int, Collection[int]]
+) -> Iterator[tuple[int, dict[int, dict[str, NDArray[Any]]]]]:
+    """Each row's per-token columns by sample index, as soon as all of them have been read."""
+    wanted = [(row, sample_index) for row in samples for sample_index in samples[row]]
+    partial: dict[int, dict[int, dict[str, NDArray[Any]]]] = {}
+    for table in _read(folder, index, wanted, TOKENS.names):
+        for position, key in enumerate(table.select(["row", "sample_index"]).to_pylist()):
+            row = key["row"]
+            partial.setdefault(row, {})[key["sample_index"]] = token_arrays(table, position)
+            if len(partial[row]) == len(samples[row]):
+                yield row, partial.pop(row)
 
 
 def _fitting(sizes: NDArray[Any], room: int) -> NDArray[np.bool_]:

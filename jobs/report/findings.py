@@ -128,7 +128,7 @@ def left_out(s: Summary, manifest: Manifest, listing: Listing, details: Details)
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A job's settings by dotted key, without those that are not set."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         section = value if isinstance(value, dict) else {"": value}
         flat |= {f"{name}.{key}".rstrip("."): item for key, item in section.items()}

@@ -59,7 +59,7 @@ class Survey:
     """Rows, most worth reading first. Each flag has its share of any prefix."""
 
     def counts(self) -> dict[str, int]:
-        return {f.name: np.count_nonzero(self.flags & 1 << bit) for bit, f in enumerate(FLAGS)}
+        return {flag.name: int((self.flags >> bit & 1).sum()) for bit, flag in enumerate(FLAGS)}
 
 
 def survey(folder: Folder, manifest: Manifest) -> Survey:

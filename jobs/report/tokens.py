@@ -44,7 +44,7 @@ def pack_tokens(
 ) -> str | None:
     """A line of JSON that lists the samples, and then each one's matrix. `tokens.js` reads it."""
     header, matrices = [], []
-    for index, stored in arrays.items():
+    for index, stored in sorted(arrays.items()):
         if not (vocabulary.spelling and len(ids := stored.get("token_ids", np.empty(0)))):
             continue
         sampled, top = log_probabilities(stored)
