@@ -5,6 +5,7 @@ import re
 import tempfile
 from typing import Any
 
+from pydantic import ValidationError
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.executor import Executor
@@ -36,6 +37,10 @@ def launch(arguments: dict[str, Any], faults: Faults) -> Any:
         config = parse(arguments).create_engine_config(UsageContext.LLM_CLASS)
     except InputError:
         raise
+    except ValidationError as error:
+        first = error.errors()[0]
+        given = f"{first['loc'][0]}={first['input']!r}: " if first["loc"] else ""
+        raise _refusal(given + first["msg"].removeprefix("Value error, ")) from error
     except Exception as error:
         raise _refusal(f"{type(error).__name__}: {error}") from error
     ours = {"uni": inside.OneProcess, "mp": inside.ManyProcesses}
@@ -55,9 +60,9 @@ def launch(arguments: dict[str, Any], faults: Faults) -> Any:
 def stop(llm: Any) -> None:
     """One process has nothing to tidy. Several share memory segments, which they must remove."""
     llm.shutdown(timeout=5 if llm.vllm_config.parallel_config.world_size > 1 else 0.01)
+    llm.shutdown = lambda: None  # its __del__ would do it again, and fail as Python exits
 
 
 def _refusal(cause: str) -> InputError:
-    cause = re.sub(r"\[type=.*|For further information visit.*", "", cause)  # pydantic's trimmings
     cause = " ".join(cause.split()).rstrip(".")
     return InputError(f"vLLM cannot start with these settings ({cause}). Check engine.args.")
