@@ -37,7 +37,7 @@ def read_boolean(content: str, exact: bool = False) -> Reading:
     text = without_filler(bare(content))
     text = re.sub(r"^a (?:\w+ )?(?=(?:yes|no)\W*$)", "", text)  # "a clear no"
     found = _VERDICT.match(text)
-    if found is None and text == "not":  # "probably not"
+    if found is None and text.casefold().rstrip(".!") in ("not", "not at all"):  # "probably not"
         return "no"
     if found is None:
         return _SHORT.get(text.casefold().rstrip(".")) if exact else None

@@ -40,6 +40,10 @@ _OPTION_LINE = re.compile(r"^[ *-]{0,6}(?:Option )?\(?([A-J])[).:]", re.M)
 _MATH = re.compile(
     r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?=\S)([^$]+?)(?<=[^\s\\])\$(?!\d)", re.S
 )
+_SUBJECT = re.compile(
+    r"(?:(?:So|Thus|Hence|Therefore),? )?(?!(?:The|It|This|That|There|Here|He|She|So)\b)"
+    r"((?:[A-Z]\w+ ){1,3})(?:is|was) (?:the|its) [a-z]"
+)
 _BOLD = re.compile(r"\*\*([^*\n]+)(?<!:)\*\*(?!:)")
 _START = re.compile(
     r"(?<![A-Za-z\d.^_{/)}\\])(?<!\d[,:])(?:(?<![\d%] )-)?(?:\.?\d|\\frac|\\sqrt|√)"
@@ -136,6 +140,8 @@ def _after_arrival(sentence: str) -> str | None:
 def _words_in(sentence: str, alone: bool, names: bool = False) -> Reading:
     if bold := _BOLD.findall(sentence):
         return read_text(bold[-1], exact=True)
+    if subject := _SUBJECT.match(sentence):
+        return read_text(subject[1], exact=True)
     arrived = _after_arrival(sentence)
     if arrived and len(arrived.split()) <= 5 and not REMARK.match(arrived):
         named = re.match(r"(?:the )?[*\"“]*[A-Z]", arrived) or COPULA.search(arrived)

@@ -20,6 +20,8 @@ from manyvote.jobs.answers.text import DATE, fold
 if TYPE_CHECKING:
     from manyvote.jobs.spec.answers import AnswersSpec, Kind
 
+_JUDGED_IN_FULL = 20_000
+_PLAIN_NUMBER = re.compile(r"\s*-?(?:\d+|\d{1,3}(?:,\d{3})+)(?:\.\d+)?\s*")
 _UNIT = re.compile(
     r"[).]?(?:°[CF]?| ?(?:[cmk]m|kg|m[lL])(?:\^\{?\d\}?|/\w+)?"
     r"|(?: (?!pi\b|or\b|and\b)[a-z]{3,}){1,2}| ?[가-힣ぁ-ん一-龥]{1,3})?\.?"
@@ -36,7 +38,7 @@ def decide_kind(spec: "AnswersSpec", golds: Iterable[str | None], has_choices: b
         return spec.kind
     if has_choices:
         return "choice"
-    seen = Counter(_looks_like(gold) for gold in golds if gold is not None and gold.strip())
+    seen = _census(golds)
     total = seen.total()
     if total == 0:
         return "auto"
@@ -50,10 +52,25 @@ def decide_kind(spec: "AnswersSpec", golds: Iterable[str | None], has_choices: b
     return "auto" if 10 * seen["number"] >= total else "text"
 
 
+def _census(golds: Iterable[str | None]) -> Counter["Kind"]:
+    """How many golds look like each kind. Past a point, those slow to judge are sampled."""
+    seen: Counter[Kind] = Counter()
+    others = 0
+    for gold in golds:
+        if gold is None or not gold.strip():
+            continue
+        if _PLAIN_NUMBER.fullmatch(gold.rpartition("####")[2]):
+            seen["number"] += 1
+            continue
+        others += 1
+        stride = 1 if others <= _JUDGED_IN_FULL else 101
+        if others % stride == 0:
+            seen[_looks_like(gold)] += stride
+    return seen
+
+
 @lru_cache(maxsize=4096)
 def _looks_like(gold: str) -> "Kind":
-    if gold.isdigit():
-        return "number"
     content = _content(gold)
     text = bare(content[:LONGEST])
     if whole_boolean(text):

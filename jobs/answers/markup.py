@@ -41,7 +41,7 @@ _REWRITES = [
         ),
         (r"(?<!\\)\\[()\[\]!]|\\?\$|[€£¥₩₹¢]|\\(?:pounds|euro|yen|textdollar)\b", ""),
         (r"(?<!\\)\\[,;: ]|\\q?quad(?![a-zA-Z])|(?<=[\w}])~(?=[\\A-Za-z])|&nbsp;", " "),
-        (r"\\[dtc](frac|binom)", r"\\\1"),
+        (r"\\(?:[dtcs]|nice)(frac|binom)", r"\\\1"),
         (r"\^\s*(?:\{\s*(?:\\circ|o)\s*\}|\\circ)|\\(?:text)?degree\b", "°"),
         (r"\\%", "%"),
     ]

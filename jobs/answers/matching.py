@@ -141,7 +141,8 @@ def _coordinates(group: Group) -> tuple[Shape, ...] | None:
         rows = [row.items for row in group.items if isinstance(row, Group)]
         flat = len(rows) == 1 or all(len(row) == 1 for row in rows)
         return tuple(item for row in rows for item in row) if flat else None
-    return group.items if group.kind == "()" or _unknowns(group) else None
+    vector = group.kind == "()" or (group.kind == "[]" and len(group.items) > 2)
+    return group.items if vector or _unknowns(group) else None
 
 
 def _shares(ratio: Group) -> Sequence[Shape]:

@@ -178,7 +178,7 @@ def _classified(found: re.Match[str], in_text: bool, follows: bool) -> list[str]
             or (
                 token[0].lower() + token[1:] in _SHORT_WORDS
                 and before in ("", " ")
-                and " " in found.string
+                and found.string.startswith(" ", found.end())
             )
             or bool(
                 _UNITS.fullmatch(token)

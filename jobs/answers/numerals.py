@@ -24,6 +24,7 @@ _PERCENT = re.compile(r" ?(?:%|per ?cent\b|퍼센트|프로|パーセント)", r
 
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALE = re.compile(rf"[ -]?({'|'.join(SCALES)})s?\b", re.I)
+_HALF_A = re.compile(rf"half a ({'|'.join(SCALES)})\b", re.I)
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
 _TEENS = "fifteen sixteen seventeen eighteen nineteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -122,6 +123,8 @@ def _unsigned(text: str, start: int, words: bool) -> tuple[Fraction, int] | None
         return value, end
     if not words:
         return None
+    if half := _HALF_A.match(text, start):
+        return Fraction(SCALES[half[1].lower()], 2), half.end()
     if found := _ENGLISH.match(text, start):
         return _english(found), found.end()
     if found := _HAN.match(text, start) or _HANGUL.match(text, start):

@@ -21,7 +21,7 @@ SENTENCE_END = re.compile(
     r"(?<!\b[ap]\.m)\.|(?<![\d)\\])!|!(?=[*\s]*(?:[A-Z]|$))|\?)[*_\"”']{0,3}(?=\s|$|</))"
 )
 EXPLANATION = re.compile(
-    r"[,;:]? (?:because|since|given that|due to|which|whereas)\b|; (?=[a-z]{2,} [a-z])"
+    r"[,;:]? (?:because|since|given that|due to|which|whereas|and not)\b|; (?=[a-z]{2,} [a-z])"
     r"|[,;] (?:as|so|for|i\.e\.|that is|not|but|and (?:this|that|it|so|I|we)|where|when|who|with"
     r"|after|rounded|meaning|making|about|approximately)\b"
     r"| [—–] (?=[A-Za-z]+ ?[a-z])| - (?=[A-Za-z]{2,} [a-z]{2})|—(?=[A-Za-z]{2})"
@@ -38,7 +38,7 @@ FILLER = re.compile(
     re.I,
 )
 _PERHAPS = (
-    r"(?:(?:maybe|perhaps|possibly|else|even|rather|alternatively|equivalently|it|is|could|might"
+    r"(?:(?:maybe|perhaps|possibly|else|even|alternatively|equivalently|it|is|could|might"
     r"|may|also|be|about|approximately|roughly|around),? ){0,5}"
 )
 OR = re.compile(

@@ -173,6 +173,9 @@ def _relation(signs: list[str], sides: list[Tree]) -> Shape:
         if len(signs) > 1 or not (variables(first) or variables(last)):  # a calculation
             return _shape(last)
         return Condition("=", ("+", first, ("neg", last)))
+    if signs == [r"\ne"] and first[0] == "name" and not variables(last):
+        ends = (scalar(("neg", _INFINITY)), scalar(last), scalar(_INFINITY))
+        return Group("union", (Group("()", ends[:2]), Group("()", ends[1:])))
     if set(signs) <= set(_FLIPPED):
         signs, sides = [_FLIPPED[sign] for sign in reversed(signs)], sides[::-1]
     if set(signs) <= {"<", r"\le"} and (interval := _interval(signs, sides)):

@@ -22,7 +22,10 @@ from manyvote.jobs.answers.values import as_words, read_value
 
 _WORDY = re.compile(r"(?:\b[A-Za-z]{2,} ){3}|[가-힣] [가-힣]|[ぁ-ん]{2}|[一-龥]{4}")
 _CORRECTION = re.compile(
-    r"(?:not|isn['’]t) [^,;]{1,40}?[,;]? (?:but(?: rather)?|it is|it['’]s|rather) ", re.I
+    r"(?:not|isn['’]t) [^,;]{1,40}?[,;]? (?:but(?: rather)?|it is|it['’]s|rather) "
+    r"|\S{1,40}(?:,|\.{3}| [-—])? (?:or rather,?|I mean|(?:no|sorry|wait),(?: I mean| make that)?) "
+    r"(?=\S+(?: \w+)?$)",
+    re.I,
 )
 _BOUND = re.compile(r"\b(?:not|than|isn|under|over|below|above|of)\b")
 # Where the answers are words, these are classes of their own, as in True, False or Unknown.

@@ -195,7 +195,7 @@ def _phrase(reply: str, marker: re.Match[str]) -> Statement | None:
     stop = SENTENCE_END.search(reply, display.end() if display else start)
     while stop and start < stop.start() < start + 40 and _INITIAL.match(reply, stop.start()):
         stop = SENTENCE_END.search(reply, stop.start() + 1)
-    if stop and stop[0].startswith(("?", "？")):
+    if stop and stop[0].startswith(("?", "？")) and reply.count(" ", start, stop.start()) > 2:
         return None
     end = stop.end() if stop and stop[0][1:] else stop.start() if stop else len(reply)
     labelled = marker["label"] is not None or re.search("[:：\n]", reply[marker.end() - 1 : start])

@@ -28,6 +28,7 @@ _LETTERS = str.maketrans(
 COPULA = re.compile(
     r" ?(?:입니다|이다|이에요|예요|이야|です|でした|である|になります|となります)[.。!]?$"
 )
+_ADVERB = re.compile(r"(?:most|either|indeed|therefore|maybe|perhaps|[a-z]{4,}ly) ")
 _EMPHASISED = re.compile(r"\s*(?:\*\*([^*]+)\*\*|\*([^*]+)\*|\"([^\"]+)\"|“([^”]+)”|「([^」]+)」)")
 
 
@@ -41,8 +42,10 @@ def read_text(content: str, exact: bool) -> Reading:
             content = quoted[0]
         content = without_explanation(content)
         content = re.sub(r"(?<=\w) \((?!or |maybe)[^()]*\)\W*$", "", content)
-        if len(content.split()) > 1 and content.lstrip()[0].islower():
-            content = without_filler(content)
+        content = re.sub(r", (?:the|an?) [a-z]+\b.*", "", content)  # "Lisbon, the capital"
+        named = without_filler(content)
+        if content[:1].islower() and (named[:1].isupper() or _ADVERB.match(content)):
+            content = named or content
     if not re.fullmatch(r"\s*[\"“「][^\"“「]*[\"”」]\W*", content):  # a title may hold an "or"
         offers = [fold(offer.strip(" ,(")) for offer in OR.split(bare(content))]
         if len(offers) > 1 and all(0 < len(o.split()) <= 4 and o[:4] != "not " for o in offers):

@@ -13,7 +13,7 @@ from manyvote.jobs.answers.prose import OR, Reading, Void, without_explanation, 
 from manyvote.jobs.answers.text import COPULA, DATE, fold, read_text, read_time, spell_date
 
 
-@lru_cache(maxsize=32768)
+@lru_cache(maxsize=8192)
 def read_value(content: str, kind: str, choices: Choices, exact: bool) -> Reading:
     """The value that `content` is or leads with. Unless it is `exact`, prose may follow."""
     if kind == "number":
