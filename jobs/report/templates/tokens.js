@@ -102,6 +102,7 @@ function tokenView(steps, measure) {
     worst = Math.max(worst, steps[measure](step));
     if (!text) continue;
     const span = make("span", `token shade-${SHADES.filter((least) => worst >= least).length}`, text);
+    if (/^[\r\n]/.test(text)) span.classList.add("break"); // or there is nothing to point at
     const inAnswer = step >= steps.answerStart && step < steps.answerEnd;
     if (inAnswer && !mark.parentNode) view.append(mark);
     (inAnswer ? mark : view).append(span);

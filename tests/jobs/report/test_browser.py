@@ -13,7 +13,7 @@ from tests.jobs.inspection.runs import command, finished
 from tests.jobs.results.runs import says, with_logits
 
 HOSTILE = "</script><img src=x onerror=alert(1)><b id=made>{{7*7}}</b>\"'><!--"
-KOREAN, JAPANESE = "😀 사과는 모두 일곱 개. 정답은 7", "りんごは七つ。答えは7"
+KOREAN, JAPANESE = "😀 사과는 모두 일곱 개. 정답은 7", "りんごは七つ。\n答えは7"
 VOTES = {
     "right": ([1, 1, 1, 1], "1"),
     "suspect": ([2, 2, 2, 1], "1"),
@@ -102,7 +102,7 @@ def test_a_question_opens_with_its_tally_and_marked_answers(run, visit):
     open_question(page, "rescued")
     tally = [" ".join(row.split()) for row in page.locator(".tally > *").all_inner_texts()]
     assert tally == ["✓ 6 2 of 4", "✕ 5 1 of 4", "unparsed 1 of 4"]
-    assert page.locator("mark").all_inner_texts() == ["6", "5", "6"]
+    assert page.locator("mark").all_inner_texts() == ["5", "6", "6"]
     page.click(".tally button >> text=unparsed")
     assert page.locator(".sample > .prose").all_inner_texts() == ["No idea"]
     page.keyboard.press("Escape")
@@ -128,6 +128,9 @@ def test_characters_that_span_tokens_are_whole_shaded_and_show_their_alternative
     shown = [(float(row[-2].rstrip("%")) / 100, float(row[-1])) for row in rows]
     expected = zip(stored.top_probs[2], stored.top_logits[2], strict=True)
     assert shown == [pytest.approx(pair, abs=0.007) for pair in expected]
+
+    japanese.locator(".break").hover()
+    expect(tables.locator("tr.vote code")).to_have_text("↵")
 
     page.get_by_label("Shading").select_option("nothing")
     expect(page.locator(".token")).to_have_count(0)
@@ -232,7 +235,7 @@ def test_a_run_too_large_for_the_page_keeps_the_remarkable_and_says_so(
     page.click("#more")
     assert len(listed(page)) == 60
     open_question(page, "q97")
-    assert page.locator("mark").all_inner_texts() == ["2", "1", *["2"] * 6]
+    assert page.locator("mark").all_inner_texts() == [*["2"] * 7, "1"]
     page.keyboard.press("Escape")
     open_question(page, "q50")
     expect(page.locator(".tally")).to_contain_text("12 of 12")

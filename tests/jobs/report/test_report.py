@@ -65,9 +65,9 @@ def test_text_that_does_not_compress_stays_within_the_size(tmp_path, monkeypatch
         return "".join(map(chr, rng.integers(0xAC00, 0xD7A0, length)))
 
     # The winner, by which sizes are estimated, is far shorter than the other sample.
-    samples = [[with_logits("The answer is 1"), with_logits(noise(150))] for _ in range(60)]
+    samples = [[with_logits("The answer is 1"), with_logits(noise(130))] for _ in range(60)]
     columns = {name: [noise(300) for _ in range(60)] for name in ("question", "question_id")}
-    page = page_of(finished(tmp_path, samples, columns=columns, part_rows=16))
+    page = page_of(finished(tmp_path, samples, columns=columns, part_rows=16, logits={"top_k": 4}))
     blocks = re.findall(r'octet-stream" (?:class|id)="(listing|texts|tokens)[^>]*>([^<]*)', page)
     assert {kind for kind, _ in blocks} == {"listing", "texts", "tokens"}
     assert 30_000 < sum(len(block) for _, block in blocks) <= 60_000
