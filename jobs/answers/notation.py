@@ -70,8 +70,6 @@ _REWRITES = [
             r"(-\\infty,\\infty)",
         ),
         (r"(?<=\\\{) ?([a-z]) ?\\in ?\(-\\infty,\\infty\)", r"\1"),
-        (r",? ?\\\\(?=(?:(?!\\begin).)*\\end\{cases\})", ","),
-        (r",? ?\\(?:begin|end)\{cases\}", ""),
         (r"^\]([^][]*)\[$", r"(\1)"),
         (r"^[A-Z](?=\([^()]*,[^()]*\)$)", ""),
         (r"\\frac(?:\{\\(?:text|mathrm)\{[a-zA-Z ]+\}(?:\^\d)?\}){2}$", ""),
@@ -128,6 +126,8 @@ class _Word(str):
 def tokens_of(content: str) -> list[str]:
     """Raises Unreadable if `content` is prose."""
     text = re.sub(r"(?<!\.\.)\.$", "", plain(content)).rstrip("。,; ").lstrip(":= ")
+    if system := re.fullmatch(r"\\begin\{cases\}(.*)\\end\{cases\}", text):
+        text = ",".join(filter(None, (row.strip(", ") for row in system[1].split("\\\\"))))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     text = _THOUSANDS.sub(lambda found: _ungrouped(found, text), text)

@@ -50,6 +50,9 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
         line = reply[start : start + LONGEST].partition("\n")[0].strip()
         if statement.rule == "line" and len(content) > 4:  # the first of a list of options
             return Said(None, span)
+        quoted = reply[statement.opens : statement.end]
+        if len(quoted.split()) > 3 and any(quoted in choice for choice in choices):
+            return Said(None, span)  # an option that speaks of "the answer"
         if line.rstrip(".") in (choice.rstrip(".") for choice in choices):  # it holds a full stop
             content = line
     value = (
