@@ -31,8 +31,10 @@ RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
 
 # A head that finds this file in its home folder does not probe for a cloud's metadata service.
+# Workers get the real home folder back.
 head_home=$(mktemp -d /tmp/manyvote.XXXXXX)
 echo '{}' >"$head_home/ray_bootstrap_config.yaml"
+export MANYVOTE_REAL_HOME=$HOME HF_HOME=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
 
 steps=()
 trap 'kill "${steps[@]}" 2>/dev/null || true; wait; rm -rf "$head_home"' EXIT
@@ -71,16 +73,16 @@ give_up() {
     exit 1
 }
 
-# Slurm runs this script on the first node. The head takes no work: that node also gets a worker.
-HOME=$head_home ray start --head --port="$port" --num-cpus=0 --num-gpus=0 \
-    --temp-dir="$head_home" --include-dashboard=false --dashboard-agent-listen-port=0 \
-    --min-worker-port=20000 --max-worker-port=20999 --block &
+# Slurm runs this script on the first node.
+HOME=$head_home ray start --head --port="$port" --temp-dir="$head_home" --include-dashboard=false --block &
 steps+=($!)
 await_nodes 1 || give_up
 
-srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpu-bind=none --no-kill --wait=0 \
-    ray start --address="$address" --dashboard-agent-listen-port=0 --block &
-steps+=($!)
-await_nodes $((SLURM_JOB_NUM_NODES + 1)) || give_up
+if ((others = SLURM_JOB_NUM_NODES - 1)); then
+    srun --nodes="$others" --ntasks="$others" --exclude="$head" --cpu-bind=none --no-kill --wait=0 \
+        ray start --address="$address" --block &
+    steps+=($!)
+    await_nodes "$SLURM_JOB_NUM_NODES" || give_up
+fi
 
 python3 -m manyvote.cluster.retry run "$@" --address "$address"

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from manyvote.jobs.terminal import harmless
 
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
+
+def one_line(text: str) -> str:
+    return " ".join(harmless(text).split())
 
 
 def print_columns(rows: Iterable[Mapping[str, str | None]]) -> None:
@@ -13,7 +15,7 @@ def print_columns(rows: Iterable[Mapping[str, str | None]]) -> None:
 
     rows = list(rows)
     heads = [head for head in (rows[0] if rows else ()) if any(row[head] for row in rows)]
-    lines = [heads, *([printable(row[head] or "-") for head in heads] for row in rows)]
+    lines = [heads, *([one_line(row[head] or "-") for head in heads] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines if heads else ():
         padded = (text + " " * (w - cell_len(text)) for text, w in zip(line, widths, strict=True))

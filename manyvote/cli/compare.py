@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from manyvote.cli.columns import interval, number, percent, print_columns, printable
+from manyvote.cli.columns import interval, number, one_line, percent, print_columns
 from manyvote.cli.options import Json, print_json, say
 
 SHOWN = 20
@@ -97,5 +97,5 @@ def _print_comparison(result: dict[str, Any]) -> None:
 
 
 def _cut(text: str | None, width: int) -> str:
-    text = " ".join(printable(text or "").split())
+    text = one_line(text or "")
     return text if len(text) <= width else f"{text[: width - 3]}..."

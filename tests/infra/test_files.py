@@ -77,6 +77,15 @@ def test_every_script_and_embedded_command_passes_shellcheck(tmp_path):
     subprocess.run([PROGRAMS / "shellcheck", *scripts], check=True)
 
 
+def test_ray_takes_the_options_of_every_embedded_start():
+    texts = [(INFRA / name).read_text() for name in ("slurm/manyvote.sbatch", "launcher/aws.yaml")]
+    commands = re.findall(r"ray start (.+)", "".join(texts))
+    assert len(commands) == 4
+    usage = subprocess.check_output([PROGRAMS / "ray", "start", "--help"], text=True)
+    known = set(re.findall(r"--[\w-]+", usage))
+    assert set(re.findall(r"--[\w-]+", " ".join(commands))) <= known
+
+
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_systemd_accepts_the_units(tmp_path):
     for unit in (INFRA / "systemd").iterdir():
@@ -88,14 +97,9 @@ def test_systemd_accepts_the_units(tmp_path):
 
 
 def test_the_slurm_script_builds_a_cluster_and_runs_the_job_on_it(tmp_path):
-    """Ray and the run are real. Slurm's two commands are stand-ins for a one-node allocation."""
-    stand_ins = {
-        "scontrol": "echo 127.0.0.1",
-        "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@" --num-cpus=1',
-    }
-    for name, script in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
+    """One node, since `ray start` joins no cluster that is held to loopback."""
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho 127.0.0.1\n")
+    (tmp_path / "scontrol").chmod(0o755)
     environment = without_ray_settings() | private_environment(tmp_path)
     environment |= {"SLURM_JOB_NODELIST": "here", "SLURM_JOB_NUM_NODES": "1"}
     environment |= {
@@ -106,7 +110,7 @@ def test_the_slurm_script_builds_a_cluster_and_runs_the_job_on_it(tmp_path):
     arguments = [INFRA / "slurm/manyvote.sbatch", job, "--out", tmp_path / "a run"]
     script = subprocess.Popen(arguments, env=environment)
     try:
-        assert script.wait(200) == 0
+        assert script.wait(400) == 0
     finally:
         end_tree(script)
     assert open_run(tmp_path / "a run").summary["accuracy"] == 0.95

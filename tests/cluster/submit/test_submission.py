@@ -15,6 +15,8 @@ from manyvote import open_run
 from manyvote.cluster.submit.server import JobsServer
 from manyvote.cluster.submit.submission import submit_grid
 from manyvote.cluster.sweep.grid import load_grid
+from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.status import read_status
 from tests.clusters import free_port, wait_until
 from tests.deployed import command, end_tree, jobs_server, start_manyvote, write_job, write_recorded
 
@@ -127,7 +129,7 @@ def test_repeats_share_one_driver_and_a_cancelled_job_resumes(cluster, job, tmp_
     assert f"manyvote cancel {first}" in other.stderr
 
     def has_drawn():
-        return json.loads(command("status", out, "--json").stdout or "{}").get("generated_tokens")
+        return (status := read_status(Folder(out))) and status.tokens
 
     wait_until(has_drawn)
     assert command("cancel", first, "--address", cluster.address).returncode == 0
@@ -160,21 +162,12 @@ def test_a_schedule_runs_its_sweep_and_gate_on_the_cluster(cluster, job, tmp_pat
 
 
 def test_plain_ray_job_submit_works_but_not_into_the_working_folder(cluster, job, tmp_path):
-    programs = Path(sys.executable).parent
-    run = f"{programs}/manyvote run job.yaml"
+    ray, run = Path(sys.executable).with_name("ray"), "manyvote run job.yaml"
+    installed = {"PATH": f"{ray.parent}:${{PATH}}", "PYTHONPATH": str(Path(__file__).parents[3])}
+    options = ["--working-dir", ".", "--runtime-env-json", json.dumps({"env_vars": installed})]
+    script = f"{run}; echo status $?; {run} --out {tmp_path}/out"
     done = subprocess.run(
-        [
-            *(
-                programs / "ray",
-                "job",
-                "submit",
-                "--address",
-                cluster.address,
-                "--working-dir",
-                ".",
-            ),
-            *("--", "sh", "-c", f"{run}; echo status $?; {run} --out {tmp_path}/out"),
-        ],
+        [ray, "job", "submit", "--address", cluster.address, *options, "--", "sh", "-c", script],
         env=cluster.environment,
         capture_output=True,
         text=True,
