@@ -17,6 +17,7 @@ import pytest
 from manyvote.jobs.errors import InputError
 from manyvote.workers.engines.protocol import Prompt, Request, RequestError
 from tests.clusters import free_port
+from tests.cpu_vllm import record_as_vllm
 from tests.workers.engines.truth import (
     CONTEXT,
     EOS,
@@ -45,7 +46,9 @@ def vllm_server(run, tmp_path_factory):
         *("--no-enable-chunked-prefill", "--distributed-executor-backend=uni"),
         *(f"--kv-cache-memory-bytes={64 << 20}", '--override-generation-config={"top_k": 1}'),
     ]
+    record_as_vllm(log.parent)
     variables = {
+        "PYTHONPATH": str(log.parent),
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
