@@ -63,6 +63,12 @@ def run_due(schedule: Schedule, now: datetime, say: Say) -> list[Tick]:
     return ticks
 
 
+def exit_status(ticks: list[Tick]) -> int:
+    """An overtaken tick is never retried, so its status 1 must not hide the latest tick's 4."""
+    statuses = [tick["exit_status"] for tick in ticks]
+    return worst([*(s for s in statuses[:-1] if s != 1), *statuses[-1:]]) or worst(statuses)
+
+
 def _resume(schedule: Schedule, root: Folder, name: str, overtaken: bool, say: Say) -> Tick:
     """An overtaken tick gets one more try, so that a broken one cannot block the schedule."""
     if not overtaken:

@@ -58,14 +58,13 @@ def schedule(
 
 def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
     from manyvote.cli.sweep import print_cells
-    from manyvote.cluster.schedule.running import run_due
-    from manyvote.cluster.sweep.running import worst
+    from manyvote.cluster.schedule.running import exit_status, run_due
 
     if spec.address:
         ticks, status = None, _do_due_on_cluster(spec, now)
     else:
         ticks = run_due(spec, now, say)
-        status = worst(tick["exit_status"] for tick in ticks)
+        status = exit_status(ticks)
     if as_json:
         print_json({"exit_status": status, "ticks": ticks})
     else:

@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from manyvote import open_run
+from manyvote.cluster.schedule.running import exit_status
 from tests.clusters import wait_until
 from tests.deployed import command, end_tree, start_manyvote, write_job, write_recorded
 
@@ -161,3 +162,10 @@ def test_a_gate_without_gold_is_refused_before_any_sample(nightly):
     nightly.set(gate={})
     nightly.once(1, status=2)
     assert "needs gold" in nightly.said
+
+
+@pytest.mark.parametrize(
+    ("statuses", "expected"), [([], 0), ([1, 4], 4), ([4, 3], 4), ([4, 1], 1), ([1, 0], 1)]
+)
+def test_an_abandoned_tick_hides_no_tripped_gate(statuses, expected):
+    assert exit_status([{"exit_status": status} for status in statuses]) == expected
