@@ -41,12 +41,12 @@ class Progress:
         self._warned: set[str] = set()
         self._gauges: dict[str, Any] = {}
         self._recent: deque[tuple[float, int]] = deque()
-        self._started: float | None = None
+        self._tokens_before = 0
         self._done_before = self._errors_before = self._to_draw = self._drawn = 0
 
     def begin(self, questions_to_draw: int, samples_to_draw: int, errors: int) -> None:
         self._done_before = self.status.questions - questions_to_draw
-        self._to_draw, self._drawn, self._started = samples_to_draw, 0, None
+        self._to_draw, self._drawn, self._tokens_before = samples_to_draw, 0, self.status.tokens
         self.status.questions_done = self._done_before
         self.status.errors = self._errors_before = errors
 
@@ -75,18 +75,19 @@ class Progress:
         status.errors = self._errors_before + len(queue.failed)
         status.retries = queue.retries
         status.sampling_seconds = self._manifest.sampling_seconds
-        if ready or self._started:
-            self._started = self._started or now
+        if ready or self._recent:
             self._recent.append((now, status.tokens))
             while now - self._recent[0][0] > _RATE_SECONDS:
                 self._recent.popleft()
             then, tokens_then = self._recent[0]
             if now > then:
                 status.tokens_per_second = (status.tokens - tokens_then) / (now - then)
-            # Stored work lags, and drawn work leaves out what a stopping rule spared.
-            done = min(max(self._drawn, self._to_draw - queue.unfinished), self._to_draw)
-            if done:
-                status.seconds_left = (now - self._started) * (self._to_draw - done) / done
+        # Stored work lags, and drawn work leaves out what a stopping rule spared.
+        done = min(max(self._drawn, self._to_draw - queue.unfinished), self._to_draw)
+        status.seconds_left = None
+        if done and ready and status.tokens_per_second:
+            tokens_left = (status.tokens - self._tokens_before) * (self._to_draw - done) / done
+            status.seconds_left = tokens_left / status.tokens_per_second
         self._display.show(status)
         self._export()
 

@@ -198,9 +198,4 @@ def _end_children() -> None:
 
 
 def _describe(error: BaseException) -> str:
-    causes = []
-    cause: BaseException | None = error
-    while cause and len(causes) < 3:
-        causes.append(f"{type(cause).__name__}: {str(cause).strip()[:1000]}")
-        cause = cause.__cause__
-    return "; caused by ".join(causes)
+    return f"{type(error).__name__}: {str(error).strip()[:2000]}"

@@ -35,7 +35,9 @@ def devices(out):
 
 
 def metrics():
-    with urllib.request.urlopen(f"http://127.0.0.1:{METRICS_PORT}/metrics") as reply:
+    token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+    request = urllib.request.Request(f"http://127.0.0.1:{METRICS_PORT}/metrics", headers=token)
+    with urllib.request.urlopen(request) as reply:
         return reply.read().decode()
 
 

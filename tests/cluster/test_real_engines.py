@@ -58,8 +58,9 @@ def engine_processes(cluster):
 
 
 @pytest.mark.vllm
-def test_a_killed_vllm_engine_is_replaced_and_leaves_no_process(on_ray, tmp_path):
-    job, out = job_for(tmp_path, "vllm", 12, n=4, max_tokens=96), tmp_path / "run"
+def test_a_killed_vllm_engine_is_replaced_and_leaves_no_process(on_ray, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    job, out = job_for(tmp_path, "vllm", 12, n=4, max_tokens=48), tmp_path / "run"
     with Driver(tmp_path, job, out, "engine.args.max_num_seqs=2") as driver:
         driver.until(lambda: driver.folder.files("samples"), 240)
         (first,) = engine_processes(on_ray)
