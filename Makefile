@@ -17,7 +17,7 @@ demo: venv
 	$(BIN)/manyvote run demo
 
 test: dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 venv: $(READY)
 
@@ -29,7 +29,7 @@ lint: dev
 	$(BIN)/mypy -p manyvote
 	$(BIN)/lint-imports
 
-$(BIN)/python:
+.venv/.made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "manyvote needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(PIP) --upgrade pip
@@ -40,8 +40,9 @@ ifeq ($(HAS_GPU),)
 		|| $(PIP) --retries 1 --index-url https://download.pytorch.org/whl/cpu '$(TORCH)' \
 		|| $(PIP) '$(TORCH)'
 endif
+	@touch $@
 
-$(READY): pyproject.toml | $(BIN)/python
+$(READY): pyproject.toml | .venv/.made
 	$(PIP) --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
 	@touch $@
 
