@@ -74,6 +74,8 @@ class Worker:
         self._expected_by = time.monotonic() + manifest.job.workers.start_seconds
         if threads:
             os.environ["OMP_NUM_THREADS"] = str(threads)
+            # Threads that spin while they wait are ten times slower once anything else runs.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         self._folder = self._brief.shared_folder()
         self._news = asyncio.Event()
         try:
