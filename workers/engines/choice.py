@@ -8,7 +8,7 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.decoding import SamplingSpec
 
-_INSTALL_VLLM = "pip install 'manyvote[vllm]'"
+_INSTALL_VLLM = "pip install 'vllm>=0.35,<0.36'"
 # vLLM's arguments that a job key already decides.
 _JOB_KEYS = {
     "model": "model",

@@ -1,11 +1,9 @@
 """Our vLLM code against the official 0.35 wheel. Run by test_official_vllm.py, beside that wheel.
 
-It cannot generate without a GPU. But its GPU sampler runs under Triton's interpreter, and its
-argument classes, messages and output processor run as they are.
+Its GPU model runner and sampler run on the CPU, under Triton's interpreter.
 """
 
-import inspect
-from dataclasses import fields
+from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -15,17 +13,26 @@ import pytest
 import torch
 import vllm
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, EngineCoreRequest, FinishReason
-from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 from manyvote.jobs.model import resolve_model
 from manyvote.workers.engines import capture, capture_kernel
 from manyvote.workers.engines.draft import Draft
+from manyvote.workers.engines.protocol import Prompt, Request
 from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm import arguments, engine, inside
 from manyvote.workers.engines.vllm.tap import Tap
-from tests.workers.engines.truth import make_job, model_folder, requests, token
+from tests.models import tiny_llama
+from tests.workers.engines.truth import (
+    SMALL_CACHE,
+    assert_captured,
+    make_job,
+    model_folder,
+    reference,
+    requests,
+    token,
+)
 
 VOCABULARY, CPU = 9_001, torch.device("cpu")
 
@@ -39,18 +46,28 @@ def test_this_is_the_official_wheel():
     assert vllm.__version__.startswith("0.35.")
 
 
-def test_it_takes_our_engine_arguments_and_has_what_we_read(tmp_path):
+def test_it_takes_our_engine_arguments_for_a_gpu(tmp_path):
     (tmp_path / "adapter_config.json").write_text('{"r": 20}')
     job = make_job("vllm", workers={"gpus": 0.5})
     ours = arguments.engine_arguments(job, resolve_model(job), model_folder(), tmp_path, cpu=False)
     parsed = arguments.parse(ours)
     assert (parsed.gpu_memory_utilization, parsed.max_lora_rank) == (0.45, 32)
     assert parsed.create_model_config().max_model_len == 512
-    assert "kv_cache_size_tokens" in {field.name for field in fields(vllm.config.CacheConfig)}
     assert engine.LoRARequest("adapter", 1, "folder").lora_path == "folder"
-    inspect.signature(AsyncLLM).bind("config", inside.OneProcess, True, log_requests=False)
-    inspect.signature(AsyncLLM.generate).bind("self", "prompt", "params", "id", lora_request=None)
-    inspect.signature(AsyncLLM.shutdown).bind("self", timeout=1)
+
+
+def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw):
+    folder = tiny_llama(2, vocab_size=512)  # the interpreter is slow
+    job = make_job("vllm", folder, {**SMALL_CACHE, "max_num_seqs": 4}, sampling={"max_tokens": 4})
+    engine = start(job)
+    assert (engine.facts.capture, engine.facts.versions["vllm"]) == ("raw_logits", vllm.__version__)
+    asked = [Request(Prompt(q, str(q), range(20, 27 + 40 * q)), 0, 5 + q) for q in range(2)]
+    samples = draw(engine, asked)
+    for request, sample in zip(asked, samples, strict=True):
+        assert_captured(request, sample, reference(folder))
+    begun = replace(samples[1], tokens={name: v[:2] for name, v in samples[1].tokens.items()})
+    (continued,) = draw(engine, [replace(asked[1], continues=begun)])
+    assert continued.tokens["token_ids"].tolist() == samples[1].tokens["token_ids"].tolist()
 
 
 def gpu_sampler(params):

@@ -18,7 +18,7 @@ def job(name="auto", args=None, **sections):
         ("cuda", True, "vllm", "installed"),
         ("cpu", False, "vllm", "installed"),
         ("cuda", False, "transformers", "needs a GPU"),
-        (None, True, "transformers", "pip install 'manyvote[vllm]'"),
+        (None, True, "transformers", "pip install 'vllm"),
         (None, False, "transformers", "not installed"),
     ],
 )

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,20 @@ OFFICIAL = Path(sys.prefix, "vllm-official")
 
 
 @pytest.mark.vllm
-def test_the_official_wheel_keeps_its_contract_with_us():
+def test_the_official_wheel_keeps_its_contract_with_us(tmp_path):
     assert OFFICIAL.is_dir(), "the official wheel is not installed: run `make test`"
     checks = Path(__file__).with_name("official_checks.py")
-    environment = {"PYTHONPATH": str(OFFICIAL), "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    # Its Python code, with the CPU build's compiled attention in place of its CUDA libraries.
+    (tmp_path / "vllm").mkdir()
+    compiled = Path(find_spec("vllm").origin).parent.glob("_C*.so")
+    for part in [*(p for p in (OFFICIAL / "vllm").iterdir() if p.suffix != ".so"), *compiled]:
+        (tmp_path / "vllm" / part.name).symlink_to(part)
+    environment = {
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), str(OFFICIAL)]),
+        "CUDA_VISIBLE_DEVICES": "",
+        "TRITON_INTERPRET": "1",
+        "VLLM_TARGET_DEVICE": "cpu",
+    }
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", checks],
         env=os.environ | environment,

@@ -56,7 +56,7 @@ async def _try_out(engine: "VllmEngine", job: Job, model: Model) -> None:
         capture = "logprobs"
         warnings.append(
             "Raw logits cannot be captured from this vLLM (the worker's log says why), so the run "
-            "stores log-probabilities. For logits, use the version of manyvote[vllm]."
+            "stores log-probabilities. For logits, install vllm 0.35."
         )
     context = engine.rules.context or 0
     if context < min(model.context or 0, 2 * job.sampling.max_tokens):

@@ -42,7 +42,7 @@ async def start_capture(engine: VllmEngine, model: Model, k: int) -> bool:
 
 
 async def draw_one(engine: VllmEngine, model: Model, sampling: SamplingSpec) -> Sample:
-    prompt = Prompt(0, "trial", model.tokenizer.encode("One, two,"))
+    prompt = Prompt(0, "trial", range(100, 104))
     draft = Draft(Request(prompt, 0, seed=0), Rules(sampling, model, engine.facts.context))
     await engine.draw(draft)
     return draft.finish()
