@@ -129,6 +129,9 @@ class Pool:
                 time.monotonic() + seconds, self._avoid_until.get(node, 0)
             )
 
+    def trust(self, node: str | None) -> None:
+        self._avoid_until.pop(node or "", None)
+
     def is_gone(self, node: str | None) -> bool:
         """Ray's errors do not tell a dead process from a dead node, so knock on the node's door."""
         found = next((n for n in ray.nodes() if n["NodeID"] == node), None)

@@ -36,6 +36,11 @@ class Publisher:
         else:
             move.set_result(None)
 
+    def barrier(self) -> Callable[[], bool]:
+        """A test for whether all that was published up to now has arrived."""
+        moves = list(self._moves)
+        return lambda: all(move.done() and not move.exception() for move in moves)
+
     def busy(self) -> bool:
         """Whether a move is under way. One that has failed for good raises here."""
         ended = {move for move in self._moves if move.done()}
