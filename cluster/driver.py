@@ -46,7 +46,7 @@ def run_job(
 
     with sigterm_raises(), display() as screen, ExitStack() as stack:
         earlier = stored_manifest(folder) or (stored_manifest(source) if source else None)
-        inspected = inspect_job(job, earlier and earlier.job, _has_gpus(job, address))
+        inspected = inspect_job(job, earlier.job if earlier else None, _has_gpus(job, address))
         confirm_claim = stack.enter_context(_claimed(folder))
         manifest = prepare_run(folder, inspected, source)
         for note in inspected.notes:

@@ -183,7 +183,9 @@ class Pool:
             num_gpus=bundle.get("GPU", 0),
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, 0),
         ).remote(self._brief, self._made)
-        self.members.append(Member(self._made, actor, group, node and node.id, actor.node.remote()))
+        self.members.append(
+            Member(self._made, actor, group, node.id if node else None, actor.node.remote())
+        )
         self._made += 1
 
     def load(self, member: Member, node: str) -> None:
