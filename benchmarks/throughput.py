@@ -52,9 +52,9 @@ class Race:
 
 
 RACES = {
-    "model": Race("vllm", 8, 64, {"bare vLLM": 0.95, "vLLM logprobs=10 to Parquet": None, **PEERS}),
+    "model": Race("vllm", 8, 64, {"bare vLLM": 0.95, **PEERS}),
     "one-layer": Race(
-        "vllm", 32, 192, {"bare vLLM": None, "vLLM logprobs=10 to Parquet": 1.2, **PEERS}
+        "vllm", 16, 192, {"bare vLLM": None, "vLLM logprobs=10 to Parquet": 1.2, **PEERS}
     ),
     "few-shot": Race("transformers", 4, 48, {"generate": 1.5}, examples=5),
 }

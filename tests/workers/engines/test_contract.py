@@ -149,10 +149,12 @@ def test_a_prompt_that_is_too_long_fails_alone(engine_with, draw):
     assert len(draw(engine, requests())) == 4
 
 
-def test_a_truncated_sample_is_continued_from_its_tokens(engine_with, draw):
+def test_a_truncated_sample_continues_into_the_one_that_a_longer_run_draws(engine_with, draw):
     short = draw(engine_with(max_tokens=5, min_tokens=5), requests((9, 20), n=2))
     asked = [replace(r, continues=s) for r, s in zip(requests((9, 20), n=2), short, strict=True)]
-    whole = draw(engine_with(max_tokens=12, min_tokens=12), asked)
+    engine = engine_with(max_tokens=12, min_tokens=12)
+    whole = draw(engine, asked)
+    assert ids_of(whole) == ids_of(draw(engine, requests((9, 20), n=2)))
     for request, old, sample in zip(asked, ids_of(short), whole, strict=True):
         assert sample.tokens["token_ids"][:5].tolist() == old
         assert (sample.generated_tokens, request.tokens_made) == (12, 7)
@@ -185,6 +187,16 @@ def test_a_cancelled_request_stops_and_its_neighbours_go_on(engine_with, run):
     assert made == doomed.tokens_made < 60
     for request, sample in zip(others, samples, strict=True):
         assert_captured(request, sample)
+
+
+@pytest.mark.vllm
+def test_on_a_cpu_both_engines_draw_the_same_samples_under_all_controls(vllm_with, start, draw):
+    sampling = {"max_tokens": 16, "top_k": 40, "top_p": 0.9, "min_p": 0.02, "stop": ["ing"]}
+    sampling |= {"repetition_penalty": 1.3, "logit_bias": {900: 8}, "min_tokens": 4}
+    embedded = start(make_job("transformers", sampling=sampling))
+    ours, theirs = (draw(e, requests((9, 70))) for e in (embedded, vllm_with(**sampling)))
+    assert ids_of(ours) == ids_of(theirs)
+    assert [sample.text for sample in ours] == [sample.text for sample in theirs]
 
 
 # The last two leave the module's vLLM engine changed.

@@ -1,7 +1,6 @@
 """The embedded engine's own parts: its batches, over many architectures, and beam search."""
 
 import shutil
-from dataclasses import replace
 
 import pytest
 import torch
@@ -65,15 +64,6 @@ def test_rows_that_come_and_go_in_a_small_batch_change_nothing(start, draw):
     assert ids_of(few) == ids_of(samples(64))
     for request, sample in zip(requests((5, 290, 33, 70, 6), n=3), few, strict=True):
         assert_captured(request, sample)
-
-
-def test_a_continued_sample_is_the_one_that_a_longer_run_draws(start, draw):
-    def engine(tokens):
-        return start(make_job("transformers", sampling={"max_tokens": tokens}))
-
-    short = draw(engine(4), requests())
-    asked = [replace(r, continues=s) for r, s in zip(requests(), short, strict=True)]
-    assert ids_of(draw(engine(10), asked)) == ids_of(draw(engine(10), requests()))
 
 
 def test_without_capture_only_token_ids_are_kept(start, draw):

@@ -11,8 +11,8 @@ from transformers import GenerationConfig
 
 from manyvote.workers.engines.capture import capture
 from manyvote.workers.engines.rules import Rules
+from manyvote.workers.engines.transformers.controls import adjust
 from manyvote.workers.engines.transformers.decoder import Row
-from manyvote.workers.engines.transformers.sampler import adjust
 
 _REMEMBERED = 8  # searches, for a question whose samples are not all asked for at once
 

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from manyvote.workers.engines.capture import capture
 from manyvote.workers.engines.draft import Draft
+from manyvote.workers.engines.race import draw_tokens
 from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.transformers.batch import Batch
-from manyvote.workers.engines.transformers.sampler import adjust, choose
+from manyvote.workers.engines.transformers.controls import adjust
 
 # Running samples wait while prompts are read, so one step reads only about this many tokens.
 _PREFILL_TOKENS = 2048
@@ -81,11 +82,15 @@ class Decoder:
     def _extend(self, rows: Sequence[Row], logits: Tensor) -> None:
         samples = [row.draft.token_ids for row in rows]
         seen = [row.seen for row in rows if row.seen is not None]
-        tokens = choose(
+        sampling = self._rules.sampling
+        tokens = draw_tokens(
             adjust(logits, self._rules, samples, torch.stack(seen) if seen else None),
-            self._rules.sampling,
             [row.seed for row in rows],
-            [len(sample) for sample in samples],
+            [len(row.draft.prompt) + len(row.draft.token_ids) for row in rows],
+            temperature=sampling.temperature,
+            min_p=sampling.min_p,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
         )
         captured = capture(logits, tokens, self._top_k) if self._top_k else ()
         arrays = [part.cpu().numpy() for part in captured]

@@ -29,6 +29,8 @@ def set_environment(rules: Rules, cpu: bool) -> None:
     }
     if cpu:
         defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+        # glibc would hand each step's large tensors back to the kernel, and fault them in again.
+        defaults |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     if rules.bad_words:  # beyond these, a request would kill the engine
         most = 2 * sum(map(len, rules.bad_words))
         defaults["VLLM_MAX_NUM_BAD_WORDS"] = str(max(128, most))

@@ -13,7 +13,6 @@ from vllm.lora.request import LoRARequest
 
 from manyvote.jobs.model import Model
 from manyvote.jobs.sample import Sample
-from manyvote.jobs.seeds import sample_seed
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.manifest import EngineFacts
 from manyvote.workers.engines.draft import Draft
@@ -60,8 +59,6 @@ class VllmEngine:
             min(job.sampling.max_tokens, context),
             job.sampling.n,
         )
-        # The older runner's random numbers follow the seed; the newer one's, seed and position.
-        self._seeds_restart = not getattr(config, "use_v2_model_runner", True)
 
     @property
     def capacity(self) -> int:
@@ -83,18 +80,15 @@ class VllmEngine:
 
     async def draw(self, draft: Draft) -> None:
         while not draft.ended_by:
-            seed, drawn = draft.request.seed, len(draft.token_ids)
-            if drawn and seed is not None and self._seeds_restart:
-                seed = sample_seed(seed, "continued", drawn)
             # vLLM looks for bad words in new tokens only. Where a continued sample broke off in
             # the middle of one, it goes a token at a time until it is past.
             begun = draft.rules.unfinished_bad_words(draft.token_ids)
             params = sampling_params(
                 draft.rules,
-                seed=seed,
+                seed=draft.request.seed,
                 max_tokens=1 if begun else draft.left,
                 logprobs=self.logprobs,
-                drawn=drawn,
+                drawn=len(draft.token_ids),
                 also_banned=[rest for rest in begun if len(rest) == 1],
             )
             reason = await self._submit(draft, params)

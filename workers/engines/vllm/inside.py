@@ -16,6 +16,7 @@ from typing import Any
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
+from manyvote.workers.engines.vllm.old_runner import replace_draw
 from manyvote.workers.engines.vllm.sampler import CapturingSampler
 
 FAULTS = "MANYVOTE_VLLM_FAULTS"
@@ -37,6 +38,9 @@ class Extension:
     """vLLM mixes this into its worker, so that `collective_rpc` can call these methods."""
 
     model_runner: Any
+
+    def manyvote_replace_draw(self) -> None:
+        replace_draw(self.model_runner)
 
     def manyvote_start_capture(self, k: int) -> None:
         self.model_runner.sampler = CapturingSampler(self.model_runner.sampler, k)

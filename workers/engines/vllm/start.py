@@ -47,6 +47,7 @@ async def start(job: Job) -> Engine:
 async def _try_out(engine: "VllmEngine", job: Job, model: Model) -> None:
     from manyvote.workers.engines.vllm.trial import draw_one, start_capture
 
+    await engine.llm.collective_rpc("manyvote_replace_draw")
     try:  # what vLLM refuses in the settings or the adapter, it would refuse for every question
         await draw_one(engine, model, job.sampling.model_copy(update={"max_tokens": 1}))
     except RequestError as error:

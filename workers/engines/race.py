@@ -1,4 +1,4 @@
-"""From logits to tokens, in vLLM's order: bans, bias, penalty, temperature, min-p, top-k, top-p.
+"""From logits to tokens, in vLLM's order: temperature, min-p, top-k, top-p, a random draw.
 
 A token's randomness is a hash of its sample's seed and its position alone. So a sample is the
 same in any batch, and a continued sample is the one that a longer run would have drawn.
@@ -12,45 +12,29 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from manyvote.jobs.spec.decoding import SamplingSpec
-from manyvote.workers.engines.rules import Rules
-
 _BITS = math.log2(math.e)  # exp2 is twice as fast as exp
 
 
-def adjust(
-    logits: Tensor, rules: Rules, samples: Sequence[Sequence[int]], seen: Tensor | None
+def draw_tokens(
+    logits: Tensor,
+    seeds: Sequence[int],
+    positions: Sequence[int],
+    temperature: float = 1,
+    min_p: float = 0,
+    top_k: int = 0,
+    top_p: float = 1,
 ) -> Tensor:
-    """A float32 copy, biased and with bans. `seen` marks each row's tokens so far, if penalised."""
-    sampling = rules.sampling
-    logits = logits.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-    if bias := sampling.logit_bias:
-        logits[:, list(bias)] += logits.new_tensor(list(bias.values()))
-    if seen is not None:
-        penalty = sampling.repetition_penalty
-        values = logits[seen]
-        logits[seen] = torch.where(values > 0, values / penalty, values * penalty)
-    if rules.bad_words or sampling.min_tokens:
-        bans = [(row, token) for row, ids in enumerate(samples) for token in rules.banned(ids)]
-        if bans:
-            logits[tuple(torch.tensor(bans, device=logits.device).T)] = -math.inf
-    return logits
-
-
-def choose(
-    logits: Tensor, sampling: SamplingSpec, seeds: Sequence[int], positions: Sequence[int]
-) -> Tensor:
-    """One token a row. Overwrites `logits`."""
-    if sampling.temperature == 0:
+    """One token a row of float32 `logits`, which are overwritten."""
+    if temperature == 0:
         return logits.argmax(1)
-    temperature = max(sampling.temperature, 0.01)  # as in vLLM
-    weights = logits.sub_(logits.amax(1, keepdim=True)).mul_(_BITS / temperature).exp2_()
-    if sampling.min_p:
-        weights.masked_fill_(weights < sampling.min_p, 0)
-    if 0 < sampling.top_k < weights.shape[1]:
-        weights.masked_fill_(weights < weights.topk(sampling.top_k).values[:, -1:], 0)
-    if sampling.top_p < 1:
-        weights.masked_fill_(weights < _least_in_nucleus(weights, sampling.top_p), 0)
+    scale = _BITS / max(temperature, 0.01)  # vLLM's floor
+    weights = logits.sub_(logits.amax(1, keepdim=True)).mul_(scale).exp2_()
+    if min_p:
+        weights.masked_fill_(weights < min_p, 0)
+    if 0 < top_k < weights.shape[1]:
+        weights.masked_fill_(weights < weights.topk(top_k).values[:, -1:], 0)
+    if top_p < 1:
+        weights.masked_fill_(weights < _least_in_nucleus(weights, top_p), 0)
     return _race(weights, seeds, positions)
 
 
@@ -78,7 +62,7 @@ def _race(weights: Tensor, seeds: Sequence[int], positions: Sequence[int]) -> Te
     width = 1 << size.bit_length() // 2
     if size % width:
         weights = torch.nn.functional.pad(weights, (0, -size % width))
-    grouped = weights.view(rows, -1, width)
+    grouped = weights.reshape(rows, -1, width)
     noise = torch.from_numpy(_exponentials(seeds, positions, grouped.shape[1] + width))
     noise = noise.to(weights.device)
     group = (grouped.sum(2) / noise[:, width:]).argmax(1)
