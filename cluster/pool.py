@@ -53,6 +53,7 @@ class Member:
     silent_seconds: float = 0
     """Since it entered its phase, or last showed that it is not stuck."""
     tokens: int = 0
+    tokens_in_flight: int = 0
     samples: int = 0
     seconds_per_token: float | None = None
 

@@ -68,7 +68,9 @@ class Progress:
                 self._warned.add(warning.code)
                 log.warning("So far: %s", warning)
 
-    def observe(self, queue: Queue, ready: int, starting: int, waiting: int) -> None:
+    def observe(
+        self, queue: Queue, in_flight: int, ready: int, starting: int, waiting: int
+    ) -> None:
         status, now = self.status, time.monotonic()
         status.workers, status.workers_starting, status.workers_waiting = ready, starting, waiting
         status.questions_done = self._done_before + queue.questions_ended
@@ -86,8 +88,10 @@ class Progress:
         done = min(max(self._drawn, self._to_draw - queue.unfinished), self._to_draw)
         status.seconds_left = None
         if done and ready and status.tokens_per_second:
-            tokens_left = (status.tokens - self._tokens_before) * (self._to_draw - done) / done
-            status.seconds_left = tokens_left / status.tokens_per_second
+            made = status.tokens - self._tokens_before
+            tokens_left = (made - in_flight) * self._to_draw / done - made
+            if tokens_left > 0:  # else only the shortest samples are done, and say little
+                status.seconds_left = tokens_left / status.tokens_per_second
         self._display.show(status)
         self._export()
 

@@ -124,6 +124,7 @@ class Sampling:
             member.silent_seconds = 0
         self._progress.advance(update.tokens - member.tokens, update.samples - member.samples)
         member.tokens, member.samples = update.tokens, update.samples
+        member.tokens_in_flight = update.tokens_in_flight
         member.seconds_per_token, self._capacity = update.seconds_per_token, update.capacity
 
     def _feed(self, member: Member, update: Update) -> None:
@@ -164,6 +165,7 @@ class Sampling:
         pool = self._pool
         self._progress.observe(
             self.queue,
+            in_flight=sum(member.tokens_in_flight for member in pool.members),
             ready=pool.count(Phase.READY),
             starting=sum(
                 m.reserved and m.phase in (Phase.PLACING, Phase.LOADING) for m in pool.members

@@ -136,6 +136,7 @@ class Worker:
             capacity=self._engine.capacity,
             running=sampler.running,
             tokens=sampler.tokens,
+            tokens_in_flight=sampler.tokens_in_flight,
             samples=sampler.samples,
             seconds_per_token=sampler.seconds_per_token,
             receipts=receipts,

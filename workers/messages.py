@@ -58,6 +58,7 @@ class Update:
     running: int
     tokens: int
     """All that it has made, in flight and aborted ones too."""
+    tokens_in_flight: int
     samples: int
     """All that it has finished."""
     seconds_per_token: float | None

@@ -80,7 +80,11 @@ class Sampler:
 
     @property
     def tokens(self) -> int:
-        return self._ended_tokens + sum(r.tokens_made for r in self._requests.values())
+        return self._ended_tokens + self.tokens_in_flight
+
+    @property
+    def tokens_in_flight(self) -> int:
+        return sum(request.tokens_made for request in self._requests.values())
 
     @property
     def seconds_per_token(self) -> float | None:
