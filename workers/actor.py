@@ -149,7 +149,7 @@ class Worker:
 
     async def _write(self) -> None:
         try:
-            while not self._storage_error and (batch := self._outbox.take(self._sampler.idle)):
+            while not self._storage_error and (batch := self._outbox.take(self._sampler.finished)):
                 receipt = await asyncio.to_thread(self._outbox.write, batch)
                 self._receipts.append(receipt)
                 self._news.set()

@@ -75,6 +75,11 @@ class Sampler:
         return not self._questions
 
     @property
+    def finished(self) -> bool:
+        """Idle, with no task to come: what it has drawn should be stored now."""
+        return self.idle and self._last_task
+
+    @property
     def running(self) -> int:
         return len(self._requests)
 
@@ -111,6 +116,7 @@ class Sampler:
         self._fill()
 
     def stop(self) -> None:
+        self._last_task = True
         self._hungry.clear()
         self._questions.clear()
         for task in self._tasks:
@@ -193,15 +199,21 @@ class Sampler:
             self._wake()
 
     def _draw_ahead(self, capacity: int) -> None:
-        """At most as many again as a question is known to need, the most contested first."""
-        if self._slots_taken >= capacity or self._manifest.job.stopping.rule == "none":
-            return
-        for question in sorted(self._questions.values(), key=lambda q: -q.needed):
-            most = min(question.piece.cap, 2 * question.needed)
-            while question.accepted < question.needed <= question.started < most:
-                if self._slots_taken >= capacity:
-                    return
-                self._start(question)
+        """At most as many again as a question is known to need, the likeliest to be used first."""
+
+        def reach(question: _Question) -> float:
+            return (question.started + 1) / question.needed
+
+        while self._slots_taken < capacity and self._manifest.job.stopping.rule != "none":
+            open_ended = (
+                q
+                for q in self._questions.values()
+                if q.accepted < q.needed <= q.started < q.piece.cap
+            )
+            question = min(open_ended, key=reach, default=None)
+            if question is None or reach(question) > 2:
+                return
+            self._start(question)
 
     def _start(self, question: _Question) -> None:
         index = question.started
