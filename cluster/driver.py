@@ -74,7 +74,9 @@ def run_job(
             if error.name.startswith("samples/"):
                 set_aside(folder, error.name, "is damaged")
             raise
-    return Run(folder)
+    run = Run(folder)
+    _ = run.summary  # read now, before a later run can replace it
+    return run
 
 
 def _has_gpus(job: Job, address: str | None) -> bool | None:
