@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=256)
     parser.add_argument("--tokens", type=int, default=32_000)
     args = parser.parse_args()
-    job = Job(model=TOKENIZER, data={"source": ""}, sampling={"max_tokens": args.tokens})
+    job = Job(model=TOKENIZER, data={"source": "unused"}, sampling={"max_tokens": args.tokens})
     rules = Rules(job.sampling, resolve_model(job), None)
     processor = OutputProcessor(None, log_stats=False)
     tap, rng = Tap(processor), np.random.default_rng(0)
