@@ -2,9 +2,9 @@
 
     python -m benchmarks.first_token [--model NAME] [--rounds 3]
 
-The other side is a script that calls `ray.init()`, builds vLLM's `AsyncLLM` in its own process
-with the same arguments, and draws one token. Ours is timed to the moment that a one-token sample
-is in the run folder.
+The other side is a script that starts Ray, builds vLLM's `AsyncLLM` in its own process, both with
+our arguments, and draws one token. Ours is timed to the moment that a one-token sample is in the
+run folder.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from manyvote.jobs.checkpoint import fetch_weights
 from manyvote.jobs.model import resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.choice import is_cpu_vllm
-from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm.arguments import engine_arguments, set_environment
 from tests.replays import Driver
 
@@ -31,10 +30,10 @@ import asyncio, json, os, sys, time
 
 async def main():
     import ray
-    ray.init(address="local")
+    ray.init(address="local", include_dashboard=False, object_store_memory=256 << 20)
+    os.environ["HOME"] = os.environ["MANYVOTE_REAL_HOME"]
     from vllm import AsyncEngineArgs, SamplingParams
     from vllm.v1.engine.async_llm import AsyncLLM
-    os.environ["HOME"] = os.environ["MANYVOTE_REAL_HOME"]
     llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**json.loads(sys.argv[1])))
     async for _ in llm.generate("1 + 1?", SamplingParams(max_tokens=1), "0"):
         print("FIRST", time.time(), flush=True)
@@ -81,7 +80,7 @@ def main() -> None:
             }
         )
         model, cpu = resolve_model(job), is_cpu_vllm()
-        set_environment(Rules(job.sampling, model, model.context), cpu)
+        set_environment(job.sampling, cpu)
         arguments = engine_arguments(job, model, weights, None, cpu)
         del arguments["worker_extension_cls"]
         rounds = [

@@ -26,7 +26,6 @@ from manyvote.jobs.checkpoint import fetch_weights
 from manyvote.jobs.model import resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.choice import is_cpu_vllm
-from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm.arguments import engine_arguments, set_environment
 from tests.models import tiny_llama
 
@@ -124,7 +123,7 @@ def workload(job: Job, run: Path) -> Workload:
     assert job.model
     questions = pq.read_table(run / "questions").to_pydict()
     model, cpu = resolve_model(job), is_cpu_vllm()
-    set_environment(Rules(job.sampling, model, model.context), cpu)
+    set_environment(job.sampling, cpu)
     engine = engine_arguments(job, model, Path(job.model), None, cpu)
     del engine["worker_extension_cls"]
     engine["max_model_len"] = json.loads((run / "run.json").read_text())["engine"]["context"]

@@ -5,7 +5,7 @@ All that can be refused is refused before a folder's results change.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -19,6 +19,7 @@ from manyvote.cluster.recordings import has_rewards, store_recordings
 from manyvote.jobs.answers import Extractor, decide_kind
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.loading import apply_overrides, load_job
+from manyvote.jobs.report import REPORT_FILE
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.claim import claim
 from manyvote.jobs.store.errors import read_errors
@@ -27,9 +28,8 @@ from manyvote.jobs.store.index import SampleIndex, read_index
 from manyvote.jobs.store.manifest import Manifest, part_path, read_manifest, write_manifest
 from manyvote.jobs.store.parquet import read_table
 from manyvote.jobs.store.run import SUMMARY_FILE, Run, is_run
+from manyvote.jobs.terminal import Say
 from manyvote.jobs.voting.support import check_vote
-
-Say = Callable[[str], None]
 
 _VOTE_KEYS = ("answers.", "vote.", "stopping.", "sampling.n.")
 _FILE_KEYS = (*_VOTE_KEYS, "data.", "name.")
@@ -168,7 +168,7 @@ def _finished(folder: Folder, overrides: Sequence[str], say: Say) -> tuple[Manif
 
 
 def _replace_manifest(folder: Folder, manifest: Manifest) -> None:
-    for name in (SUMMARY_FILE, "report.html"):
+    for name in (SUMMARY_FILE, REPORT_FILE):
         folder.delete(name)
     write_manifest(folder, manifest)
 

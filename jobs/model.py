@@ -44,12 +44,15 @@ class Model:
         }
 
 
-def keep_torch_out() -> None:
+def keep_torch_out(*jobs: Job) -> None:
     """Import Transformers without torch, which takes two thirds of the time of `resolve_model`.
 
     This process can then load no model, so only the command line, which owns it, may call this.
     """
     if "torch" in sys.modules or "transformers" in sys.modules:
+        return
+    # Recorded samples need no Transformers at all, and a user's function may need torch.
+    if any(job.engine.name == "replay" or job.answers.function for job in jobs):
         return
     quiet = "TRANSFORMERS_NO_ADVISORY_WARNINGS"  # it would announce that torch is missing
     os.environ.setdefault(quiet, "1")

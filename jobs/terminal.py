@@ -1,6 +1,10 @@
 """Users' and models' text cannot drive the terminal."""
 
 import re
+from collections.abc import Callable
+
+Say = Callable[[str], None]
+"""Tells the user a line, apart from a command's result."""
 
 
 def harmless(text: str) -> str:

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
@@ -21,9 +20,9 @@ from manyvote.cluster.sweep.grid import Grid
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.manifest import without_secrets
+from manyvote.jobs.terminal import Say
 
 DATA_LIMIT = 150_000  # `kubectl apply` copies an object, in base64, into an annotation of 256 KiB
-Say = Callable[[str], None]
 
 
 def ray_job(grid: Grid, out: str | None, site: Site, say: Say) -> list[Object]:

@@ -23,7 +23,6 @@ from manyvote.cluster.sweep.grid import Cell, load_grid
 from manyvote.cluster.sweep.running import (
     TABLE_FILE,
     Row,
-    Say,
     check_cells,
     inspect_cell,
     new_row,
@@ -38,6 +37,7 @@ from manyvote.jobs.store.claim import BusyError, claim
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import FILE as MANIFEST_FILE
 from manyvote.jobs.store.run import Run
+from manyvote.jobs.terminal import Say
 
 Tick = dict[str, Any]
 

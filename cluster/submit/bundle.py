@@ -46,11 +46,12 @@ class Bundle:
             path = values.get(key)
             if path and job.engine.name != "replay" and (os.path.isdir(path) or is_glob(path)):
                 values[key] = self._leave(path)
-        for holder in (values["data"], values.get("prompt", {}).get("examples")):
-            if isinstance(holder, dict) and (source := holder.get("source")):
+        data, examples = values["data"], values.get("prompt", {}).get("examples")
+        for holder, key in ((data, "source"), (data, "join"), (examples, "source")):
+            if isinstance(holder, dict) and (source := holder.get(key)):
                 if source not in self._packed:
                     self._packed[source] = self._pack(source)
-                holder["source"] = self._packed[source]
+                holder[key] = self._packed[source]
         if job.answers.function:
             self._pack_module(job.answers.function.partition(":")[0].partition(".")[0])
         return values

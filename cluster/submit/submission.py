@@ -18,8 +18,10 @@ from manyvote.cluster.schedule.webhook import webhook_url
 from manyvote.cluster.submit.bundle import JOB_FILE, SCHEDULE_FILE, Bundle, files_under
 from manyvote.cluster.submit.server import ENDED, JobsServer, UnreachableError
 from manyvote.cluster.sweep.grid import Grid
+from manyvote.cluster.vanishing import would_vanish
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.store.manifest import without_secrets
+from manyvote.jobs.terminal import Say
 
 DATA_LIMIT = 64 << 20  # the server takes 100 MiB in one request
 PATIENCE_SECONDS = 1800
@@ -32,8 +34,6 @@ FORWARDED = (
 _STOP_GENTLY = {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # Ray's 3 s is too short to store finished work
 _GOOGLE_KEY = "GOOGLE_APPLICATION_CREDENTIALS"
 _WEBHOOK = "MANYVOTE_WEBHOOK"
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def lasting_location(out: str | None) -> str:
     if "://" in location:
         return location.rstrip("/")
     location = os.path.normpath(location)
-    if not os.path.isabs(location) or "/runtime_resources/" in location:
+    if not os.path.isabs(location) or would_vanish(location):
         raise InputError(
             f"{f'--out {out}' if out else 'Without --out, the run'} would lie in Ray's temporary "
             "working folder, and vanish with it. Give --out an absolute path that the cluster's "

@@ -15,10 +15,10 @@ from manyvote.jobs.spec.workers import WorkersSpec
 from manyvote.jobs.store.claim import BusyError, claim
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import FILE as MANIFEST_FILE
+from manyvote.jobs.terminal import Say
 
 TABLE_FILE = "sweep.json"
 Row = dict[str, Any]
-Say = Callable[[str], None]
 
 
 def worst(statuses: Iterable[int]) -> int:

@@ -63,6 +63,8 @@ def _scores(s: Summary) -> Iterator[tuple[str, str | None]]:
 def _samples(s: Summary) -> Iterator[tuple[str, str | None]]:
     unparsed, truncated = _percent(s["unparsed_rate"]), _percent(s["truncated_rate"])
     yield "Samples", f"{s['samples']:,}, {unparsed} unparsed, {truncated} truncated"
+    endings = (n and f"{name.replace('stop_', 'stop ')} {n:,}" for name, n in s["endings"].items())
+    yield "Ended by", _listed(*endings) if s["time"]["decode_seconds"] else None
     stopping = s["stopping"]
     if stopping["rule"] != "none" and stopping["mean_samples"]:
         reasons = _listed(*(f"{why} {count:,}" for why, count in stopping["stopped_by"].items()))

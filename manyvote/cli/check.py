@@ -34,8 +34,7 @@ def _inspect(source: str, overrides: list[str]) -> dict[str, Any]:
     from manyvote.jobs.store.manifest import without_secrets
 
     job = load_job(source, overrides)
-    if job.engine.name != "replay" and not job.answers.function:
-        keep_torch_out()
+    keep_torch_out(job)
     found = inspect_job(job)
     job, questions = found.job, found.questions
     tables = question_tables(questions, job, found.model.tokenizer, sizes.PART_ROWS)

@@ -40,8 +40,7 @@ def run(
         run_sweep_command(job, overrides or [], out, address, as_json)
         return
     loaded = load_job(job, overrides or [])
-    if loaded.engine.name != "replay" and not loaded.answers.function:
-        keep_torch_out()
+    keep_torch_out(loaded)
     finished = run_job(loaded, out, address, continue_from)
     summary = finished.summary
     if as_json:

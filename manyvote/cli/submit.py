@@ -58,8 +58,7 @@ def submit(
     grid, location = load_grid(job, overrides or []), lasting_location(out)
     server = JobsServer(address)
     if check:
-        if all(j.engine.name != "replay" and not j.answers.function for j in grid.jobs):
-            keep_torch_out()
+        keep_torch_out(*grid.jobs)
         try:
             check_cells(grid.cells(), say, inspect_for_cluster)
         except InputError as error:

@@ -126,3 +126,13 @@ def test_data_past_the_limit_keeps_its_absolute_path(tmp_path, monkeypatch):
     bundle.add_grid(load_grid("gsm8k", ["data.source=big.jsonl"]))
     assert list(bundle.files) == [JOB_FILE]
     assert json.loads(bundle.files[JOB_FILE])["data"]["source"] == str(tmp_path / "big.jsonl")
+
+
+def test_the_questions_that_recordings_are_joined_to_travel_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("samples.jsonl", "asked.csv"):
+        (tmp_path / name).write_text(name)
+    bundle = Bundle(100)
+    keys = ["engine.name=replay", "data.source=samples.jsonl", "data.join=asked.csv"]
+    bundle.add_grid(load_grid("gsm8k", keys))
+    assert bundle.files[json.loads(bundle.files[JOB_FILE])["data"]["join"]] == b"asked.csv"

@@ -3,6 +3,7 @@
 Its GPU model runner and sampler run on the CPU, under Triton's interpreter.
 """
 
+import multiprocessing
 from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
@@ -22,6 +23,7 @@ from manyvote.workers.engines.draft import Draft
 from manyvote.workers.engines.protocol import Prompt, Request
 from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm import arguments, engine, inside
+from manyvote.workers.engines.vllm.standby import Standby
 from manyvote.workers.engines.vllm.tap import Tap
 from tests.models import tiny_llama
 from tests.workers.engines.truth import (
@@ -61,6 +63,7 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw):
     job = make_job("vllm", folder, {**SMALL_CACHE, "max_num_seqs": 4}, sampling={"max_tokens": 4})
     engine = start(job)
     assert (engine.facts.capture, engine.facts.versions["vllm"]) == ("raw_logits", vllm.__version__)
+    assert [type(child) for child in multiprocessing.active_children()] == [Standby]
     asked = [Request(Prompt(q, str(q), range(20, 27 + 40 * q)), 0, 5 + q) for q in range(2)]
     samples = draw(engine, asked)
     for request, sample in zip(asked, samples, strict=True):

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from manyvote.jobs.errors import InputError
+from tests.clusters import is_alive
 from tests.workers.engines.truth import (
     assert_captured,
     make_adapter,
@@ -67,13 +68,6 @@ def test_two_ranks_capture_with_an_adapter_and_die_with_their_owner(run, tmp_pat
     assert facts.context <= 256 and f"only {facts.context} tokens" in facts.warnings[0]
     for request, sample in zip(asked, samples, strict=True):
         assert_captured(request, sample, reference(adapter=adapter))
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import fields
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.model import Model
 from manyvote.jobs.spec import Job
+from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.rules import Rules
 
 EXTENSION = "manyvote.workers.engines.vllm.inside.Extension"
@@ -18,7 +20,7 @@ _GPU_SHARE = 0.9  # below vLLM's own default, which leaves nothing for the captu
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
-def set_environment(rules: Rules, cpu: bool) -> None:
+def set_environment(sampling: SamplingSpec, cpu: bool) -> None:
     """Call before vLLM is imported."""
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1")
     os.environ.pop("VLLM_PORT", None)  # workers of one node would fight over it
@@ -31,12 +33,21 @@ def set_environment(rules: Rules, cpu: bool) -> None:
         defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
         # glibc would hand each step's large tensors back to the kernel, and fault them in again.
         defaults |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
-    if rules.bad_words:  # beyond these, a request would kill the engine
-        most = 2 * sum(map(len, rules.bad_words))
+        if openmp := _torchs_openmp():  # vLLM would set it too late for the process on standby
+            defaults["LD_PRELOAD"] = str(openmp)
+    if sampling.bad_words:  # beyond these, a request would kill the engine
+        # A word has three forms, a form at most a token a byte, and a continued sample adds more.
+        most = 6 * sum(len(word.encode()) + 2 for word in sampling.bad_words)
         defaults["VLLM_MAX_NUM_BAD_WORDS"] = str(max(128, most))
         defaults["VLLM_MAX_BAD_WORDS_TOTAL_TOKENS"] = str(max(1024, most))
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+
+
+def _torchs_openmp() -> Path | None:
+    torch = find_spec("torch")
+    assert torch and torch.origin
+    return next(Path(torch.origin).parent.glob("lib/libgomp*.so*"), None)
 
 
 def engine_arguments(

@@ -9,8 +9,8 @@ from manyvote.jobs.model import Model, resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.choice import is_cpu_vllm
 from manyvote.workers.engines.protocol import Engine, RequestError
-from manyvote.workers.engines.rules import Rules
 from manyvote.workers.engines.vllm.arguments import engine_arguments, set_environment
+from manyvote.workers.engines.vllm.standby import Standby
 
 # The other modules import vLLM, which reads the environment as it loads. So they come later.
 if TYPE_CHECKING:
@@ -19,16 +19,20 @@ if TYPE_CHECKING:
 
 async def start(job: Job) -> Engine:
     assert job.model
-    model, cpu = resolve_model(job), is_cpu_vllm()
+    cpu = is_cpu_vllm()
     weights = fetch_weights(job.model, job.revision, "model")
     adapter = fetch_weights(job.lora, job.lora_revision, "lora") if job.lora else None
-    set_environment(Rules(job.sampling, model, model.context), cpu)
+    set_environment(job.sampling, cpu)
+    standby = Standby(_engine_modules(job, cpu))
+    try:
+        from manyvote.workers.engines.vllm.engine import VllmEngine
+        from manyvote.workers.engines.vllm.launch import Faults, launch, stop
 
-    from manyvote.workers.engines.vllm.engine import VllmEngine
-    from manyvote.workers.engines.vllm.launch import Faults, launch, stop
-
-    faults = Faults()
-    llm = launch(engine_arguments(job, model, weights, adapter, cpu), faults)
+        model, faults = resolve_model(job), Faults()
+        with standby.offered():
+            llm = launch(engine_arguments(job, model, weights, adapter, cpu), faults)
+    finally:
+        standby.dismiss()
     try:
         engine = VllmEngine(llm, faults, job, model, adapter)
         # vLLM never answers a call that its process died in, but its output handler ends.
@@ -42,6 +46,12 @@ async def start(job: Job) -> Engine:
         stop(llm)
         raise
     return engine
+
+
+def _engine_modules(job: Job, cpu: bool) -> list[str]:
+    """With several GPUs the engine's process holds no model, and must not touch a device."""
+    worker = f"vllm.v1.worker.{'cpu' if cpu else 'gpu'}_worker"
+    return ["vllm.v1.engine.core", *([worker] if job.workers.tensor_parallel_size == 1 else [])]
 
 
 async def _try_out(engine: "VllmEngine", job: Job, model: Model) -> None:

@@ -1,0 +1,85 @@
+"""vLLM's engine process, started early, so that it imports vLLM while the worker does.
+
+Left to itself, vLLM starts it afterwards, and a GPU waits through the same imports twice. It is
+an ordinary spawned process, which takes on the worker's environment when vLLM gives it its work.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnContext, SpawnProcess
+from typing import Any
+
+_READ_AT_BIRTH = ("LD_PRELOAD", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+
+
+class Standby(SpawnProcess):
+    def __init__(self, modules: Sequence[str]) -> None:
+        theirs, ours = multiprocessing.Pipe(duplex=False)
+        super().__init__(target=_stand_by, args=(theirs, modules))
+        super().start()
+        theirs.close()
+        self._orders = ours
+        self._born_with = [os.environ.get(name) for name in _READ_AT_BIRTH]
+        self._work: tuple[Callable[..., None], dict[str, Any]] | None = None
+
+    @contextlib.contextmanager
+    def offered(self) -> Iterator[None]:
+        """Within this, vLLM gets this process when it asks for one that this one can be."""
+        from vllm.v1.engine import utils
+
+        context = SpawnContext()
+        context.Process = self._instead_of_a_new_one  # type: ignore[assignment]
+        theirs, utils.get_mp_context = getattr(utils, "get_mp_context", None), lambda: context
+        try:
+            yield
+        finally:
+            utils.get_mp_context = theirs
+
+    def _instead_of_a_new_one(self, **process: Any) -> SpawnProcess:
+        arguments = process.get("kwargs", {})
+        fits = (
+            not self._work
+            and self.is_alive()
+            and process.keys() == {"target", "name", "kwargs"}
+            and process["name"] == "EngineCore"
+            and self._born_with == [os.environ.get(name) for name in _READ_AT_BIRTH]
+            # A queue can be handed over, and a NUMA node chosen, only as a process is born.
+            and arguments.get("tensor_queue") is None
+            and not arguments["vllm_config"].parallel_config.numa_bind
+        )
+        if not fits:
+            return SpawnProcess(**process)
+        self.name, self._work = process["name"], (process["target"], arguments)
+        return self
+
+    def start(self) -> None:
+        with self._orders:
+            self._orders.send((self.name, dict(os.environ), pickle.dumps(self._work)))
+
+    def dismiss(self) -> None:
+        """Ends it, unless vLLM has taken it."""
+        if not self._work:
+            self.kill()
+            self.join()
+
+
+def _stand_by(orders: Connection, modules: Sequence[str]) -> None:
+    for module in modules:
+        with contextlib.suppress(Exception):  # if vLLM needs it, it will say what is wrong
+            import_module(module)
+    try:
+        name, environment, work = orders.recv()
+    except EOFError:
+        return
+    multiprocessing.current_process().name = name
+    os.environ.clear()
+    os.environ.update(environment)
+    if (threads := environment.get("OMP_NUM_THREADS", "")).isdigit():
+        import_module("torch").set_num_threads(int(threads))
+    target, arguments = pickle.loads(work)
+    target(**arguments)
