@@ -9,6 +9,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
+
 from manyvote.jobs.answers import Extractor
 from manyvote.jobs.results.diagnosis import Symptoms
 from manyvote.jobs.store.folder import Folder
@@ -59,6 +61,7 @@ class Outbox:
         name = "tokenizer/tokenizer.json"
         tokenizer = folder.read_bytes(name) if folder.exists(name) else None
         self._scorer = Scorer(manifest.job, manifest.kind, tokenizer, facts.vocab_size)
+        pa.array([0])  # Arrow's first conversion imports pandas, which would stall a busy worker
 
     @property
     def batch(self) -> Batch:
