@@ -221,6 +221,7 @@ class Sampler:
         old = question.inherited.pop(index, None)
         if old and old.ended_by != "max_tokens":
             question.finished[index] = old, 0
+            self.samples += 1
             question.changed.set()
             return
         job_seed, prompt = self._manifest.job.sampling.seed, question.prompt
@@ -240,6 +241,7 @@ class Sampler:
         try:
             sample = await self._engine.generate(request)
             question.finished[request.sample_index] = sample, request.tokens_made
+            self.samples += 1
             self._recent_seconds = _FADE * self._recent_seconds + time.monotonic() - started
             self._recent_tokens = _FADE * self._recent_tokens + request.tokens_made
         except RequestError as error:
@@ -267,7 +269,6 @@ class Sampler:
             record = Record(prompt.row, prompt.question_id, index, seed, sample)
             self._outbox.batch.add(question.piece.key, prompt, record)
         question.accepted += count
-        self.samples += count
         if count and question.jury and question.jury.stopper.stop:
             self._outbox.batch.settled.append(prompt.row)
 
