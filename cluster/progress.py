@@ -90,8 +90,8 @@ class Progress:
         if done and ready and status.tokens_per_second:
             made = status.tokens - self._tokens_before
             tokens_left = (made - in_flight) * self._to_draw / done - made
-            if tokens_left > 0:  # else only the shortest samples are done, and say little
-                status.seconds_left = tokens_left / status.tokens_per_second
+            # The shortest samples finish first, so their mean says too little of those in flight.
+            status.seconds_left = max(tokens_left, in_flight / 2) / status.tokens_per_second
         self._display.show(status)
         self._export()
 

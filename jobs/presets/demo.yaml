@@ -4,6 +4,6 @@ data:
   source: demo.jsonl
 sampling:
   n: 8
-  max_tokens: 200
+  max_tokens: 256
 engine:
   name: transformers  # it starts in seconds, and is the same on every machine
