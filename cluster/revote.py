@@ -20,6 +20,7 @@ from manyvote.jobs.answers import Extractor, decide_kind
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.loading import apply_overrides, load_job
 from manyvote.jobs.report import REPORT_FILE
+from manyvote.jobs.settings import changes
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.claim import claim
 from manyvote.jobs.store.errors import read_errors
@@ -109,18 +110,11 @@ def _ray_if_large(
 
 
 def _check_keys(before: Job, after: Job, allowed: tuple[str, ...], what: str) -> None:
-    def changes(old: Any, new: Any, path: str) -> Iterator[str]:
-        if isinstance(old, dict) and isinstance(new, dict):
-            for key in {**old, **new}:
-                yield from changes(old.get(key), new.get(key), f"{path}{key}.")
-        elif old != new:
-            yield path
-
-    for key in changes(before.model_dump(), after.model_dump(), ""):
-        if not key.startswith(allowed):
+    for key, _, _ in changes(before, after):
+        if not f"{key}.".startswith(allowed):
             keys = ", ".join(k[:-1] if k in ("sampling.n.", "name.") else f"{k}*" for k in allowed)
             raise InputError(
-                f"A vote on {what} cannot change {key[:-1]}. It takes {keys}. For other keys "
+                f"A vote on {what} cannot change {key}. It takes {keys}. For other keys "
                 "use `manyvote run`, which draws only what is missing."
             )
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 Ending = Literal["stop_token", "stop_string", "max_tokens", "context"]
+TRUNCATED: tuple[Ending, ...] = ("max_tokens", "context")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,4 +29,4 @@ class Sample:
 
     @property
     def truncated(self) -> bool:
-        return self.ended_by in ("max_tokens", "context")
+        return self.ended_by in TRUNCATED

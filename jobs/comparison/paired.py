@@ -5,7 +5,7 @@ import math
 from scipy.optimize import brentq
 from scipy.special import bdtr
 
-_Z = 1.959963984540054
+from manyvote.jobs.results.means import Z
 
 
 def mcnemar(gained: int, lost: int) -> float:
@@ -27,7 +27,7 @@ def difference_interval(gained: int, lost: int, pairs: int) -> tuple[float, floa
         discriminant = linear**2 + 8 * pairs * lost * difference * (1 - difference)
         loss_rate = (math.sqrt(max(0, discriminant)) - linear) / (4 * pairs)
         variance = max(0, 2 * loss_rate + difference * (1 - difference)) / pairs
-        return abs(estimate - difference) - _Z * math.sqrt(variance)
+        return abs(estimate - difference) - Z * math.sqrt(variance)
 
     def end(limit: int) -> float:
         if estimate == limit:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from manyvote.jobs.answers import Classes
 from manyvote.jobs.comparison.paired import difference_interval, mcnemar
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.settings import changes
 from manyvote.jobs.store.run import Run
 
 
@@ -90,7 +91,9 @@ def compare_runs(a: Run, b: Run) -> dict[str, Any]:
         "both_wrong": outcomes[False, False],
         "changed_answers": len(changed),
         "warnings": list(_warnings(pairs, len(rows_a), len(rows_b))),
-        "settings": list(_differing(a.job.model_dump(mode="json"), b.job.model_dump(mode="json"))),
+        "settings": [
+            {"key": key, "a": x, "b": y} for key, x, y in changes(a.job, b.job) if key != "name"
+        ],
         "flipped": [_flip(x, y) for x, y in flipped],
     }
 
@@ -163,11 +166,3 @@ def _warnings(pairs: list[Pair], count_a: int, count_b: int) -> Iterator[str]:
     for message, applies in doubts.items():
         if count := sum(applies(x, y) for x, y in pairs):
             yield message.format(f"{count:,} of {len(pairs):,} questions")
-
-
-def _differing(a: Any, b: Any, key: str = "") -> Iterator[dict[str, Any]]:
-    if isinstance(a, dict) and isinstance(b, dict):
-        for name in {**a, **b}:
-            yield from _differing(a.get(name), b.get(name), f"{key}.{name}" if key else name)
-    elif a != b and key != "name":
-        yield {"key": key, "a": a, "b": b}

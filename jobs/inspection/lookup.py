@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from manyvote.jobs.answers import Classes
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.sample import TRUNCATED
 from manyvote.jobs.spec.answers import Kind
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import read_index
@@ -111,7 +112,7 @@ def span_reader(
     extractor = lenient_extractor(manifest.job, manifest.kind)
 
     def span(sample: Mapping[str, Any], choices: Sequence[str] | None) -> tuple[int, int] | None:
-        text, truncated = sample["text"], sample["ended_by"] in ("max_tokens", "context")
+        text, truncated = sample["text"], sample["ended_by"] in TRUNCATED
         return own_span(text, extractor.read(text, choices, truncated))
 
     return span

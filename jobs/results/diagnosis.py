@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from manyvote.jobs.sample import Sample
+from manyvote.jobs.sample import TRUNCATED, Sample
 from manyvote.jobs.spec import Job
 
 MANY = 0.1
@@ -67,7 +67,7 @@ class Symptoms:
             max_tokens=ended["max_tokens"],
             context=ended["context"],
             unparsed=len(unparsed),
-            unparsed_finished=sum(e not in ("max_tokens", "context") for e in unparsed),
+            unparsed_finished=sum(e not in TRUNCATED for e in unparsed),
             several=int(len(texts) > 1),
             identical=int(len(texts) > 1 and len(set(texts)) == 1),
         )

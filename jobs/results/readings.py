@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from manyvote.jobs.answers import Answer, Extractor
 from manyvote.jobs.errors import ManyvoteError
+from manyvote.jobs.sample import TRUNCATED
 from manyvote.jobs.spec.vote import Signal
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.samples import read_samples
@@ -68,7 +69,7 @@ def read_part(
                         f"Sample {index} of row {row} is stored twice, in {first.file} and {file} "
                         f"of {folder}. Delete the file that was copied in, and run the job again."
                     )
-                answer = extractor.read(text, choices[row], ended_by in ("max_tokens", "context"))
+                answer = extractor.read(text, choices[row], ended_by in TRUNCATED)
                 span = own_span(text, answer) or (None, None)
                 readings[row][index] = Reading(
                     answer,
