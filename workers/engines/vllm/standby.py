@@ -33,7 +33,7 @@ class Standby(SpawnProcess):
         from vllm.v1.engine import utils
 
         context = SpawnContext()
-        context.Process = self._instead_of_a_new_one  # type: ignore[assignment]
+        context.Process = self._instead_of_a_new_one  # type: ignore[assignment, misc]
         theirs, utils.get_mp_context = getattr(utils, "get_mp_context", None), lambda: context
         try:
             yield
