@@ -77,8 +77,8 @@ def _stand_by(orders: Connection, modules: Sequence[str]) -> None:
     except EOFError:
         return
     multiprocessing.current_process().name = name
-    os.environ.clear()
-    os.environ.update(environment)
+    # Only what differs: setproctitle finds the command line by way of the unchanged variables.
+    os.environ.update(environment.items() - os.environ.items())
     if (threads := environment.get("OMP_NUM_THREADS", "")).isdigit():
         import_module("torch").set_num_threads(int(threads))
     target, arguments = pickle.loads(work)
