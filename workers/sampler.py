@@ -27,6 +27,7 @@ from manyvote.workers.outbox import Outbox
 log = logging.getLogger(__name__)
 
 _FADE = 0.99
+_CHEAP_ON_CPU = 16  # up to this many rows, a CPU's step mostly waits for the weights
 
 
 @dataclass(eq=False)
@@ -191,10 +192,9 @@ class Sampler:
                 self._start(question)
             if question.started >= question.needed:
                 self._hungry.popleft()
-        # A CPU's step grows with its batch, and a server bills each token: neither has idle room.
-        device = self._engine.facts.device
-        if self._last_task and not self._opening and device and not device.startswith("cpu"):
-            self._draw_ahead(capacity)
+        device = self._engine.facts.device  # a server has none, and bills each token
+        if self._last_task and not self._opening and device:
+            self._draw_ahead(min(capacity, _CHEAP_ON_CPU) if device.startswith("cpu") else capacity)
         if self.room and not self._last_task:
             self._wake()
 
