@@ -57,6 +57,8 @@ def headline(s: Summary) -> tuple[str, str]:
         return f"Voting raised accuracy from {single} to {vote}.", grounds
     if high < 0:
         return f"Voting lowered accuracy from {single} to {vote}.", grounds
+    if s["vote_gain"] >= MANY:  # a large gain that chance could still explain
+        return f"Voting took {single} to {vote}, on too few questions to be sure.", grounds
     return f"No clear gain from voting: {vote}, against {single} for one sample.", grounds
 
 
