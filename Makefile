@@ -17,9 +17,8 @@ READY := .venv/.installed$(if $(EXTRAS),-$(EXTRAS))
 demo: venv
 	$(BIN)/manyvote run demo
 
-# More processes than a small machine has cores, as many tests only wait.
 test: dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 venv: $(READY)
 
