@@ -3,7 +3,7 @@
 import copy
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ __all__ = [
     "PATH_KEYS",
     "anchor_path",
     "apply_overrides",
+    "given_paths",
     "load_job",
     "presets",
     "read_settings",
@@ -43,7 +44,8 @@ def load_job(source: str | Path | dict[str, Any] | Job, overrides: Sequence[str]
     path, is_preset = _find(str(source))
     values = read_settings(path, Job)
     values["name"] = values.get("name") or path.stem
-    _anchor_paths(values, path.parent)
+    for holder, key in given_paths(values):
+        holder[key] = anchor_path(holder[key], path.parent)
     if is_preset and (["sampling", "temperature"], 0) in (
         parse_override(o, Job) for o in overrides
     ):
@@ -80,13 +82,14 @@ def anchor_path(path: str, folder: Path) -> str:
     return pattern if next(glob.iglob(pattern, recursive=True), None) else path
 
 
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+def given_paths(values: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each of `PATH_KEYS` that a job's values set: the section that holds it, and its name."""
     for *sections, key in PATH_KEYS:
         holder: Any = values
         for name in sections:
             holder = holder.get(name) if isinstance(holder, dict) else None
         if isinstance(holder, dict) and isinstance(holder.get(key), str):
-            holder[key] = anchor_path(holder[key], folder)
+            yield holder, key
 
 
 def _build(values: dict[str, Any], overrides: Sequence[str]) -> Job:

@@ -15,6 +15,7 @@ from typing import Any
 from manyvote.cluster.schedule.spec import Schedule
 from manyvote.cluster.sweep.grid import Grid, is_glob
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.loading import given_paths
 from manyvote.jobs.spec import Job
 
 JOB_FILE = "job.json"
@@ -42,16 +43,15 @@ class Bundle:
 
     def _relocated(self, job: Job) -> dict[str, Any]:
         values = job.model_dump(mode="json", exclude_unset=True)
-        for key in ("model", "lora"):
-            path = values.get(key)
-            if path and job.engine.name != "replay" and (os.path.isdir(path) or is_glob(path)):
-                values[key] = self._leave(path)
-        data, examples = values["data"], values.get("prompt", {}).get("examples")
-        for holder, key in ((data, "source"), (data, "join"), (examples, "source")):
-            if isinstance(holder, dict) and (source := holder.get(key)):
-                if source not in self._packed:
-                    self._packed[source] = self._pack(source)
-                holder[key] = self._packed[source]
+        for holder, key in given_paths(values):
+            path = holder[key]
+            if key in ("model", "lora"):
+                if job.engine.name != "replay" and (os.path.isdir(path) or is_glob(path)):
+                    holder[key] = self._leave(path)
+            elif path:
+                if path not in self._packed:
+                    self._packed[path] = self._pack(path)
+                holder[key] = self._packed[path]
         if job.answers.function:
             self._pack_module(job.answers.function.partition(":")[0].partition(".")[0])
         return values
