@@ -59,6 +59,10 @@ class Blame:
         self._crashed_in_a_row: list[set[int]] = []
         self._refused_in_a_row: set[int] = set()
 
+    @property
+    def any_crashed_before(self) -> bool:
+        return any(map(self.crashed_before, self._failed_before))
+
     def crashed_before(self, row: int) -> bool:
         return self._failed_before.get(row, "").startswith(_CRASHED)
 

@@ -1,198 +1,245 @@
-"""The sampling stage: the loop between the scheduler and the pool.
+"""The sampling stage: the loop between the runs and the pool.
 
-A reply from a worker commits its receipts and earns it a new task. On the way out, for any reason,
-every worker saves what it holds.
+A reply from a worker commits its receipts and earns it new tasks. A run that fails leaves, and the
+others go on. On the way out, for any reason, every worker saves what it holds.
 """
 
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import ray
 
-from ..jobs.errors import ManyvoteError
-from ..jobs.runs.plan import Plan
-from ..jobs.runs.resume_check import check_same_context, check_same_engine
-from ..jobs.store.manifest import EngineFacts, write_manifest
-from ..jobs.voting.support import check_vote
-from ..workers.messages import RunContext, Task, Update
-from .blame import NaNWatch
+from ..jobs.errors import InputError, ManyvoteError
+from ..jobs.store.manifest import EngineFacts
+from ..workers.messages import Reply
+from .active_run import ActiveRun
 from .interrupts import deferred_interrupts
-from .progress import Progress
-from .publisher import Publisher
+from .multiplexer import Multiplexer
 from .ray.placement import describe
-from .ray.pool import CLOSE_SECONDS, Phase, Pool, WorkerHandle
-from .ray.supervisor import Supervisor, check_memory
+from .ray.pool import Phase, Pool, WorkerHandle
+from .ray.supervisor import Supervisor
 from .ray.tasks import result_of
-from .scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
 _HEAD_START_SECONDS = 10
-# Saving goes on while it makes headway, and ends before Kubernetes' 30 s of grace do.
-_QUIET_SECONDS, _SAVING_SECONDS = 5, 25
 
 
 class Dispatcher:
-    def __init__(
-        self, pool: Pool, run: RunContext, plan: Plan, progress: Progress, publisher: Publisher
-    ) -> None:
-        self._scheduler = Scheduler(plan, publisher)
-        self.queue = self._scheduler.queue
-        self._pool, self._run, self._plan, self._progress = pool, run, plan, progress
-        self._folder, self._manifest, self._publisher = plan.folder, plan.manifest, publisher
-        self._supervisor = Supervisor(pool, plan.folder, run, self._note_loss)
+    def __init__(self, pool: Pool, first: ActiveRun) -> None:
+        self._pool, self._multiplexer = pool, Multiplexer()
+        self._runs: list[ActiveRun] = []
         self._ticked = time.monotonic()
         self._sampling_seconds = 0.0
         self._capacity = 256
-        self._warned: set[str] = set()
-        self._quiet_since = time.monotonic()
-        self._nan_watch = NaNWatch()
-        self._takes_newcomers = plan.can_continue
-        """Whether one more worker could take over running samples. Not once one was spare."""
+        self._follow(first)
+        self.add(first)
 
-    def run(self) -> None:
-        self._pool.begin_run(self._run)
+    def accepts(self, run: ActiveRun) -> bool:
+        """Whether these workers can serve it, and their batches will soon have room."""
+        lead, pool = self._lead, self._pool
+        certain = sum(share.scheduler.queue.certain_waiting for share in self._multiplexer.drawing)
+        return (
+            certain < self._capacity * max(len(pool.workers), pool.usual_size(), 1)
+            and run.manifest.job.workers == lead.manifest.job.workers
+            and pool.serves(run.engine)
+        )
+
+    def add(self, run: ActiveRun) -> None:
+        self._runs.append(run)
+        self._multiplexer.add(run.share)
+
+    def run(self, bring_more: Callable[["Dispatcher"], bool] = lambda _: False) -> None:
+        """Until no run is left. `bring_more` may add some, and says if one is about to come."""
         with deferred_interrupts() as interrupted:
-            finished = False
             try:
+                self._pool.begin(self._lead.context, self._lead.engine)
                 self._tick()
-                while not interrupted() and (self._publisher.busy() or not self.queue.done):
-                    for worker in self._pool.replies(0.01 if self.queue.done else 0.1):
-                        self._hear(worker)
-                    if time.monotonic() - self._ticked >= _TICK_SECONDS:
-                        self._tick()
-                self._account()
-                self._nan_watch.check(self._manifest.questions)
-                finished = not interrupted()
+                while self._runs and not interrupted():
+                    self._poll()
+                    self._multiplexer.expects_more = bring_more(self)
+                    for run in self._take_ended():
+                        run.ended.set()
+            except Exception as error:
+                for run in self._save_work(error):
+                    run.ended.set()
             finally:
-                try:
-                    if not finished:
-                        self._save_work()
-                finally:
-                    if finished:
-                        self._pool.end_run()
-                    else:  # whatever stopped the run may have left an engine unwell
-                        self._pool.close(0.3 if interrupted() else CLOSE_SECONDS)
+                if interrupted():
+                    try:
+                        self._save_work(None)
+                    finally:
+                        self._pool.close(0.3)
+                else:
+                    self._pool.end()
+
+    def _poll(self) -> None:
+        ending = any(run.queue.done or run.share.stopping for run in self._runs)
+        for worker in self._pool.replies(0.01 if ending else 0.1):
+            with self._supervising():
+                self._hear(worker)
+        if time.monotonic() - self._ticked >= _TICK_SECONDS:
+            self._tick()
+
+    def _take_ended(self) -> list[ActiveRun]:
+        if ended := [run for run in self._runs if run.is_over()]:
+            self._account()
+        for run in ended:
+            self._runs.remove(run)
+            self._multiplexer.shares.remove(run.share)
+        return ended
+
+    def _follow(self, lead: ActiveRun) -> None:
+        self._lead = lead
+        self._supervisor = Supervisor(
+            self._pool, lead.folder, lead.context, lead.starts, self._note_loss
+        )
+        self._pool.lead_with(lead.context)
+
+    @contextmanager
+    def _supervising(self) -> Iterator[None]:
+        lead = next((run for run in self._runs if not run.share.stopping), self._lead)
+        if lead is not self._lead:
+            self._follow(lead)
+        try:
+            yield
+        except ManyvoteError as error:
+            lead.stop(error)
 
     def _hear(self, worker: WorkerHandle) -> None:
         try:
             reply = result_of(worker.call)
-            if worker.phase is Phase.LOADING:
-                self._admit(reply)
         except (ManyvoteError, ray.exceptions.RayError) as error:
             self._supervisor.failed(worker, error)
             return
         match worker.phase:
-            case Phase.PLACING:
+            case Phase.PLACING if self._multiplexer.drawing:
                 self._pool.load(worker, reply)
-            case Phase.LOADING:
-                self._supervisor.started(worker)
-                worker.enter(Phase.READY, worker.actor.step.remote(Task()))
-                self._weigh_workers()
-            case Phase.READY:
-                self._commit(worker, reply)
-                self._feed(worker, reply)
-                self._nan_watch.check()
-            case Phase.CLOSING:
+            case Phase.PLACING | Phase.CLOSING:
                 self._pool.remove(worker)
+            case Phase.LOADING | Phase.READY:
+                if self._open_runs(worker, reply):
+                    self._commit(worker, reply)
+                    self._feed(worker, reply)
 
-    def _admit(self, facts: EngineFacts) -> None:
-        first, stored = not self._supervisor.any_started, self._manifest.engine
-        check_memory(facts, stored, self._plan.longest_sequence)
-        if stored:
-            # A run keeps the columns that it began with, though its server may now give more.
-            gives_more = (stored.capture, facts.capture) == ("off", "logprobs")
-            capture = stored.capture if gives_more else facts.capture
-            facts = facts.model_copy(update={"capture": capture, "token_bytes": stored.token_bytes})
-            longest = None if first else self._plan.longest_sequence
-            check_same_engine(self._folder, stored, facts, longest)
-        for warning in facts.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                log.warning("%s", warning)
-        if first:
-            if stored and stored.context != facts.context:
-                check_same_context(self._folder, facts.context)
-            check_vote(self._manifest.job, facts)
-            self._manifest.engine = facts
-            self._manifest.hardware = {
-                "cluster": describe(self._pool.nodes),
-                "device": facts.device,
-            }
-            write_manifest(self._folder, self._manifest)
+    def _open_runs(self, worker: WorkerHandle, reply: Reply) -> bool:
+        """False if the worker did not start."""
+        is_new = worker.phase is Phase.LOADING
+        for run in self._runs:
+            outcome = reply.opened.get(run.context.name) or reply.errors.get(run.context.name)
+            if outcome and (is_new or worker.number in run.share.joining):
+                error = self._open(worker, run, outcome)
+                if error and is_new:
+                    self._supervisor.failed(worker, error)
+                    return False
+                if error:  # as the first run of a worker, it will be judged like any other
+                    log.debug("Worker %d did not take %s: %s", worker.number, run.folder, error)
+                    run.share.alone = True
+        if is_new:
+            log.debug("Worker %d is ready on node %s", worker.number, worker.node)
+            self._pool.trust(worker.node)
+            worker.enter(Phase.READY, worker.call)
+            self._weigh_workers()
+        return True
+
+    def _open(
+        self, worker: WorkerHandle, run: ActiveRun, outcome: EngineFacts | ManyvoteError
+    ) -> ManyvoteError | None:
+        """Returns an error that may be the worker's fault."""
+        run.share.left(worker.number)
+        if run.share.stopping:
+            return None
+        try:
+            if isinstance(outcome, ManyvoteError):
+                raise outcome
+            with run.progress.display.speaking():
+                run.admit(worker.number, outcome, describe(self._pool.nodes))
+        except ManyvoteError as error:
+            if run.starts.any_succeeded or not isinstance(error, InputError):
+                return error
+            run.stop(error)
+        else:
             self._account()
+            run.starts.succeeded(worker.node)
+        return None
 
-    def _commit(self, worker: WorkerHandle, update: Update) -> None:
-        tokens, samples = update.tokens - worker.last.tokens, len(update.finished)
-        worker.last, self._capacity = update, update.capacity
-        if tokens > 0:
-            self.queue.blame.saw_tokens()
-        if tokens > 0 or samples > 0 or not update.running:
+    def _commit(self, worker: WorkerHandle, reply: Reply) -> None:
+        before, worker.last, self._capacity = worker.last.updates, reply, reply.capacity
+        for name, update in reply.updates.items():
+            if update.tokens > (before[name].tokens if name in before else 0):
+                worker.made_tokens, worker.silent_seconds = True, 0
+        updates = reply.updates.values()
+        if any(u.finished for u in updates) or not any(u.running for u in updates):
             worker.silent_seconds = 0
-        self._progress.advance(tokens, samples)
-        symptoms = self._scheduler.hear(worker.number, update)
-        if update.receipts:
-            self._progress.examine(symptoms)
-            self._nan_watch.add((key for r in update.receipts for key in r.keys), symptoms)
-        self._explain_wait(None if tokens > 0 else update.waits_because)
+        for run in (run for run in self._runs if worker.number in run.share.open_on):
+            if error := reply.errors.get(run.context.name):
+                run.share.left(worker.number)
+                run.stop(error)
+            else:
+                with run.turn():
+                    run.hear(worker.number, reply.updates[run.context.name])
 
-    def _explain_wait(self, cause: str | None) -> None:
-        now = time.monotonic()
-        if cause and now - self._quiet_since < self._manifest.job.workers.stall_seconds:
-            return
-        if cause:
-            log.warning("Still waiting for tokens: %s.", cause)
-        self._quiet_since = now
-
-    def _feed(self, worker: WorkerHandle, update: Update) -> None:
-        if update.crash:
-            self._supervisor.lose(worker, update.crash)
-        elif update.stopped:
-            self._pool.release(worker)
-        elif (
-            task := Task() if worker.stopping else self._scheduler.next_task(worker.number, update)
-        ):
-            worker.call = worker.actor.step.remote(task)
+    def _feed(self, worker: WorkerHandle, reply: Reply) -> None:
+        if reply.crash:
+            self._supervisor.lose(worker, reply.crash)
+        elif call := self._multiplexer.next_call(worker.number, reply, worker.stopping):
+            worker.call = worker.actor.step.remote(call)
         else:
             log.debug("Worker %d has nothing left to do, and is released", worker.number)
-            self._takes_newcomers = False
-            self._pool.release(worker)
+            self._pool.release(worker, keep=self._is_work_waiting())
+
+    def _is_work_waiting(self) -> bool:
+        return any(run.queue.waiting and not run.share.stopping for run in self._runs)
 
     def _note_loss(self, worker: int, crash: str | None) -> None:
-        self._progress.status.workers_lost += 1
-        self._scheduler.lose(worker, crash)
+        suspects = self._multiplexer.suspects(worker) if crash else []
+        for run in self._runs:
+            run.share.alone |= run.share in suspects
+            with run.turn():
+                run.lose(worker, crash if len(suspects) == 1 else None)
 
     def _tick(self) -> None:
-        self._supervisor.check_pulses(self._account())
-        self._supervisor.leave_draining_nodes()
-        waiting = self.queue.waiting
-        shareable = self.queue.unfinished if self._takes_newcomers else 0
-        self._supervisor.staff(waiting, shareable, self._capacity)
-        if not waiting and not shareable:
-            for worker in [w for w in self._pool.workers if w.phase is not Phase.READY]:
-                self._pool.release(worker)
+        elapsed, pool = self._account(), self._pool
+        with self._supervising():
+            self._supervisor.check_pulses(elapsed)
+            self._supervisor.leave_draining_nodes()
+            drawing = self._multiplexer.drawing
+            waiting = sum(share.scheduler.queue.waiting for share in drawing)
+            shareable = sum(share.shareable for share in drawing)
+            if drawing:
+                self._supervisor.staff(waiting, shareable, self._capacity)
+            if not shareable:
+                for worker in [w for w in pool.workers if w.phase is not Phase.READY]:
+                    pool.release(worker, keep=self._is_work_waiting())
+        if not pool.keep_warm and not self._is_work_waiting():
+            pool.dismiss_warm()
         self._weigh_workers()
-        self._scheduler.tidy()
 
     def _account(self) -> float:
-        """Time since the last call. Time that the driver itself was stopped is nobody's fault."""
-        now = time.monotonic()
+        """Time since the last call. Time that the driver itself was stopped is nobody's fault.
+
+        Runs divide it by their parts of the batches, so that their speeds mean what a lone run's do.
+        """
+        now, pool = time.monotonic(), self._pool
         elapsed, self._ticked = now - self._ticked, now
-        if self._supervisor.any_started:
-            self._sampling_seconds += elapsed
-            self._manifest.sampling_seconds += elapsed
-        pool = self._pool
-        self._progress.observe(
-            self.queue,
-            in_flight=sum(worker.last.tokens_in_flight for worker in pool.workers),
-            ready=pool.count(Phase.READY),
-            starting=sum(
-                w.reserved and w.phase in (Phase.PLACING, Phase.LOADING) for w in pool.workers
-            ),
-            waiting=sum(not worker.reserved for worker in pool.workers),
-        )
+        begun = [run for run in self._runs if run.starts.any_succeeded]
+        parts = [sum(update.running for update in run.updates) for run in begun]
+        for run, part in zip(begun, parts, strict=True):
+            run.manifest.sampling_seconds += elapsed * (
+                part / sum(parts) if any(parts) else 1 / len(begun)
+            )
+        self._sampling_seconds += elapsed * bool(begun)
+        loading = (Phase.PLACING, Phase.LOADING)
+        for run in self._runs:
+            run.progress.observe(
+                run.queue,
+                in_flight=sum(update.tokens_in_flight for update in run.updates),
+                ready=len(run.share.open_on),
+                starting=sum(w.reserved and w.phase in loading for w in pool.workers),
+                waiting=sum(not worker.reserved for worker in pool.workers),
+            )
         return min(elapsed, 4 * _TICK_SECONDS)
 
     def _weigh_workers(self) -> None:
@@ -205,34 +252,18 @@ class Dispatcher:
             for worker in staying
             if worker.phase is Phase.READY and worker.last.seconds_per_token
         }
-        self._scheduler.sharers = max(sharers, 1)
-        self._scheduler.weigh_workers(paces, self._capacity)
+        self._multiplexer.sharers = max(sharers, 1)
+        self._multiplexer.weigh_workers(paces, self._capacity)
 
-    def _save_work(self) -> None:
+    def _save_work(self, error: Exception | None) -> list[ActiveRun]:
         """Workers write their checkpoints first, which a stopped Ray job's 3 s are enough for."""
-        saving = [worker for worker in self._pool.workers if worker.phase is Phase.READY]
-        for worker in saving:
-            worker.stop()
-        self._scheduler.tidy(now=True)
-        began = heard = time.monotonic()
-        unsaved, published = len(saving), False
-
-        def in_time() -> bool:
-            return time.monotonic() < min(heard + _QUIET_SECONDS, began + _SAVING_SECONDS)
-
-        with suppress(ManyvoteError):
-            while saving and in_time():
-                for worker in self._pool.replies(0.05, saving):
-                    saving.remove(worker)
-                    with suppress(ManyvoteError, ray.exceptions.RayError):
-                        self._commit(worker, update := result_of(worker.call))
-                        heard = time.monotonic() if update.receipts or update.segments else heard
-                        unsaved -= update.stopped
-                        if not update.stopped and not update.crash:
-                            worker.call = worker.actor.step.remote(Task())
-                            saving.append(worker)
-            self._scheduler.tidy(now=True)
-            while self._publisher.busy() and in_time():
-                time.sleep(0.02)
-            published = not self._publisher.busy()
-        self._progress.note_saved(published and not unsaved, self._scheduler.checkpoints.lengths())
+        runs = list(self._runs)
+        for worker in self._pool.workers:
+            if worker.phase is Phase.READY:
+                worker.stop()
+        for run in runs:
+            run.stop(error)
+        while self._runs:
+            self._poll()
+            self._take_ended()
+        return runs

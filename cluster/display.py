@@ -1,14 +1,19 @@
-"""What the driver says: a bar on a terminal, plain lines elsewhere, and all of it in its log."""
+"""What the driver says: bars on a terminal, plain lines elsewhere, and all of it in the logs.
+
+What is said of one run goes to that run's log, and anything else to the log of every run.
+"""
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ..jobs.formatting import duration
 from ..jobs.store.folder import Folder
@@ -16,6 +21,7 @@ from ..jobs.store.status import Status
 from ..jobs.terminal import harmless
 
 _LINE_SECONDS = 10.0
+_speaker: ContextVar["Display | None"] = ContextVar("speaker", default=None)
 
 
 def progress_line(status: Status) -> str:
@@ -33,55 +39,99 @@ def progress_line(status: Status) -> str:
     return ", ".join([*parts, *(f"{count} {name}" for name, count in counts.items() if count)])
 
 
-class Display(logging.Handler):
+class Screen(logging.Handler):
+    """Stderr, for all the runs of one command."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._lines: list[str] = []
-        self._saved = 0
-        self._console = Console(stderr=True)
-        self._bar: Progress | None = None
-        self._next_line = time.monotonic() + _LINE_SECONDS / 5
+        self.displays: list[Display] = []
+        self.console = Console(stderr=True, force_jupyter=False)
+        columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+        self._bars = Progress(*columns, console=self.console, redirect_stdout=False)
+        self._tasks: dict[Display, TaskID] = {}
+        self._drawing = threading.Lock()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = harmless(record.getMessage())
+        message, speaker = harmless(record.getMessage()), _speaker.get()
         when = datetime.now().astimezone().isoformat(timespec="milliseconds")
-        self._lines.append(f"{when} {record.levelname} {message}\n")
+        for display in [speaker] if speaker else list(self.displays):
+            display.lines.append(f"{when} {record.levelname} {message}\n")
         if record.levelno >= logging.INFO:
-            warning = record.levelno >= logging.WARNING
-            self._console.print(
-                message, style="yellow" * warning, markup=False, highlight=False, soft_wrap=True,
-                emoji=False,
-            )  # fmt: skip
+            style = "yellow" * (record.levelno >= logging.WARNING)
+            self.print(speaker.label + message if speaker else message, style)
+
+    def print(self, line: str, style: str = "") -> None:
+        self.console.print(
+            line, style=style, markup=False, highlight=False, soft_wrap=True, emoji=False
+        )
+
+    def draw_bar(self, display: "Display", line: str, status: Status) -> None:
+        with self._drawing:
+            if display not in self._tasks:
+                self._tasks[display] = self._bars.add_task(line, total=status.questions)
+                self._bars.start()
+            task = self._tasks[display]
+            self._bars.update(task, description=line, completed=status.questions_done)
+
+    def end_bar(self, display: "Display") -> None:
+        """The last bar stays on the screen."""
+        with self._drawing:
+            if (task := self._tasks.pop(display, None)) is not None:
+                if not self._tasks:
+                    self._bars.stop()
+                self._bars.remove_task(task)
+
+    @contextmanager
+    def display(self, cell: str = "") -> Iterator["Display"]:
+        """For the length of a run, in the thread that runs it."""
+        self.displays.append(display := Display(self, cell))
+        try:
+            with display.speaking():
+                yield display
+        finally:
+            self.displays.remove(display)
+            self.end_bar(display)
+
+
+class Display:
+    """One run's part of the screen, and its log."""
+
+    def __init__(self, screen: Screen, cell: str) -> None:
+        self.label = f"{harmless(cell)}: " if cell else ""
+        self.lines: list[str] = []
+        self._screen, self._saved = screen, 0
+        self._next_line = time.monotonic() + _LINE_SECONDS / 5
+
+    @contextmanager
+    def speaking(self) -> Iterator[None]:
+        token = _speaker.set(self)
+        try:
+            yield
+        finally:
+            _speaker.reset(token)
 
     def show(self, status: Status, final: bool = False) -> None:
-        line = progress_line(status)
+        screen, line = self._screen, self.label + progress_line(status)
+        if status.workers_starting and not status.tokens and screen.displays[:1] != [self]:
+            return  # one line for all the runs that wait for the same engine
         if sys.stderr.isatty():
-            if not self._bar:
-                columns = BarColumn(bar_width=20), TextColumn("{task.description}")
-                self._bar = Progress(*columns, console=self._console, redirect_stdout=False)
-                self._bar.add_task(line, total=status.questions)
-                self._bar.start()
-            task = self._bar.task_ids[0]
-            self._bar.update(task, description=line, completed=status.questions_done)
+            screen.draw_bar(self, line, status)
         elif final or time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
-            self._console.print(line, highlight=False, soft_wrap=True)
-
-    def end_bar(self) -> None:
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
+            screen.print(line)
+        if final:
+            screen.end_bar(self)
 
     def save(self, folder: Folder, name: str) -> None:
-        if (count := len(self._lines)) > self._saved:
-            folder.write_bytes(name, "".join(self._lines).encode(errors="replace"))
+        if (count := len(self.lines)) > self._saved:
+            folder.write_bytes(name, "".join(self.lines).encode(errors="replace"))
             self._saved = count
 
 
 @contextmanager
-def display() -> Iterator[Display]:
-    """Send manyvote's log to stderr for the length of a run."""
-    logger, handler = logging.getLogger("manyvote"), Display()
+def screen() -> Iterator[Screen]:
+    """Send manyvote's log to stderr."""
+    logger, handler = logging.getLogger("manyvote"), Screen()
     before = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)
@@ -89,7 +139,6 @@ def display() -> Iterator[Display]:
     try:
         yield handler
     finally:
-        handler.end_bar()
         logger.removeHandler(handler)
         logger.setLevel(before[0])
         logger.propagate = before[1]

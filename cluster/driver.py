@@ -2,8 +2,7 @@
 
 import logging
 import os
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -25,16 +24,15 @@ from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import write_manifest
 from ..jobs.store.parquet import DamagedFileError
 from ..workers.engines import select_engine
-from ..workers.messages import RunContext
+from .active_run import ActiveRun
 from .aggregation import FAN_OUT_SAMPLES, aggregate
-from .blame import BrokenSetupError
 from .checkpoints import delete_unused
-from .display import display
+from .display import Display, screen
 from .interrupts import sigterm_raises
 from .progress import Progress, heartbeat
-from .publisher import Publisher
 from .ray.session import ray_is_up, ray_session
 from .ray.tasks import map_parts
+from .shared_samples import copy_samples
 
 if TYPE_CHECKING:  # a run with nothing to draw never imports Ray
     from .ray.pool import Pool
@@ -57,50 +55,86 @@ def run_job(
     source = Folder(continue_from) if continue_from else None
     if source and source.location == folder.location:
         raise InputError(f"--from {source} makes a new run. Give it another --out.")
-    attempt = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    with sigterm_raises(), screen() as stderr, stderr.display() as display, ExitStack() as stack:
+        attempt = Attempt(job, folder, has_gpus(job, address), display, stack, source)
+        while attempt.plan.samples:
+            stack.enter_context(ray_session(address))
+            from .dispatch import Dispatcher
+            from .ray.pool import Pool
 
-    with sigterm_raises(), display() as screen, ExitStack() as stack:
+            Dispatcher(pool or Pool(), sampling := attempt.begin_sampling()).run()
+            attempt.end_sampling(sampling)
+        if attempt.plan.index.samples >= FAN_OUT_SAMPLES:
+            stack.enter_context(ray_session(address))
+        return attempt.aggregate()
+
+
+class Attempt:
+    """One try at finishing a run. Its claim and its heartbeat last as long as `stack`."""
+
+    def __init__(
+        self,
+        job: Job,
+        folder: Folder,
+        gpus: bool | None,
+        display: Display,
+        stack: ExitStack,
+        source: Folder | None = None,
+    ) -> None:
+        self._folder, self._name = folder, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
         earlier = stored_manifest(folder) or (stored_manifest(source) if source else None)
         stored = earlier.job if earlier else None
-        resolved = resolve_job(*select_engine(job, _has_gpus(job, address), stored), stored)
-        confirm_claim = stack.enter_context(_claimed(folder))
+        resolved = resolve_job(*select_engine(job, gpus, stored), stored)
+        self._confirm_claim = stack.enter_context(_claimed(folder))
         source = source or source_to_resume(folder)
-        manifest = prepare_run(folder, resolved, source)
+        self.manifest = manifest = prepare_run(folder, resolved, source)
         for note in resolved.notes:
             log.info("%s", note)
-        progress = Progress(manifest, screen)
-        stack.enter_context(heartbeat(folder, progress, screen, attempt))
+        self._progress = Progress(manifest, display)
+        stack.enter_context(heartbeat(folder, self._progress, self._name))
+        self.plan = Plan(folder, manifest, resolved.model.context, map_parts, source=source)
 
-        def with_ray() -> None:
-            stack.enter_context(ray_session(address))
+    def take_samples(self, others: Iterable[Folder]) -> None:
+        """From runs that draw the same samples, those that this one would otherwise draw."""
+        for other in others:
+            if self.plan.samples and copy_samples(self.plan, other, self._confirm_claim):
+                self.plan = self.plan.after({})
 
-        plan = Plan(folder, manifest, resolved.model.context, map_parts, source=source)
-        while plan.samples:
-            with_ray()
-            plan = plan.after(_sample(pool, plan, progress, confirm_claim, attempt))
+    def begin_sampling(self) -> ActiveRun:
+        plan = self.plan
+        stored = f"; {plan.index.samples:,} are stored already" if plan.index.samples else ""
+        log.info(
+            "Drawing %s%s samples for %s questions into %s%s.",
+            "up to " * plan.has_rule, f"{plan.samples:,}", f"{len(plan.rows):,}", plan.folder, stored,
+        )  # fmt: skip
+        self._progress.begin(len(plan.rows), plan.samples, len(plan.failed))
+        return ActiveRun(plan, self._progress, self._confirm_claim, self._name)
+
+    def end_sampling(self, sampling: ActiveRun) -> None:
+        self.plan = self.plan.after(sampling.finish())
+
+    def aggregate(self) -> Run:
+        plan, folder, manifest = self.plan, self._folder, self.manifest
         plan.save_stops()
         delete_unused(plan)
         write_errors(folder, plan.errors())
         if manifest.continued_from and all(map(is_lasting, plan.failed.values())):
             manifest.continued_from = None
             write_manifest(folder, manifest)
-
-        progress.status.state = "aggregating"
-        progress.begin(0, 0, len(plan.failed))
-        if plan.index.samples >= FAN_OUT_SAMPLES:
-            with_ray()
+        self._progress.status.state = "aggregating"
+        self._progress.begin(0, 0, len(plan.failed))
         try:
-            aggregate(folder, manifest, confirm_claim)
+            aggregate(folder, manifest, self._confirm_claim)
         except DamagedFileError as error:
             if error.name.startswith("samples/"):
                 set_aside(folder, error.name, "is damaged")
             raise
-    run = Run(folder)
-    _ = run.summary  # read now, before a later run can replace it
-    return run
+        run = Run(folder)
+        _ = run.summary  # read now, before a later run can replace it
+        return run
 
 
-def _has_gpus(job: Job, address: str | None) -> bool | None:
+def has_gpus(job: Job, address: str | None) -> bool | None:
     """Whether the workers will have GPUs; None where this machine tells."""
     if job.workers.gpus is not None:
         return job.workers.gpus > 0
@@ -124,36 +158,3 @@ def _claimed(folder: Folder) -> Iterator[Callable[[], None]]:
                     folder.delete(LOCK_FILE)
                     os.rmdir(folder.root)
             raise
-
-
-def _sample(
-    pool: "Pool | None", plan: Plan, progress: Progress, confirm: Callable[[], None], attempt: str
-) -> dict[int, str]:
-    """Draw what the plan lacks, and return the questions that failed."""
-    from .dispatch import Dispatcher
-    from .ray.pool import Pool
-
-    folder, manifest = plan.folder, plan.manifest
-    stored = f"; {plan.index.samples:,} are stored already" if plan.index.samples else ""
-    at_most = "up to " if manifest.job.stopping.rule != "none" else ""
-    log.info(
-        "Drawing %s%s samples for %s questions into %s%s.",
-        at_most, f"{plan.samples:,}", f"{len(plan.rows):,}", folder, stored,
-    )  # fmt: skip
-    progress.begin(len(plan.rows), plan.samples, len(plan.failed))
-    probe = f"staging/probe-{uuid.uuid4().hex}"
-    folder.write_bytes(probe, b"")
-    run = RunContext(folder.location, manifest, probe, attempt)
-    dispatcher = Dispatcher(pool or Pool(), run, plan, progress, Publisher(folder, confirm))
-    dispatcher.run()
-    progress.end()
-    confirm()
-    write_manifest(folder, manifest)
-    plan.save_stops()
-    for name in folder.files("staging"):
-        if not name.endswith(".tmp"):  # one may be the heartbeat's, about to be renamed
-            folder.delete(name)
-    failed = dispatcher.queue.failed
-    if len(failed) == len(plan.rows) > 1 and not folder.files("samples"):
-        raise BrokenSetupError(next(iter(failed.values())))
-    return failed

@@ -36,7 +36,7 @@ class Progress:
         self.status = Status(
             questions=manifest.questions, sampling_seconds=manifest.sampling_seconds
         )
-        self._manifest, self._display = manifest, display
+        self._manifest, self.display = manifest, display
         self.kept = "Stored samples are kept"
         """What an interrupted run can say of its work."""
         self._symptoms = Symptoms()
@@ -55,8 +55,7 @@ class Progress:
     def end(self) -> None:
         self.status.seconds_left = None
         self.status.workers = self.status.workers_starting = self.status.workers_waiting = 0
-        self._display.show(self.status, final=True)
-        self._display.end_bar()
+        self.display.show(self.status, final=True)
 
     def advance(self, tokens: int, samples: int) -> None:
         self.status.tokens += tokens
@@ -104,7 +103,7 @@ class Progress:
             tokens_left = (made - in_flight) * self._to_draw / done - made
             # The shortest samples finish first, so their mean says too little of those in flight.
             status.seconds_left = max(tokens_left, in_flight / 2) / status.tokens_per_second
-        self._display.show(status)
+        self.display.show(status)
         self._export()
 
     def _export(self) -> None:
@@ -119,7 +118,7 @@ class Progress:
 
 
 @contextmanager
-def heartbeat(folder: Folder, progress: Progress, display: Display, attempt: str) -> Iterator[None]:
+def heartbeat(folder: Folder, progress: Progress, attempt: str) -> Iterator[None]:
     """Keep `status.json` and the driver's log current, and leave in them how the attempt ended."""
     status, ended = progress.status, threading.Event()
 
@@ -128,7 +127,7 @@ def heartbeat(folder: Folder, progress: Progress, display: Display, attempt: str
             last = ended.is_set()
             with suppress(ManyvoteError, OSError):
                 write_status(folder, status)
-                display.save(folder, f"logs/{attempt}-driver.log")
+                progress.display.save(folder, f"logs/{attempt}-driver.log")
             if last:
                 return
             ended.wait(STATUS_SECONDS)

@@ -11,6 +11,7 @@ class Publisher:
     def __init__(self, folder: Folder, confirm_claim: Callable[[], None]) -> None:
         self._folder, self._confirm_claim = folder, confirm_claim
         self._writes: list[Future[None]] = []
+        self.failed = False
         self._slots = threading.Semaphore(16)
 
     def publish(self, staged: str, target: str) -> None:
@@ -47,6 +48,7 @@ class Publisher:
                     self._confirm_claim()
                     action()
             except BaseException as error:
+                self.failed = True
                 write.set_exception(error)
             else:
                 write.set_result(None)

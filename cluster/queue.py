@@ -3,11 +3,9 @@
 Every sample is always in exactly one place: waiting, leased to one worker, or stored. Only its
 holder can commit it, so a worker that was given up on can store nothing.
 
-Samples that are certain to be used go first. Room that none of them can fill goes to those that
-a stopping rule is likeliest to need, for as long as that pays.
+It leases the samples that are certain to be used. `draw_ahead` chooses among the rest.
 """
 
-import heapq
 import math
 from bisect import insort
 from collections import Counter, defaultdict, deque
@@ -21,9 +19,6 @@ from .blame import Blame, groups_of
 from .question import Question
 
 SLOW_WORKER = 2.5
-WASTE_WEIGHT = 0.15
-"""A needless sample only slows its batch, while one that is started late holds up the whole run.
-In benchmarks/long_traces.py, 1 makes close votes slower than the full vote and 0.03 wastes time."""
 
 
 class Room(NamedTuple):
@@ -31,8 +26,6 @@ class Room(NamedTuple):
 
     demand: int
     """Samples, of which a few may have to wait for a place in the batch."""
-    free: int = 0
-    """Places in the batch."""
     cheap_capacity: float = math.inf
     """The batch at which a step takes twice as long as for one sample."""
 
@@ -51,12 +44,6 @@ def left_to_faster(paces: Mapping[int, float], capacity: int) -> dict[int, int]:
     slow = {w: pace / fastest for w, pace in paces.items() if pace > SLOW_WORKER * fastest > 0}
     slots = capacity * (len(paces) - len(slow))
     return {worker: int(2 * (slowness - 1) * slots) for worker, slowness in slow.items()}
-
-
-def worth_drawing(chance: float, batch: int, cheap_capacity: float) -> bool:
-    """Drawing ahead saves the fixed part of a step's time, and adds to the part that grows."""
-    cost = WASTE_WEIGHT * batch
-    return cheap_capacity > 0 and chance >= cost / (cost + cheap_capacity)
 
 
 class Queue:
@@ -105,20 +92,43 @@ class Queue:
     def done(self) -> bool:
         return not self._unopened and not self._open
 
+    @property
+    def has_due(self) -> bool:
+        """Whether a sample waits that is certain to be used."""
+        return bool(self._unopened or any(self._due_at.values()))
+
+    @property
+    def certain_waiting(self) -> float:
+        return self._unopened * self._certain_share + self._due
+
+    @property
+    def leased(self) -> int:
+        return self._states.total()
+
+    def running(self, worker: int) -> int:
+        return self._running[worker]
+
+    def holds_any(self, worker: int) -> bool:
+        return bool(self._leases.get(worker))
+
+    def is_on_trial(self, worker: int) -> bool:
+        """It holds samples that may crash it, and gets no others until they are cleared."""
+        return bool(self._on_trial[worker])
+
     def is_spare(self, worker: int) -> bool:
         """It holds nothing, and nothing waits or is on its way back."""
-        return not (self._leases.get(worker) or self.waiting or self._states[_Lease.RECALLED])
+        return not (self.holds_any(worker) or self.waiting or self._states[_Lease.RECALLED])
 
     def holds(self, worker: int, key: SampleKey) -> bool:
         return key in self._leases.get(worker, ())
 
     def lease(self, worker: int, room: Room, workers: int = 1) -> list[SampleKey]:
         """A task that fits `room`, within the worker's fair share of what is left."""
-        task = [] if self._leases.get(worker) else self._lease_suspects(worker, room.demand)
-        if self._on_trial[worker]:
+        task = [] if self.holds_any(worker) else self._lease_suspects(worker, room.demand)
+        if self.is_on_trial(worker):
             return task
         most = self.unfinished / workers
-        certain = self._unopened * self._certain_share + self._due + self._states[_Lease.RUNNING]
+        certain = self.certain_waiting + self._states[_Lease.RUNNING]
         # Where a fuller batch is slower, the samples that all wait for are spread evenly.
         share = max(certain / workers, min(room.cheap_capacity, most))
         while (count := min(room.demand - len(task), math.ceil(share) - self._running[worker])) > 0:
@@ -128,10 +138,14 @@ class Queue:
             task += self._hand(
                 worker, question, question.waiting[: due if self._whole else min(due, count)]
             )
-        if not self._unopened and not any(self._due_at.values()):
-            places = min(room.free - len(task), math.ceil(most) - self._running[worker])
-            task += self._lease_ahead(worker, places, room.cheap_capacity)
         return task
+
+    def unsettled(self) -> Iterable[Question]:
+        """The questions that have begun, of which a sample may wait."""
+        return self._open.values() if self._waiting else ()
+
+    def lease_next(self, worker: int, question: Question) -> list[SampleKey]:
+        return self._hand(worker, question, question.waiting[:1])
 
     def share_with(self, newcomer: int, workers: int) -> None:
         """If it found little to take, the others give up their newest samples, to be continued."""
@@ -246,26 +260,6 @@ class Queue:
                     task += self._hand(worker, question, sorted(question.suspect & {*usable}))
             self._groups.extendleft([rows] if rows else [])
         self._on_trial[worker].update(task)
-        return task
-
-    def _lease_ahead(self, worker: int, places: int, cheap_capacity: float) -> list[SampleKey]:
-        def offer(question: Question) -> list[tuple[float, int]]:
-            if not question.vote or question.suspect or not question.waiting_below(question.limit):
-                return []
-            return [(-question.vote.chance(question.waiting[0]), question.row)]
-
-        task: list[SampleKey] = []
-        if places <= 0 or not self._waiting or not cheap_capacity:
-            return task
-        offers = sorted(found for question in self._open.values() for found in offer(question))
-        while offers and len(task) < places:
-            against, row = heapq.heappop(offers)
-            if not worth_drawing(-against, self._running[worker], cheap_capacity):
-                break
-            question = self._open[row]
-            task += self._hand(worker, question, question.waiting[:1])
-            for found in offer(question):
-                heapq.heappush(offers, found)
         return task
 
     def _hand(self, worker: int, question: Question, indices: list[int]) -> list[SampleKey]:

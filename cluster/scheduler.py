@@ -1,4 +1,4 @@
-"""A worker's update goes in, and its next task comes out. It needs no Ray.
+"""For one run, a worker's update goes in and its next task comes out. It needs no Ray.
 
 On the way the queue learns of ballots, receipts are published, and checkpoints are kept until
 their samples are stored.
@@ -6,11 +6,11 @@ their samples are stored.
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from ..jobs.results.diagnosis import Symptoms
 from ..jobs.runs.plan import Plan
-from ..jobs.sample import Prompt
+from ..jobs.sample import Prompt, SampleKey
 from ..jobs.store.samples import published_path
 from ..jobs.voting.running import RunningVote
 from ..jobs.voting.stopping import Stopper
@@ -18,7 +18,7 @@ from ..workers.messages import Assignment, Task, Update
 from .checkpoints import Checkpoints
 from .publisher import Publisher
 from .question import Question
-from .queue import Queue, Room, left_to_faster
+from .queue import Queue
 
 _STOPS_SECONDS = 10
 
@@ -35,13 +35,11 @@ class Scheduler:
         )
         certain_share, beams = Stopper(rule, n).needed / n, job.sampling.use_beam_search
         self.queue = Queue(questions, plan.samples, plan.failed_before(), certain_share, beams)
-        self.sharers = 1
-        """How many workers the work is shared among."""
+        self.can_continue = self.takes_newcomers = plan.can_continue
+        """Whether one more worker could take over running samples. Not once one was spare."""
         self.checkpoints = Checkpoints(plan)
         self._plan, self._publisher = plan, publisher
         self._prompts: dict[int, Prompt] = {}
-        self._left_to_faster: dict[int, int] = {}
-        self._known: set[int] = set()
         self._stops_saved, self._stops_changed = time.monotonic(), False
 
     def hear(self, worker: int, update: Update) -> Symptoms:
@@ -73,24 +71,13 @@ class Scheduler:
         self.queue.lose(worker, crash)
         self._close_questions()
 
-    def next_task(self, worker: int, update: Update) -> Task | None:
-        """None if the run has no more use for the worker."""
-        queue, room = self.queue, Room(update.demand, update.free, update.cheap_capacity)
-        too_slow = queue.waiting < self._left_to_faster.get(worker, 0)
-        keys = [] if too_slow else queue.lease(worker, room, self.sharers)
-        if worker not in self._known and update.cheap_capacity and self._plan.can_continue:
-            queue.share_with(worker, self.sharers)
-        self._known.add(worker)
-        if queue.is_spare(worker):
-            return None
+    def task(self, worker: int, keys: Iterable[SampleKey]) -> Task:
+        """`keys` have just been leased to the worker."""
         by_row = defaultdict(list)
         for row, index in keys:
             by_row[row].append(index)
         assignments = [self._assignment(row, indices) for row, indices in by_row.items()]
-        return Task(assignments, queue.take_recalls(worker))
-
-    def weigh_workers(self, paces: Mapping[int, float], capacity: int) -> None:
-        self._left_to_faster = left_to_faster(paces, capacity)
+        return Task(assignments, self.queue.take_recalls(worker))
 
     def tidy(self, now: bool = False) -> None:
         """Delete the checkpoints that are done with, and save the stops every few seconds."""

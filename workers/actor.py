@@ -6,6 +6,7 @@ It ends itself, and every process that it started, when its driver is gone.
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -16,14 +17,13 @@ import psutil
 from ..jobs.errors import ManyvoteError
 from ..jobs.model import EngineConfig
 from ..jobs.store.claim import is_running
-from ..jobs.store.folder import PATIENCE_SECONDS
-from ..jobs.store.manifest import EngineFacts
+from ..jobs.store.folder import PATIENCE_SECONDS, Folder
 from .engines import Engine, select_engine, start_engine
-from .engines.protocol import Settings
 from .environment import WORKER_NUMBER
 from .log import WorkerLog
-from .messages import RunContext, Task, Update
-from .session import Session, describe_error
+from .messages import Call, Reply, RunContext
+from .session import describe_error
+from .sessions import Sessions
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Worker:
         self._number, self._driver = number, driver
         self._expected_by = time.monotonic() + start_seconds
         self._engine: Engine | None = None
+        self._sessions: Sessions | None = None
         self._turn = asyncio.Lock()  # the next run may come while the engine still loads
         self._log = WorkerLog()
         os.environ[WORKER_NUMBER] = str(number)
@@ -42,43 +43,55 @@ class Worker:
 
     async def open(
         self, run: RunContext, config: EngineConfig, node: str, threads: int | None
-    ) -> EngineFacts:
-        """Begin a run, and load the engine if it is the first. A failure is a `ManyvoteError`."""
-        manifest, settings = run.manifest, Settings.of(run.manifest.job)
+    ) -> Reply:
+        """Begin work with a run, and load the engine if need be. A failure is a `ManyvoteError`."""
         async with self._turn:
-            self._expected_by = time.monotonic() + manifest.job.workers.start_seconds
-            folder = run.shared_folder()
+            self._expected_by = time.monotonic() + run.manifest.job.workers.start_seconds
+            self._node = node
             try:
-                self._log.open(folder, run.log_name(self._number))
-                devices = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-                print(f"Worker {self._number}: node {node}, devices {devices}", flush=True)
-                select_engine(manifest.job)  # this node may lack what the driver's has
-                self._engine = self._engine or await _start(config, threads)
-                facts = await self._engine.prepare(settings)
-                self._session = Session(self._engine, settings, folder, manifest, facts)
+                if not self._engine:
+                    self._enter(run)
+                    self._engine = await _start(config, threads)
             except Exception as error:
                 log.exception("The engine did not start")
                 await self.close()
                 if isinstance(error, ManyvoteError):
                     raise
                 raise ManyvoteError(describe_error(error)) from None
+            self._sessions = Sessions(self._engine, self._enter, self._leave)
+            reply = await self._sessions.open(run)
             await asyncio.to_thread(self._log.save)
-            return facts
+            return reply
 
-    async def step(self, task: Task) -> Update:
+    def _enter(self, run: RunContext) -> Folder:
+        folder = run.shared_folder()
+        if self._log.open(folder, run.log_name(self._number)):
+            devices = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+            print(f"Worker {self._number}: node {self._node}, devices {devices}", flush=True)
+        select_engine(run.manifest.job)  # this node may lack what the driver's has
+        return folder
+
+    def _leave(self, run: RunContext) -> None:
+        self._log.close(run.location)
+
+    async def step(self, call: Call) -> Reply:
+        assert self._sessions
         self._expected_by = time.monotonic()
-        update = await self._session.step(task)
-        if update.crash:
+        reply = await self._sessions.step(call)
+        if reply.crash or reply.errors:
             await asyncio.to_thread(self._log.save)
-        return update
+        return reply
 
     async def stop(self) -> None:
-        self._session.stop()
+        if self._sessions:
+            self._sessions.stop()
 
     async def leave(self) -> None:
-        """End the run, and keep the engine."""
+        """End its runs, and keep the engine for as long as the driver lives."""
         async with self._turn:
-            await asyncio.to_thread(self._log.close)
+            self._expected_by = math.inf
+            if self._sessions:
+                await self._sessions.close()
 
     async def close(self) -> None:
         engine, self._engine = self._engine, None

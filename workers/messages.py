@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..jobs.errors import ManyvoteError
 from ..jobs.results.diagnosis import Symptoms
 from ..jobs.runs.plan import Inherited
 from ..jobs.sample import Prompt, SampleKey
 from ..jobs.store.checkpoints import Segment
 from ..jobs.store.folder import Folder
-from ..jobs.store.manifest import Manifest
+from ..jobs.store.manifest import EngineFacts, Manifest
 from ..jobs.voting.ballots import Ballot
 from .environment import Environment
 
@@ -24,6 +25,11 @@ class RunContext:
     """A file that only a node which shares the run folder can see."""
     attempt: str
     environment: Environment = field(default_factory=Environment)
+
+    @property
+    def name(self) -> str:
+        """Tells it from the other runs on a worker."""
+        return self.probe
 
     def log_name(self, number: int) -> str:
         return f"logs/{self.attempt}-worker-{number}.log"
@@ -49,6 +55,15 @@ class Task:
     assignments: Sequence[Assignment] = ()
     recalls: Mapping[SampleKey, bool] = field(default_factory=dict)
     """Samples to give up, and whether to checkpoint each first."""
+    stop: bool = False
+    """Draw no more of the run, and save all that is held."""
+
+
+@dataclass(frozen=True)
+class Call:
+    tasks: Mapping[str, Task]
+    """By run, those that join too. A run that has none leaves the worker."""
+    joins: Sequence[RunContext] = ()
 
 
 class Receipt(NamedTuple):
@@ -69,14 +84,10 @@ class Released(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
-    """A worker's state, and what has happened since its last update."""
+    """A run's state on a worker, and what has happened since its last update."""
 
     demand: int = 0
     """How many more samples the worker would take."""
-    free: int = 0
-    """How many of them would start at once."""
-    capacity: int = 0
-    cheap_capacity: float = 0
     running: int = 0
     """Samples that should be making tokens."""
     waits_because: str | None = None
@@ -84,8 +95,6 @@ class Update:
     tokens: int = 0
     """All that it has made, in flight and aborted ones too."""
     tokens_in_flight: int = 0
-    seconds_per_token: float = 0
-    """How long one of its recent requests took for each token; 0 until one has ended."""
     finished: Mapping[SampleKey, Ballot | None] = field(default_factory=dict)
     """With their ballots, under a stopping rule."""
     released: Sequence[Released] = ()
@@ -95,3 +104,22 @@ class Update:
     """It was told to stop, and has saved all that it held."""
     crash: str | None = None
     """Why the engine is dead."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    updates: Mapping[str, Update] = field(default_factory=dict)
+    """By run, for each that is open."""
+    opened: Mapping[str, EngineFacts] = field(default_factory=dict)
+    errors: Mapping[str, ManyvoteError] = field(default_factory=dict)
+    """Why a run could not open, or go on. It has left."""
+    free: int = 0
+    """How many more samples would start at once."""
+    capacity: int = 0
+    cheap_capacity: float = 0
+    seconds_per_token: float = 0
+    """How long one of its recent requests took for each token; 0 until one has ended."""
+
+    @property
+    def crash(self) -> str | None:
+        return next(filter(None, (update.crash for update in self.updates.values())), None)

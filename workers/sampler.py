@@ -1,4 +1,4 @@
-"""The sampling loop: keeps one engine full of the samples that the worker holds.
+"""The sampling loop: draws the samples that the worker holds of one run, as slots come free.
 
 It decides nothing. A sample ends as finished, or as given up with all that it has drawn.
 """
@@ -6,7 +6,6 @@ It decides nothing. A sample ends as finished, or as given up with all that it h
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -17,19 +16,17 @@ from ..jobs.store.manifest import EngineFacts, Manifest
 from ..jobs.store.questions import recorded_reader
 from ..jobs.store.samples import read_samples, to_records
 from .draw import Draw
-from .engines.protocol import Engine, NaNError, Request, RequestError, Settings
+from .engines.protocol import NaNError, Request, RequestError, Settings
 from .messages import Assignment
+from .slots import Slots
 
 log = logging.getLogger(__name__)
-
-_FADE = 0.99
-_RESERVE_SECONDS = 0.5
 
 
 class Sampler:
     def __init__(
         self,
-        engine: Engine,
+        slots: Slots,
         settings: Settings,
         folder: Folder,
         manifest: Manifest,
@@ -42,13 +39,11 @@ class Sampler:
         self._in_engine: dict[SampleKey, Request] = {}
         """Those that are past waiting for storage."""
         self._backlog: dict[SampleKey, Draw] = {}
-        self._engine, self._settings, self._on_end = engine, settings, on_end
+        self._slots, self._settings, self._on_end = slots, settings, on_end
         self._folder, self._job, self._facts = folder, manifest.job, facts
         recorded = manifest.job.engine.traits.recorded
         self._recorded = recorded_reader(folder, manifest) if recorded else None
-        self._finish_times: deque[float] = deque()
         self._ended_tokens = 0
-        self._recent_seconds = self._recent_tokens = 0.0
 
     @property
     def idle(self) -> bool:
@@ -63,31 +58,10 @@ class Sampler:
         return next(filter(None, (r.waits_because for r in self._in_engine.values())), None)
 
     @property
-    def free(self) -> int:
-        return self._engine.capacity - len(self.running) - len(self._backlog)
-
-    @property
-    def demand(self) -> int:
-        """Where samples are short, a few are held in reserve, so that the engine never drains.
-
-        A long one would wait here for minutes, while another worker may have room for it.
-        """
-        times = self._finish_times
-        while times and times[0] < time.monotonic() - _RESERVE_SECONDS:
-            times.popleft()
-        reserve = min(len(times), self._engine.capacity // 2)
-        wanted = self.free + reserve
-        return wanted if wanted > reserve // 2 else 0
-
-    @property
     def tokens(self) -> tuple[int, int]:
         """Those that it has made, and of them, those of running samples."""
         in_flight = sum(draw.request.tokens_made for draw in self.running.values())
         return self._ended_tokens + in_flight, in_flight
-
-    @property
-    def seconds_per_token(self) -> float:
-        return self._recent_tokens and self._recent_seconds / self._recent_tokens
 
     def add(self, assignments: Iterable[Assignment]) -> None:
         for prompt, indices, checkpoints, inherited in assignments:
@@ -101,15 +75,16 @@ class Sampler:
                 request = Request(prompt, self._settings, index, seed)
                 request.recorded = recorded[index] if recorded else None
                 key = prompt.row, index
-                self._backlog[key] = Draw(
-                    key, request, checkpoints.get(index, ()), inherited, earlier
-                )
-        self._fill()
+                draw = Draw(key, request, checkpoints.get(index, ()), inherited, earlier)
+                self._backlog[key] = draw
+                self._slots.ask(draw, self._start)
+        self._slots.fill()
 
     def give_up(self, keys: Iterable[SampleKey]) -> None:
         """Those that have finished meanwhile stay finished."""
         for key in keys:
             if draw := self._backlog.pop(key, None):
+                self._slots.withdraw(draw)
                 self._on_end(draw, None)
             elif (draw := self.running.get(key)) and draw.task and not draw.task.cancelling():
                 draw.task.cancel()
@@ -117,13 +92,10 @@ class Sampler:
     def stop(self) -> None:
         self.give_up([*self._backlog, *self.running])
 
-    def _fill(self) -> None:
-        capacity = self._engine.capacity
-        while self._backlog and len(self.running) < capacity:
-            key = next(iter(self._backlog))
-            self.running[key] = draw = self._backlog.pop(key)
-            draw.started, draw.task = time.monotonic(), asyncio.create_task(self._generate(draw))
-            draw.task.add_done_callback(partial(self._end, draw))
+    def _start(self, draw: Draw) -> None:
+        self.running[draw.key] = self._backlog.pop(draw.key)
+        draw.started, draw.task = time.monotonic(), asyncio.create_task(self._generate(draw))
+        draw.task.add_done_callback(partial(self._end, draw))
 
     async def _generate(self, draw: Draw) -> None:
         request = draw.request
@@ -139,14 +111,12 @@ class Sampler:
             request.continues = old
         self._in_engine[draw.key] = request
         try:
-            draw.sample = await self._engine.generate(request)
+            draw.sample = await self._slots.engine.generate(request)
         except NaNError:
             prompt_tokens = len(request.prompt.token_ids or ())
             draw.sample = Sample("", "nan", draw.tokens, prompt_tokens=prompt_tokens)
         finally:
             del self._in_engine[draw.key]
-        self._recent_seconds = _FADE * self._recent_seconds + draw.seconds
-        self._recent_tokens = _FADE * self._recent_tokens + request.tokens_made
 
     def _end(self, draw: Draw, task: "asyncio.Task[None]") -> None:
         del self.running[draw.key]
@@ -159,9 +129,7 @@ class Sampler:
             log.error("Sampling failed", exc_info=error)
             self.crash = error
             self.stop()
-        elif draw.sample:
-            self._finish_times.append(time.monotonic())
-        self._fill()
+        self._slots.vacate(draw)
         self._on_end(draw, refusal)
 
 

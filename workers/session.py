@@ -6,7 +6,6 @@ takes a fraction of the time that Parquet does.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -18,15 +17,14 @@ from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import EngineFacts, Manifest
 from ..jobs.voting.ballots import Ballot
 from .draw import Draw
-from .engines import Engine
 from .engines.protocol import Settings
 from .messages import Receipt, Released, Task, Update
 from .outbox import Outbox
 from .sampler import Sampler
+from .slots import Slots
 
 log = logging.getLogger(__name__)
 
-REPLY_SECONDS, REPLY_SECONDS_WITH_ROOM = 0.5, 0.1
 CHECKPOINT_SECONDS = 15
 CHECKPOINT_TOKENS = 150_000
 """So that the last checkpoint of a fast engine is small: 28 MB with 20 logits a token."""
@@ -36,15 +34,17 @@ _YOUNG_SECONDS = 2  # a sample that has run for less is likely to finish before 
 class Session:
     def __init__(
         self,
-        engine: Engine,
+        slots: Slots,
+        news: asyncio.Event,
         settings: Settings,
         folder: Folder,
         manifest: Manifest,
         facts: EngineFacts,
     ) -> None:
-        self._engine, self._folder, self._facts = engine, folder, facts
-        self._sampler = Sampler(engine, settings, folder, manifest, facts, self._ended)
-        self._outbox, self._news = Outbox(folder, manifest, facts), asyncio.Event()
+        """It sets `news` when it has something for the driver. Blocks on storage."""
+        self._slots, self._news, self._folder, self._facts = slots, news, folder, facts
+        self._sampler = Sampler(slots, settings, folder, manifest, facts, self._ended)
+        self._outbox = Outbox(folder, manifest, facts)
         self._has_rule = manifest.job.stopping.rule != "none"
         self._unread: list[Draw] = []
         self._unstored: dict[SampleKey, Draw] = {}
@@ -56,10 +56,10 @@ class Session:
         self._regular_checkpoint_due = self._last_checkpoint_due = False
         self._error: BaseException | None = None
         self._clear_news()
-        self._news.set()
 
-    async def step(self, task: Task) -> Update:
-        """Take a task, which may be empty, and reply as soon as there is news."""
+    def take(self, task: Task) -> None:
+        if task.stop:
+            self.stop()
         self._unwanted.update(key for key, keep in task.recalls.items() if not keep)
         self._sampler.add(task.assignments)
         self._sampler.give_up(task.recalls)
@@ -68,15 +68,6 @@ class Session:
         if self._stopping or self._sampler.crash:
             self._sampler.stop()
         self._start_chores()
-        if self._starved or not self._demand:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    REPLY_SECONDS_WITH_ROOM if self._demand else REPLY_SECONDS
-                ):
-                    await self._news.wait()
-        while self._sampler.crash and not self._saved:
-            await asyncio.sleep(0.01)
-        return self._update()
 
     def stop(self) -> None:
         """Stop drawing, and save all that is held. Later updates say when that is done."""
@@ -86,12 +77,24 @@ class Session:
             self._start_chores()
             self._news.set()
 
-    @property
-    def _demand(self) -> int:
-        return 0 if self._stopping or self._outbox.full else self._sampler.demand
+    async def abandon(self) -> None:
+        """The run has left: give up its slots, and write no more."""
+        self._error = self._error or ManyvoteError("The run has left.")
+        self._sampler.stop()
+        while not self._sampler.idle:
+            await asyncio.sleep(0.01)
 
     @property
-    def _saved(self) -> bool:
+    def demand(self) -> int:
+        return 0 if self._stopping or self._outbox.full else self._slots.demand
+
+    @property
+    def crashed(self) -> bool:
+        """Storage and a wrong set-up would fail any other worker too, so they are no crash."""
+        return not isinstance(self._sampler.crash or self._error, ManyvoteError | None)
+
+    @property
+    def saved(self) -> bool:
         return self._sampler.idle and not self._chores
 
     def _ended(self, draw: Draw, refusal: str | None) -> None:
@@ -141,7 +144,7 @@ class Session:
         for draw in draws:
             self._finished[draw.key] = draw.ballot
             self._outbox.add(draw)
-        if self._demand:
+        if self.demand:
             self._news.set()
 
     async def _store(self) -> None:
@@ -181,16 +184,16 @@ class Session:
         self._released: list[Released] = []
         self._segments: list[tuple[SampleKey, Segment]] = []
         self._receipts: list[Receipt] = []
-        self._news.clear()
 
-    def _update(self) -> Update:
-        # Storage and a wrong set-up would fail any other worker too, so they stop the run.
+    def update(self) -> Update:
+        """What stops the run is raised, once all that can be saved has been reported."""
         sampler, crash = self._sampler, self._sampler.crash or self._error
         for error in (self._error, sampler.crash):
             if isinstance(error, ManyvoteError):
-                if not self._receipts:
+                unreported = self._receipts or self._segments or self._released
+                if not unreported and (self._error or self.saved):
                     raise error
-                crash = None  # until the next step: what is stored must first be published
+                crash = None  # until a later step
         (tokens, in_flight), (then, tokens_then) = sampler.tokens, self._checkpointed
         if (
             time.monotonic() - then >= CHECKPOINT_SECONDS
@@ -198,20 +201,16 @@ class Session:
         ):
             self._regular_checkpoint_due, self._checkpointed = True, (time.monotonic(), tokens)
         update = Update(
-            demand=self._demand,
-            free=min(self._demand, sampler.free),
-            capacity=self._engine.capacity,
-            cheap_capacity=self._engine.cheap_capacity,
+            demand=self.demand,
             running=sampler.owing_tokens,
             waits_because=sampler.waits_because,
             tokens=tokens,
             tokens_in_flight=in_flight,
-            seconds_per_token=sampler.seconds_per_token,
             finished=self._finished,
             released=self._released,
             segments=self._segments,
             receipts=self._receipts,
-            stopped=self._stopping and self._saved and not (sampler.crash or self._error),
+            stopped=self._stopping and self.saved and not (sampler.crash or self._error),
             crash=describe_error(crash) if crash else None,
         )
         self._clear_news()

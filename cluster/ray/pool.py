@@ -26,7 +26,7 @@ from ray.util.scheduling_strategies import (
 from ...jobs.model import EngineConfig
 from ...jobs.store.claim import this_process
 from ...workers.actor import Worker
-from ...workers.messages import RunContext, Update
+from ...workers.messages import Reply, RunContext
 from .placement import Node, pick_node, placement_warning, resources_of
 from .session import ray_session
 from .tasks import result_of
@@ -57,8 +57,10 @@ class WorkerHandle:
     """Whether its placement group has found a node."""
     silent_seconds: float = 0
     """Since it entered its phase, or last showed that it is not stuck."""
-    last: Update = field(default_factory=Update)
-    """Its latest reply in this run."""
+    opens: str | None = None
+    """The run that it was last told to begin with."""
+    last: Reply = field(default_factory=Reply)
+    made_tokens: bool = False
     kept_from: Phase | None = None
     """How far it was when it was last kept warm."""
     stopping: bool = False
@@ -107,19 +109,21 @@ def _check_folder_is_shared(run: RunContext, nodes: list[Node]) -> None:
 
 
 class Pool:
-    """Workers of one engine. A run that needs another engine, or other resources, gets new ones."""
+    """Workers of one engine. A run that it cannot serve, or with other resources, gets new ones."""
 
     def __init__(self, keep_warm: bool = False) -> None:
         self.keep_warm = keep_warm
-        """Whether a worker that its run is done with waits for the next, holding its GPUs."""
+        """Whether a worker that its runs are done with waits for the next, holding its GPUs."""
         self.workers: list[WorkerHandle] = []
-        """Those that work for the current run."""
+        """Those that work for the current runs."""
         self._warm: list[WorkerHandle] = []
         self._key: object = None
+        self._config: EngineConfig
+        self._avoid_until: dict[str, float] = {}
         self._actor_class = ray.remote(WorkerActor)
         self._made = 0
 
-    def begin_run(self, run: RunContext) -> None:
+    def begin(self, run: RunContext, engine: EngineConfig) -> None:
         # First, as it outlasts any node that has died and that Ray still calls alive.
         _check_folder_is_shared(run, live_nodes())
         job, self.nodes = run.manifest.job, live_nodes()
@@ -127,11 +131,20 @@ class Pool:
         if warning := placement_warning(job, self.resources, self.nodes):
             log.warning("%s", warning)
         # Ray does not hide a node's GPUs from a worker that reserved none, so tell the engine.
-        self._config = replace(EngineConfig.of(job), gpus=self.resources.gpus)
-        if (key := (self._config, self.resources, run.environment.variables)) != self._key:
+        engine = replace(engine, gpus=self.resources.gpus)
+        key = self.resources, run.environment.variables
+        if key != self._key or not self.serves(engine):
             self.close()
-        self._key, self._run, self._spec = key, run, job.workers
-        self._avoid_until: dict[str, float] = {}
+            self._config = engine
+        self._key, self._spec = key, job.workers
+        self.lead_with(run)
+
+    def serves(self, engine: EngineConfig) -> bool:
+        return self._config.serves(replace(engine, gpus=self._config.gpus))
+
+    def lead_with(self, run: RunContext) -> None:
+        """Workers begin with this run from now on. What kept one from starting may not stop it."""
+        self._run, self._avoid_until = run, {}
 
     def count(self, *phases: Phase) -> int:
         return sum(worker.phase in phases for worker in self.workers)
@@ -216,7 +229,8 @@ class Pool:
         self._made += 1
 
     def load(self, worker: WorkerHandle, node: str) -> None:
-        worker.node, worker.reserved, worker.last = node, True, Update()
+        worker.node, worker.reserved, worker.opens = node, True, self._run.name
+        worker.last, worker.made_tokens = Reply(), False
         config, chosen = self._config, os.environ.get("OMP_NUM_THREADS", "")
         threads = int(chosen) if chosen.isdigit() else None
         if not self.resources.gpus:
@@ -226,13 +240,19 @@ class Pool:
             config = replace(config, workers_on_node=sharing)
         worker.enter(Phase.LOADING, worker.actor.open.remote(self._run, config, node, threads))
 
-    def release(self, worker: WorkerHandle) -> None:
-        """The run is done with it."""
-        if self.keep_warm and not worker.stopping and worker.phase in (Phase.LOADING, Phase.READY):
+    def release(self, worker: WorkerHandle, keep: bool = False) -> None:
+        """The runs are done with it; with `keep`, only for now."""
+        loaded = worker.phase in (Phase.LOADING, Phase.READY)
+        if (keep or self.keep_warm) and loaded and not worker.stopping:
             self.workers.remove(worker)
             worker.kept_from, worker.call = worker.phase, worker.actor.leave.remote()
             self._warm.insert(0 if worker.phase is Phase.READY else len(self._warm), worker)
         else:
+            self._dismiss(worker)
+
+    def dismiss_warm(self) -> None:
+        while self._warm:
+            self.workers.append(worker := self._warm.pop())
             self._dismiss(worker)
 
     def _dismiss(self, worker: WorkerHandle) -> None:
@@ -262,8 +282,8 @@ class Pool:
         ray.wait(list(calls), timeout=timeout)
         return [calls[c] for c in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]]
 
-    def end_run(self) -> None:
-        """Waits for the run's logs to be saved."""
+    def end(self) -> None:
+        """Waits for the runs' logs to be saved."""
         if not self.keep_warm:
             self.close()
         for worker in list(self.workers):
@@ -272,8 +292,8 @@ class Pool:
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
         """End every worker. The pool can still be handed to another run."""
-        self.workers, self._warm = self.workers + self._warm, []
         try:
+            self.dismiss_warm()
             for worker in list(self.workers):
                 self._dismiss(worker)
             _wait(self.workers, seconds)

@@ -6,68 +6,20 @@ it, so nothing that it writes afterwards is ever published.
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import ray
 
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import EngineFacts
 from ...workers.messages import RunContext
+from ..starts import Starts
 from .placement import describe
 from .pool import CLOSE_SECONDS, Phase, Pool, WorkerHandle
 
 log = logging.getLogger(__name__)
 
-
-_LIMIT = 6
-_NODES_TRIED = 3
 _WORTH_A_WORKER = 32  # samples, or one question's if it has fewer
-
-
-class Starts:
-    """When workers that fail to start mean a bad node, and when a bad set-up. Pure policy."""
-
-    def __init__(self) -> None:
-        self.any_succeeded = False
-        self._strikes: Counter[str | None] = Counter()
-        self._last: ManyvoteError | None = None
-
-    def succeeded(self, node: str | None) -> None:
-        self.any_succeeded = True
-        self._strikes.pop(node, None)
-
-    def failed(self, node: str | None, error: ManyvoteError, died: bool) -> bool:
-        """Whether to give up on the node. A worker that `died` may just have been unlucky."""
-        refused = isinstance(error, InputError)
-        if refused and not self.any_succeeded:
-            raise error
-        if self.any_succeeded:
-            self._strikes[node] += _LIMIT if refused else 1 if died else 2
-        else:
-            self._strikes[node] += 2 if died else _LIMIT
-        self._last = error
-        return self._strikes[node] >= _LIMIT
-
-    def check(self, candidates: Collection[str]) -> None:
-        """With no worker left: stop the run, unless a node among `candidates` is worth a try."""
-        bad = {node for node, strikes in self._strikes.items() if strikes >= _LIMIT}
-        everywhere = None in bad or (candidates and bad.issuperset(candidates))
-        if everywhere or (len(bad) >= _NODES_TRIED and not self.any_succeeded):
-            raise ManyvoteError(f"The engine did not start: {self._last}")
-
-
-def check_memory(facts: EngineFacts, stored: EngineFacts | None, longest: int) -> None:
-    """Not an `InputError`: another process may hold this GPU, and other workers may do well."""
-    needed = min(longest, stored.context) if stored and stored.context else longest
-    if facts.short_of_memory and facts.context and facts.context < needed:
-        raise ManyvoteError(
-            f"Its GPU has memory for a context of {facts.context} tokens, which would cut samples "
-            f"short: with their prompts they may reach {needed}. Free the GPU of other processes, "
-            "raise workers.gpus or workers.tensor_parallel_size, or accept shorter samples with "
-            f"engine.args.max_model_len={facts.context}."
-        )
 
 
 class Supervisor:
@@ -76,23 +28,18 @@ class Supervisor:
         pool: Pool,
         folder: Folder,
         run: RunContext,
+        starts: Starts,
         on_loss: Callable[[int, str | None], None],
     ) -> None:
-        """`on_loss` gets a worker's number, and the cause if a question may be to blame."""
+        """New workers begin with `run`, and an error raised here is that run's.
+
+        `on_loss` gets a worker's number, and the cause if a question may be to blame.
+        """
         self._pool, self._folder, self._run, self._on_loss = pool, folder, run, on_loss
         self._job = run.manifest.job
-        self._starts = Starts()
+        self._starts = starts
         self._stall_limit = self._job.workers.stall_seconds
         self._waiting_for_node = False
-
-    @property
-    def any_started(self) -> bool:
-        return self._starts.any_succeeded
-
-    def started(self, worker: WorkerHandle) -> None:
-        log.debug("Worker %d is ready on node %s", worker.number, worker.node)
-        self._starts.succeeded(worker.node)
-        self._pool.trust(worker.node)
 
     def failed(self, worker: WorkerHandle, error: Exception) -> None:
         """The worker's call raised: an error of ours, or one of Ray's."""
@@ -105,9 +52,6 @@ class Supervisor:
             self.lose(worker, "its node is gone", blame=False)
         elif worker.phase is not Phase.READY:
             self._did_not_start(worker, error if ours else _cause(error))
-        elif ours:
-            self._pool.remove(worker)
-            raise error
         else:
             self.lose(worker, _cause(error))
 
@@ -123,7 +67,7 @@ class Supervisor:
             silent = worker.silent_seconds
             if worker.phase is Phase.READY and silent > self._stall_limit:
                 self.lose(worker, f"it made no token for {silent:.0f} s (workers.stall_seconds)")
-                if not worker.last.tokens:  # perhaps only a very long prefill
+                if not worker.made_tokens:  # perhaps only a very long prefill
                     self._stall_limit = min(2 * self._stall_limit, 4 * spec.stall_seconds)
             elif worker.phase is Phase.LOADING and silent > (
                 self._stall_limit if worker.kept_from is Phase.READY else spec.start_seconds
@@ -166,6 +110,8 @@ class Supervisor:
         if worker.kept_from and not isinstance(cause, InputError):  # a new one may well start
             log.debug("Worker %d did not last between runs: %s", worker.number, cause)
             return
+        if isinstance(cause, InputError) and worker.opens != self._run.name:
+            return  # of a run that has ended since
         error = cause
         if not isinstance(error, InputError):
             error = ManyvoteError(

@@ -1,54 +1,69 @@
-"""Work on a run's stored samples, one range of rows at a time: as Ray tasks, if Ray is up."""
+"""Work on a run's stored samples, a piece at a time: as Ray tasks, if Ray is up."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 from ...jobs.errors import ManyvoteError
-from ...jobs.runs.plan import PartWork, T, map_in_turn
+from ...jobs.runs.plan import PartWork, T
 from ...jobs.store.folder import Folder, NotSharedError
 from ...jobs.store.index import SampleIndex
 from ...jobs.store.manifest import MANIFEST_FILE, Manifest
 from ...workers.environment import Environment
 from .session import ray_is_up
 
+_WORTH_A_TASK = 2000  # samples; a task's new process takes seconds to import what it needs
+
 
 def map_parts(
     work: PartWork[T], folder: Folder, manifest: Manifest, index: SampleIndex, parts: Iterable[int]
 ) -> Iterator[T]:
     """`map_in_turn`, with the parts at once."""
-    if not ray_is_up():
-        yield from map_in_turn(work, folder, manifest, index, parts)
+    calls = ((manifest, part, index.files_of(manifest.rows(part))) for part in parts)
+    return map_calls(work, folder, calls, is_small(manifest, index))
+
+
+def is_small(manifest: Manifest, index: SampleIndex) -> bool:
+    return len(manifest.parts) == 1 and index.samples < _WORTH_A_TASK
+
+
+def map_calls(
+    work: Callable[..., T], folder: Folder, calls: Iterable[tuple[Any, ...]], here: bool = False
+) -> Iterator[T]:
+    """`work(folder, *call)` for each call, in order."""
+    if here or not ray_is_up():
+        yield from (work(folder, *call) for call in calls)
         return
     import ray
 
     # It reserves no CPU, so it runs even when only a head without any is left: we bound it.
     task = ray.remote(num_cpus=0, max_retries=5, scheduling_strategy="SPREAD")(_on_a_node)
     at_once = max(int(ray.cluster_resources().get("CPU", 0)), 1)
-    running: deque[tuple[Any, tuple[int, list[str]]]] = deque()
+    running: deque[tuple[Any, tuple[Any, ...]]] = deque()
 
     def oldest() -> T:
         result, call = running.popleft()
+        while not ray.wait([result], timeout=0.2)[0]:  # a thread hears of an interrupt in between
+            pass
         try:
             return cast(T, result_of(result))
         except (NotSharedError, ray.exceptions.RayError):  # the driver itself can always do it
-            return work(folder, manifest, *call)
+            return work(folder, *call)
 
     try:
-        for part in parts:
-            call = part, index.files_of(manifest.rows(part))
+        for call in calls:
             if len(running) >= at_once:
                 yield oldest()
-            result = task.remote(Environment(), work, folder.location, manifest, *call)
+            result = task.remote(Environment(), work, folder.location, *call)
             running.append((result, call))
         while running:
             yield oldest()
     finally:
-        for result, _ in running:
+        for result, _ in running if ray_is_up() else ():
             ray.cancel(result, force=True)
 
 
-def _on_a_node(environment: Environment, work: PartWork[T], location: str, *call: Any) -> T:
+def _on_a_node(environment: Environment, work: Callable[..., T], location: str, *call: Any) -> T:
     environment.enter()
     folder = Folder(location)
     folder.check_shared(MANIFEST_FILE)

@@ -1,17 +1,10 @@
-"""Running a grid's cells in turn. A failed cell becomes a row, and the rest go on.
+"""Checking and running a grid's cells. A failed cell becomes a row, and the rest go on."""
 
-Cells that follow one another on the same engine share its workers.
-"""
-
-import traceback
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.model import EngineConfig
 from ...jobs.results.comparison.history import SCORES
 from ...jobs.runs.prepare import ResolvedJob, refuse_working_dir, resolve_job
 from ...jobs.store.claim import BusyError, claim
@@ -21,6 +14,9 @@ from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
 from .grid import Cell, Grid, is_glob
+
+if TYPE_CHECKING:
+    from ..ray.pool import Pool
 
 TABLE_FILE = "sweep.json"
 CellRecord = dict[str, Any]
@@ -69,12 +65,14 @@ def refuse_run_folder(folder: Folder) -> None:
         raise InputError(f"{folder} is a run folder, and cannot hold other runs. Use another.")
 
 
-def run_sweep(grid: Grid, out: Folder, address: str | None, say: Say) -> dict[str, Any]:
+def run_sweep(
+    grid: Grid, out: Folder, address: str | None, say: Say, pool: "Pool | None" = None
+) -> dict[str, Any]:
     refuse_run_folder(out)
     cells = grid.cells()
     problems = check_cells(cells, say)
     with claim(out):
-        rows = list(run_cells(cells, problems, out, address, say))
+        rows = list(run_cells(cells, problems, out, address, say, pool))
         table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
         out.write_json(TABLE_FILE, table)
     return table
@@ -86,31 +84,19 @@ def run_cells(
     out: Folder,
     address: str | None,
     say: Say,
+    pool: "Pool | None" = None,
 ) -> Iterator[CellRecord]:
-    from ..driver import run_job
-    from ..ray.pool import warm_pool
+    """A row for each cell, in their order, once all have run."""
+    from .overlap import run_overlapping
 
-    engines = deque(EngineConfig.of(cell.job) for cell in cells if cell.name not in problems)
-    with warm_pool(address) if len(engines) > 1 else nullcontext() as pool:
-        for number, cell in enumerate(cells, 1):
-            folder = out.child(cell.name)
-            row = cell_record(cell, folder)
-            if cell.name in problems:
-                yield row | _failure(problems[cell.name])
-                continue
-            if cell.name:
-                say(f"Cell {number} of {len(cells)}: {cell.name}")
-            engine = engines.popleft()
-            if pool:
-                pool.keep_warm = bool(engines) and engines[0] == engine
-            try:
-                summary = run_job(cell.job, folder.location, address, pool=pool).summary
-                row |= scores(summary) | {"exit_status": 3 if summary["failed"] else 0}
-            except Exception as error:
-                known = isinstance(error, ManyvoteError)
-                say(f"{folder} failed: {error if known else traceback.format_exc()}")
-                row |= _failure(error)
-            yield row
+    sound = [cell for cell in cells if cell.name not in problems]
+    outcomes = {**problems, **(run_overlapping(sound, out, address, say, pool) if sound else {})}
+    for cell in cells:
+        row, outcome = cell_record(cell, out.child(cell.name)), outcomes[cell.name]
+        if isinstance(outcome, Exception):
+            yield row | _failure(outcome)
+        else:
+            yield row | scores(outcome) | {"exit_status": 3 if outcome["failed"] else 0}
 
 
 def cell_record(cell: Cell, folder: Folder) -> CellRecord:

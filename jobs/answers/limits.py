@@ -10,8 +10,7 @@ DEEPEST = 40
 CPU_SECONDS = 1.0
 """For evaluating one formula, or matching a user's pattern against one sample."""
 
-_lock = threading.Lock()
-_count = 0
+_this_thread = threading.local()
 
 
 class TooCostly(Exception):
@@ -19,14 +18,12 @@ class TooCostly(Exception):
 
 
 def give_up() -> None:
-    global _count
-    with _lock:
-        _count += 1
+    _this_thread.count = given_up() + 1
 
 
 def given_up() -> int:
-    """How many answers and comparisons this process has abandoned as too costly."""
-    return _count
+    """How many answers and comparisons this thread has abandoned as too costly."""
+    return int(getattr(_this_thread, "count", 0))
 
 
 def abridged(answer: str) -> str:

@@ -139,7 +139,11 @@ def part_ballots(
 
 def samples_used(folder: Folder, manifest: Manifest, part: int, files: Sequence[str]) -> list[int]:
     """For each row of a part, after how many stored samples the job's rule fires; else 0."""
-    stored, caps = part_ballots(folder, manifest, part, files), sample_caps(folder, manifest, part)
+    return stops_of(folder, manifest, part, part_ballots(folder, manifest, part, files))
+
+
+def stops_of(folder: Folder, manifest: Manifest, part: int, stored: StoredBallots) -> list[int]:
+    caps = sample_caps(folder, manifest, part)
     stoppers = (
         Ballots(manifest.kind, manifest.job.stopping, cap).add(in_order(stored[row])).stopper
         for row, cap in zip(manifest.rows(part), caps, strict=True)

@@ -111,16 +111,16 @@ class Plan:
         self.longest_sequence = 0
         """The most tokens that a prompt and its sample may come to."""
         self.index = sound_index(folder)
-        self._caps = np.concatenate([self._part_caps(part, context) for part in manifest.parts])
-        stops, counts = read_stops(folder), self.index.counts(self._caps)
-        self.aborted_tokens, self.used = stops.aborted_tokens, np.zeros_like(self._caps)
+        self.caps = np.concatenate([self._part_caps(part, context) for part in manifest.parts])
+        stops, counts = read_stops(folder), self.index.counts(self.caps)
+        self.aborted_tokens, self.used = stops.aborted_tokens, np.zeros_like(self.caps)
         """By row: how many samples the rule took. 0 where it has not fired."""
-        missing = counts < self._caps
+        missing = counts < self.caps
         missing[list(self.failed)] = False
         if self.has_rule:
             self._drop_settled(missing, counts, stops, any_reading)
         self.rows = np.flatnonzero(missing).astype(np.int32)
-        self.samples = int((self._caps - counts)[self.rows].sum())
+        self.samples = int((self.caps - counts)[self.rows].sum())
 
     def _part_caps(self, part: int, context: int | None) -> np.ndarray:
         rows = self.manifest.rows(part)
@@ -162,7 +162,7 @@ class Plan:
         manifest, held_part = self.manifest, None
         stored: StoredBallots = {}
         for row in map(int, self.rows):
-            cap, part = int(self._caps[row]), row // manifest.part_rows
+            cap, part = int(self.caps[row]), row // manifest.part_rows
             missing = [index for gap in self.index.gaps(row, cap) for index in range(*gap)]
             if self.has_rule and len(missing) < cap and part != held_part:
                 files, held_part = self.index.files_of(manifest.rows(part)), part

@@ -13,6 +13,7 @@ import re
 import socket
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -244,6 +245,15 @@ class Folder:
     def write_json(self, name: str, content: Any) -> None:
         text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
         self.write_bytes(name, f"{text}\n".encode(errors="replace"))
+
+    def copy_from(self, source: "Folder", name: str, target: str) -> None:
+        """For a file that never changes. On one disk it takes no space, and outlives the first."""
+        if source.is_local and self.is_local:
+            with suppress(OSError):
+                os.makedirs(os.path.dirname(self.path(target)), exist_ok=True)
+                os.link(source.path(name), self.path(target))
+                return
+        self.write_bytes(target, source.read_bytes(name))
 
     def move(self, source: str, target: str, before: Callable[[], None] = lambda: None) -> None:
         """Safe to repeat: a move whose outcome was unknown is tried again under the same name."""

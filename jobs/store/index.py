@@ -49,6 +49,11 @@ class SampleIndex:
     def files_of(self, rows: range) -> list[str]:
         return [self.files[i] for i in np.unique(self._file[self._slice(rows)])]
 
+    def ranges_in(self, file: str) -> list[list[int]]:
+        """(row, first sample index, one past the last) for all that the file holds."""
+        held = self._file == self.files.index(file)
+        return list(np.stack([self._row[held], self._first[held], self._stop[held]], 1).tolist())
+
     def gaps(self, row: int, cap: int) -> list[tuple[int, int]]:
         """The ranges of indices below `cap` that `row` lacks."""
         where, gaps, have = self._slice(range(row, row + 1)), [], 0

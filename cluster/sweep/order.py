@@ -1,0 +1,77 @@
+"""The order in which a sweep's cells run, so that no model loads twice and no sample is drawn twice.
+
+Cells go engine by engine. Those that draw the same samples form a family, whose members go one
+after another, each taking what the earlier ones have drawn.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ...jobs.model import EngineConfig
+from ...jobs.spec import Job
+from ..shared_samples import sampling_key
+from .grid import Cell
+
+
+@dataclass(frozen=True)
+class Family:
+    engine: EngineConfig
+    """Wide enough for all the families that share it, for which it is the same object."""
+    drawing: list[Cell]
+    covered: list[Cell]
+    """These will find all their samples drawn, so no GPU is held for them."""
+    repeat: int
+    """Without a seed, equal cells are independent repeats, and only the nth of each share."""
+
+
+def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
+    members: dict[tuple[str, int], list[Cell]] = defaultdict(list)
+    widest: dict[str | None, list[EngineConfig]] = defaultdict(list)
+    places: dict[str, tuple[str | None, int]] = {}
+    seen: Counter[str] = Counter()
+    for cell, engine in cells:
+        job, engines = cell.job, widest[engine.model]
+        settings = job.model_dump_json(exclude={"name"})
+        members[sampling_key(job), seen[settings]].append(cell)
+        seen[settings] += job.sampling.seed is None
+        place = next((i for i, e in enumerate(engines) if e.widened(engine)), len(engines))
+        engines[place : place + 1] = [(engines[place:] or [engine])[0].widened(engine) or engine]
+        places[cell.name] = engine.model, place
+
+    # Cells overlap only on the same workers, and best on the same adapter.
+    tree: dict[object, dict[str, dict[str | None, list[Family]]]] = {}
+    for (_, repeat), family in members.items():
+        job, (model, place) = family[0].job, places[family[0].name]
+        by_adapter = tree.setdefault((model, place), {}).setdefault(repr(job.workers), {})
+        found = Family(widest[model][place], *_split(family), repeat)
+        by_adapter.setdefault(job.lora, []).append(found)
+    return [f for a in tree.values() for b in a.values() for some in b.values() for f in some]
+
+
+def _split(family: list[Cell]) -> tuple[list[Cell], list[Cell]]:
+    def need(cell: Cell) -> tuple[bool, int, float]:
+        job = cell.job
+        return job.stopping.rule == "none", job.sampling.n, job.data.limit or math.inf
+
+    drawing: list[Cell] = []
+    covered: list[Cell] = []
+    for cell in sorted(family, key=need, reverse=True):
+        is_covered = any(_covers(other.job, cell.job) for other in drawing)
+        (covered if is_covered else drawing).append(cell)
+    return drawing, covered
+
+
+def _covers(first: Job, second: Job) -> bool:
+    if (first.data.limit or math.inf) < (second.data.limit or math.inf):
+        return False
+    if first.stopping.rule == "none":
+        return first.sampling.n >= second.sampling.n
+    stops_by = ((j.sampling.n, j.stopping, j.answers, j.vote.forced) for j in (first, second))
+    return next(stops_by) == next(stops_by)
+
+
+def widen(engine: EngineConfig, planned: EngineConfig) -> EngineConfig:
+    """A resolved job's engine, sized as was planned before its model was pinned."""
+    return engine.widened(replace(planned, model=engine.model, revision=engine.revision)) or engine
