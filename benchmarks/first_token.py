@@ -81,7 +81,7 @@ def main() -> None:
         )
         model, cpu = resolve_model(job), is_cpu_vllm()
         set_environment(EngineConfig.of(job), cpu)
-        arguments = engine_arguments(EngineConfig.of(job), model, weights, None, cpu)
+        arguments = engine_arguments(EngineConfig.of(job), model, weights, cpu)
         del arguments["worker_extension_cls"]
         rounds = [
             (

@@ -124,7 +124,7 @@ def workload(job: Job, run: Path) -> Workload:
     questions = pq.read_table(run / "questions").to_pydict()
     model, cpu = resolve_model(job), is_cpu_vllm()
     set_environment(EngineConfig.of(job), cpu)
-    engine = engine_arguments(EngineConfig.of(job), model, Path(job.model), None, cpu)
+    engine = engine_arguments(EngineConfig.of(job), model, Path(job.model), cpu)
     del engine["worker_extension_cls"]
     engine["max_model_len"] = json.loads((run / "run.json").read_text())["engine"]["context"]
     prompts, ids, sampling = questions["prompt"], questions["prompt_token_ids"], job.sampling

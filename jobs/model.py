@@ -6,16 +6,18 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from .adapter import Adapter
 from .checkpoint import MISTRAL_CONFIG, NoRouteError, is_folder, locate, read_json, revision_of
+from .engine_config import EngineConfig as EngineConfig
 from .errors import InputError, ManyvoteError
 from .model_config import can_generate, context_of, read_config
 from .model_tokenizer import ChatFormat, complete_chat_template, load_tokenizer
 from .spec import Job
-from .spec.engine import TRAITS, EngineName
+from .spec.engine import TRAITS
 from .spec.loading import apply_overrides
 from .weights import check_weights
 
@@ -26,36 +28,6 @@ _MODEL_DEFAULTS = {
     **{key: key for key in ("presence_penalty", "frequency_penalty")},
     "max_new_tokens": "max_tokens",
 }
-
-
-@dataclass(frozen=True)
-class EngineConfig:
-    """All that an engine is built from. Jobs whose configs are equal can share one."""
-
-    name: EngineName
-    args: dict[str, Any] = field(repr=False)
-    model: str | None
-    revision: str | None
-    lora: str | None
-    lora_revision: str | None
-    tensor_parallel_size: int
-    gpus: float | None
-    max_logprobs: int
-    max_ban_bytes: int
-    """These two size buffers as the engine starts. Only an unusual job raises them."""
-    workers_on_node: int = field(default=1, compare=False)
-    """How many share the node's memory, where they have no GPU."""
-
-    @classmethod
-    def of(cls, job: Job) -> Self:
-        bans = sum(len(word.encode()) + 2 for word in job.sampling.bad_words)
-        return cls(
-            **job.engine.model_dump(),
-            **job.model_dump(include={"model", "revision", "lora", "lora_revision"}),
-            **job.workers.model_dump(include={"tensor_parallel_size", "gpus"}),
-            max_logprobs=max(20, job.logits.top_k),
-            max_ban_bytes=max(512, bans),
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +83,8 @@ def keep_torch_out(*jobs: Job) -> None:
 def resolve_model(job: Job) -> Model:
     """Find the model, and refuse one that cannot run the job."""
     model = find_model(EngineConfig.of(job), plain_text=job.prompt.chat is False)
+    if adapter := Adapter.of(job):
+        model = replace(model, lora_revision=adapter.checked_revision())
     if model.vocab_size:
         _check_token_ids(job, model.vocab_size)
     return model
@@ -204,7 +178,6 @@ def _describe(engine: EngineConfig, name: str, key: str, needs_class: bool) -> M
     vocab_size = getattr(text_config, "vocab_size", None) or len(tokenizer)
     return Model(
         revision=revision_of(name, folder),
-        lora_revision=_lora_revision(engine),
         tokenizer=tokenizer,
         context=asked if isinstance(asked, int) and asked > 0 else context_of(text_config),
         vocab_size=vocab_size,
@@ -278,17 +251,3 @@ def _explained(name: str, key: str) -> Iterator[None]:
             f"The config or the tokenizer of {key}={name} cannot be read ({cause}). "
             "Check its files, or upgrade transformers if the model is new."
         ) from None
-
-
-def _lora_revision(engine: EngineConfig) -> str | None:
-    if not engine.lora:
-        return None
-    folder = locate(engine.lora, engine.lora_revision, "lora")
-    if read_json(folder / "adapter_config.json").get("peft_type") != "LORA":
-        raise InputError(
-            f"lora={engine.lora} is not a LoRA adapter: it has no adapter_config.json with "
-            "peft_type LORA. Give what PEFT's save_pretrained wrote."
-        )
-    if is_folder(engine.lora):
-        check_weights(engine.lora, folder, "lora")
-    return revision_of(engine.lora, folder)

@@ -33,6 +33,27 @@ def tiny_llama(layers: int = 1, seed: int = 0, **config: Any) -> Path:
     return folder
 
 
+def tiny_adapter(folder: Path, base: Path | None = None, seed: int = 0, **config: Any) -> Path:
+    """Saves a random LoRA adapter of `base` (default: `tiny_llama()`) that changes its tokens.
+
+    `config` goes to PEFT's `LoraConfig`; the rank `r` is 4 unless given.
+    """
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    usual = {"r": 4, "target_modules": ["q_proj", "v_proj"]}
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(seed)
+        model = AutoModelForCausalLM.from_pretrained(base or tiny_llama())
+        model = get_peft_model(model, LoraConfig(**usual | config))
+        for weights in model.parameters():
+            if weights.requires_grad:
+                weights += 0.1 * torch.randn_like(weights)
+    model.save_pretrained(folder)
+    return folder
+
+
 def _build(folder: Path, layers: int, seed: int, config: dict[str, Any]) -> Path:
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM

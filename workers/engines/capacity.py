@@ -1,10 +1,16 @@
-"""How many samples fill an engine, at the lengths seen so far.
+"""How many samples fill an engine, at the lengths that each of its runs has shown so far.
 
-Asking for more would only queue them here, while another worker's GPU may be idle.
+Asking for more would only queue them here, while another worker's GPU may be idle. A sample in
+flight counts at its own run's length. A free place must hold one of the longest run's, since any
+run may take it.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from .protocol import Request, Settings
 
 _SLACK = 1.25  # a few wait inside, so that a freed place is taken in the very next step
 _MEMORY = 512  # finished samples that the estimate looks back on
@@ -12,48 +18,84 @@ _SHARERS = 4  # samples counted on to share a prompt's cache
 
 
 @dataclass(slots=True)
-class Capacity:
-    sequences: int
-    cache_tokens: int | None
-    max_tokens: int = 1
-    samples_a_question: int = 1
-    _prompt: float = 0
+class Lengths:
+    """Of one run's samples."""
+
+    max_tokens: int
+    samples_a_question: int
+    in_flight: dict[int, Request] = field(default_factory=dict)
+    prompt: float = 0
     _finished: float = 0
     _finished_tokens: float = 0
-    _fitting: float = math.inf
-
-    def anew(self, max_tokens: int, samples_a_question: int) -> "Capacity":
-        """For another run, of whose lengths the earlier ones say nothing."""
-        sizes = self.sequences, self.cache_tokens, max_tokens, samples_a_question
-        return Capacity(*sizes, _fitting=self._fitting)
-
-    def saw(self, running: int, cache_used: float) -> None:
-        """Lengths hide a sequence's fixed cost, such as a recurrent state or a sliding window."""
-        if running and cache_used > 0:
-            self._fitting = running / cache_used
 
     def started(self, prompt_tokens: int) -> None:
-        self._prompt += (prompt_tokens - self._prompt) / (64 if self._prompt else 1)
+        self.prompt += (prompt_tokens - self.prompt) / (64 if self.prompt else 1)
 
     def finished(self, tokens: int) -> None:
         keep = 1 - 1 / _MEMORY
         self._finished = self._finished * keep + 1
         self._finished_tokens = self._finished_tokens * keep + tokens
 
-    def capacity(self, tokens_in_flight: int) -> int:
-        most = min(self.sequences, self._fitting)
-        if not self.cache_tokens:
-            return math.ceil(most * _SLACK)
-        held = self._length(tokens_in_flight) + self._prompt / min(
-            self.samples_a_question, _SHARERS
-        )
-        return math.ceil(min(most, self.cache_tokens / held) * _SLACK)
-
-    def cheap_capacity(self, tokens_in_flight: int, doubling_tokens: float) -> float:
-        """How many samples, each half drawn, hold the tokens that double a step's time."""
-        return doubling_tokens / (self._length(tokens_in_flight) / 2 + self._prompt)
-
-    def _length(self, tokens_in_flight: int) -> float:
+    def mean(self) -> float:
         """Short samples finish first, so the tokens of unfinished ones count towards the mean."""
-        tokens = self.max_tokens / 2 + self._finished_tokens + tokens_in_flight
+        unfinished = sum([request.tokens_made for request in self.in_flight.values()])
+        tokens = self.max_tokens / 2 + self._finished_tokens + unfinished
         return min(tokens / (1 + self._finished), self.max_tokens)
+
+    def cache_tokens(self) -> float:
+        return self.mean() + self.prompt / min(self.samples_a_question, _SHARERS)
+
+
+class Capacity:
+    def __init__(self, sequences: int, cache_tokens: int | None, longest: int) -> None:
+        """No sample is expected to have more than `longest` tokens."""
+        self._sequences, self._cache_tokens, self._longest = sequences, cache_tokens, longest
+        self._runs: dict[Settings, Lengths] = {}
+        self._fitting = math.inf
+
+    def open(self, settings: Settings) -> None:
+        sampling = settings.sampling
+        self._runs.setdefault(
+            settings, Lengths(min(sampling.max_tokens, self._longest), sampling.n)
+        )
+
+    def release(self, settings: Settings) -> None:
+        self._runs.pop(settings, None)
+
+    @contextmanager
+    def drawing(self, request: Request) -> Iterator[Lengths]:
+        """Counts the request as in flight, and gives its run's lengths to add to."""
+        lengths = self._runs.get(request.settings) or Lengths(1, 1)
+        lengths.in_flight[id(request)] = request
+        try:
+            yield lengths
+        finally:
+            lengths.in_flight.pop(id(request), None)
+
+    @property
+    def idle(self) -> bool:
+        return not any(run.in_flight for run in self._runs.values())
+
+    def saw(self, running: int, cache_used: float) -> None:
+        """Lengths hide a sequence's fixed cost, such as a recurrent state or a sliding window."""
+        if running and cache_used > 0:
+            self._fitting = running / cache_used
+
+    def capacity(self) -> int:
+        most = min(self._sequences, self._fitting) * _SLACK
+        if self._cache_tokens and self._runs:
+            runs = [(len(run.in_flight), run.cache_tokens()) for run in self._runs.values()]
+            largest = max(size for _, size in runs)
+            left_by_shorter = sum(count * (largest - size) for count, size in runs)
+            most = min(most, (self._cache_tokens * _SLACK + left_by_shorter) / largest)
+        return math.ceil(most)
+
+    def cheap_capacity(self, doubling_tokens: float) -> float:
+        """How many samples, each half drawn, hold the tokens that double a step's time."""
+        runs = [
+            (1 + len(run.in_flight), run.mean() / 2 + run.prompt) for run in self._runs.values()
+        ]
+        if not runs:
+            return 0
+        samples, tokens = sum(count for count, _ in runs), sum(count * size for count, size in runs)
+        return doubling_tokens * samples / tokens

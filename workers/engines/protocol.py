@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from ...jobs.adapter import Adapter
 from ...jobs.sample import Prompt, Sample
 from ...jobs.spec import Job
 from ...jobs.spec.decoding import SamplingSpec
@@ -34,10 +35,11 @@ class Settings:
     """`logits.top_k`."""
     prompt: PromptSpec = field(default_factory=PromptSpec)
     """For a server that renders the prompt itself."""
+    adapter: Adapter | None = None
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls(job.sampling, job.logits.top_k, job.prompt)
+        return cls(job.sampling, job.logits.top_k, job.prompt, Adapter.of(job))
 
 
 @dataclass(slots=True)
@@ -63,7 +65,7 @@ class Request:
 class Engine(Protocol):
     @property
     def capacity(self) -> int:
-        """How many requests keep the engine full just now. More would only queue inside it."""
+        """How many requests, of all its runs, keep it full just now. More would only queue."""
 
     @property
     def cheap_capacity(self) -> float:
@@ -75,7 +77,14 @@ class Engine(Protocol):
     async def prepare(self, settings: Settings) -> EngineFacts:
         """Call it before the first request with `settings`, also while others are in flight.
 
-        It says what such requests will store. What it cannot honour is an `InputError`.
+        It says what such requests will store. What it cannot honour is an `InputError`, and the
+        engine goes on serving the others. Several calls may be under way at once.
+        """
+
+    def release(self, settings: Settings) -> None:
+        """The run has left, and none of its requests is in flight. It may be repeated.
+
+        The run no longer counts in `capacity`, and its adapter is freed unless another uses it.
         """
 
     async def generate(self, request: Request) -> Sample:

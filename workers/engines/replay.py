@@ -120,23 +120,25 @@ class ReplayEngine:
             args.step_seconds * slowdown[0],
             args.doubling_tokens or math.inf,
         )
-        self._pacer, self._lengths = _Pacer(self._step, self._doubling), Capacity(args.batch, None)
+        self._pacer = _Pacer(self._step, self._doubling)
+        self._lengths = Capacity(args.batch, None, _LONGEST_GUESS)
         self.capacity = args.batch
 
     @property
     def cheap_capacity(self) -> float:
-        in_flight = sum(row.request.tokens_made for row in self._pacer.rows)
-        return self._lengths.cheap_capacity(in_flight, self._doubling) if self._step else 0
+        return self._lengths.cheap_capacity(self._doubling) if self._step else 0
 
     async def prepare(self, settings: Settings) -> EngineFacts:
-        sampling = settings.sampling
-        self._lengths = self._lengths.anew(min(sampling.max_tokens, _LONGEST_GUESS), sampling.n)
+        self._lengths.open(settings)
         synthetic = self._args.synthetic_logits and settings.top_logits
         return EngineFacts(
             capture="synthetic" if synthetic else "off",
             device="simulated GPU" if self._step else None,
             vocab_size=_VOCABULARY if synthetic else None,
         )
+
+    def release(self, settings: Settings) -> None:
+        self._lengths.release(settings)
 
     async def generate(self, request: Request) -> Sample:
         prompt, index = request.prompt, request.sample_index
@@ -176,10 +178,11 @@ class ReplayEngine:
         request.so_far = so_far
         async with self._slots:
             started = time.monotonic()
-            if self._step and made > before:
-                await self._pacer.draw(_Row(request, before, made))
+            with self._lengths.drawing(request) as lengths:
+                if self._step and made > before:
+                    await self._pacer.draw(_Row(request, before, made))
         request.tokens_made = made - before
-        self._lengths.finished(made)
+        lengths.finished(made)
         return so_far(0)
 
     async def _misbehave(self, question_id: str) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from manyvote.jobs.model import EngineConfig
 from manyvote.workers.engines import start_engine
-from tests.workers.engines.truth import SMALL_CACHE, Prepared, make_job
+from tests.workers.engines.truth import SMALL_CACHE, Prepared, make_adapter, make_job
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +47,21 @@ def draw(run):
     return lambda engine, requests: run(draw_all(engine, requests))
 
 
-def shared_engine(run, name, args=None):
-    engine = run(start_engine(EngineConfig.of(make_job(name, args=args))))
+@pytest.fixture(scope="session")
+def adapters(tmp_path_factory):
+    """Three adapters of the usual model, which differ in rank and in the modules they change."""
+    folder = tmp_path_factory.mktemp("adapters")
+    kinds = {}, {"r": 12, "target_modules": "all-linear"}, {"target_modules": ["k_proj", "up_proj"]}
+    return [str(make_adapter(folder / str(i), seed=i, **kind)) for i, kind in enumerate(kinds)]
 
-    def with_settings(top_logits=10, **sampling):
-        job = make_job(name, sampling=sampling, logits={"top_k": top_logits})
+
+def shared_engine(run, name, adapters, args=None):
+    """It has two slots for adapters."""
+    one, two = (EngineConfig.of(make_job(name, args=args, lora=lora)) for lora in adapters[:2])
+    engine = run(start_engine(one.widened(two)))
+
+    def with_settings(top_logits=10, lora=None, **sampling):
+        job = make_job(name, sampling=sampling, logits={"top_k": top_logits}, lora=lora)
         return run(Prepared.on(engine, job))
 
     yield with_settings
@@ -59,13 +69,13 @@ def shared_engine(run, name, args=None):
 
 
 @pytest.fixture(scope="module")
-def vllm_with(run):
-    yield from shared_engine(run, "vllm", SMALL_CACHE)
+def vllm_with(run, adapters):
+    yield from shared_engine(run, "vllm", adapters, SMALL_CACHE | {"max_num_seqs": 32})
 
 
 @pytest.fixture(scope="module")
-def transformers_with(run):
-    yield from shared_engine(run, "transformers")
+def transformers_with(run, adapters):
+    yield from shared_engine(run, "transformers", adapters)
 
 
 @pytest.fixture(params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])

@@ -6,6 +6,7 @@ models are configs without weights.
 
 import json
 import shutil
+from functools import reduce
 from types import SimpleNamespace
 
 import pytest
@@ -41,7 +42,7 @@ HYBRIDS = ("qwen3.5", "nemotron-h")
 
 @pytest.fixture
 def arguments_of(tmp_path):
-    def arguments_of(family, adapter=None, **sections):
+    def arguments_of(family, sharing=1, **sections):
         kind, architecture, quantization = FAMILIES[family]
         more = {"quantization_config": quantization} if quantization else {}
         config = AutoConfig.for_model(kind, architectures=[architecture], dtype="bfloat16", **more)
@@ -49,7 +50,8 @@ def arguments_of(tmp_path):
         config.save_pretrained(tmp_path)
         engine = {"name": "vllm", "args": sections.pop("args", {})}
         job = Job(model=str(tmp_path), data={"source": "unused"}, engine=engine, **sections)
-        return engine_arguments(EngineConfig.of(job), resolve_model(job), tmp_path, adapter, False)
+        shared = reduce(EngineConfig.widened, [EngineConfig.of(job)] * sharing)
+        return engine_arguments(shared, resolve_model(job), tmp_path, False)
 
     return arguments_of
 
@@ -71,12 +73,20 @@ def test_a_family_gets_the_whole_gpu_large_batches_and_cuda_graphs(arguments_of,
     assert "cpu" not in config.parallel_config.worker_extension_cls
 
 
-def test_half_a_gpu_with_an_adapter(arguments_of, tmp_path):
+def test_half_a_gpu_with_adapters(arguments_of, tmp_path):
+    def configured(targets, **sections):
+        keys = {"peft_type": "LORA", "r": 20, "target_modules": targets}
+        (adapter / "adapter_config.json").write_text(json.dumps(keys))
+        return launch.configure(arguments_of("qwen3", 3, lora=str(adapter), **sections))
+
     (adapter := tmp_path / "adapter").mkdir()
-    (adapter / "adapter_config.json").write_text(json.dumps({"r": 20}))
-    config = launch.configure(arguments_of("qwen3", adapter, workers={"gpus": 0.5}))
+    config = configured(["q_proj"], workers={"gpus": 0.5})
     assert 0.45 < config.cache_config.gpu_memory_utilization < 0.5
-    assert config.lora_config.max_lora_rank == 32
+    lora = config.lora_config
+    assert (lora.max_lora_rank, lora.max_loras, lora.enable_embedding_modules) == (32, 3, False)
+    assert lora.max_cpu_loras >= 16
+    lora = configured(["lm_head"], args={"max_cpu_loras": 2, "max_lora_rank": 64}).lora_config
+    assert (lora.max_lora_rank, lora.max_loras, lora.enable_embedding_modules) == (64, 2, True)
 
 
 def test_ranks_are_started_by_a_thread_that_stays(arguments_of):

@@ -1,6 +1,8 @@
 """What both real engines must do, each setting judged by its effect."""
 
 import asyncio
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,17 +11,22 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from manyvote.jobs.errors import InputError
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.protocol import RequestError, Settings
 from manyvote.workers.engines.vllm.versions import untested
 from tests.devices import cpu_build_only
+from tests.models import tiny_adapter, tiny_llama
 from tests.workers.engines.truth import (
     CONTEXT,
     EOS,
     SECOND_EOS,
+    Prepared,
     assert_captured,
     ids_of,
+    make_job,
+    reference,
     requests,
     token,
     tokenizer,
@@ -345,6 +352,101 @@ def test_a_cancelled_request_stops_and_its_neighbours_go_on(engine_with, run):
         assert_captured(request, sample)
 
 
+async def release(engine, settings):
+    engine.release(settings)
+
+
+async def draw_together(asked):
+    return await asyncio.gather(*(engine.generate(request) for engine, request in asked))
+
+
+def test_the_base_model_and_its_adapters_draw_at_once_what_each_draws_alone(
+    engine_with, adapters, draw, run
+):
+    """They have the same prompts, which are long enough to be cached."""
+    loras = [None, *adapters]  # more than vLLM has slots for
+    engines = [engine_with(lora=lora, max_tokens=6) for lora in loras]
+    asked = [(engine, request) for engine in engines for request in requests((70, 9), n=2)]
+    samples = run(draw_together(asked))
+    assert len({str(ids_of(samples[i : i + 4])) for i in range(0, 16, 4)}) == 4
+    for place, (engine, lora) in enumerate(zip(engines, loras, strict=True)):
+        own = slice(4 * place, 4 * place + 4)
+        for (_, request), sample in zip(asked[own], samples[own], strict=True):
+            assert_captured(request, sample, reference(adapter=lora))
+        assert ids_of(draw(engine, requests((70, 9), n=2))) == ids_of(samples[own])
+        run(release(engine.engine, engine.settings))
+
+
+def test_an_adapter_that_is_retrained_in_its_folder_is_not_stale(
+    engine_with, adapters, draw, run, tmp_path
+):
+    engines = []
+    for trained in adapters[:2]:
+        shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+        engines.append(engine_with(lora=str(tmp_path), max_tokens=3))
+    for engine, trained in zip(engines, adapters, strict=False):
+        (request,) = requests((70,), n=1)
+        assert_captured(request, draw(engine, [request])[0], reference(adapter=trained))
+        run(release(engine.engine, engine.settings))
+
+
+def test_runs_join_fail_and_leave_beside_a_full_batch(engine_with, adapters, run, tmp_path):
+    long = engine_with(lora=adapters[0], max_tokens=400, min_tokens=400)
+    engine, asked = long.engine, requests((9,), n=70)
+    misfit = tiny_adapter(tmp_path / "misfit", tiny_llama(2, hidden_size=128))
+    unreadable = shutil.copytree(adapters[0], tmp_path / "unreadable")
+    (unreadable / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 4}))
+
+    def join(**sections):
+        return Prepared.on(engine, make_job("auto", **sections))
+
+    async def come_and_go():
+        tasks = [asyncio.create_task(long.generate(request)) for request in asked]
+        while not asked[0].tokens_made:
+            await asyncio.sleep(0.001)
+        joined = await asyncio.gather(
+            *(join(lora=str(lora)) for lora in (misfit, misfit, unreadable)),
+            *(join(lora=lora, logits={"top_k": 20}) for lora in (*adapters, None)),
+            return_exceptions=True,
+        )
+        assert not any(task.done() for task in tasks)  # so none has waited for a place
+        for error in joined[:3]:
+            assert isinstance(error, InputError) and "cannot load lora=" in str(error)
+        for prepared in joined[3:] * 2:
+            engine.release(prepared.settings)
+        made = asked[0].tokens_made
+        while asked[0].tokens_made < made + 5:
+            await asyncio.sleep(0.001)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    run(come_and_go())
+    assert_captured(asked[0], asked[0].so_far(0), reference(adapter=adapters[0]))
+    run(release(engine, long.settings))
+
+
+@pytest.mark.vllm
+def test_vllm_holds_an_adapter_until_its_last_run_has_left(vllm_with, adapters, run):
+    async def held():
+        await asyncio.sleep(0.05)
+        return await vllm.llm.list_loras()
+
+    vllm = vllm_with().engine
+    before = run(held())
+    first, second = (vllm_with(lora=adapters[1]).settings for _ in range(2))
+    for leaving, left in ((first, 1), (first, 1), (second, 0)):
+        run(release(vllm, leaving))
+        assert len(run(held()) - before) == left
+
+
+@pytest.mark.vllm
+def test_a_busy_vllm_refuses_a_setting_without_a_trial(vllm_with, monkeypatch):
+    monkeypatch.setattr(type(vllm_with().engine._capacity), "idle", False)
+    with pytest.raises(InputError, match="sampling settings"):
+        vllm_with(logit_bias={10**6: 1})
+
+
 @pytest.mark.vllm
 @cpu_build_only
 def test_on_a_cpu_both_engines_draw_the_same_samples_under_all_controls(
@@ -391,6 +493,7 @@ def test_vllms_start_up_trial_has_a_time_limit_and_names_an_untested_version(
 @pytest.mark.vllm
 def test_vllm_falls_back_to_logprobs_when_the_capture_fails_its_self_test(vllm_with, draw, run):
     vllm = vllm_with().engine
+    del vllm._self_tests._faults["capture"]  # as on a new engine
     impossible = Settings(SamplingSpec(), top_logits=10**6)
     assert run(vllm.prepare(impossible)).capture == "logprobs"
     engine = vllm_with(max_tokens=6)

@@ -69,7 +69,6 @@ def test_a_capture_at_another_temperature_fails():
 @pytest.mark.parametrize(
     ("check", "control"), [(self_test.check_bans, "bans"), (self_test.check_penalties, "counts")]
 )
-def test_a_control_that_is_ignored_stops_the_engine(check, control):
-    asyncio.run(check(sampler()))
-    with pytest.raises(RuntimeError, match="vLLM"):
-        asyncio.run(check(sampler(ignored=control)))
+def test_a_control_that_is_ignored_is_found(check, control):
+    assert asyncio.run(check(sampler())) is None
+    assert "vLLM" in asyncio.run(check(sampler(ignored=control)))

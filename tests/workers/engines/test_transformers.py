@@ -1,7 +1,9 @@
 """The embedded engine's own parts: its batches, over many architectures, and beam search."""
 
 import asyncio
+import gc
 import shutil
+import weakref
 
 import pytest
 import torch
@@ -9,9 +11,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.model import EngineConfig
+from tests.models import tiny_adapter, tiny_llama
 from tests.workers.engines.truth import (
     EOS,
     SECOND_EOS,
+    Prepared,
     assert_captured,
     ids_of,
     make_adapter,
@@ -24,6 +29,7 @@ from tests.workers.engines.truth import (
 
 pytestmark = [pytest.mark.model, pytest.mark.gpu]
 
+ENGINE = "manyvote.workers.engines.transformers.engine"
 SHAPE = {"vocab_size": 49157, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 48, "head_dim": 8}
 ARCHITECTURES = {  # its settings, and whether it can share prompts
@@ -72,13 +78,70 @@ def test_without_capture_only_token_ids_are_kept(start, draw):
     assert draw(engine, requests(n=1))[0].tokens.keys() == {"token_ids"}
 
 
-def test_a_lora_adapter_changes_the_logits(start, draw, tmp_path):
-    adapter, (request,) = make_adapter(tmp_path), requests(n=1)
-    engine = start(make_job("transformers", lora=str(adapter), sampling={"max_tokens": 5}))
-    (sample,) = draw(engine, [request])
-    assert_captured(request, sample, reference(adapter=adapter))
-    with pytest.raises(AssertionError):
-        assert_captured(request, sample)
+UNUSUAL_ADAPTERS = {
+    "saved modules": {"modules_to_save": ["lm_head", "norm"]},
+    "DoRA": {"use_dora": True},
+    "embeddings": {"target_modules": ["embed_tokens", "q_proj"]},
+    "trained tokens": {"trainable_token_indices": [int(t) for t in requests()[0].prompt.token_ids]},
+    "trained biases": {"bias": "all"},
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", UNUSUAL_ADAPTERS)
+def test_an_adapter_with_more_than_lora_weights_leaves_the_base_alone(
+    start, draw, run, tmp_path, kind
+):
+    folder = tiny_llama(2, attention_bias=True)
+    adapter = tiny_adapter(tmp_path, folder, **UNUSUAL_ADAPTERS[kind])
+    if kind == "embeddings":  # which PEFT saves whole, and loads over the model's own
+        weights = load_file(file := adapter / "adapter_model.safetensors")
+        save_file({name: 1.1 * tensor for name, tensor in weights.items()}, file)
+    base = start(job := make_job("transformers", folder, sampling={"max_tokens": 3}))
+    adapted = run(Prepared.on(base.engine, job.model_copy(update={"lora": str(adapter)})))
+    for engine, lora in ((adapted, adapter), (base, None)):
+        (request,) = requests(n=1)
+        assert_captured(request, draw(engine, [request])[0], reference(folder, lora))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_that_rewrites_the_base_has_an_engine_of_its_own(start, draw, tmp_path):
+    adapter, (request,) = make_adapter(tmp_path, init_lora_weights="pissa"), requests(n=1)
+    job = make_job("transformers", lora=str(adapter), sampling={"max_tokens": 3})
+    assert not EngineConfig.of(job).widened(EngineConfig.of(make_job("transformers")))
+    assert_captured(request, draw(start(job), [request])[0], reference(adapter=adapter))
+
+
+def test_an_adapter_shares_the_base_weights_and_is_freed_with_its_last_run(
+    transformers_with, adapters, draw, run
+):
+    async def leave(prepared):
+        engine.release(prepared.settings)
+        await asyncio.sleep(0.05)
+        gc.collect()
+
+    drawing = transformers_with(lora=adapters[1], max_tokens=2)
+    beams = transformers_with(lora=adapters[1], max_tokens=4, use_beam_search=True, n=2)
+    engine, asked = drawing.engine, requests(n=2)
+    model = weakref.ref(engine._adapters[drawing.settings].model)
+    assert {*map(id, engine._base.model.parameters())} < {*map(id, model().parameters())}
+    draw(drawing, requests(n=1))
+    run(leave(drawing))
+    for request, sample in zip(asked, draw(beams, asked), strict=True):
+        assert_captured(request, sample, reference(adapter=adapters[1]))
+    run(leave(beams))
+    assert model() is None
+
+
+def test_the_run_with_the_longest_samples_sets_the_capacity(start, run, monkeypatch):
+    monkeypatch.setattr(f"{ENGINE}.memory_for_cache", lambda *_: 2000 * 1024)  # 2,000 tokens
+    engine = start(make_job("transformers", sampling={"max_tokens": 50})).engine
+    assert engine.capacity == 40
+    joining = {"max_tokens": 500}, {"max_tokens": 10}, {"use_beam_search": True, "n": 2}
+    long, *_ = (run(Prepared.on(engine, make_job("transformers", sampling=s))) for s in joining)
+    assert engine.capacity == 4
+    engine.release(long.settings)
+    assert engine.capacity == 40
 
 
 def test_beams_are_the_samples_best_first(start, draw):

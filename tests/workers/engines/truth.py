@@ -11,7 +11,7 @@ from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.protocol import Request, Settings
 from tests.devices import VLLM_ARGS
-from tests.models import tiny_llama
+from tests.models import tiny_adapter, tiny_llama
 
 EOS, SECOND_EOS = 2, 4
 CONTEXT = 512
@@ -91,7 +91,7 @@ def reference(folder=None, adapter=None):
     if adapter:
         from peft import PeftModel
 
-        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+        model = PeftModel.from_pretrained(model, adapter)
     return model.eval()
 
 
@@ -127,11 +127,5 @@ def assert_captured(request, sample, model=None, k=10):
     np.testing.assert_allclose(got["top_logits"], named, atol=1e-3, rtol=0)
 
 
-def make_adapter(folder):
-    from peft import LoraConfig, get_peft_model
-
-    torch.manual_seed(0)
-    config = LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
-    base = AutoModelForCausalLM.from_pretrained(model_folder())
-    get_peft_model(base, config).save_pretrained(folder)
-    return folder
+def make_adapter(folder, **config):
+    return tiny_adapter(folder, model_folder(), **config)

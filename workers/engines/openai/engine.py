@@ -6,6 +6,7 @@ Later, a fault is a question's only if the server still answers that probe.
 import asyncio
 import os
 import time
+from dataclasses import replace
 from typing import Any
 
 from ....jobs.errors import InputError, ManyvoteError
@@ -66,6 +67,8 @@ class ServerEngine:
         self.capacity = args.concurrency
         self._served = f" It serves: {names}." if cards and card not in cards else ""
         self._dialect = Dialect(args, card["id"], vllm, model.tokenizer is not None)
+        self._adapted: dict[Settings, Dialect] = {}
+        """Each run's own: what the server refuses one must not change another's requests."""
         self._context = args.max_model_len or card.get("max_model_len")
         self._client, self._model, self._places = client, model, asyncio.Semaphore(self.capacity)
         owners = {str(c.get("owned_by")) for c in cards} if "top_k" not in args.extra_body else ()
@@ -73,8 +76,8 @@ class ServerEngine:
         self._probing, self._well_at = asyncio.Lock(), 0.0
 
     async def prepare(self, settings: Settings) -> EngineFacts:
-        dialect = self._dialect
-        dialect.check(settings)
+        self._dialect.check(settings)
+        dialect = self._adapted.setdefault(settings, replace(self._dialect, left_out=set()))
         retries, k = min(4, dialect.args.retries), dialect.top_logprobs(settings)
         try:
             reply = await self._probe(settings, retries)
@@ -106,6 +109,9 @@ class ServerEngine:
             context=self._context,
             warnings=warnings,
         )
+
+    def release(self, settings: Settings) -> None:
+        self._adapted.pop(settings, None)
 
     async def generate(self, request: Request) -> Sample:
         if request.continues:
@@ -139,7 +145,8 @@ class ServerEngine:
             return await self._ask(request, None, self._dialect.args.retries)
 
     async def _ask(self, request: Request, limit: int | None, retries: int) -> Reply:
-        return await self._client.complete(request, *self._dialect.body(request, limit), retries)
+        dialect = self._adapted.get(request.settings, self._dialect)
+        return await self._client.complete(request, *dialect.body(request, limit), retries)
 
     async def _probe(self, settings: Settings, retries: int, limit: int = _PROBE_TOKENS) -> Reply:
         seed = None if settings.sampling.seed is None else _PROBE_SEED

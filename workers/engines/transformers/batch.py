@@ -14,8 +14,14 @@ class Batch(Protocol):
     def capacity(self, longest: int) -> int:
         """How many rows it holds, if each may grow by `longest` tokens."""
 
-    def rows_that_fit(self, prompt_tokens: int, longest: int) -> int:
-        """How many rows of such a prompt may join now. An empty batch takes at least one."""
+    def rows_that_fit(self, prompt_tokens: int, longest: int, taken: float) -> int:
+        """How many rows of such a prompt may join now. An empty batch takes at least one.
+
+        `taken` is the share of the memory that other batches hold.
+        """
+
+    def share(self, longest: int) -> float:
+        """Of the memory, what its rows may come to hold."""
 
     def add(self, prompt: Sequence[int], rows: int) -> tuple[Tensor, int]:
         """Append rows. Returns their first logits, (1, vocabulary), and the tokens reused."""
@@ -45,8 +51,11 @@ class PlainBatch:
     def capacity(self, longest: int) -> int:
         return self._most_rows
 
-    def rows_that_fit(self, prompt_tokens: int, longest: int) -> int:
-        return 0 if self._rows else self._most_rows
+    def rows_that_fit(self, prompt_tokens: int, longest: int, taken: float) -> int:
+        return 0 if self._rows else max(int(self._most_rows * (1 - taken)), 1)
+
+    def share(self, longest: int) -> float:
+        return self._rows / self._most_rows
 
     def add(self, prompt: Sequence[int], rows: int) -> tuple[Tensor, int]:
         logits = self._forward([prompt])

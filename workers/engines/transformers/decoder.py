@@ -41,24 +41,31 @@ class Decoder:
         self._waiting: list[Generation] = []
         self._rows: list[Generation] = []
 
-    def step(self, arrivals: Sequence[Generation]) -> list[Generation]:
-        """Do a little work, and return the rows that it finished or found cancelled."""
+    @property
+    def share(self) -> float:
+        return self.batch.share(max((row.longest for row in self._rows), default=0))
+
+    def step(self, arrivals: Sequence[Generation], taken: float) -> list[Generation]:
+        """Do a little work, and return the rows that it finished or found cancelled.
+
+        `taken` is the share of the memory that other decoders hold.
+        """
         gone: list[Generation] = []
         waiting, self._waiting = [*self._waiting, *arrivals], []
         for row in waiting:
             (gone if row.cancelled else self._waiting).append(row)
         gone += self._drop()
-        if not self._admit() and self._rows:
+        if not self._admit(taken) and self._rows:
             self._extend(self._rows, self.batch.step([r.partial.token_ids[-1] for r in self._rows]))
         return gone + self._drop()
 
-    def _admit(self) -> bool:
+    def _admit(self, taken: float) -> bool:
         computed, before = 0, len(self._rows)
         while self._waiting and computed < _PREFILL_TOKENS:
             prefix = self._waiting[0].prefix
             rows = [row for row in self._waiting if row.prefix == prefix]
             longest = max(row.longest for row in (*self._rows, *rows))
-            if not (rows := rows[: self.batch.rows_that_fit(len(prefix), longest)]):
+            if not (rows := rows[: self.batch.rows_that_fit(len(prefix), longest, taken)]):
                 break
             self._waiting = [row for row in self._waiting if row not in rows]
             scheduled = time.monotonic()

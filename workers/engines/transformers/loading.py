@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -9,9 +10,11 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
+from ....jobs.adapter import Adapter
 from ....jobs.checkpoint import fetch_weights
 from ....jobs.errors import InputError, ManyvoteError
 from ....jobs.model import EngineConfig
+from .adapters import adapt_a_copy, adapt_in_place
 from .batch import Batch, PlainBatch
 from .prefix_batch import share_prompts
 
@@ -28,10 +31,19 @@ def load(config: EngineConfig) -> tuple[Any, int]:
     return model, rows or (256 if model.device.type == "cuda" else 64)
 
 
-def new_batch(config: EngineConfig, model: Any, most_rows: int) -> Batch:
+def with_adapter(model: Any, adapter: Adapter, folder: Path, attention: str) -> Any:
+    try:
+        return adapt_a_copy(model, folder, attention)
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:  # PEFT raises every kind
+        raise adapter.refusal(f"{type(error).__name__}: {error}") from error
+
+
+def new_batch(config: EngineConfig, model: Any, most_rows: int, memory: int) -> Batch:
     with _explained(config):
         if "attn_implementation" not in config.args and (
-            shared := share_prompts(model, most_rows, _memory_for_cache(config, model))
+            shared := share_prompts(model, most_rows, memory)
         ):
             return shared
         plain = PlainBatch(model, most_rows)
@@ -76,16 +88,12 @@ def _load_weights(config: EngineConfig, device: torch.device, args: dict[str, An
         )
     if "device_map" not in args:
         model.to(device)
-    if config.lora:
-        from peft import PeftModel
-
-        adapter = fetch_weights(config.lora, config.lora_revision, "lora")
-        # Not merged: in 16 bits that would round much of the adapter away.
-        model = PeftModel.from_pretrained(model, adapter).get_base_model()
+    if config.only_adapter:
+        model = adapt_in_place(model, config.only_adapter.fetch()[0])
     return model.eval()
 
 
-def _memory_for_cache(config: EngineConfig, model: Any) -> int:
+def memory_for_cache(config: EngineConfig, model: Any) -> int:
     """A third of this worker's share of what is free: caches over-allocate, and copy."""
     on_cuda = model.device.type == "cuda"  # Apple's GPU has no memory of its own
     free = torch.cuda.mem_get_info()[0] if on_cuda else psutil.virtual_memory().available

@@ -35,11 +35,15 @@ class PrefixBatch:
     def capacity(self, longest: int) -> int:
         return max(1, min(self._most_rows, self._tokens // longest))
 
-    def rows_that_fit(self, prompt_tokens: int, longest: int) -> int:
+    def rows_that_fit(self, prompt_tokens: int, longest: int, taken: float) -> int:
         lengths = [*self._prompts.lengths, prompt_tokens]
-        fit = (self._tokens - len(lengths) * max(lengths)) // longest
+        fit = (int(self._tokens * (1 - taken)) - len(lengths) * max(lengths)) // longest
         rows = len(self._prompt_of)
         return max(min(fit, self._most_rows) - rows, 0 if rows else 1)
+
+    def share(self, longest: int) -> float:
+        prompts = len(self._prompts.lengths) * max(self._prompts.lengths, default=0)
+        return (prompts + len(self._prompt_of) * longest) / max(self._tokens, 1)
 
     def add(self, prompt: Sequence[int], rows: int) -> tuple[Tensor, int]:
         held = [tokens for tokens, _ in self._first_logits]
@@ -74,6 +78,8 @@ class PrefixBatch:
                 self._first_logits.pop()
                 last = len(self._first_logits)
                 self._prompt_of = [slot if old == last else old for old in self._prompt_of]
+        if not order:  # another adapter's batch may need the memory
+            self._prompts, self._own = KVCache(self._recent[1]), KVCache(self._recent[1])
         return order
 
     def _prefill(self, prompt: Sequence[int]) -> tuple[Tensor, int]:

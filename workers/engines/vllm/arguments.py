@@ -1,6 +1,5 @@
 """In vLLM's terms: an engine's environment and arguments, and a request's parameters."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from .cpu.arguments import cpu_arguments, cpu_environment
 from .penalties import DRAWN
 
 _OF_A_SHARE = 0.95  # vLLM does not count a process's CUDA context, and a shared GPU has several
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_HELD_ADAPTERS = 32  # in host memory, more than are ever open: vLLM would read one again mid-run
 
 
 def set_environment(config: EngineConfig, cpu: bool) -> None:
@@ -39,7 +38,7 @@ def set_environment(config: EngineConfig, cpu: bool) -> None:
 
 
 def engine_arguments(
-    config: EngineConfig, model: Model, weights: Path, adapter: Path | None, cpu: bool
+    config: EngineConfig, model: Model, weights: Path, cpu: bool
 ) -> dict[str, Any]:
     size = config.tensor_parallel_size
     arguments: dict[str, Any] = {
@@ -58,12 +57,25 @@ def engine_arguments(
         arguments |= cpu_arguments(model)
     elif config.gpus and config.gpus < 1:  # of a whole GPU, vLLM takes what is left after warm-up
         arguments["gpu_memory_utilization"] = _OF_A_SHARE * config.gpus
-    if adapter:
-        lora = json.loads((adapter / "adapter_config.json").read_bytes())
-        rank = max(lora["r"], *(lora.get("rank_pattern") or {"": 0}).values())
-        fitting = min((r for r in _LORA_RANKS if r >= rank), default=rank)
-        arguments |= {"enable_lora": True, "max_lora_rank": fitting}
+    if config.lora_rank:
+        arguments |= _lora_arguments(config)
     return arguments | config.args
+
+
+def _lora_arguments(config: EngineConfig) -> dict[str, Any]:
+    from vllm import AsyncEngineArgs
+
+    slots, held = config.args.get("max_loras"), config.args.get("max_cpu_loras")
+    arguments = {
+        "enable_lora": True,
+        "max_lora_rank": config.lora_rank,
+        "max_loras": min(config.lora_slots, held) if isinstance(held, int) else config.lora_slots,
+        "max_cpu_loras": max(_HELD_ADAPTERS, slots if isinstance(slots, int) else 0),
+    }
+    # Without it vLLM 0.35 leaves that part of an adapter out. Earlier versions always apply it.
+    if config.lora_embeddings and hasattr(AsyncEngineArgs, "enable_lora_embedding_modules"):
+        arguments["enable_lora_embedding_modules"] = True
+    return arguments
 
 
 def parse(arguments: dict[str, Any]) -> Any:

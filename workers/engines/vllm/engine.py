@@ -1,6 +1,7 @@
 """The `vllm` engine: one request a sample, with prefix caching to share the prompt."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Coroutine
 from pathlib import Path
@@ -13,10 +14,13 @@ import vllm
 from vllm.exceptions import VLLMValidationError
 from vllm.lora.request import LoRARequest
 
+from ....jobs.adapter import Adapter
+from ....jobs.engine_config import Feature, features_of
 from ....jobs.errors import InputError
 from ....jobs.model import Model
 from ....jobs.sample import Prompt, Sample
 from ....jobs.store.manifest import EngineFacts
+from ..adapters import Adapters
 from ..capacity import Capacity
 from ..partial_sample import PartialSample
 from ..protocol import CHEAP_ON_CPU, Request, RequestError, Settings
@@ -25,7 +29,7 @@ from .arguments import forcing_params, sampling_params
 from .cpu.prefill_limiter import STEP_WORK, PrefillLimiter
 from .launch import Launched, is_measured, stop
 from .output_hook import OutputHook
-from .self_test import LEAST_K, Tokens, Trial, check_bans, check_penalties, start_capture
+from .self_test import SelfTests, Tokens, Trial
 from .versions import naming, untested
 
 TRIAL_SECONDS = 300.0
@@ -33,14 +37,11 @@ TRIAL_SECONDS = 300.0
 
 
 class VllmEngine:
-    def __init__(self, launched: Launched, model: Model, adapter: Path | None) -> None:
+    def __init__(self, launched: Launched, model: Model, features: frozenset[Feature]) -> None:
         llm, self._faults, self._stats, full_context = launched
         self.llm, self._model, config = llm, model, llm.vllm_config
         self._context: int = config.model_config.max_model_len
         self._stops = stops_for(model, self._context)
-        self._captures = True
-        """Until our capture fails its self-test. Requests then get vLLM's log-probabilities."""
-        self._captured_k, self._counts_earlier_tokens = 0, False
         self._shrunk = self._context < full_context
         self._facts = EngineFacts(
             dtype=str(config.model_config.dtype).removeprefix("torch."),
@@ -50,9 +51,8 @@ class VllmEngine:
             short_of_memory=self._shrunk and is_measured(config),
             versions={m.__name__: str(m.__version__) for m in (vllm, torch, transformers)},
         )
-        self._lora = LoRARequest("adapter", 1, str(adapter)) if adapter else None
+        self._adapters, self._adapter_ids = Adapters(self._add, self._remove), itertools.count(1)
         self._hook = OutputHook(llm.output_processor)
-        self._settled_tokens = 0
         size = sum(
             f.stat().st_size for f in Path(config.model_config.model).iterdir() if f.is_file()
         )
@@ -61,28 +61,34 @@ class VllmEngine:
         self._on_cpu = config.device_config.device_type == "cpu"
         self._limiter = PrefillLimiter(STEP_WORK / size if self._on_cpu else math.inf)
         sequences = config.scheduler_config.max_num_seqs
-        self._capacity = Capacity(sequences, config.cache_config.kv_cache_size_tokens)
-        self._stats.follow(self._hook, lambda *seen: self._capacity.saw(*seen))
+        cache_tokens = config.cache_config.kv_cache_size_tokens
+        self._capacity = capacity = Capacity(sequences, cache_tokens, self._context)
+        self._stats.follow(self._hook, capacity.saw)
+        self._self_tests = SelfTests(llm, self._draw_trial, lambda: capacity.idle, features)
+        self._replaces_draw = self._on_cpu
         self._untested = untested(vllm.__version__, self._on_cpu)
 
     @property
     def capacity(self) -> int:
-        return self._capacity.capacity(self._hook.tokens - self._settled_tokens)
+        return self._capacity.capacity()
 
     @property
     def cheap_capacity(self) -> float:
-        in_flight = self._hook.tokens - self._settled_tokens
-        by_cache = self._capacity.cheap_capacity(in_flight, self._doubling_tokens)
+        by_cache = self._capacity.cheap_capacity(self._doubling_tokens)
         return min(by_cache, CHEAP_ON_CPU) if self._on_cpu else by_cache
 
     async def prepare(self, settings: Settings) -> EngineFacts:
         sampling, warnings = settings.sampling, [self._untested] if self._untested else []
-        with naming(self._untested):
-            await self._while_it_answers(self._try_out(settings))
-        longest = min(sampling.max_tokens, self._context)
-        self._capacity = self._capacity.anew(longest, sampling.n)
+        try:
+            await self._adapters.fetch(settings)  # a download is no part of the trial's time
+            with naming(self._untested):
+                await self._while_it_answers(self._try_out(settings))
+        except BaseException:
+            self.release(settings)
+            raise
+        self._capacity.open(settings)
         capture = "raw_logits" if settings.top_logits else "off"
-        if settings.top_logits and not self._captures:
+        if settings.top_logits and not self._self_tests.captures:
             capture = "logprobs"
             warnings.append(
                 "Raw logits cannot be captured from this vLLM (the worker's log says why), so the "
@@ -96,40 +102,64 @@ class VllmEngine:
             )
         return self._facts.model_copy(update={"capture": capture, "warnings": warnings})
 
+    def release(self, settings: Settings) -> None:
+        self._capacity.release(settings)
+        self._adapters.release(settings)
+
     async def _while_it_answers(self, work: Coroutine[Any, Any, None]) -> None:
         """vLLM never answers a call that its process died in, but its output handler ends."""
         task, handler, tokens = asyncio.create_task(work), self.llm.output_handler, None
-        while not (task.done() or handler.done()) and tokens != self._hook.tokens:
-            tokens = self._hook.tokens
-            await asyncio.wait(
-                [task, handler], timeout=TRIAL_SECONDS, return_when="FIRST_COMPLETED"
-            )
-        if task.done():
-            return task.result()
-        task.cancel()
+        try:
+            while not (task.done() or handler.done()) and tokens != self._hook.tokens:
+                tokens = self._hook.tokens
+                await asyncio.wait(
+                    [task, handler], timeout=TRIAL_SECONDS, return_when="FIRST_COMPLETED"
+                )
+            if task.done():
+                return task.result()
+        finally:
+            task.cancel()
         if handler.done():
             raise RuntimeError(f"vLLM's engine died as it started. {self._faults.first() or ''}")
         raise RuntimeError(f"vLLM gave no token in {TRIAL_SECONDS:g} s of its start-up trial.")
 
     async def _try_out(self, settings: Settings) -> None:
-        sampling = settings.sampling
-        if self._on_cpu:
+        if self._replaces_draw:
             await self.llm.collective_rpc("manyvote_replace_draw")
-        try:  # what vLLM refuses in the settings or the adapter, it would refuse for every question
-            await self._draw_trial(Trial(sampling.model_copy(update={"max_tokens": 1})))
-        except RequestError as error:
+            self._replaces_draw = False
+        if settings.adapter:
+            await self._adapters.open(settings)
+        try:  # what vLLM refuses in the settings, it would refuse for every question
+            await self._try_settings(settings)
+        except (RequestError, VLLMValidationError) as error:
             raise InputError(f"{error} Check the job's sampling settings.") from error
-        if sampling.bad_words:
-            await check_bans(self._draw_trial)
-        counts_tokens = sampling.presence_penalty or sampling.frequency_penalty
-        if counts_tokens and not self._counts_earlier_tokens:
-            await self.llm.collective_rpc("manyvote_count_earlier_tokens")
-            self._counts_earlier_tokens = True
-            await check_penalties(self._draw_trial)
-        # The capture only ever widens, and each sample keeps as much of it as it asked for.
-        if self._captures and settings.top_logits > self._captured_k:
-            self._captured_k = max(settings.top_logits, LEAST_K)
-            self._captures = await start_capture(self.llm, self._draw_trial, self._captured_k)
+        k = settings.top_logits
+        await self._self_tests.require(features_of(settings.sampling, k), k)
+
+    async def _try_settings(self, settings: Settings) -> None:
+        """Where a trial would wait behind other runs' samples, vLLM only checks it."""
+        trial = Trial(settings.sampling.model_copy(update={"max_tokens": 1}))
+        if self._capacity.idle:
+            await self._draw_trial(trial)
+            return
+        params = sampling_params(self._stops(settings), seed=0, max_tokens=1, logprobs=None)
+        prompt = {"type": "token", "prompt_token_ids": list(trial.prompt)}
+        tasks = await self.llm.get_supported_tasks()
+        self.llm.input_processor.process_inputs("trial", prompt, params, supported_tasks=tasks)
+
+    async def _add(self, adapter: Adapter, folder: Path) -> Any:
+        """The name keys the prefix cache, so like the id it is never used again."""
+        if not self.llm.vllm_config.lora_config:
+            raise adapter.refusal("vLLM was started without enable_lora")
+        number = next(self._adapter_ids)
+        lora = f"adapter-{number}", number, str(folder)
+        faults = await self.llm.collective_rpc("manyvote_add_adapter", args=lora)
+        if fault := next(filter(None, faults), None):
+            raise adapter.refusal(fault)
+        return LoRARequest(*lora)
+
+    async def _remove(self, lora: Any) -> None:
+        await self.llm.remove_lora(lora.lora_int_id)
 
     async def _draw_trial(self, trial: Trial) -> Tokens:
         stops = StopsAndBans(trial.sampling, self._model, self._context)
@@ -147,13 +177,10 @@ class VllmEngine:
 
     async def _generate(self, request: Request, stops: StopsAndBans) -> Sample:
         partial = PartialSample(request, stops)
-        self._capacity.started(len(partial.prompt))
-        before = request.tokens_made
-        try:
+        with self._capacity.drawing(request) as lengths:
+            lengths.started(len(partial.prompt))
             await self._draw(partial)
-        finally:
-            self._settled_tokens += request.tokens_made - before
-        self._capacity.finished(len(partial.token_ids))
+        lengths.finished(len(partial.token_ids))
         sample = partial.finish()
         if request.settings.top_logits and "top_ids" not in sample.tokens:
             raise RuntimeError("vLLM returned a sample without its logits.")
@@ -161,7 +188,7 @@ class VllmEngine:
 
     async def _draw(self, partial: PartialSample) -> None:
         k = partial.request.settings.top_logits
-        logprobs = (0 if self._captures else k) if k else None
+        logprobs = (0 if self._self_tests.captures else k) if k else None
         while not partial.ended_by:
             # vLLM looks for bad words in new tokens only. Where a continued sample broke off in
             # the middle of one, it goes a token at a time until it is past.
@@ -185,12 +212,13 @@ class VllmEngine:
                 raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
 
     async def _submit(self, partial: PartialSample, params: Any) -> str | None:
-        prefix = partial.prefix()
-        leave = await self._limiter.enter(prefix)
+        prefix, settings = partial.prefix(), partial.request.settings
+        lora = self._adapters[settings] if settings.adapter else None
+        leave = await self._limiter.enter(prefix, lora)
         name, reason = self._hook.open(partial, leave), None
         prompt = {"type": "token", "prompt_token_ids": prefix}
         try:
-            async for output in self.llm.generate(prompt, params, name, lora_request=self._lora):
+            async for output in self.llm.generate(prompt, params, name, lora_request=lora):
                 reason = output.outputs[0].finish_reason
         except VLLMValidationError as error:
             raise RequestError(f"vLLM refused the request: {error}") from error
@@ -203,6 +231,7 @@ class VllmEngine:
         return reason
 
     async def close(self) -> None:
+        self._adapters.close()
         self._stats.log()
         stop(self.llm)
         await asyncio.sleep(0)  # lets it close its sockets

@@ -46,7 +46,7 @@ class StepCapture:
 
 class CapturingSampler:
     def __init__(self, runner: Any, k: int) -> None:
-        self.sampler, self._runner, self._k = runner.sampler, runner, k
+        self.sampler, self._runner, self.k = runner.sampler, runner, k
         self.under_test = True
         """While true, a fault in the capture is logged and the engine lives on without it."""
         self._scan: Scan | None = None
@@ -77,7 +77,7 @@ class CapturingSampler:
                 temperatures = self._temperatures(batch)
                 self._scan = self._scan or _fastest_scan(logits, temperatures)
                 scanned = self._scan(logits, temperatures)
-                ids, scores = pack(logits, output.sampled_token_ids, self._k, *scanned)
+                ids, scores = pack(logits, output.sampled_token_ids, self.k, *scanned)
                 output.logprobs_tensors = StepCapture(ids, scores, list(batch.req_ids))
         except Exception:
             if not self.under_test:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....jobs.engine_config import Feature
 from ....jobs.spec.decoding import SamplingSpec
 from ....jobs.store.schemas import TEMPERED
 
@@ -15,6 +16,7 @@ Tokens = dict[str, Any]
 LEAST_K = 10
 """Fewer alternatives could not tell a token that was banned from one that rounding moved."""
 _FORCED = 97
+_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,49 @@ class Trial:
 
 Draw = Callable[[Trial], Awaitable[Tokens]]
 _GREEDY = SamplingSpec(temperature=0, max_tokens=1)
+
+
+class SelfTests:
+    """Each feature is installed and tried once, so none is touched while a sample relies on it."""
+
+    def __init__(
+        self, llm: Any, draw: Draw, is_idle: Callable[[], bool], expected: frozenset[Feature]
+    ) -> None:
+        """`expected` are tried with the first run's, as later a trial would wait in the queue."""
+        self._llm, self._draw, self._is_idle, self._expected = llm, draw, is_idle, expected
+        self.captures = True
+        """Until our capture fails its self-test. Requests then get vLLM's log-probabilities."""
+        self._k, self._counts_earlier_tokens = 0, False
+        self._faults: dict[Feature, str | None] = {}
+        self._turn = asyncio.Lock()
+
+    async def require(self, features: frozenset[Feature], k: int) -> None:
+        if (wanted := features | self._expected) - self._faults.keys():
+            async with self._turn:
+                for feature in sorted(wanted - self._faults.keys()):
+                    self._faults[feature] = await self._try(feature, max(k, LEAST_K))
+        if fault := next(filter(None, map(self._faults.get, features)), None):
+            raise RuntimeError(fault)
+        # The capture only ever widens, and each sample keeps as much of it as it asked for.
+        if self.captures and k > self._k:
+            await self._llm.collective_rpc("manyvote_widen_capture", args=(k,))
+            self._k = max(self._k, k)
+
+    async def _try(self, feature: Feature, k: int) -> str | None:
+        if feature == "bans":
+            return await check_bans(self._draw)
+        if feature == "penalties":
+            if not self._counts_earlier_tokens:
+                self._counts_earlier_tokens = True
+                await self._llm.collective_rpc("manyvote_count_earlier_tokens")
+            return await check_penalties(self._draw)
+        passed = await start_capture(self._llm, self._draw, k)
+        if not passed and not self._is_idle():  # the rest of the batch may have moved the logits
+            while not self._is_idle():
+                await asyncio.sleep(_POLL_SECONDS)
+            passed = await start_capture(self._llm, self._draw, k)
+        self.captures, self._k = passed, k
+        return None
 
 
 async def start_capture(llm: Any, draw: Draw, k: int) -> bool:
@@ -89,18 +134,20 @@ async def captures_raw_logits(draw: Draw, k: int) -> bool:
     return not failed
 
 
-async def check_bans(draw: Draw) -> None:
+async def check_bans(draw: Draw) -> str | None:
     (best,) = (await draw(Trial(_GREEDY)))["token_ids"].tolist()
     if best in (await draw(Trial(_GREEDY, banned=best)))["token_ids"]:
-        raise RuntimeError("vLLM drew a banned token, so it would ignore sampling.bad_words.")
+        return "vLLM drew a banned token, so it would ignore sampling.bad_words."
+    return None
 
 
-async def check_penalties(draw: Draw) -> None:
+async def check_penalties(draw: Draw) -> str | None:
     """The bias picks the token, unless its 60 earlier uses count against it."""
     sampling = SamplingSpec(
         temperature=0, max_tokens=61, logit_bias={_FORCED: 60}, frequency_penalty=2
     )
     if _FORCED in (await draw(Trial(sampling, drawn=[_FORCED] * 60)))["token_ids"][60:]:
-        raise RuntimeError(
+        return (
             "vLLM's presence and frequency penalties pass over a continued sample's first tokens."
         )
+    return None

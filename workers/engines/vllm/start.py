@@ -21,7 +21,6 @@ async def start(config: EngineConfig) -> Engine:
     assert config.model
     cpu = is_cpu_vllm()
     weights = fetch_weights(config.model, config.revision, "model")
-    adapter = fetch_weights(config.lora, config.lora_revision, "lora") if config.lora else None
     set_environment(config, cpu)
     with ExitStack() as stack:
         if prespawned := PrespawnedProcess(config.tensor_parallel_size) if cpu else None:
@@ -34,8 +33,8 @@ async def start(config: EngineConfig) -> Engine:
 
         model = find_model(config)
         stack.enter_context(prespawned.offered() if prespawned else turn_on_the_gpu(config))
-        launched = launch(engine_arguments(config, model, weights, adapter, cpu))
-        engine = VllmEngine(launched, model, adapter)
+        launched = launch(engine_arguments(config, model, weights, cpu))
+        engine = VllmEngine(launched, model, config.features)
     gc.freeze()  # or each full collection walks all of vLLM, while tokens wait
     return engine
 

@@ -13,6 +13,7 @@ import signal
 import sys
 from typing import Any
 
+from vllm.lora.request import LoRARequest
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
@@ -43,6 +44,18 @@ class Extension:
 
     def manyvote_count_earlier_tokens(self) -> None:
         count_earlier_tokens(self.model_runner, own_sampler(self.model_runner))
+
+    def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
+        """Returns the fault, if any: raised, it could pass for the cause of a later crash."""
+        try:
+            self.model_runner.add_lora(LoRARequest(name, number, path))
+        except Exception as error:
+            self.model_runner.remove_lora(number)
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def manyvote_widen_capture(self, k: int) -> None:
+        self.model_runner.sampler.k = max(self.model_runner.sampler.k, k)
 
     def manyvote_start_capture(self, k: int) -> None:
         self.manyvote_end_self_test(passed=False)

@@ -14,17 +14,17 @@ _SHARED = 32  # what a prompt costs when the one before it was the same: its las
 class PrefillLimiter:
     def __init__(self, tokens: float) -> None:
         self._free = tokens
-        self._last: Sequence[int] = ()
+        self._last: object = None
         self._turn, self._opened = asyncio.Lock(), asyncio.Event()
 
-    async def enter(self, prompt: Sequence[int]) -> Callable[[], None]:
+    async def enter(self, prompt: Sequence[int], adapter: object = None) -> Callable[[], None]:
         """Waits its turn. Call what it returns, once or more, when the prompt has been read."""
         async with self._turn:
             while self._free <= 0:
                 self._opened.clear()
                 await self._opened.wait()
-        cost = _SHARED if prompt == self._last else len(prompt)
-        self._free, self._last = self._free - cost, prompt
+        cost = _SHARED if (prompt, adapter) == self._last else len(prompt)
+        self._free, self._last = self._free - cost, (prompt, adapter)
 
         def leave() -> None:
             nonlocal cost
