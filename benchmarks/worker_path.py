@@ -22,6 +22,7 @@ from manyvote.jobs.store.schemas import TOKENS
 from manyvote.workers.engines.protocol import Request, Settings
 from manyvote.workers.messages import Assignment, Task
 from manyvote.workers.session import Session
+from manyvote.workers.slots import Slots
 
 GPU_TOKENS_PER_SECOND = 20_000
 TOKENS_A_ROUND = 1_000_000
@@ -41,12 +42,16 @@ class InstantEngine:
 
 async def one_round(run: manyvote.Run, samples: list[Sample], folder: Folder) -> float:
     settings, facts = Settings.of(run.job), run.manifest.engine
-    session = Session(InstantEngine(samples), settings, folder, run.manifest, facts)
+    slots, news = Slots(InstantEngine(samples)), asyncio.Event()
+    session = Session(slots, news, settings, folder, run.manifest, facts)
     questions = TOKENS_A_ROUND * len(samples) // sum(s.generated_tokens for s in samples) // 8
     started, stored = time.process_time(), 0
     task = Task([Assignment(Prompt(row, str(row), [1]), range(8), {}) for row in range(questions)])
     while stored < 8 * questions:
-        update, task = await session.step(task), Task()
+        session.take(task)
+        await news.wait()
+        news.clear()
+        update, task = session.update(), Task()
         stored += sum(len(receipt.keys) for receipt in update.receipts)
     return update.tokens / (time.process_time() - started)
 

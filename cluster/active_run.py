@@ -10,8 +10,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from ..jobs.engine_config import EngineConfig
 from ..jobs.errors import ManyvoteError
-from ..jobs.model import EngineConfig
 from ..jobs.runs.plan import Plan
 from ..jobs.runs.resume_check import check_same_context, check_same_engine
 from ..jobs.store.manifest import EngineFacts, write_manifest

@@ -220,7 +220,7 @@ class Dispatcher:
     def _account(self) -> float:
         """Time since the last call. Time that the driver itself was stopped is nobody's fault.
 
-        Runs divide it by their parts of the batches, so that their speeds mean what a lone run's do.
+        Runs divide it by their parts of the batches, so each one's speed reads like a lone run's.
         """
         now, pool = time.monotonic(), self._pool
         elapsed, self._ticked = now - self._ticked, now

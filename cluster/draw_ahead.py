@@ -35,7 +35,11 @@ def lease_ahead(
     tasks: list[list[SampleKey]] = [[] for _ in queues]
     batch = sum(queue.running(worker) for queue in queues)
     most = min(batch + free, math.ceil(sum(queue.unfinished for queue in queues) / workers))
-    if batch >= most or not cheap_capacity or any(q.has_due or q.is_on_trial(worker) for q in queues):
+    if (
+        batch >= most
+        or not cheap_capacity
+        or any(q.has_due or q.is_on_trial(worker) for q in queues)
+    ):
         return tasks
     offers = sorted(
         found

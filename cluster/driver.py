@@ -103,9 +103,10 @@ class Attempt:
     def begin_sampling(self) -> ActiveRun:
         plan = self.plan
         stored = f"; {plan.index.samples:,} are stored already" if plan.index.samples else ""
+        at_most = "up to " * plan.has_rule
         log.info(
             "Drawing %s%s samples for %s questions into %s%s.",
-            "up to " * plan.has_rule, f"{plan.samples:,}", f"{len(plan.rows):,}", plan.folder, stored,
+            at_most, f"{plan.samples:,}", f"{len(plan.rows):,}", plan.folder, stored,
         )  # fmt: skip
         self._progress.begin(len(plan.rows), plan.samples, len(plan.failed))
         return ActiveRun(plan, self._progress, self._confirm_claim, self._name)

@@ -91,9 +91,7 @@ class Multiplexer:
             name, queue = share.context.name, share.scheduler.queue
             if worker in share.joining and share in drawing:
                 tasks[name] = Task()
-            elif worker not in share.open_on:
-                share.left(worker)
-            elif reply.updates[name].stopped:
+            elif worker not in share.open_on or reply.updates[name].stopped:
                 share.left(worker)
             elif share.stopping:
                 tasks[name] = Task(stop=True)

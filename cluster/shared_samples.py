@@ -83,7 +83,8 @@ def _can_mix(folder: Folder, mine: Manifest, theirs: Manifest) -> bool:
 def _wanted(plan: Plan, source: Folder, theirs: Manifest, index: SampleIndex) -> NDArray[np.int32]:
     """By row: the run would use the samples below this index."""
     folder, manifest = plan.folder, plan.manifest
-    wanted, shared = np.zeros_like(plan.caps), min(manifest.questions, theirs.questions)
+    wanted: NDArray[np.int32] = np.zeros_like(plan.caps)
+    shared = min(manifest.questions, theirs.questions)
     wanted[plan.rows] = plan.caps[plan.rows]
     asked = (_prompts(*run)[:shared].columns for run in ((folder, manifest), (source, theirs)))
     for own, other in zip(*asked, strict=True):

@@ -1,4 +1,4 @@
-"""A job on the product's own scheduler, sessions and replay engines, under a simulated clock.
+"""Jobs on the product's own scheduler, sessions and replay engines, under a simulated clock.
 
 Only Ray is left out: a call takes a fixed time, and storage and reading answers take none.
 """
@@ -13,17 +13,17 @@ from dataclasses import dataclass, field
 from unittest.mock import patch
 
 from manyvote.cluster.checkpoints import delete_unused
+from manyvote.cluster.multiplexer import Multiplexer, Share
 from manyvote.cluster.publisher import Publisher
 from manyvote.cluster.scheduler import Scheduler
-from manyvote.jobs.model import EngineConfig
+from manyvote.jobs.engine_config import EngineConfig
 from manyvote.jobs.runs.plan import Plan
 from manyvote.jobs.runs.prepare import prepare_run, resolve_job
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 from manyvote.workers.engines import start_engine
-from manyvote.workers.engines.protocol import Settings
-from manyvote.workers.messages import Task
-from manyvote.workers.session import Session
+from manyvote.workers.messages import RunContext
+from manyvote.workers.sessions import Sessions
 
 CALL_SECONDS = 0.002
 AIME = (0.95, 0.95, 0.95, 0.6, 0.3)
@@ -80,35 +80,78 @@ def run_simulated(job, out, starts=(0,), kills=None, stop_at=math.inf):
 
     At `stop_at` all are told to stop, as on SIGTERM.
     """
-    folder, outcome = Folder(out), Outcome()
-    manifest = prepare_run(folder, resolve_job(load_job(job)))
-    plan, publisher = Plan(folder, manifest, None), Publisher(folder, lambda: None)
-    scheduler, settings, loop = Scheduler(plan, publisher), Settings.of(manifest.job), _Loop()
+    return run_together({out: job}, starts, kills, stop_at)[0]
+
+
+class _Run:
+    def __init__(self, job, out):
+        folder = Folder(out)
+        self.plan = Plan(folder, prepare_run(folder, resolve_job(load_job(job))), None)
+        self.publisher, self.outcome = Publisher(folder, lambda: None), Outcome()
+        self.scheduler = Scheduler(self.plan, self.publisher)
+        self.name, self._tokens = folder.location, {}
+        self.share = Share(RunContext(self.name, self.plan.manifest, self.name, ""), self.scheduler)
+
+    def count(self, worker, reply):
+        if self.name in reply.opened:
+            self.plan.manifest.engine, self._tokens[worker] = reply.opened[self.name], 0
+            self.share.opened(worker)
+        if update := reply.updates.get(self.name):
+            self.outcome.tokens[worker] += update.tokens - self._tokens[worker]
+            self._tokens[worker] = update.tokens
+
+    def hear(self, worker, reply, now):
+        if update := reply.updates.get(self.name):
+            self.scheduler.hear(worker, update)
+            self.scheduler.tidy()
+            self.publisher.busy()
+            if update.receipts or update.released:
+                self.outcome.seconds = now
+
+    def end(self):
+        while self.publisher.busy():
+            time.sleep(0.01)
+        self.plan.save_stops()
+        failed = self.scheduler.queue.failed
+        self.outcome.plan = Plan(self.plan.folder, self.plan.manifest, None, failed=failed)
+        delete_unused(self.outcome.plan)
+        return self.outcome
+
+
+def run_together(jobs, starts=(0,), kills=None, stop_at=math.inf):
+    """`jobs`, by their folders, overlap as a sweep's cells do. An outcome for each."""
+    runs, multiplexer, loop = [_Run(job, out) for out, job in jobs.items()], Multiplexer(), _Loop()
+    for run in runs:
+        multiplexer.add(run.share)
     ready = {number for number, start in enumerate(starts) if not start}
 
     async def work(number, start):
         await asyncio.sleep(start)
-        engine = await start_engine(EngineConfig.of(manifest.job))
-        manifest.engine = await engine.prepare(settings)
-        session, task = Session(engine, settings, folder, manifest, manifest.engine), Task()
+        first = runs[0].share.context
+        engine = await start_engine(EngineConfig.of(first.manifest.job))
+        sessions = Sessions(engine, lambda run: Folder(run.location), lambda _: None)
         if stop_at < math.inf:
-            loop.call_at(stop_at, session.stop)
+            loop.call_at(stop_at, sessions.stop)
         ready.add(number)
-        while task:
-            update = await session.step(task)
+        reply = await sessions.open(first)
+        while True:
+            assert not reply.errors and not reply.crash
             await asyncio.sleep(CALL_SECONDS)
-            outcome.tokens[number] = update.tokens
+            for run in runs:
+                run.count(number, reply)
             if loop.now >= (kills or {}).get(number, math.inf):
-                scheduler.lose(number, None)
+                for run in runs:
+                    run.share.left(number)
+                    run.scheduler.lose(number, None)
                 break
-            scheduler.sharers = len(ready)
-            scheduler.hear(number, update)
-            scheduler.tidy()
-            publisher.busy()
-            outcome.seconds = loop.now if update.receipts or update.released else outcome.seconds
-            task = Task() if loop.now >= stop_at else scheduler.next_task(number, update)
-            task = None if update.stopped else task
+            multiplexer.sharers = len(ready)
+            for run in runs:
+                run.hear(number, reply, loop.now)
+            if not (call := multiplexer.next_call(number, reply, loop.now >= stop_at)):
+                break
+            reply = await sessions.step(call)
         ready.remove(number)
+        await sessions.close()
 
     async def work_all():
         await asyncio.gather(*(work(*each) for each in enumerate(starts)))
@@ -118,9 +161,4 @@ def run_simulated(job, out, starts=(0,), kills=None, stop_at=math.inf):
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):
         runner.run(work_all())
-    while publisher.busy():
-        time.sleep(0.01)
-    plan.save_stops()
-    outcome.plan = Plan(folder, manifest, None, failed=scheduler.queue.failed)
-    delete_unused(outcome.plan)
-    return outcome
+    return [run.end() for run in runs]

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+from manyvote.cluster.draw_ahead import lease_ahead
 from manyvote.cluster.question import Question
 from manyvote.cluster.queue import Queue, Room
 from manyvote.jobs.spec.stopping import StoppingSpec
@@ -21,6 +22,13 @@ def queue_of(questions, n, rule="none", **options):
         for row in range(questions)
     )
     return Queue(fresh, questions * n, certain_share=Stopper(spec, n).needed / n, **options)
+
+
+def lease(queue, worker, room, workers=1):
+    """What a worker gets where it serves one run, and all its room is free."""
+    task = queue.lease(worker, room, workers)
+    free = room.demand - len(task)
+    return task + lease_ahead([queue], worker, free, room.cheap_capacity, workers)[0]
 
 
 @dataclass
@@ -55,7 +63,7 @@ def simulate(queue, workers, seed, fault_rate=0.01, poison=(), demand=24):
             _work(queue, ghost, stale, rng, outcome, 0)
         _work(queue, worker, samples, rng, outcome, fault_rate / 4)
         room = demand - sum(answer is None for answer in samples.values())
-        task = queue.lease(worker, Room(room, room), workers)
+        task = lease(queue, worker, Room(room), workers)
         assert len(task) == len(set(task)) and samples.keys().isdisjoint(task)
         samples.update(dict.fromkeys(task))
         outcome.tasks += bool(task)

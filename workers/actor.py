@@ -14,15 +14,14 @@ from typing import Any, NoReturn
 
 import psutil
 
-from ..jobs.errors import ManyvoteError
-from ..jobs.model import EngineConfig
+from ..jobs.engine_config import EngineConfig
 from ..jobs.store.claim import is_running
 from ..jobs.store.folder import PATIENCE_SECONDS, Folder
 from .engines import Engine, select_engine, start_engine
 from .environment import WORKER_NUMBER
 from .log import WorkerLog
 from .messages import Call, Reply, RunContext
-from .session import describe_error
+from .session import as_ours
 from .sessions import Sessions
 
 log = logging.getLogger(__name__)
@@ -55,9 +54,7 @@ class Worker:
             except Exception as error:
                 log.exception("The engine did not start")
                 await self.close()
-                if isinstance(error, ManyvoteError):
-                    raise
-                raise ManyvoteError(describe_error(error)) from None
+                raise as_ours(error) from None
             self._sessions = Sessions(self._engine, self._enter, self._leave)
             reply = await self._sessions.open(run)
             await asyncio.to_thread(self._log.save)

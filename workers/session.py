@@ -217,5 +217,9 @@ class Session:
         return update
 
 
+def as_ours(error: Exception) -> ManyvoteError:
+    return error if isinstance(error, ManyvoteError) else ManyvoteError(describe_error(error))
+
+
 def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip()[:2000]}"

@@ -15,7 +15,7 @@ from ..jobs.store.manifest import EngineFacts
 from .engines import Engine
 from .engines.protocol import Settings
 from .messages import Call, Reply, RunContext
-from .session import Session, describe_error
+from .session import Session, as_ours
 from .slots import Slots
 
 log = logging.getLogger(__name__)
@@ -100,8 +100,7 @@ class Sessions:
         except Exception as error:
             log.exception("The run could not be opened")
             if not ended.is_set():
-                ours = isinstance(error, ManyvoteError)
-                self._errors[run.name] = error if ours else ManyvoteError(describe_error(error))
+                self._errors[run.name] = as_ours(error)
                 self._news.set()
         else:
             if not ended.is_set():

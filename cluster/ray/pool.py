@@ -23,7 +23,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from ...jobs.model import EngineConfig
+from ...jobs.engine_config import EngineConfig
 from ...jobs.store.claim import this_process
 from ...workers.actor import Worker
 from ...workers.messages import Reply, RunContext

@@ -1,4 +1,4 @@
-"""The order in which a sweep's cells run, so that no model loads twice and no sample is drawn twice.
+"""The order of a sweep's cells, in which no model loads twice and no sample is drawn twice.
 
 Cells go engine by engine. Those that draw the same samples form a family, whose members go one
 after another, each taking what the earlier ones have drawn.
@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ...jobs.model import EngineConfig
+from ...jobs.engine_config import EngineConfig
 from ...jobs.spec import Job
 from ..shared_samples import sampling_key
 from .grid import Cell
@@ -30,6 +30,7 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
     members: dict[tuple[str, int], list[Cell]] = defaultdict(list)
     widest: dict[str | None, list[EngineConfig]] = defaultdict(list)
     places: dict[str, tuple[str | None, int]] = {}
+    adapters: set[tuple[str | None, int, str | None]] = set()
     seen: Counter[str] = Counter()
     for cell, engine in cells:
         job, engines = cell.job, widest[engine.model]
@@ -37,7 +38,12 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
         members[sampling_key(job), seen[settings]].append(cell)
         seen[settings] += job.sampling.seed is None
         place = next((i for i, e in enumerate(engines) if e.widened(engine)), len(engines))
-        engines[place : place + 1] = [(engines[place:] or [engine])[0].widened(engine) or engine]
+        if place == len(engines):
+            engines.append(engine)
+        else:
+            slots = engine.lora_slots * ((engine.model, place, job.lora) not in adapters)
+            engines[place] = engines[place].widened(replace(engine, lora_slots=slots)) or engine
+        adapters.add((engine.model, place, job.lora))
         places[cell.name] = engine.model, place
 
     # Cells overlap only on the same workers, and best on the same adapter.
@@ -74,4 +80,5 @@ def _covers(first: Job, second: Job) -> bool:
 
 def widen(engine: EngineConfig, planned: EngineConfig) -> EngineConfig:
     """A resolved job's engine, sized as was planned before its model was pinned."""
-    return engine.widened(replace(planned, model=engine.model, revision=engine.revision)) or engine
+    planned = replace(planned, model=engine.model, revision=engine.revision)
+    return planned if planned.serves(engine) else engine

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from ...jobs.engine_config import EngineConfig
 from ...jobs.errors import ManyvoteError
-from ...jobs.model import EngineConfig
 from ...jobs.runs.plan import is_lasting
 from ...jobs.spec import Job
 from ...jobs.store.folder import Folder
