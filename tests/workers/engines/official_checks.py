@@ -25,6 +25,7 @@ from vllm.v1.engine import (
 from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
+from manyvote.jobs.adapter import Adapter
 from manyvote.jobs.model import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec.decoding import SamplingSpec
@@ -35,7 +36,7 @@ from manyvote.workers.engines.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.vllm import arguments, worker_extension
 from manyvote.workers.engines.vllm.cpu.prespawn import PrespawnedProcess
 from manyvote.workers.engines.vllm.output_hook import OutputHook
-from tests.models import tiny_llama
+from tests.models import tiny_adapter, tiny_llama
 from tests.workers.engines.truth import (
     SMALL_CACHE,
     USUAL,
@@ -48,6 +49,7 @@ from tests.workers.engines.truth import (
 )
 
 VOCABULARY, CPU = 9_001, torch.device("cpu")
+LORA = {"enable_lora": True, "max_loras": 2}
 
 
 def stops_of(**sampling):
@@ -59,13 +61,13 @@ def test_this_is_the_official_wheel():
     assert vllm.__version__.startswith("0.35.")
 
 
-def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, run):
+def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, run, tmp_path):
     folder = tiny_llama(2, vocab_size=512)  # the interpreter is slow
     args = {
         "max_num_seqs": 4,
         "worker_extension_cls": "tests.workers.engines.interpreted.Extension",
     }
-    job = make_job("vllm", folder, SMALL_CACHE | args, sampling={"max_tokens": 4})
+    job = make_job("vllm", folder, SMALL_CACHE | args | LORA, sampling={"max_tokens": 4})
     engine = start(job)
     assert (engine.facts.capture, engine.facts.versions["vllm"]) == ("raw_logits", vllm.__version__)
     assert [type(child) for child in multiprocessing.active_children()] == [PrespawnedProcess]
@@ -92,6 +94,14 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
     begun = replace(whole, tokens={name: values[:1] for name, values in whole.tokens.items()})
     (continued,) = draw(engine.engine, [replace(request, continues=begun)])
     assert ids_of([continued]) == ids_of([whole]) and len(set(ids_of([whole])[0][:2])) == 2
+
+    loras = None, *(str(tiny_adapter(tmp_path / str(r), folder, seed=r, r=r)) for r in (4, 12))
+    runs = [Settings(SamplingSpec(max_tokens=2), 10, adapter=a and Adapter(a)) for a in loras]
+    for settings in runs:
+        run(engine.engine.prepare(settings))
+    mixed = [replace(asked[1], settings=settings) for settings in runs]
+    for request, sample, lora in zip(mixed, draw(engine.engine, mixed), loras, strict=True):
+        assert_captured(request, sample, reference(folder, lora))
 
 
 def test_its_gpu_sampler_takes_a_forced_token():

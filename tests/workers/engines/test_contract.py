@@ -1,7 +1,6 @@
 """What both real engines must do, each setting judged by its effect."""
 
 import asyncio
-import json
 import shutil
 from dataclasses import replace
 
@@ -395,7 +394,7 @@ def test_runs_join_fail_and_leave_beside_a_full_batch(engine_with, adapters, run
     engine, asked = long.engine, requests((9,), n=70)
     misfit = tiny_adapter(tmp_path / "misfit", tiny_llama(2, hidden_size=128))
     unreadable = shutil.copytree(adapters[0], tmp_path / "unreadable")
-    (unreadable / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 4}))
+    (unreadable / "adapter_model.safetensors").write_bytes(b"cut off")
 
     def join(**sections):
         return Prepared.on(engine, make_job("auto", **sections))
@@ -430,7 +429,7 @@ def test_runs_join_fail_and_leave_beside_a_full_batch(engine_with, adapters, run
 def test_vllm_holds_an_adapter_until_its_last_run_has_left(vllm_with, adapters, run):
     async def held():
         await asyncio.sleep(0.05)
-        return await vllm.llm.list_loras()
+        return set(await vllm.llm.list_loras())
 
     vllm = vllm_with().engine
     before = run(held())

@@ -15,12 +15,18 @@ from ...token_sampling import draw_tokens, in_groups
 from ..penalties import drawn_before
 from ..sampler import CapturingSampler
 from ..worker_extension import Extension, own_sampler
+from .base_rows import mask_base_rows
 
 
 class CpuExtension(Extension):
     def manyvote_replace_draw(self) -> None:
         if _is_old(self.model_runner):
             _replace_draw(self.model_runner, own_sampler(self.model_runner).topk_topp_sampler)
+
+    def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
+        if _is_old(self.model_runner):
+            mask_base_rows()
+        return super().manyvote_add_adapter(name, number, path)
 
     def manyvote_count_earlier_tokens(self) -> None:
         if not _is_old(self.model_runner):
