@@ -99,6 +99,7 @@ class Display:
     def __init__(self, screen: Screen, cell: str) -> None:
         self.label = f"{harmless(cell)}: " if cell else ""
         self.lines: list[str] = []
+        self.is_shown = False
         self._screen, self._saved = screen, 0
         self._next_line = time.monotonic() + _LINE_SECONDS / 5
 
@@ -112,8 +113,9 @@ class Display:
 
     def show(self, status: Status, final: bool = False) -> None:
         screen, line = self._screen, self.label + progress_line(status)
-        if status.workers_starting and not status.tokens and screen.displays[:1] != [self]:
-            return  # one line for all the runs that wait for the same engine
+        if not (status.tokens or final) and any(d.is_shown for d in screen.displays if d != self):
+            return  # runs that wait for their turn would crowd the screen
+        self.is_shown = not final
         if sys.stderr.isatty():
             screen.draw_bar(self, line, status)
         elif final or time.monotonic() >= self._next_line:

@@ -21,6 +21,8 @@ class Workload:
     engine: dict[str, Any]
     out: str
     logprobs: int | None = None
+    data_sets: int = 1
+    """The prompts are those of this many, of equal size."""
 
 
 def read_workload() -> Workload:

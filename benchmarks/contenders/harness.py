@@ -9,19 +9,15 @@ from lm_eval import evaluate
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.vllm_causallms import VLLM
 
-from benchmarks.contenders import read_workload, report
+from benchmarks.contenders import Workload, read_workload, report
 
 
-def main() -> None:
-    work = read_workload()
-    engine = dict(work.engine)
-    model = VLLM(engine.pop("model"), add_bos_token=False, **engine)
-    model.model.generate(["One,", "Two,"], use_tqdm=False)
-    rows = datasets.Dataset.from_dict({"prompt": work.prompts, "gold": ["1"] * len(work.prompts)})
+def make_task(name: str, prompts: list[str], work: Workload) -> ConfigurableTask:
+    rows = datasets.Dataset.from_dict({"prompt": prompts, "gold": ["1"] * len(prompts)})
     steps = [{"function": "regex", "regex_pattern": r"(\d+)"}, {"function": "majority_vote"}]
-    task = ConfigurableTask(
+    return ConfigurableTask(
         config={
-            "task": "bench",
+            "task": name,
             "custom_dataset": lambda **_: datasets.DatasetDict(test=rows),
             "test_split": "test",
             "output_type": "generate_until",
@@ -39,8 +35,18 @@ def main() -> None:
             "metric_list": [{"metric": "exact_match", "aggregation": "mean"}],
         }
     )
+
+
+def main() -> None:
+    work = read_workload()
+    engine, size = dict(work.engine), len(work.prompts) // work.data_sets
+    model = VLLM(engine.pop("model"), add_bos_token=False, **engine)
+    model.model.generate(["One,", "Two,"], use_tqdm=False)
+    sets = {f"bench{i}": work.prompts[i * size : (i + 1) * size] for i in range(work.data_sets)}
+    tasks = {name: make_task(name, prompts, work) for name, prompts in sets.items()}
     began = time.perf_counter()
-    samples = evaluate(model, {"bench": task}, bootstrap_iters=0)["samples"]["bench"]
+    by_task = evaluate(model, tasks, bootstrap_iters=0)["samples"]
+    samples = [sample for some in by_task.values() for sample in some]
     Path(work.out, "samples.json").write_text(json.dumps(samples, default=str))
     seconds = time.perf_counter() - began
     # It keeps no token counts; min_tokens makes them exact.

@@ -42,6 +42,10 @@ def assert_logits_are_the_models(run):
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(run.job.model)
+    if run.job.lora:
+        from peft import PeftModel
+
+        model = PeftModel.from_pretrained(model, run.job.lora)
     prompts = run.questions(["prompt_token_ids"])[0].to_pylist()
     for sample in run.samples().to_pylist():
         prompt, tokens = prompts[sample["row"]], sample["token_ids"]

@@ -9,7 +9,7 @@ from manyvote.cluster.revote import revote
 from manyvote.jobs.store.errors import write_errors
 from manyvote.workers.session import CHECKPOINT_SECONDS
 from tests.replays import recordings, replay_job, saved_tokens, stop_of, table_of
-from tests.simulated_clock import long_traces, run_simulated
+from tests.simulated_clock import long_traces, run_simulated, run_together
 
 RULES = ["decided", "window", "beta", "certified", "auto"]
 TIMES = ["queue_seconds", "prefill_seconds", "decode_seconds"]
@@ -69,6 +69,21 @@ def test_auto_takes_half_the_simulated_time_of_the_full_vote(tmp_path, growing):
         return run_simulated(job, tmp_path / rule, [0] * 8).seconds
 
     assert seconds("auto") <= 0.5 * seconds("none")
+
+
+def test_five_overlapping_runs_under_auto_beat_five_full_votes_and_stop_where_they_would(tmp_path):
+    sets, jobs = [long_traces(seed=seed) for seed in range(5)], {}
+    for number, rows in enumerate(sets):
+        (folder := tmp_path / str(number)).mkdir()
+        jobs[folder / "run"] = replay_job(
+            folder, rows, stopping={"rule": "auto"}, batch=128, step_seconds=0.0001
+        )
+    outcomes = run_together(jobs, [0] * 8)
+    for rows, outcome in zip(sets, outcomes, strict=True):
+        assert outcome.plan.used.tolist() == [stop_of(row, "auto") for row in rows]
+        assert finished(outcome).summary["tokens"]["spent"] == outcome.tokens.total()
+    full = run_simulated(jobs[folder / "run"] | {"stopping": {}}, tmp_path / "full", [0] * 8)
+    assert max(outcome.seconds for outcome in outcomes) <= 0.4 * 5 * full.seconds
 
 
 def test_a_late_worker_takes_over_running_samples_and_no_token_is_drawn_twice(

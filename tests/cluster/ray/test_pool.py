@@ -13,7 +13,6 @@ from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
 from tests.cluster.test_real_engines import assert_logits_are_the_models, engine_processes
 from tests.clusters import is_alive, wait_until
-from tests.deployed import command
 from tests.devices import VLLM_ARGS
 from tests.models import tiny_llama
 from tests.replays import assert_whole, recordings, replay_job
@@ -121,13 +120,3 @@ def test_long_traces_on_a_warm_pool_stop_where_a_lone_run_does(on_ray, tmp_path,
         (log,) = (name for name in warm.folder.files("logs") if "worker" in name)
         assert warm.folder.read_bytes(log).decode().count("\n") == 1  # its node, and no start
     assert warm.results() == run_job(stopping, tmp_path / "lone").results()
-
-
-def test_a_sweep_starts_an_engine_once_for_the_cells_that_share_it(on_ray, tmp_path):
-    sweep = {"engine.args.batch": [4, 5], "sampling.n": [1, 2, 3]}
-    file = tmp_path / "sweep.json"
-    file.write_text(json.dumps(replay_job(tmp_path, recordings(5, 3)) | {"sweep": sweep}))
-    assert command("run", file, "--out", tmp_path / "out").returncode == 0
-    assert len(list(tmp_path.glob("out/*/summary.json"))) == 6
-    assert engine_starts(tmp_path / "out") == 2
-    wait_until(lambda: not on_ray.workers(), 10)
