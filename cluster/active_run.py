@@ -46,6 +46,8 @@ class ActiveRun:
         self.queue = self._scheduler.queue
         self.share = Share(self.context, self._scheduler, self.turn)
         self.starts = Starts()
+        self.met_engine = False
+        """Whether an engine has loaded, and taken or refused the run."""
         self.last: dict[int, Update] = {}
         """By worker."""
         self.ended = threading.Event()

@@ -149,6 +149,7 @@ class Dispatcher:
     ) -> ManyvoteError | None:
         """Returns an error that may be the worker's fault."""
         run.share.left(worker.number)
+        run.met_engine = True
         if run.share.stopping:
             return None
         try:

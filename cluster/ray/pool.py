@@ -133,7 +133,7 @@ class Pool:
         # Ray does not hide a node's GPUs from a worker that reserved none, so tell the engine.
         engine = replace(engine, gpus=self.resources.gpus)
         key = self.resources, run.environment.variables
-        if key != self._key or not self.serves(engine):
+        if not self._warm or key != self._key or not self.serves(engine):
             self.close()
             self._config = engine
         self._key, self._spec = key, job.workers

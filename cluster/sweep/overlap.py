@@ -58,6 +58,8 @@ class _Turn:
     stage: Stage = Stage.PREPARING
     has_all: bool = False
     """Whether it has every sample that can be drawn."""
+    own_engine: bool = False
+    """The engine that was sized for all cells did not start, so it tries a lone run's."""
     sampling: ActiveRun | None = None
     thread: threading.Thread | None = None
 
@@ -117,7 +119,7 @@ class _Sweep:
 
     def _bring_more(self, dispatcher: Dispatcher) -> bool:
         for turn in self._at(Stage.WAITING):
-            if turn.sampling and dispatcher.accepts(turn.sampling):
+            if turn.sampling and not turn.own_engine and dispatcher.accepts(turn.sampling):
                 dispatcher.add(self._hand_over(turn))
         self._advance()
         return any(turn.draws for turn in self._at(Stage.PREPARING))
@@ -185,16 +187,26 @@ class _Sweep:
             attempt.take_samples(s for s in list(sources) if s.location != folder.location)
             sources.append(folder)
             while attempt.plan.samples:
-                turn.sampling = sampling = attempt.begin_sampling()
-                sampling.engine = widen(sampling.engine, family.engine)
-                turn.stage = Stage.WAITING
-                while not sampling.ended.wait(0.1):
-                    pass
-                attempt.end_sampling(sampling)
+                self._sample(turn, attempt)
             turn.has_all = all(map(is_lasting, attempt.plan.failed.values()))
             turn.stage = Stage.AGGREGATING
             with _holding(self._aggregating):
                 return attempt.aggregate().summary
+
+    def _sample(self, turn: _Turn, attempt: Attempt) -> None:
+        turn.sampling = sampling = attempt.begin_sampling()
+        own = sampling.engine
+        sampling.engine = own if turn.own_engine else widen(own, turn.family.engine)
+        turn.stage = Stage.WAITING
+        while not sampling.ended.wait(0.1):
+            pass
+        try:
+            attempt.end_sampling(sampling)
+        except ManyvoteError as error:
+            if sampling.met_engine or own.serves(sampling.engine):
+                raise
+            log.warning("Trying again on an engine for this cell alone. %s", error)
+            turn.own_engine = True
 
     def interrupt(self) -> None:
         """Ctrl-C reaches only the main thread. Passed on, it ends a cell as it ends a lone run."""
