@@ -47,7 +47,7 @@ class Adapter:
             ranks = keys.get("r", _PEFT_RANK), *(keys.get("rank_pattern") or {}).values()
             return AdapterConfig(
                 rank=max(map(int, ranks)),
-                adapts_embeddings=_adapts_embeddings(keys.get("target_modules") or ()),
+                adapts_embeddings=_adapts_embeddings(keys.get("target_modules") or []),
                 changes_base=bool(keys.get("layer_replication") or keys.get("kasa_config"))
                 or str(keys.get("init_lora_weights", True)).lower() not in _PLAIN_INITS,
             )

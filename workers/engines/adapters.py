@@ -43,13 +43,16 @@ class Adapters(Generic[Loaded]):
     def release(self, settings: Settings) -> None:
         version = self._runs.pop(settings, None)
         if version in self._held and version not in self._runs.values():
-            task = asyncio.ensure_future(self._drop_once_loaded(self._held.pop(version)))
+            loading = self._held.pop(version)
+            task = loading.get_loop().create_task(self._drop_once_loaded(loading))
             self._dropping.add(task)
             task.add_done_callback(self._dropping.discard)
 
     def close(self) -> None:
-        for task in (*self._held.values(), *self._dropping):
-            task.cancel()
+        for loading in self._held.values():
+            loading.cancel()
+        for dropping in self._dropping:
+            dropping.cancel()
         self._runs.clear()
         self._held.clear()
 

@@ -351,10 +351,6 @@ def test_a_cancelled_request_stops_and_its_neighbours_go_on(engine_with, run):
         assert_captured(request, sample)
 
 
-async def release(engine, settings):
-    engine.release(settings)
-
-
 async def draw_together(asked):
     return await asyncio.gather(*(engine.generate(request) for engine, request in asked))
 
@@ -373,11 +369,11 @@ def test_the_base_model_and_its_adapters_draw_at_once_what_each_draws_alone(
         for (_, request), sample in zip(asked[own], samples[own], strict=True):
             assert_captured(request, sample, reference(adapter=lora))
         assert ids_of(draw(engine, requests((70, 9), n=2))) == ids_of(samples[own])
-        run(release(engine.engine, engine.settings))
+        engine.engine.release(engine.settings)
 
 
 def test_an_adapter_that_is_retrained_in_its_folder_is_not_stale(
-    engine_with, adapters, draw, run, tmp_path
+    engine_with, adapters, draw, tmp_path
 ):
     engines = []
     for trained in adapters[:2]:
@@ -386,7 +382,7 @@ def test_an_adapter_that_is_retrained_in_its_folder_is_not_stale(
     for engine, trained in zip(engines, adapters, strict=False):
         (request,) = requests((70,), n=1)
         assert_captured(request, draw(engine, [request])[0], reference(adapter=trained))
-        run(release(engine.engine, engine.settings))
+        engine.engine.release(engine.settings)
 
 
 def test_runs_join_fail_and_leave_beside_a_full_batch(engine_with, adapters, run, tmp_path):
@@ -422,7 +418,7 @@ def test_runs_join_fail_and_leave_beside_a_full_batch(engine_with, adapters, run
 
     run(come_and_go())
     assert_captured(asked[0], asked[0].so_far(0), reference(adapter=adapters[0]))
-    run(release(engine, long.settings))
+    engine.release(long.settings)
 
 
 @pytest.mark.vllm
@@ -435,7 +431,7 @@ def test_vllm_holds_an_adapter_until_its_last_run_has_left(vllm_with, adapters, 
     before = run(held())
     first, second = (vllm_with(lora=adapters[1]).settings for _ in range(2))
     for leaving, left in ((first, 1), (first, 1), (second, 0)):
-        run(release(vllm, leaving))
+        vllm.release(leaving)
         assert len(run(held()) - before) == left
 
 

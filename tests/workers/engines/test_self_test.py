@@ -61,6 +61,54 @@ def test_a_control_that_shows_in_the_logits_fails(control):
     assert not asyncio.run(self_test.captures_raw_logits(sampler(in_place=control, shift=10), 10))
 
 
+class Worker:
+    """Takes the calls that would reach vLLM's process."""
+
+    def __init__(self):
+        self.calls = []
+
+    async def collective_rpc(self, name, args=()):
+        self.calls.append((name.removeprefix("manyvote_"), *args))
+        await asyncio.sleep(0)
+
+
+def test_what_a_sweep_needs_is_tried_once_and_a_fault_stops_only_runs_that_need_it():
+    worker, features = Worker(), frozenset({"capture", "bans", "penalties"})
+    tests = self_test.SelfTests(worker, sampler(ignored="counts"), lambda: True, features)
+
+    async def sweep():
+        await asyncio.gather(*(tests.require(frozenset(), 0) for _ in range(3)))
+        tried = list(worker.calls)
+        await tests.require(features - {"penalties"}, 15)
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="penalties"):
+                await tests.require(features, 10)
+        return tried
+
+    tried = asyncio.run(sweep())
+    assert tried == [("start_capture", 10), ("end_self_test", True), ("count_earlier_tokens",)]
+    assert worker.calls == [*tried, ("widen_capture", 15)]
+
+
+def test_a_capture_that_fails_beside_other_requests_is_tried_again_alone():
+    idle = []
+
+    async def draw(trial):
+        return await sampler(in_place=None if idle else "bias", shift=10)(trial)
+
+    async def join():
+        joining = asyncio.create_task(tests.require(frozenset({"capture"}), 10))
+        while ("end_self_test", False) not in worker.calls:
+            await asyncio.sleep(0)
+        await asyncio.sleep(0.01)
+        idle.append(True)
+        await joining
+
+    tests = self_test.SelfTests(worker := Worker(), draw, lambda: bool(idle), frozenset())
+    asyncio.run(join())
+    assert tests.captures and worker.calls[-1] == ("end_self_test", True)
+
+
 def test_a_capture_at_another_temperature_fails():
     draw = sampler(ignored="the capture's temperature")
     assert not asyncio.run(self_test.captures_raw_logits(draw, 10))

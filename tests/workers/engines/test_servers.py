@@ -24,7 +24,7 @@ from tests.servers import (
     text,
     token,
 )
-from tests.workers.engines.truth import make_job
+from tests.workers.engines.truth import Prepared, make_job
 
 SAID = "4\u20282"
 OUT_OF_TOKENS = "Could not finish the message because max_tokens or model output limit was reached."
@@ -99,7 +99,18 @@ def test_a_reasoning_model_is_asked_in_its_own_way(server, connect, draw):
     ]
 
 
-def test_tgi_takes_the_defaults_and_its_refusals_are_read(server, connect, draw):
+def test_what_a_server_refuses_one_run_changes_no_other(server, connect, draw, run):
+    server.reply = lambda body: (
+        Refusal(400, "logprobs") if body.get("top_logprobs", 0) > 12 else None
+    )
+    engine = connect()
+    joining = Prepared.on(engine.engine, make_job("openai", "m", logits={"top_k": 15}))
+    for prepared, asked in ((run(joining), 5), (engine, 10)):
+        draw(prepared, chats(1))
+        assert server.bodies[-1]["top_logprobs"] == asked
+
+
+def test_tgi_takes_the_defaults_and_its_refusals_are_read(server, connect, draw, run):
     def reply(body):
         for refused, message in (
             (body.get("top_p", 0.5) >= 1, "`top_p` must be > 0.0 and < 1.0"),
@@ -113,8 +124,8 @@ def test_tgi_takes_the_defaults_and_its_refusals_are_read(server, connect, draw)
     server.reply = reply
     engine = connect()
     assert (draw(engine, chats(1))[0].text, server.bodies[-1]["top_logprobs"]) == (SAID, 5)
-    engine.settings = connect({"top_p": 0.9}).settings  # as the next run of a sweep
-    draw(engine, chats(1))
+    next_run = make_job("openai", "m", sampling={"top_p": 0.9})
+    draw(run(Prepared.on(engine.engine, next_run)), chats(1))
     assert server.bodies[-1]["top_p"] == 0.9
     with pytest.raises(InputError, match="422: `stop` supports"):
         connect({"stop": list("abcde")})

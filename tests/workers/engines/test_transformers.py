@@ -1,7 +1,6 @@
 """The embedded engine's own parts: its batches, over many architectures, and beam search."""
 
 import asyncio
-import gc
 import shutil
 import weakref
 
@@ -118,7 +117,6 @@ def test_an_adapter_shares_the_base_weights_and_is_freed_with_its_last_run(
     async def leave(prepared):
         engine.release(prepared.settings)
         await asyncio.sleep(0.05)
-        gc.collect()
 
     drawing = transformers_with(lora=adapters[1], max_tokens=2)
     beams = transformers_with(lora=adapters[1], max_tokens=4, use_beam_search=True, n=2)

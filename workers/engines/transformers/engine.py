@@ -20,7 +20,7 @@ from ..adapters import Adapters
 from ..partial_sample import PartialSample
 from ..protocol import CHEAP_ON_CPU, Engine, Request, RequestError, Settings
 from ..stop_and_ban import stops_for
-from .batch import PlainBatch
+from .batch import Batch, PlainBatch
 from .beams import BeamSearch
 from .decoder import Decoder, Generation
 from .loading import load, memory_for_cache, new_batch, with_adapter
@@ -100,8 +100,7 @@ class TransformersEngine:
             if sampling.use_beam_search:
                 self._rows_that_fit[settings] = sampling.n
             else:
-                decoding = self._thread.submit(self._decoder_of, self._runner_of(settings))
-                batch = (await asyncio.wrap_future(decoding)).batch
+                batch = await self._batch_of(self._runner_of(settings))
                 longest = min(sampling.max_tokens, self._facts.context or sampling.max_tokens)
                 self._rows_that_fit[settings] = batch.capacity(longest)
                 warnings = [_ONE_AT_A_TIME] * isinstance(batch, PlainBatch)
@@ -151,11 +150,17 @@ class TransformersEngine:
     def _runner_of(self, settings: Settings) -> _Runner:
         return self._adapters[settings] if self._is_adapted(settings) else self._base
 
-    def _decoder_of(self, runner: _Runner) -> Decoder:
-        if not runner.decoder:
-            batch = new_batch(self._config, runner.model, self._most_rows, self._memory)
-            runner.decoder = Decoder(batch)
-        return runner.decoder
+    async def _batch_of(self, runner: _Runner) -> Batch:
+        def decoder() -> Decoder:  # on the model's thread, so that two runs make only one
+            sizes = self._most_rows, self._memory
+            runner.decoder = runner.decoder or Decoder(
+                new_batch(self._config, runner.model, *sizes)
+            )
+            return runner.decoder
+
+        if runner.decoder:  # no need to wait for the thread, which may be in a long search
+            return runner.decoder.batch
+        return (await asyncio.wrap_future(self._thread.submit(decoder))).batch
 
     async def _load_adapter(self, adapter: Adapter, folder: Path) -> _Runner:
         given = self._base.model, adapter, folder, self._attention
