@@ -51,7 +51,7 @@ class Adapter:
                 changes_base=bool(keys.get("layer_replication") or keys.get("kasa_config"))
                 or str(keys.get("init_lora_weights", True)).lower() not in _PLAIN_INITS,
             )
-        except (AttributeError, TypeError, ValueError, re.error) as error:
+        except (AttributeError, OverflowError, TypeError, ValueError, re.error) as error:
             raise InputError(
                 f"The adapter_config.json of lora={self.name} is damaged ({error}). Give what "
                 "PEFT's save_pretrained wrote."
