@@ -84,8 +84,11 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
 
     def check(cell: Cell) -> None:
         resolved = resolve_cell(cell)
-        if gate and not resolved.questions.graded:
-            raise InputError("A gate needs gold answers. Set data.gold, or drop the gate.")
+        if gate and gate.needs_gold and not resolved.questions.graded:
+            raise InputError(
+                "A gate on accuracy or sample_accuracy needs gold answers. Set data.gold, or "
+                "gate.metrics to [truncated_rate, unparsed_rate]."
+            )
         if gate and gate.baseline:
             _fixed_baseline(gate.baseline, cell)
         identities[cell.name] = resolved.model.revision, fingerprint(resolved)
@@ -147,7 +150,8 @@ def _gate(
         say(f"The gate could not check {run.folder}: {error}")
         return {"gate": None, "exit_status": error.exit_status, "error": str(error)}
     if not outcome:
-        why = f"it shares no graded question with {baseline.folder}" if baseline else "it is first"
+        shared = "graded question" if gate.needs_gold else "question with readable samples"
+        why = f"it shares no {shared} with {baseline.folder}" if baseline else "it is first"
         say(f"The gate has no baseline for {run.folder}: {why}.")
         return {"gate": None}
 
@@ -158,4 +162,5 @@ def _gate(
         if problem:
             say(f"The webhook failed ({problem}). Check gate.webhook.")
     run.folder.write_json(GATE_FILE, {**outcome, "notified": notified})
-    return {"gate": "tripped", "exit_status": 4} if outcome["tripped"] else {"gate": "passed"}
+    verdict = {"gate": "tripped", "exit_status": 4} if outcome["tripped"] else {"gate": "passed"}
+    return {**verdict, "gate_notes": outcome["notes"]}

@@ -39,7 +39,7 @@ class Schedule(Section):
     skip_unchanged: bool = False
     """Skip a run whose model revision, data and job are those of its last one."""
     gate: GateSpec | None = None
-    """Compare each run with a baseline, and exit 4 on a significant drop."""
+    """Compare each run with a baseline, and exit 4 if it is significantly worse."""
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..jobs.terminal import say
+from ..jobs.terminal import one_line, say
 from .options import Json, print_json
 
 if TYPE_CHECKING:
@@ -71,6 +71,9 @@ def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
     else:
         for tick in ticks or []:
             print_cells(tick["cells"], tick["tick"])
+            for row in tick["cells"]:
+                for note in row.get("gate_notes", ()):
+                    print(one_line(f"{row['cell'] or tick['tick']}: {note}"))
     return status
 
 

@@ -1,11 +1,29 @@
-"""Statistics for two right-or-wrong gradings of the same questions."""
+"""Statistics for two runs on the same questions. The unit is the question, never the sample."""
 
 import math
+from typing import Any, TypedDict
 
+import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import bdtr
+from scipy.special import bdtr, stdtrit
 
 from ..means import Z
+
+_DIGITS = 12
+"""Past these, a sum of floats is noise, which must not decide a tie with a threshold."""
+_LEVELS = 256
+
+
+class Change(TypedDict):
+    """A metric in two runs, and `b` minus `a` with its 95% interval and two-sided p-value."""
+
+    a: float
+    b: float
+    difference: float
+    difference_interval: list[float] | None
+    p_value: float
+    questions: int
 
 
 def mcnemar(gained: int, lost: int) -> float:
@@ -36,3 +54,93 @@ def difference_interval(gained: int, lost: int, pairs: int) -> tuple[float, floa
         return float(brentq(excess, estimate + limit * 1e-3 / pairs**2, limit))
 
     return end(-1), end(1)
+
+
+def vote_change(a: NDArray[np.bool_], b: NDArray[np.bool_]) -> Change | None:
+    """From whether each question's vote was right."""
+    if not (pairs := len(a)):
+        return None
+    gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
+    return Change(
+        a=int(a.sum()) / pairs,
+        b=int(b.sum()) / pairs,
+        difference=(gained - lost) / pairs,
+        difference_interval=list(difference_interval(gained, lost, pairs)),
+        p_value=mcnemar(gained, lost),
+        questions=pairs,
+    )
+
+
+def mean_change(a: NDArray[Any], b: NDArray[Any], is_share: bool = True) -> Change | None:
+    """From a row for each question and a column for each sample, NaN where there is none.
+
+    A question that has no sample on one side is left out.
+    """
+    known = ~np.isnan(a).all(1) & ~np.isnan(b).all(1)
+    if not known.any():
+        return None
+    a, b = a[known], b[known]
+    means_a, means_b = _means(a), _means(b)
+    differences = means_b - means_a
+    difference = round(float(differences.mean()), _DIGITS) + 0.0
+    # One sample minus the mean of 64 is skewed even if nothing changed, and a rare event then
+    # fools any test of symmetry. So equally many samples a side must show the change as well.
+    width = min(a.shape[1], b.shape[1])
+    matched = _means(b[:, :width] - a[:, :width])
+    p_value = sign_flip(differences) if matched.sum() * difference > 0 else 1.0
+    if not np.allclose(matched, differences, rtol=0):
+        p_value = max(p_value, sign_flip(matched))
+    fewest = np.minimum(*((~np.isnan(side)).sum(1) for side in (a, b)))
+    return Change(
+        a=float(means_a.mean()),
+        b=float(means_b.mean()),
+        difference=difference,
+        difference_interval=_mean_interval(differences, (1 / fewest).mean() if is_share else None),
+        p_value=p_value,
+        questions=len(a),
+    )
+
+
+def _means(samples: NDArray[Any]) -> NDArray[np.float64]:
+    counts = np.maximum((~np.isnan(samples)).sum(1), 1)
+    return np.asarray(np.nansum(samples, 1, np.float64) / counts)
+
+
+def _mean_interval(
+    differences: NDArray[np.float64], one_sample: float | None
+) -> list[float] | None:
+    """Student's. For a share, two imagined questions, which differ by one sample each way, keep
+    it from closing where an event is too rare to have been seen."""
+    if (count := len(differences)) < 2:
+        return None
+    padded = np.append(differences, [one_sample, -one_sample] if one_sample else [])
+    spread = stdtrit(count - 1, 0.975) * padded.std(ddof=1) / math.sqrt(count)
+    limit = 1 if one_sample else math.inf
+    return [float(np.clip(differences.mean() + end, -limit, limit)) for end in (-spread, spread)]
+
+
+def sign_flip(differences: NDArray[np.float64]) -> float:
+    """The exact two-sided p-value: with no real change, each difference's sign is a fair coin.
+
+    For rights and wrongs, this is McNemar's test. A p-value below 1e-12 is given as that.
+    """
+    steps = _whole_steps(differences)
+    if not (observed := abs(int(steps.sum()))):
+        return 1.0
+    # By Hoeffding's inequality, a sum beyond 8 standard deviations is rarer than 1e-13.
+    reach = int(min(np.abs(steps).sum(), 8 * np.linalg.norm(steps))) + 1
+    angles = np.linspace(0, np.pi, reach + 1)
+    transform = np.ones_like(angles)
+    for size, count in zip(*np.unique(np.abs(steps), return_counts=True), strict=True):
+        transform *= np.cos(size * angles) ** count
+    chances = np.fft.irfft(transform)  # of each sum from 0 up, and then from -reach up
+    return min(max(round(2 * float(chances[observed:reach].sum()), _DIGITS), 10.0**-_DIGITS), 1.0)
+
+
+def _whole_steps(differences: NDArray[np.float64]) -> NDArray[np.int64]:
+    """In the coarsest unit that fits them all, or else rounded, which leaves the test exact."""
+    scaled = differences / (np.abs(differences).max(initial=0) or 1)
+    levels = np.arange(1, _LEVELS + 1)
+    multiples = np.outer(levels, np.unique(np.abs(scaled))[-_LEVELS:])
+    fits = (np.abs(multiples - np.rint(multiples)) < 1e-6).all(1)
+    return np.asarray(np.rint(scaled * levels[fits].min(initial=_LEVELS)), np.int64)

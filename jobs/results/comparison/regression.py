@@ -1,16 +1,23 @@
-"""The regression gate: has a run's accuracy dropped by more than chance explains?"""
+"""The regression gate: has a run got worse by more than chance explains?
 
-from typing import Any
+Every metric is tested and told. Those in `gate.metrics` can trip, and they share `alpha`.
+"""
 
-from pydantic import Field
+from collections.abc import Iterator, Mapping
+from itertools import compress
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
 
 from ...formatting import points
 from ...runs.run import Run
 from ...spec.section import Section
-from .paired import difference_interval, mcnemar
-from .runs import count_outcomes, pair_rows, read_results
+from .metrics import GRADED, METRICS, Metrics, describe_change, measure, p_text
+from .paired import Change
+from .runs import TEST, count_outcomes, pair_rows, read_results
 
 GATE_FILE = "gate.json"
+Gated = Literal["accuracy", "sample_accuracy", "truncated_rate", "unparsed_rate"]
 
 
 class GateSpec(Section):
@@ -18,52 +25,100 @@ class GateSpec(Section):
 
     baseline: str | None = None
     """A finished run or sweep to compare with. Default: the last run that passed."""
+    metrics: list[Gated] = ["accuracy"]
+    """Which can trip the gate: a fall in an accuracy, or a rise in a rate."""
     alpha: float = Field(default=0.05, gt=0, lt=1)
-    """The most false alarms a tick may have, as a share. A sweep's cells split it."""
+    """The most false alarms a tick may have, as a share. The metrics and cells split it."""
     min_drop: float = Field(default=0, ge=0, lt=1)
-    """Ignore a smaller drop in accuracy, however significant: 0.01 is one point."""
+    """Ignore a smaller change for the worse, however significant: 0.01 is one point."""
     webhook: str | None = None
     """A URL to POST to when the gate trips, or `$NAME` of a variable that holds it."""
 
+    @field_validator("metrics")
+    @classmethod
+    def _each_once(cls, metrics: list[Gated]) -> list[Gated]:
+        if not metrics:
+            raise ValueError("gate.metrics is empty. Name one, or leave it out to gate accuracy.")
+        return list(dict.fromkeys(metrics))
 
-def trips(gained: int, lost: int, pairs: int, alpha: float, min_drop: float = 0) -> bool:
+    @property
+    def needs_gold(self) -> bool:
+        return any(name in GRADED for name in self.metrics)
+
+
+def is_worse(metric: str, change: Change | None, alpha: float, min_drop: float = 0) -> bool:
     # The two-sided p-value is the one `compare` prints. It also leaves half of alpha spare,
     # which a "last good" baseline needs: lucky runs stay the baseline for longer.
-    return lost > gained and (lost - gained) / pairs >= min_drop and mcnemar(gained, lost) <= alpha
+    if change is None:
+        return False
+    drop = -METRICS[metric].better * change["difference"]
+    return drop > 0 and drop >= min_drop and change["p_value"] <= alpha
 
 
 def check_regression(
     baseline: Run, run: Run, gate: GateSpec, cells: int = 1
 ) -> dict[str, Any] | None:
-    """The outcome, or None where the runs share no graded question.
+    """The outcome, or None where no question has a gated metric in both runs.
 
-    Questions whose text or gold changed are left out: new data is not a worse model.
+    Questions whose text changed are left out, and from the accuracies those whose gold did: new
+    data is not a worse model.
     """
     pairs = pair_rows(read_results(baseline), read_results(run))
-    outcomes = count_outcomes(
-        [(x, y) for x, y in pairs if (x.content, x.gold) == (y.content, y.gold)]
-    )
-    if not (graded := outcomes.total()):
+    pairs = [(x, y) for x, y in pairs if x.content == y.content]
+    rows, same_gold = [(x.row, y.row) for x, y in pairs], [x.gold == y.gold for x, y in pairs]
+    metrics = measure(baseline, run, rows, same_gold)
+    if not any(metrics[name] for name in gate.metrics):
         return None
-    gained, lost, alpha = outcomes[False, True], outcomes[True, False], gate.alpha / cells
+    alpha = gate.alpha / cells / len(gate.metrics)
+    worse = [name for name in metrics if is_worse(name, metrics[name], alpha, gate.min_drop)]
+    outcomes = count_outcomes(list(compress(pairs, same_gold)))
+    accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
     return {
-        "tripped": trips(gained, lost, graded, alpha, gate.min_drop),
+        "tripped": any(name in gate.metrics for name in worse),
         "run": str(run.folder),
         "baseline": str(baseline.folder),
-        "questions": graded,
-        "gained": gained,
-        "lost": lost,
-        "difference": (gained - lost) / graded,
-        "difference_interval": list(difference_interval(gained, lost, graded)),
-        "p_value": mcnemar(gained, lost),
+        "questions": outcomes.total(),
+        "gained": outcomes[False, True],
+        "lost": outcomes[True, False],
+        **{key: accuracy.get(key) for key in TEST},
         "alpha": alpha,
+        "gated": gate.metrics,
+        "worse": worse,
+        "metrics": metrics,
+        "notes": list(_notes(gate, metrics, worse, len(pairs))),
     }
 
 
+def _notes(gate: GateSpec, metrics: Metrics, worse: list[str], pairs: int) -> Iterator[str]:
+    for name, change in metrics.items():
+        gated = name in gate.metrics
+        if change and name in worse:
+            effect = (
+                "tripped the gate" if gated else f"trips nothing: {name} is not in gate.metrics"
+            )
+            yield f"{describe_change(name, change)}. That {effect}."
+        if gated and not change:
+            yield f"{name} was not checked: no question has it in both runs."
+        elif gated and change and change["questions"] < pairs and name not in GRADED:
+            yield (
+                f"{name} was checked on {change['questions']:,} of {pairs:,} questions: the rest "
+                "failed, or their samples cannot be read."
+            )
+
+
 def describe(outcome: dict[str, Any]) -> str:
-    return (
-        f"Gate {'tripped' if outcome['tripped'] else 'passed'}: {outcome['run']} is "
-        f"{points(outcome['difference'])} points from {outcome['baseline']} "
-        f"({outcome['lost']} lost, {outcome['gained']} gained of {outcome['questions']}; "
-        f"p = {outcome['p_value']:.2g})."
-    )
+    verdict = f"Gate {'tripped' if outcome['tripped'] else 'passed'}: {outcome['run']}"
+    if outcome["gated"] == ["accuracy"]:
+        verdict += (
+            f" is {points(outcome['difference'])} points from {outcome['baseline']} "
+            f"({outcome['lost']} lost, {outcome['gained']} gained of {outcome['questions']}; "
+            f"p = {outcome['p_value']:.2g})."
+        )
+    else:
+        changes = (
+            f"{name} {points(change['difference'])} points ({p_text(change['p_value'])})"
+            for name in outcome["gated"]
+            if (change := outcome["metrics"][name])
+        )
+        verdict += f" against {outcome['baseline']}: {', '.join(changes)}."
+    return " ".join([verdict, *outcome["notes"]])

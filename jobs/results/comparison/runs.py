@@ -1,17 +1,18 @@
 """Two runs, paired by question. Whatever makes the pairing doubtful is said in `warnings`."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...answers import Classes
 from ...errors import InputError
 from ...runs.run import Run
 from ...spec.settings.differences import changes
-from .paired import difference_interval, mcnemar
+from .metrics import measure, notes
 
 
 class Result(NamedTuple):
+    row: int
     question_id: str
     question: str | None
     gold: str | None
@@ -29,11 +30,13 @@ class Result(NamedTuple):
 
 
 Pair = tuple[Result, Result]
+TEST = ("difference", "difference_interval", "p_value")
+"""The keys of a `Change` that, for accuracy, also stand at the top of a comparison."""
 
 
 def read_results(run: Run) -> list[Result]:
-    results = run.results(Result._fields[:7]).to_pydict()
-    questions = run.questions(Result._fields[7:]).to_pydict()
+    results = run.results(Result._fields[:8]).to_pydict()
+    questions = run.questions(Result._fields[8:]).to_pydict()
     columns = {**results, **questions}
     if run.job.engine.traits.recorded:  # its hashes are of recorded samples, not of prompts
         columns["prompt_hash"] = [None] * run.manifest.questions
@@ -72,26 +75,26 @@ def compare_runs(a: Run, b: Run) -> dict[str, Any]:
             "Compare two runs of one data set."
         )
     outcomes = count_outcomes(pairs)
-    graded, both_right = outcomes.total(), outcomes[True, True]
-    gained, lost = outcomes[False, True], outcomes[True, False]
+    metrics = measure(a, b, [(x.row, y.row) for x, y in pairs])
+    accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
     changed = [(x, y) for x, y in pairs if not _same_answer(x.answer, y.answer, b)]
     flipped = [(x, y) for x, y in pairs if _is_graded(x, y) and bool(x.correct) != bool(y.correct)]
     flipped += [(x, y) for x, y in changed if not _is_graded(x, y)]
     return {
-        "a": _side(a, (both_right + lost) / graded if graded else None),
-        "b": _side(b, (both_right + gained) / graded if graded else None),
+        "a": _side(a, accuracy.get("a")),
+        "b": _side(b, accuracy.get("b")),
         "paired": len(pairs),
-        "graded": graded,
+        "graded": outcomes.total(),
         "only_in_a": len(rows_a) - len(pairs),
         "only_in_b": len(rows_b) - len(pairs),
-        "difference": (gained - lost) / graded if graded else None,
-        "difference_interval": list(difference_interval(gained, lost, graded)) if graded else None,
-        "p_value": mcnemar(gained, lost) if graded else None,
-        "gained": gained,
-        "lost": lost,
-        "both_right": both_right,
+        **{key: accuracy.get(key) for key in TEST},
+        "gained": outcomes[False, True],
+        "lost": outcomes[True, False],
+        "both_right": outcomes[True, True],
         "both_wrong": outcomes[False, False],
         "changed_answers": len(changed),
+        "metrics": metrics,
+        "notes": list(notes(a, b, metrics, len(pairs))),
         "warnings": list(_warnings(pairs, len(rows_a), len(rows_b))),
         "settings": [
             {"key": key, "a": x, "b": y} for key, x, y in changes(a.job, b.job) if key != "name"

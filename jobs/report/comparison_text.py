@@ -1,0 +1,98 @@
+"""A comparison in words and figures, the same for the terminal, a page and a notebook."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ..formatting import UNKNOWN, clip, count, interval, percent, points
+from ..results.comparison.metrics import METRICS, describe_change, p_text
+from ..terminal import print_table
+
+Json = Mapping[str, Any]
+SHOWN = 20
+LEVEL = 0.05
+_COLUMNS = ("Metric", "A", "B", "B - A", "95%", "Test", "Verdict")
+
+
+def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
+    """A row for each metric that both runs have. Only a significant change has a verdict."""
+    rows = []
+    for name, change in result["metrics"].items():
+        if not change:
+            continue
+        metric, difference = METRICS[name], change["difference"]
+        verdict = "better" if metric.better * difference > 0 else "worse"
+        if not metric.better:
+            verdict = "longer" if difference > 0 else "shorter"
+        ends = map(metric.change, change["difference_interval"] or ())
+        rows.append(
+            {
+                "name": name,
+                "Metric": metric.label,
+                "A": metric.value(change["a"]),
+                "B": metric.value(change["b"]),
+                "change": metric.change(difference),
+                "B - A": f"{metric.change(difference)} {metric.unit}",
+                "95%": " to ".join(ends) or UNKNOWN,
+                "Test": p_text(change["p_value"]),
+                "Verdict": verdict if change["p_value"] <= level else "",
+                "sentence": describe_change(name, change),
+            }
+        )
+    return rows
+
+
+def print_runs(result: Json) -> None:
+    print_table(
+        {
+            "": side.upper(),
+            "Run": result[side]["run"],
+            "Model": result[side]["model"],
+            "Accuracy": percent(result[side]["accuracy"]),
+            "Tokens": count(result[side]["generated_tokens"]),
+        }
+        for side in "ab"
+    )
+    print()
+    if result["graded"]:
+        verdict = "significant" if result["p_value"] <= 0.05 else "not significant"
+        print(
+            f"B - A: {points(result['difference'])} points "
+            f"(95%: {interval(result['difference_interval'], '+')}) "
+            f"on {result['graded']:,} paired questions\n"
+            f"{result['gained']:,} gained, {result['lost']:,} lost; "
+            f"exact McNemar p = {result['p_value']:.2g}, {verdict} at 5%"
+        )
+    else:
+        print(f"No gold, so no accuracy. {result['changed_answers']:,} of ", end="")
+        print(f"{result['paired']:,} answers changed.")
+    if rows := metric_rows(result):
+        print()
+        print_table({key: row[key] for key in _COLUMNS} for row in rows)
+    for note in result["notes"]:
+        print(f"Note: {note}")
+    for warning in result["warnings"]:
+        print(f"Warning: {warning}")
+    if result["settings"]:
+        print()
+        print_table(
+            {"Setting": setting["key"]}
+            | {s.upper(): clip(json.dumps(setting[s], ensure_ascii=False), 40) for s in "ab"}
+            for setting in result["settings"]
+        )
+    flipped = sorted(result["flipped"], key=lambda flip: flip["change"] != "lost")
+    if flipped:
+        print()
+        print_table(
+            {
+                "Flipped": flip["change"],
+                "Id": clip(flip["question_id"], 40),
+                "Gold": clip(flip["gold"] and flip["gold"].rpartition("####")[2], 16),
+                "A": clip(flip["answer_a"], 16),
+                "B": clip(flip["answer_b"], 16),
+                "Question": clip(flip["question"], 40),
+            }
+            for flip in flipped[:SHOWN]
+        )
+    if len(flipped) > SHOWN:
+        print(f"and {len(flipped) - SHOWN:,} more: --json and --html list them all.")

@@ -1,0 +1,165 @@
+"""What is compared between two runs, question by question.
+
+Only the samples that a question draws whatever they say are counted, as in the summary's sample
+accuracy, so a stopping rule biases nothing. A failed question is wrong, and has no rate or length.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ...formatting import count, percent, points
+from ...runs.run import Run
+from ...sample import TRUNCATED
+from ...store.parquet import DamagedFileError, read_table
+from ...store.questions import sample_caps
+from ...voting.stopping import Stopper
+from .paired import Change, mean_change, vote_change
+
+
+class Metric(NamedTuple):
+    label: str
+    better: int
+    """The sign of a change for the better. 0 where neither is."""
+    is_share: bool = True
+
+    def value(self, value: float) -> str:
+        return percent(value) if self.is_share else count(value)
+
+    def change(self, difference: float) -> str:
+        if self.is_share:
+            return points(difference)
+        return f"{difference:+,.{int(abs(difference) < 100)}f}" if difference else "0.0"
+
+    @property
+    def unit(self) -> str:
+        return "points" if self.is_share else "tokens"
+
+
+METRICS = {
+    "accuracy": Metric("Vote accuracy", 1),
+    "sample_accuracy": Metric("Sample accuracy", 1),
+    "truncated_rate": Metric("Truncated share", -1),
+    "unparsed_rate": Metric("Unparsed share", -1),
+    "length": Metric("Sample length", 0, is_share=False),
+}
+GRADED = ("accuracy", "sample_accuracy")
+Metrics = dict[str, Change | None]
+"""None where no question has the metric in both runs."""
+
+
+def measure(
+    a: Run, b: Run, rows: Sequence[tuple[int, int]], same_gold: Sequence[bool] | None = None
+) -> Metrics:
+    """`rows` pair the questions. Those without `same_gold` are left out of the accuracies."""
+    paired = np.array(rows, np.int64).reshape(-1, 2)
+    graded = paired if same_gold is None else paired[np.array(same_gold, bool)]
+    values_a, values_b = _read_values(a), _read_values(b)
+    metrics: Metrics = {}
+    for name, metric in METRICS.items():
+        rows_a, rows_b = (graded if name in GRADED else paired).T
+        x, y = values_a[name][rows_a], values_b[name][rows_b]
+        if name == "accuracy":
+            known = ~np.isnan(x + y)
+            metrics[name] = vote_change(x[known] == 1, y[known] == 1)
+        else:
+            metrics[name] = mean_change(x, y, metric.is_share)
+    return metrics
+
+
+def _read_values(run: Run) -> dict[str, NDArray[np.float32]]:
+    """By question and, but for the vote's accuracy, by sample. What is unknown is NaN."""
+    results = run.results(["correct", "answers", "samples_correct"])
+    counted = _unbiased(run, pc.list_value_length(results["answers"]).to_numpy())
+    shape = len(results), counted.max(initial=1)
+    values = {name: np.full(shape, np.nan, np.float32) for name in METRICS if name != "accuracy"}
+
+    def put(name: str, row: NDArray[Any], index: NDArray[Any], column: pa.ChunkedArray) -> None:
+        keep = row < len(counted)
+        keep[keep] = index[keep] < counted[row[keep]]
+        values[name][row[keep], index[keep]] = _floats(column)[keep]
+
+    answers, grades = results["answers"], results["samples_correct"]
+    put("unparsed_rate", *_positions(answers), pc.list_flatten(answers).is_null())
+    put("sample_accuracy", *_positions(grades), pc.list_flatten(grades))
+    values["accuracy"] = _floats(results["correct"])
+    values["sample_accuracy"][counted == 0, 0] = values["accuracy"][counted == 0]
+    for samples in _endings(run):
+        keys = samples["row"].to_numpy(), samples["sample_index"].to_numpy()
+        put("truncated_rate", *keys, pc.is_in(samples["ended_by"], pa.array(TRUNCATED)))
+        put("length", *keys, samples["generated_tokens"])
+    return values
+
+
+def _unbiased(run: Run, used: NDArray[Any]) -> NDArray[Any]:
+    """How many of each question's samples were drawn before its rule could fire."""
+    manifest, rule = run.manifest, run.job.stopping
+    if rule.rule == "none":
+        return used
+    caps = [cap for part in manifest.parts for cap in sample_caps(run.folder, manifest, part)]
+    needed = {cap: Stopper(rule, cap).needed for cap in set(caps)}
+    return np.asarray(np.minimum(used, [needed[cap] for cap in caps]))
+
+
+def _endings(run: Run) -> Iterator[pa.Table]:
+    """A run that was kept without its samples, which are most of its size, still compares."""
+    columns = ["row", "sample_index", "ended_by", "generated_tokens"]
+    for name in run.folder.files("samples", ".parquet"):
+        with suppress(DamagedFileError):
+            yield read_table(run.folder, name, columns)
+
+
+def _positions(lists: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each item's list, and its place there."""
+    row = pc.list_parent_indices(lists).to_numpy()
+    return row, np.arange(len(row)) - row.searchsorted(row)
+
+
+def _floats(column: pa.ChunkedArray) -> NDArray[np.float32]:
+    return np.asarray(column.cast(pa.float32(), safe=False).to_numpy())
+
+
+def notes(a: Run, b: Run, metrics: Metrics, pairs: int) -> Iterator[str]:
+    """What a reader needs to know of how the metrics were measured."""
+    for side, run in (("A", a), ("B", b)):
+        if run.job.stopping.rule != "none":
+            yield (
+                f"{side} stopped early, so only the samples that a question draws before its rule "
+                "can fire are counted. Later ones would bias these figures."
+            )
+    if a.job.sampling.n != b.job.sampling.n:
+        yield "sampling.n differs. A change is significant only if equally many samples show it."
+    answered, ended = (
+        change["questions"] if (change := metrics[name]) else 0
+        for name in ("unparsed_rate", "truncated_rate")
+    )
+    if answered < pairs:
+        yield (
+            f"{pairs - answered:,} of {pairs:,} questions failed in one run or both, and are left "
+            "out of the truncated and unparsed shares and of length."
+        )
+    if ended < answered:
+        yield (
+            f"The samples of {answered - ended:,} of {pairs:,} questions are missing or damaged, "
+            "so their truncation and length are unknown."
+        )
+    if any(run.summary.get("tokens", {}).get("estimated") for run in (a, b)):
+        yield "Some recorded samples have no token count. Theirs is estimated from their text."
+
+
+def p_text(p_value: float) -> str:
+    return "p < 1e-09" if p_value < 1e-9 else f"p = {p_value:.2g}"
+
+
+def describe_change(name: str, change: Change) -> str:
+    metric = METRICS[name]
+    return (
+        f"{metric.label} {'rose' if change['difference'] > 0 else 'fell'} from "
+        f"{metric.value(change['a'])} to {metric.value(change['b'])} "
+        f"({metric.change(change['difference'])} {metric.unit}, {p_text(change['p_value'])})"
+    )
