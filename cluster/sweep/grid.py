@@ -12,19 +12,22 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from ...jobs.errors import InputError
 from ...jobs.naming import natural
 from ...jobs.spec import Job
-from ...jobs.spec.loading import PATH_KEYS, anchor_path, load_job
+from ...jobs.spec.loading import PATH_KEYS, anchor_path, load_job, presets
 from ...jobs.spec.settings.parsing import parse_override, read_settings
 
 MAX_CELLS = 10_000
+SHIPPED_AXES = "_axes"
+"""A sweep travels to a cluster as a list of cases. This key of each holds its axes' values."""
+_OWN_KEYS = ("job", "benchmark")
 _PATHS = {"job", *(".".join(key) for key in PATH_KEYS)}
 _NESTED = {".".join(key[:end]) for key in PATH_KEYS for end in range(1, len(key))}
 
@@ -39,11 +42,28 @@ class _SweepFile(Job):
     sweep: _TextAxes
 
 
+class _AxisValue(NamedTuple):
+    label: str
+    settings: list[tuple[str, Any]]
+    shown: dict[str, Any]
+    """Its settings, or the name of a case that has one."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a sweep file says of a cell that its job does not."""
+
+    benchmark: str | None = None
+    """None where the data source names it."""
+    axes: dict[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Cell:
     name: str
     """Its folder inside the output folder; empty for a lone job. `job.name` names its series."""
     job: Job
+    labels: Labels = field(default_factory=Labels)
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,8 @@ class Grid:
     jobs: list[Job]
     """With checkpoint globs still open: only the machine that runs them sees the matches."""
     is_sweep: bool
+    labels: list[Labels]
+    """One for each job."""
 
     def cells(self) -> list[Cell]:
         if not self.is_sweep:
@@ -59,10 +81,12 @@ class Grid:
         taken: set[str] = set()
         return [
             Cell(
-                _unique([_slug("_".join([job.name, *labels]))], taken), job.model_copy(update=paths)
+                _unique([_slug("_".join([job.name, *names]))], taken),
+                job.model_copy(update=paths),
+                Labels(labels.benchmark, labels.axes | paths),
             )
-            for job in self.jobs
-            for labels, paths in _checkpoints(job)
+            for job, labels in zip(self.jobs, self.labels, strict=True)
+            for names, paths in _checkpoints(job)
         ]
 
 
@@ -80,7 +104,8 @@ def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
     values = read_settings(path, _SweepFile) if os.path.isfile(path) else {}
     if "sweep" not in values:
         job = load_job(source, overrides)
-        return Grid(job.name, [job], is_glob(job.model) or is_glob(job.lora))
+        has_glob = is_glob(job.model) or is_glob(job.lora)
+        return Grid(job.name, [job], has_glob, [Labels()])
 
     given = {".".join(key): value for key, value in (parse_override(o, Job) for o in overrides)}
     name = str(given.get("name") or values.get("name") or path.stem)
@@ -92,19 +117,20 @@ def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
     if math.prod(map(len, crossed)) > MAX_CELLS:
         raise InputError(f"{path} has over {MAX_CELLS:,} cells. Split it into smaller sweeps.")
 
-    jobs, taken = [], set[str]()
+    cells, taken = [], set[str]()
     for combination in itertools.product(*crossed):
-        series = _unique([_slug("_".join(label for label, _ in combination) or name)], taken)
-        settings = [*_flatten(values), *(item for _, items in combination for item in items)]
+        series = _unique([_slug("_".join(value.label for value in combination) or name)], taken)
+        settings = [*_flatten(values), *(item for value in combination for item in value.settings)]
         try:
-            jobs.append(_load(settings, path.parent, [*overrides, _override("name", series)]))
+            job, benchmark = _load(settings, path.parent, [*overrides, _override("name", series)])
         except InputError as error:
             raise InputError(f"{path}, cell {series}: {error}") from None
-    return Grid(name, jobs, True)
+        shown = {key: item for value in combination for key, item in value.shown.items()}
+        cells.append((job, Labels(benchmark, shown)))
+    return Grid(name, [job for job, _ in cells], True, [labels for _, labels in cells])
 
 
-def _axis_values(key: str, items: Any) -> list[tuple[str, list[tuple[str, Any]]]]:
-    """Each value of an axis: its label, and the keys that it sets."""
+def _axis_values(key: str, items: Any) -> list[_AxisValue]:
     items = items if isinstance(items, list) else [items]
     if not items:
         raise InputError(f"sweep.{key} is an empty list. Give it values, or leave it out.")
@@ -114,11 +140,14 @@ def _axis_values(key: str, items: Any) -> list[tuple[str, list[tuple[str, Any]]]
             raise InputError(f"sweep.{key} lists {item!r} twice. Remove one.")
         if key == "cases" and not isinstance(item, dict):
             raise InputError(f"sweep.cases holds {item!r}. Each case is a mapping of job keys.")
-        settings = list(_flatten(item if key == "cases" else {key: item}))
+        keys = dict(item) if key == "cases" else {key: item}
+        shipped = keys.pop(SHIPPED_AXES, None)
+        settings = list(_flatten(keys))
         labels = ["_".join(_label(*setting, depth) for setting in settings) for depth in (1, 2)]
-        if named := dict(settings).get("name"):
-            labels = [str(named)]
-        axis.append((_unique([_slug(label) for label in labels], taken), settings))
+        if named := (shown := dict(settings)).get("name"):
+            labels, shown = [str(named)], {key: named}
+        label = _unique([_slug(label) for label in labels], taken)
+        axis.append(_AxisValue(label, settings, shipped if isinstance(shipped, dict) else shown))
     return axis
 
 
@@ -131,14 +160,29 @@ def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield key, value
 
 
-def _load(settings: list[tuple[str, Any]], folder: Path, overrides: list[str]) -> Job:
+def _load(
+    settings: list[tuple[str, Any]], folder: Path, overrides: list[str]
+) -> tuple[Job, str | None]:
+    """The job and its benchmark."""
     anchored = [
         (key, anchor_path(value, folder) if key in _PATHS and isinstance(value, str) else value)
         for key, value in settings
     ]
-    base = dict(anchored).get("job")
-    given = [_override(key, value) for key, value in anchored if key != "job"]
-    return load_job({} if base is None else str(base), [*given, *overrides])
+    base, benchmark = (dict(anchored).get(key) for key in _OWN_KEYS)
+    given = [_override(key, value) for key, value in anchored if key not in _OWN_KEYS]
+    job = load_job({} if base is None else str(base), [*given, *overrides])
+    if benchmark is not None:
+        return job, str(benchmark)
+    return job, None if base is None else _benchmark(job, str(base))
+
+
+def _benchmark(job: Job, base: str) -> str | None:
+    """The name of the job file or preset, if the questions are still its own."""
+    path = Path(os.path.expanduser(base))
+    path = path if path.is_file() else presets().get(base, path)
+    values = dict(_flatten(read_settings(path, Job))) if path.is_file() else {}
+    source = anchor_path(str(values.get("data.source", "")), path.parent)
+    return str(values.get("name") or path.stem) if source == job.data.source else None
 
 
 def _override(key: str, value: Any) -> str:

@@ -16,13 +16,13 @@ from ...jobs.results.comparison.history import SCORES
 from ...jobs.runs.prepare import ResolvedJob, refuse_working_dir, resolve_job
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import MANIFEST_FILE
+from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, without_secrets
+from ...jobs.store.manifest import TABLE_FILE as TABLE_FILE
 from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
 from .grid import Cell, Grid, is_glob
 
-TABLE_FILE = "sweep.json"
 CellRecord = dict[str, Any]
 
 
@@ -74,10 +74,32 @@ def run_sweep(grid: Grid, out: Folder, address: str | None, say: Say) -> dict[st
     cells = grid.cells()
     problems = check_cells(cells, say)
     with claim(out):
+        out.delete(TABLE_FILE)
+        record_cells(out, cells)
         rows = list(run_cells(cells, problems, out, address, say))
         table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
         out.write_json(TABLE_FILE, table)
     return table
+
+
+def planned(cell: Cell) -> CellRecord:
+    job = without_secrets(cell.job.model_dump(mode="json", exclude_unset=True))
+    return {"cell": cell.name, "benchmark": cell.labels.benchmark, "axes": _axes(cell), "job": job}
+
+
+def record_cells(out: Folder, cells: list[Cell], unchanged: Iterable[CellRecord] = ()) -> None:
+    """Before any cell runs, so that one which never begins is known to be missing."""
+    if cells[0].name:  # a lone job's tick is the run folder itself
+        kept = {row["cell"]: {key: row[key] for key in ("state", "location")} for row in unchanged}
+        out.write_json(CELLS_FILE, {"cells": [planned(c) | kept.get(c.name, {}) for c in cells]})
+
+
+def _axes(cell: Cell) -> dict[str, Any]:
+    return {
+        key: without_secrets({leaf: value})[leaf]
+        for key, value in cell.labels.axes.items()
+        for leaf in key.split(".")[-1:]
+    }
 
 
 def run_cells(
@@ -119,6 +141,7 @@ def cell_record(cell: Cell, folder: Folder) -> CellRecord:
         "series": cell.job.name,
         "location": str(folder),
         "model": cell.job.model,
+        "axes": _axes(cell),
         "state": "complete",
         "exit_status": 0,
         "error": None,

@@ -17,6 +17,10 @@ FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"
 SUMMARY_FILE = "summary.json"
 REPORT_FILE = "report.html"
+CELLS_FILE = "cells.json"
+"""The cells of a sweep or a tick, written before any of them runs."""
+TABLE_FILE = "sweep.json"
+"""How a sweep's cells ended, written last."""
 
 _SECRET_KEY = re.compile(
     r"(^|[_-])(token|key|apikey|secret|password|authorization|credentials?|headers)$", re.I

@@ -15,8 +15,9 @@ from typing import Any
 from ....jobs.errors import InputError
 from ....jobs.spec import Job
 from ....jobs.spec.loading import given_paths
+from ....jobs.store.manifest import without_secrets
 from ...schedule.spec import Schedule
-from ...sweep.grid import Grid, is_glob
+from ...sweep.grid import SHIPPED_AXES, Grid, is_glob
 
 JOB_FILE = "job.json"
 SCHEDULE_FILE = "schedule.json"
@@ -33,7 +34,11 @@ class Bundle:
 
     def add_grid(self, grid: Grid) -> None:
         jobs = [self._relocated(job) for job in grid.jobs]
-        content = {"name": grid.name, "sweep": {"cases": jobs}} if grid.is_sweep else jobs[0]
+        cases = [
+            job | {"benchmark": labels.benchmark, SHIPPED_AXES: without_secrets(labels.axes)}
+            for job, labels in zip(jobs, grid.labels, strict=True)
+        ]
+        content = {"name": grid.name, "sweep": {"cases": cases}} if grid.is_sweep else jobs[0]
         self.files[JOB_FILE] = _encode(content)
 
     def add_schedule(self, schedule: Schedule, grid: Grid) -> None:

@@ -1,0 +1,165 @@
+"""The runs of a sweep, a tick, a schedule or any folder, found from the folders alone.
+
+A cell that was planned is listed whether or not it began, and a damaged run hides no other.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..jobs.errors import InputError
+from ..jobs.naming import natural
+from ..jobs.results.table.cell import Found, FoundCell
+from ..jobs.results.table.labels import labelled
+from ..jobs.spec import Job
+from ..jobs.store.folder import Folder
+from ..jobs.store.manifest import (
+    CELLS_FILE,
+    MANIFEST_FILE,
+    SUMMARY_FILE,
+    TABLE_FILE,
+    read_manifest,
+)
+from ..jobs.store.status import read_status
+from .schedule.past import TICK_FILE
+from .schedule.spec import is_schedule, load_schedule
+from .schedule.ticks import is_tick_name
+from .sweep.grid import Grid, load_grid
+from .sweep.running import CellRecord, planned
+
+_DEPTH = 4
+_FILES = (".yaml", ".yml", ".json")
+
+
+def find_cells(*sources: str | os.PathLike[str]) -> Found:
+    """A source is a folder or URI, or a sweep's or a schedule's file. A schedule means its latest
+    tick, and a sweep's file the folder that it has without `--out`."""
+    cells: dict[str, FoundCell] = {}
+    notes: list[str] = []
+    folder = None
+    for source in map(os.fspath, sources):
+        folder, grid = _folder_of(source)
+        found = list(_search(folder, "", _DEPTH, notes))
+        if grid and not found:
+            notes.append(f"Nothing has run in {folder}. If --out named another folder, give that.")
+            found = [_cell(folder, cell.name, planned(cell)) for cell in grid.cells()]
+        if not found:
+            raise InputError(
+                f"There is no run in {folder}. Give a sweep's folder, a schedule's root or file, "
+                "or any folder that holds runs."
+            )
+        for cell in found:
+            name = str(cell.folder) if len(sources) > 1 else cell.name
+            cells.setdefault(cell.folder.location, replace(cell, name=name))
+    if not folder:
+        raise InputError("No run was given. Give runs, or a folder that holds them.")
+    only = _latest_tick(folder) or folder if len(sources) == 1 else None
+    return Found(labelled(list(cells.values())), only, notes)
+
+
+def _folder_of(source: str) -> tuple[Folder, Grid | None]:
+    path = os.path.expanduser(source)
+    if not os.path.isfile(path):
+        return Folder(source), None
+    if os.path.basename(path) in (TABLE_FILE, TICK_FILE, CELLS_FILE):
+        beside = Folder(os.path.dirname(path) or ".")
+        with suppress(ValueError, TypeError):  # a user's own sweep file may have that name
+            if "cells" in beside.read_json(os.path.basename(path)):
+                return beside, None
+    if not path.endswith(_FILES):
+        raise InputError(f"{source} is not a sweep's or a schedule's file. Give a folder of runs.")
+    if is_schedule(source):
+        schedule = load_schedule(source)
+        root = Folder(schedule.root)
+        return root, None if _latest_tick(root) else load_grid(schedule.job, schedule.overrides)
+    grid = load_grid(source)
+    return Folder(f"runs/{grid.name}"), grid
+
+
+def _names(folder: Folder) -> list[str]:
+    try:
+        return folder.names()
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _latest_tick(root: Folder) -> Folder | None:
+    ticks = sorted(filter(is_tick_name, _names(root)))
+    return root.child(ticks[-1]) if ticks else None
+
+
+def _search(folder: Folder, name: str, depth: int, notes: list[str]) -> Iterator[FoundCell]:
+    names = _names(folder)
+    if ticks := sorted(filter(is_tick_name, names)):
+        if len(ticks) > 1:
+            notes.append(
+                f"This is tick {ticks[-1]}, the latest of {len(ticks):,} in {folder}. Give an "
+                "earlier tick's folder for its runs; `manyvote history` lists them all."
+            )
+        yield from _search(folder.child(ticks[-1]), name, depth, notes)
+    records = _records(folder, names)
+    if MANIFEST_FILE in names:
+        records.setdefault("", {})
+    for cell, record in records.items():
+        yield _cell(folder, cell, record, f"{name}/{cell}".strip("/"))
+    if names and depth and "" not in records:
+        for entry in sorted({*folder.folders()} - {*records, *ticks}, key=natural):
+            if not entry.startswith("."):
+                inner = f"{name}/{entry}".lstrip("/")
+                yield from _search(folder.child(entry), inner, depth - 1, notes)
+
+
+def _records(folder: Folder, names: Sequence[str]) -> dict[str, CellRecord]:
+    """What was planned, and over that how it ended. The first release wrote only the latter."""
+    records: dict[str, CellRecord] = {}
+    for file in (CELLS_FILE, TABLE_FILE, TICK_FILE):
+        try:
+            content = folder.read_json(file) if file in names else {}
+            for row in content.get("cells", ()):
+                records.setdefault(row["cell"], {}).update(row, file=file)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{folder}/{file} is damaged. Restore or delete it.") from None
+    return records
+
+
+def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None) -> FoundCell:
+    folder = parent.child(cell)
+    if record.get("state") == "unchanged":
+        folder = _earlier(parent, record["location"], cell)
+    found = FoundCell(
+        cell if name is None else name,
+        folder,
+        "missing",
+        Job.model_validate(record["job"]) if "job" in record else None,
+        model=record.get("model"),
+        benchmark=record.get("benchmark") or "",
+        axes=record.get("axes", {}) if cell else None,
+    )
+    failure = record["error"] if record.get("state") == "failed" else None
+    if not folder.exists(MANIFEST_FILE):
+        return replace(found, state="failed", error=failure) if failure else found
+    try:
+        found = replace(found, job=read_manifest(folder).job)
+    except InputError as error:
+        return replace(found, state="failed", error=str(error))
+    if folder.exists(SUMMARY_FILE):
+        # A cell that refused its job still holds the results of the job before.
+        if not failure or _written(folder, SUMMARY_FILE) > _written(parent, record["file"]):
+            return replace(found, state="finished")
+    elif status := read_status(folder):
+        failure = status.message or failure if status.state == "failed" else None
+    return replace(found, state="failed" if failure else "unfinished", error=failure)
+
+
+def _written(folder: Folder, name: str) -> Any:
+    return folder.modified("")[f"/{name}"]
+
+
+def _earlier(tick: Folder, location: str, cell: str) -> Folder:
+    """Beside `tick`, since the schedule's root may have moved since `location` was written."""
+    name = location.removesuffix(f"/{cell}").rpartition("/")[2]
+    base, mark, query = (tick.location, "", "") if tick.is_local else tick.location.partition("?")
+    root = Folder(f"{base.rstrip('/').rpartition('/')[0]}{mark}{query}")
+    return root.child(name).child(cell)
