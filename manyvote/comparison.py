@@ -5,9 +5,12 @@ import os
 from contextlib import redirect_stdout
 from typing import Any
 
-from .jobs.report.comparison_text import print_runs
+from .cluster.cells import find_cells
+from .jobs.report.comparison import comparison_fragment
+from .jobs.report.comparison_text import print_cells, print_runs
+from .jobs.results.comparison.cells import compare_cells, is_lone
 from .jobs.results.comparison.runs import compare_runs
-from .jobs.runs.run import Run, open_run
+from .jobs.runs.run import Run, is_run, open_run
 
 Side = Run | str | os.PathLike[str]
 
@@ -17,10 +20,23 @@ class Comparison(dict[str, Any]):
 
     def __repr__(self) -> str:
         with redirect_stdout(io.StringIO()) as text:
-            print_runs(self)
+            (print_cells if "cells" in self else print_runs)(self)
         return text.getvalue().rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return comparison_fragment(self)
 
 
 def compare(a: Side, b: Side) -> Comparison:
-    """`b` against `a`, question by question, as `manyvote compare` does."""
-    return Comparison(compare_runs(*(s if isinstance(s, Run) else open_run(s) for s in (a, b))))
+    """`b` against `a`, question by question, as `manyvote compare` does.
+
+    Each is a `Run`, or the location of a run, a sweep, a tick, a schedule or a folder of runs.
+    """
+    locations = [side.location if isinstance(side, Run) else os.fspath(side) for side in (a, b)]
+    if all(map(is_run, locations)):
+        return Comparison(compare_runs(*map(open_run, locations)))
+    found_a, found_b = map(find_cells, locations)
+    if not (is_lone(found_a) and is_lone(found_b)):
+        return Comparison(compare_cells(found_a, found_b))
+    result = compare_runs(Run(found_a.cells[0].folder), Run(found_b.cells[0].folder))
+    return Comparison(result, notes=[*found_a.notes, *found_b.notes, *result["notes"]])

@@ -12,14 +12,14 @@ from ...jobs.results.comparison.regression import GATE_FILE, GateSpec, check_reg
 from ...jobs.runs.run import Run
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import MANIFEST_FILE
+from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE
 from ...jobs.terminal import Say
 from ..sweep.grid import Cell, load_grid
 from ..sweep.running import (
-    TABLE_FILE,
     CellRecord,
     cell_record,
     check_cells,
+    record_cells,
     refuse_run_folder,
     resolve_cell,
     run_cells,
@@ -101,6 +101,7 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
             rows[cell.name] = cell_record(cell, last.folder) | scores(Run(last.folder).summary)
             rows[cell.name]["state"] = "unchanged"
     changed = [cell for cell in cells if cell.name not in rows]
+    record_cells(folder, cells, rows.values())
     say(f"Tick {name}: {len(changed)} to run, {len(rows)} unchanged.")
 
     for row, cell in zip(run_cells(changed, problems, folder, None, say), changed, strict=True):
@@ -129,7 +130,7 @@ def _fixed_baseline(location: str, cell: Cell) -> Run | None:
     if not folder.exists(MANIFEST_FILE):
         if cell.name and folder.exists(f"{cell.name}/{MANIFEST_FILE}"):
             folder = folder.child(cell.name)
-        elif cell.name and (folder.exists(TABLE_FILE) or folder.exists(TICK_FILE)):
+        elif cell.name and any(map(folder.exists, (CELLS_FILE, TABLE_FILE, TICK_FILE))):
             return None
         else:
             raise InputError(f"gate.baseline {folder} holds no run. Give a finished run's folder.")

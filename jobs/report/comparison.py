@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from .comparison_text import cell_grid, metric_rows
 from .page import render
 
 MOST_CHANGES = 1000
@@ -12,10 +13,19 @@ MOST_SERIES = 8
 
 
 def comparison_page(result: Mapping[str, Any]) -> str:
+    if "cells" in result:
+        return "".join(render("comparison_cells.html", [], r=result, grid=cell_grid(result)))
     changes: dict[str, list[Any]] = {"lost": [], "gained": [], "changed": []}
     for question in result["flipped"]:
         changes[question["change"]].append(question)
-    return "".join(render("comparison.html", [], r=result, changes=changes, most=MOST_CHANGES))
+    values = {"rows": metric_rows(result), "changes": changes, "most": MOST_CHANGES}
+    return "".join(render("comparison.html", [], r=result, **values))
+
+
+def comparison_fragment(result: Mapping[str, Any]) -> str:
+    """For a notebook: the figures alone, with no style or script."""
+    grid, rows = (cell_grid(result), None) if "cells" in result else (None, metric_rows(result))
+    return "".join(render("comparison_fragment.html", [], r=result, grid=grid, rows=rows))
 
 
 def history_page(rows: Sequence[Mapping[str, Any]]) -> str:

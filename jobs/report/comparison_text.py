@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from ..formatting import UNKNOWN, clip, count, interval, percent, points
+from ..formatting import UNKNOWN, clip, count, counted, interval, percent, points
 from ..results.comparison.metrics import METRICS, describe_change, p_text
-from ..terminal import print_table
+from ..terminal import one_line, print_table
 
 Json = Mapping[str, Any]
 SHOWN = 20
@@ -42,6 +43,58 @@ def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
     return rows
 
 
+@dataclass(frozen=True)
+class CellGrid:
+    cells: list[tuple[Json, dict[str, dict[str, str]]]]
+    """Each cell, and its `metric_rows` by their labels. One that was not compared has none."""
+    labels: list[str]
+    headline: str
+    legend: str
+    warnings: list[str]
+
+
+def cell_grid(result: Json) -> CellGrid:
+    """The cells share the 5% level, or a large sweep would always seem to have changed."""
+    compared = sum(bool(cell["comparison"]) for cell in result["cells"])
+    level, cells, warnings = LEVEL / max(compared, 1), [], []
+    for cell in result["cells"]:
+        pair = cell["comparison"]
+        cells.append((cell, {r["Metric"]: r for r in metric_rows(pair, level)} if pair else {}))
+        said = pair["warnings"] if pair else filter(None, [cell["error"]])
+        warnings += [f"{cell['cell']}: {warning}" for warning in said]
+    worse, better = (
+        sum(any(row["Verdict"] == verdict for row in rows.values()) for _, rows in cells)
+        for verdict in ("worse", "better")
+    )
+    headline = f"B is worse in {worse:,} and better in {better:,} of {counted(compared, 'cell')}."
+    if not worse + better:
+        headline = f"No clear difference in {counted(compared, 'cell')}." if compared else ""
+    if left := len(cells) - compared:
+        headline = f"{headline} {counted(left, 'cell')} could not be compared.".lstrip()
+    legend = (
+        "Changes are B minus A, in points, and in tokens for length. A word marks a significant "
+        f"one: p is at most {level:.2g}, which is 5% shared among the compared cells."
+    )
+    labels = [m.label for m in METRICS.values() if any(m.label in rows for _, rows in cells)]
+    return CellGrid(cells, labels, headline, legend, warnings)
+
+
+def print_cells(result: Json) -> None:
+    grid = cell_grid(result)
+    print(*(one_line(f"{side.upper()}: {result[side]}") for side in "ab"), "", sep="\n")
+    print_table(
+        {"Cell": cell["cell"]}
+        | dict.fromkeys(grid.labels)
+        | {label: f"{row['change']} {row['Verdict']}" for label, row in rows.items()}
+        | {"State": cell["state"]}
+        for cell, rows in grid.cells
+    )
+    print("", grid.headline, grid.legend, sep="\n")
+    for kind, texts in (("Note", result["notes"]), ("Warning", grid.warnings)):
+        for text in texts:
+            print(one_line(f"{kind}: {text}"))
+
+
 def print_runs(result: Json) -> None:
     print_table(
         {
@@ -70,7 +123,7 @@ def print_runs(result: Json) -> None:
         print()
         print_table({key: row[key] for key in _COLUMNS} for row in rows)
     for note in result["notes"]:
-        print(f"Note: {note}")
+        print(one_line(f"Note: {note}"))
     for warning in result["warnings"]:
         print(f"Warning: {warning}")
     if result["settings"]:

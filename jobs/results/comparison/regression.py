@@ -25,7 +25,7 @@ class GateSpec(Section):
 
     baseline: str | None = None
     """A finished run or sweep to compare with. Default: the last run that passed."""
-    metrics: list[Gated] = ["accuracy"]
+    metrics: list[Gated] = Field(default=["accuracy"])
     """Which can trip the gate: a fall in an accuracy, or a rise in a rate."""
     alpha: float = Field(default=0.05, gt=0, lt=1)
     """The most false alarms a tick may have, as a share. The metrics and cells split it."""
