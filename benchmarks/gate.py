@@ -1,103 +1,162 @@
-"""How often the regression gate trips when nothing changed, and when accuracy really dropped.
+"""How often the regression gate trips when nothing changed, and when a metric really got worse.
 
-    python benchmarks/gate.py RECORDED_FOLDER [--nights 2000]
+    python benchmarks/gate.py RECORDED_FOLDER [--nights 1000]
 
-A night's run is a majority vote over 8 samples a question, drawn with replacement from that
-question's recorded ones. All nights come from one model, so every trip is a false alarm.
+A night's run is 8 samples a question, drawn with replacement from that question's recorded ones.
+All nights come from one model, so every trip is a false alarm. Where lengths were recorded, the
+longest 1% of a file's samples count as truncated, or the longest 0.1% for a rare event.
 """
 
 import argparse
 import gzip
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from manyvote.jobs.answers import Classes, Extractor, decide_format, is_correct
-from manyvote.jobs.results.comparison.regression import trips
+from manyvote.jobs.results.comparison.paired import mean_change, vote_change
+from manyvote.jobs.results.comparison.regression import is_worse
 from manyvote.jobs.spec.answers import AnswersSpec
 
 VOTES = 8
 ALPHAS = (0.01, 0.05, 0.1)
 FEWEST_RECORDED = 8
+DROP = 0.05
 
 
-def read_pools(path):
-    """For each question, its samples' answer classes (-1 abstains) and which classes are right."""
+class Pools(NamedTuple):
+    """A row for each question and a column for each sample. Only the first `sizes` are real."""
+
+    sizes: np.ndarray
+    answers: np.ndarray
+    """Their classes. -1 abstains."""
+    right: np.ndarray
+    longer: np.ndarray
+    """The share of the file's samples that are at least as long. NaN without lengths."""
+
+
+def read_pools(path, rng):
     with gzip.open(path, "rt") as file:
         rows = [row for row in map(json.loads, file) if len(row["samples"]) >= FEWEST_RECORDED]
-    if not rows:
-        return []
+    if not rows or "gold" not in rows[0]:
+        return None
     decided = decide_format(AnswersSpec(), ((row["gold"], None) for row in rows))
-    kind, extractor, pools = decided.kind, Extractor(AnswersSpec(), decided), []
-    for row in rows:
-        classes, right, found = Classes(kind), {}, {}
+    kind, extractor = decided.kind, Extractor(AnswersSpec(), decided)
+    sizes = np.array([len(row["samples"]) for row in rows])
+    pools = Pools(sizes, *np.full((3, len(rows), sizes.max()), np.nan))
+    # Many samples end at the recording's own limit. A random fraction of a token ranks them.
+    tokens = [row.get("tokens", []) + rng.random(len(row.get("tokens", []))) for row in rows]
+    lengths = np.sort(np.concatenate(tokens))
+    for number, row in enumerate(rows):
+        classes, right, found = Classes(kind), {-1: False}, {}
         for text in dict.fromkeys(row["samples"]):
             value = extractor.read(text).value
             found[text] = -1 if value is None else classes.add(value)
-            if value is not None and found[text] not in right:
+            if found[text] not in right:
                 right[found[text]] = is_correct(value, row["gold"], kind)
-        is_right = np.array([*(right[number] for number in sorted(right)), False])
-        pools.append((np.array([found[text] for text in row["samples"]]), is_right))
+        own = number, slice(sizes[number])
+        pools.answers[own] = [found[text] for text in row["samples"]]
+        pools.right[own] = [right[found[text]] for text in row["samples"]]
+        if len(lengths):
+            pools.longer[own] = 1 - lengths.searchsorted(tokens[number]) / len(lengths)
     return pools
 
 
-def draw_nights(pools, nights, rng):
-    """(nights, questions): whether each vote was right. A tie goes to the answer seen first."""
-    columns = []
-    for answers, is_right in pools:
-        drawn = rng.choice(answers, (nights, VOTES))
-        votes = (drawn[:, :, None] == drawn[:, None, :]).sum(2) * (drawn >= 0)
-        columns.append(is_right[drawn[np.arange(nights), votes.argmax(1)]])
-    return np.stack(columns, 1)
+def draw(pools, rng, n=VOTES, cut=0.01):
+    """One night's values of each metric. In the vote, a tie goes to the answer seen first."""
+    rows = np.arange(len(pools.sizes))
+    drawn = rows[:, None], rng.integers(pools.sizes[:, None], size=(len(rows), n))
+    answers, right, longer = pools.answers[drawn], pools.right[drawn], pools.longer[drawn]
+    voting = answers[:, :VOTES]
+    votes = (voting[:, :, None] == voting[:, None, :]).sum(2) * (voting >= 0)
+    return {
+        "accuracy": right[rows, votes.argmax(1)] == 1,
+        "sample_accuracy": right,
+        "truncated_rate": np.where(np.isnan(longer), np.nan, longer <= cut),
+        "unparsed_rate": (answers < 0).astype(float),
+    }
 
 
-def tripped(baseline, night, alpha):
-    return trips(int((night & ~baseline).sum()), int((baseline & ~night).sum()), len(night), alpha)
+def worsened(pools, rng):
+    """Each metric worse by `DROP`: at random, but for truncation, where the limit is lowered."""
+    night = draw(pools, rng, cut=0.01 + DROP)
+    for name in ("accuracy", "sample_accuracy"):
+        night[name] = night[name] * (rng.random(night[name].shape) > DROP / night[name].mean())
+    unparsed = night["unparsed_rate"]
+    unparsed[rng.random(unparsed.shape) < DROP / (1 - unparsed.mean())] = 1
+    return night
 
 
-def against_last_good(nights, alpha):
-    baseline, alarms = nights[0], 0
-    for night in nights[1:]:
-        if tripped(baseline, night, alpha):
-            alarms += 1
-        else:
-            baseline = night
-    return alarms / (len(nights) - 1)
+def changes(baseline, night, names):
+    found = {
+        name: (vote_change if name == "accuracy" else mean_change)(baseline[name], night[name])
+        for name in names
+    }
+    return {name: change for name, change in found.items() if change}
 
 
-def against_own_baselines(baselines, nights, alpha):
-    return np.mean([tripped(*pair, alpha) for pair in zip(baselines, nights, strict=True)])
+def trips(found, alpha):
+    return any(is_worse(name, change, alpha / len(found)) for name, change in found.items())
+
+
+def measure(pools, nights, rng):
+    """For each row of the tables, the share of nights."""
+    seen, good = defaultdict(list), draw(pools, rng)
+    names, shares = list(good), list(good)[1:]
+    last_good = {"accuracy": good, "all four": good}
+    for _ in range(nights):
+        night = draw(pools, rng)
+        even = changes(draw(pools, rng), night, names)
+        uneven = changes(draw(pools, rng, 64, 0.001), draw(pools, rng, 1, 0.001), shares)
+        for alpha in ALPHAS:
+            for name, change in even.items():
+                seen["false", name, alpha].append(is_worse(name, change, alpha))
+            seen["false", "all four", alpha].append(trips(even, alpha))
+            seen["false", "64 samples against 1, rare truncation", alpha].append(
+                trips(uneven, alpha)
+            )
+        for label, gated in (("accuracy", ["accuracy"]), ("all four", names)):
+            tripped = trips(changes(last_good[label], night, gated), 0.05)
+            seen["false", f"{label}, against the last good night", 0.05].append(tripped)
+            last_good[label] = last_good[label] if tripped else night
+        for name, change in [*even.items(), *uneven.items()]:
+            low, high = change["difference_interval"]
+            label = f"{name}, {'8 against 8' if change is even[name] else '64 against 1'}"
+            seen["missed", label, 0.05].append(not low <= 0 <= high)
+        for name, change in changes(night, worsened(pools, rng), names).items():
+            seen["caught", name, 0.05].append(is_worse(name, change, 0.05))
+    return {key: np.mean(values) for key, values in seen.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--nights", type=int, default=2000)
+    parser.add_argument("--nights", type=int, default=1000)
     arguments = parser.parse_args()
-    rng, rates = np.random.default_rng(0), []
-    print(f"{'False alarms, %: fixed / last good baseline':46}{'questions':>10}", end="")
-    print(*(f"{f'alpha {alpha}':>14}" for alpha in ALPHAS), "  5-point drop caught", sep="")
+    rng, rates = np.random.default_rng(0), defaultdict(list)
+    print("A 5-point change for the worse, caught at alpha 0.05")
     for path in sorted(arguments.folder.rglob("*.jsonl.gz")):
-        if not (pools := read_pools(path)):
+        if not (pools := read_pools(path, rng)):
             continue
-        baselines, nights = (draw_nights(pools, arguments.nights, rng) for _ in range(2))
-        rates.append(
-            [
-                (against_own_baselines(baselines, nights, a), against_last_good(nights, a))
-                for a in ALPHAS
-            ]
-        )
-        worse = nights & (rng.random(nights.shape) > 0.05 / nights.mean())
-        caught = against_own_baselines(baselines, worse, 0.05)
-        print(f"{path.name.removesuffix('.jsonl.gz'):46}{len(pools):10}", end="")
-        print(*(f"{100 * a:7.2f} /{100 * b:5.2f}" for a, b in rates[-1]), f"{caught:21.0%}", sep="")
+        print(f"{path.name.removesuffix('.jsonl.gz'):42}{len(pools.sizes):5} questions", end="")
+        for (kind, label, alpha), share in measure(pools, arguments.nights, rng).items():
+            if kind == "caught":
+                print(f"  {label} {share:4.0%}", end="")
+            else:
+                rates[kind, label, alpha].append(share)
+        print(flush=True)
     if not rates:
-        sys.exit(f"{arguments.folder} holds no *.jsonl.gz file of recorded samples.")
-    for name, pooled in (("mean", np.mean(rates, 0)), ("worst", np.max(rates, 0))):
-        print(f"{name:56}", *(f"{100 * a:7.2f} /{100 * b:5.2f}" for a, b in pooled), sep="")
-    sys.exit(int((np.max(rates, (0, 2)) > ALPHAS).any()))
+        sys.exit(f"{arguments.folder} holds no *.jsonl.gz file of recorded samples with gold.")
+    for table, title in (("false", "False alarms"), ("missed", "Intervals that miss the truth")):
+        print(f"\n{title:46}alpha  files    mean   worst")
+        for (kind, label, alpha), found in sorted(rates.items()):
+            if kind == table:
+                print(f"{label:46}{alpha:5}{len(found):7}{np.mean(found):8.2%}{max(found):8.2%}")
+    sys.exit(int(any(max(found) > key[2] for key, found in rates.items() if key[0] == "false")))
 
 
 if __name__ == "__main__":

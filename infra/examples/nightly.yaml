@@ -5,4 +5,5 @@ root: /mnt/manyvote/nightly
 address: http://manyvote-head-svc:8265
 skip_unchanged: true
 gate:
+  metrics: [accuracy, sample_accuracy, truncated_rate]
   webhook: $WEBHOOK_URL

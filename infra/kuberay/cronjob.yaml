@@ -29,6 +29,11 @@ data:
             "workers": {
               "max_count": 8,
               "gpus": 1.0
+            },
+            "benchmark": "gsm8k",
+            "_axes": {
+              "model": "/mnt/manyvote/checkpoints/step-*",
+              "prompt.style": "cot"
             }
           },
           {
@@ -51,6 +56,11 @@ data:
             "workers": {
               "max_count": 8,
               "gpus": 1.0
+            },
+            "benchmark": "gsm8k",
+            "_axes": {
+              "model": "/mnt/manyvote/checkpoints/step-*",
+              "prompt.style": "direct"
             }
           }
         ]
@@ -65,6 +75,11 @@ data:
       "address": "http://manyvote-head-svc:8265",
       "skip_unchanged": true,
       "gate": {
+        "metrics": [
+          "accuracy",
+          "sample_accuracy",
+          "truncated_rate"
+        ],
         "alpha": 0.05,
         "min_drop": 0,
         "webhook": "$WEBHOOK_URL"

@@ -136,6 +136,24 @@ def test_a_glob_evaluates_only_new_checkpoints_each_against_the_one_before(on_ra
     verdict = json.loads((nightly.tick(2) / "train_step-1000/gate.json").read_text())
     assert verdict["baseline"] == str(nightly.tick(1) / "train_step-900")
     assert [row["state"] for row in nightly.once(3)] == ["unchanged"] * 2
+    cells = json.loads(command("compare", nightly.tick(1), nightly.file, "--json").stdout)["cells"]
+    assert [(cell["b"], cell["state"]) for cell in cells] == [
+        (str(nightly.tick(1) / "train_step-900"), "compared"),
+        (str(nightly.tick(2) / "train_step-1000"), "only in B"),
+    ]
+
+
+def test_a_gate_on_a_rate_needs_no_gold_and_the_tick_tells_of_the_other_rate(on_ray, nightly):
+    write_recorded(nightly.data, gold=lambda i: None)
+    command("vote", nightly.data, "--out", nightly.folder / "baseline")
+    write_recorded(nightly.data, gold=lambda i: None, samples=lambda i: ["#### 1", "#### 1", ""])
+    nightly.set(gate={"baseline": "baseline", "metrics": "truncated_rate"})
+    done = command(*nightly.arguments(1))
+    assert done.returncode == 0, done.stderr
+    verdict = json.loads((nightly.tick(1) / "gate.json").read_text())
+    assert (verdict["tripped"], verdict["worse"]) == (False, ["unparsed_rate"])
+    for told in (done.stdout, done.stderr, verdict["notes"][0]):
+        assert "Unparsed share rose from 0.0% to 33.3%" in told
 
 
 def test_it_keeps_running_and_gates_on_a_fixed_baseline(on_ray, nightly):
@@ -161,6 +179,8 @@ def test_it_keeps_running_and_gates_on_a_fixed_baseline(on_ray, nightly):
         ({"job": "jobb.yaml"}, "neither a job file nor a preset"),
         ({"overrides": ["data.source=gone.jsonl"]}, "does not exist"),
         ({"gate": {"baseline": "gone"}}, "holds no run"),
+        ({"gate": {"metrics": ["length"]}}, "'truncated_rate' or 'unparsed_rate'"),
+        ({"gate": {"metrics": []}}, "gate.metrics is empty"),
         ({"gate": {"webhook": "$NOT_SET_ANYWHERE"}}, "is not set"),
         ({"address": "http://127.0.0.1:8265"}, "absolute path"),
     ],

@@ -271,6 +271,12 @@ def test_comparison_and_history_state_their_findings(tmp_path, visit):
     page = visit(tmp_path / "compare.html")
     expect(page.locator("h1")).to_have_text("B scores 40.0 points higher than A.")
     assert page.locator("#gained td code").all_inner_texts() == [f"q{row}" for row in range(8)]
+    assert page.locator("#metrics .tag").all_inner_texts() == ["better", "better"]
+
+    command("compare", tmp_path / "runs/2", tmp_path / "runs", "--html", tmp_path / "cells.html")
+    page = visit(tmp_path / "cells.html")
+    expect(page.locator("h1")).to_have_text("B is worse in 1 and better in 0 of 2 cells.")
+    assert page.locator("#cells td:has(.bad)").all_inner_texts() == ["worse -40.0"] * 2
 
     command("history", tmp_path / "runs", "--html", tmp_path / "history.html")
     page = visit(tmp_path / "history.html")

@@ -1,14 +1,26 @@
+from itertools import product
 from math import comb
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import multinomial
+from scipy.stats import multinomial, norm, ttest_rel
 
-from manyvote.jobs.results.comparison.paired import difference_interval, mcnemar
-from manyvote.jobs.results.comparison.regression import trips
+from manyvote.jobs.results.comparison.paired import (
+    difference_interval,
+    mcnemar,
+    mean_change,
+    sign_flip,
+)
+from manyvote.jobs.results.comparison.regression import is_worse
 
 counts = st.integers(0, 60)
+
+
+def trips(gained, lost, pairs, alpha, min_drop=0):
+    change = {"difference": (gained - lost) / pairs, "p_value": mcnemar(gained, lost)}
+    return is_worse("accuracy", change, alpha, min_drop)
 
 
 @settings(derandomize=True, deadline=None)
@@ -54,3 +66,54 @@ def test_only_a_significant_and_large_enough_drop_trips_the_gate():
     assert not trips(0, 5, 100, 0.05)
     assert not trips(30, 0, 100, 0.05)
     assert not trips(0, 6, 100, 0.05, min_drop=0.07)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(-64, 64), max_size=10), st.sampled_from([1, 7, 64]))
+def test_the_sign_flip_test_counts_every_choice_of_signs(steps, n):
+    sums = [abs(np.dot(signs, steps)) for signs in product((1, -1), repeat=len(steps))]
+    expected = np.mean(np.array(sums) >= abs(sum(steps)))
+    assert sign_flip(np.array(steps) / n) == pytest.approx(expected, abs=1e-11)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.integers(0, 600), st.integers(0, 600))
+def test_on_rights_and_wrongs_it_is_mcnemars_test(gained, lost):
+    differences = np.repeat([1.0, -1.0, 0.0], [gained, lost, 5])
+    assert sign_flip(differences) == pytest.approx(mcnemar(gained, lost), abs=2e-12)
+
+
+def test_on_many_lengths_the_test_and_the_interval_are_students():
+    a, b = np.random.default_rng(0).gamma(4, [[[1000]], [[1012]]], (2, 20_000, 2))
+    change, student = mean_change(a, b, is_share=False), ttest_rel(b.mean(1), a.mean(1))
+    assert change["difference_interval"] == pytest.approx(list(student.confidence_interval()))
+    assert norm.isf(change["p_value"] / 2) == pytest.approx(student.statistic, abs=0.02)
+
+
+def test_a_question_counts_once_however_many_samples_it_has():
+    a, b = np.ones((2, 30, 64))
+    b[:4] = 0
+    assert mean_change(a, b)["p_value"] == 2 / 2**4
+
+
+@pytest.mark.parametrize(
+    ("rate", "sizes"), [(0.001, (64, 64)), (0.01, (1, 64)), (0.02, (64, 1)), (0.5, (3, 16))]
+)
+def test_30_questions_hold_the_level_with_rare_events_and_unequal_n(rate, sizes):
+    rng, alarms, covered = np.random.default_rng(0), 0, 0
+    rates = rng.beta(2, 2 / rate - 2, (30, 1))
+    for _ in range(400):
+        change = mean_change(*((rng.random((30, n)) < rates) * 1.0 for n in sizes))
+        alarms += change["p_value"] <= 0.05
+        covered += change["difference_interval"][0] < 0 < change["difference_interval"][1]
+    assert alarms <= 0.05 * 400
+    assert covered >= 0.93 * 400
+
+
+def test_a_rare_event_is_significant_once_enough_questions_have_it():
+    a, b = np.zeros((2, 100, 64))
+    b[:5, 0] = 1
+    assert not is_worse("truncated_rate", mean_change(a, b), 0.05)
+    b[5, 0] = 1
+    assert is_worse("truncated_rate", mean_change(a, b), 0.05)
+    assert not is_worse("truncated_rate", mean_change(b, a), 0.05)
