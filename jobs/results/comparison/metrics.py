@@ -148,6 +148,10 @@ def notes(a: Run, b: Run, metrics: Metrics, pairs: int) -> Iterator[str]:
             f"The samples of {answered - ended:,} of {pairs:,} questions are missing or damaged, "
             "so their truncation and length are unknown."
         )
+    if any(
+        run.job.engine.traits.recorded and not run.summary.get("truncated_rate") for run in (a, b)
+    ):
+        yield "A recorded sample counts as truncated only if its file says so."
     if any(run.summary.get("tokens", {}).get("estimated") for run in (a, b)):
         yield "Some recorded samples have no token count. Theirs is estimated from their text."
 
