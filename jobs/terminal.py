@@ -3,7 +3,7 @@
 import re
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .formatting import UNKNOWN
@@ -41,6 +41,13 @@ def print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
 def print_grid(
     lines: Iterable[Sequence[Any]], width: int = 1 << 16, right: Collection[int] = ()
 ) -> None:
+    for line in grid_lines(lines, width, right):
+        print(line)
+
+
+def grid_lines(
+    lines: Iterable[Sequence[Any]], width: int = 1 << 16, right: Collection[int] = ()
+) -> Iterator[str]:
     """Aligned columns, those in `right` to the right. No cell is read as markup."""
     from rich.console import Console
     from rich.table import Table
@@ -52,4 +59,4 @@ def print_grid(
     for number, column in enumerate(grid.columns):
         column.justify, column.overflow = "right" if number in right else "left", "fold"
     for line in Console(width=width, height=1).render_lines(grid, pad=False):
-        print("".join(segment.text for segment in line).rstrip())
+        yield "".join(segment.text for segment in line).rstrip()

@@ -105,11 +105,24 @@ def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
     if "sweep" not in values:
         job = load_job(source, overrides)
         has_glob = is_glob(job.model) or is_glob(job.lora)
-        return Grid(job.name, [job], has_glob, [Labels()])
+        return Grid(
+            job.name, [job], has_glob, [Labels(_benchmark(job, source) if has_glob else None)]
+        )
+    return grid_of(values, overrides, path.parent, path.stem, str(path))
 
+
+def grid_of(
+    values: dict[str, Any],
+    overrides: Sequence[str] = (),
+    folder: Path = Path(),
+    name: str = "sweep",
+    path: str = "the sweep",
+) -> Grid:
+    """From the keys of a sweep file in `folder`. Messages call it `path`."""
+    values = dict(values)
     given = {".".join(key): value for key, value in (parse_override(o, Job) for o in overrides)}
-    name = str(given.get("name") or values.get("name") or path.stem)
-    axes = values.pop("sweep")
+    name = str(given.get("name") or values.get("name") or name)
+    axes = values.pop("sweep", None)
     if not isinstance(axes, dict) or not axes:
         raise InputError(f"sweep in {path} lists nothing. Write it as in `sampling.n: [8, 64]`.")
     # A value on the command line replaces the whole axis.
@@ -122,7 +135,7 @@ def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
         series = _unique([_slug("_".join(value.label for value in combination) or name)], taken)
         settings = [*_flatten(values), *(item for value in combination for item in value.settings)]
         try:
-            job, benchmark = _load(settings, path.parent, [*overrides, _override("name", series)])
+            job, benchmark = _load(settings, folder, [*overrides, _override("name", series)])
         except InputError as error:
             raise InputError(f"{path}, cell {series}: {error}") from None
         shown = {key: item for value in combination for key, item in value.shown.items()}

@@ -24,9 +24,12 @@ FILE_CHARACTERS = 2**25
 _SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|xlsx|parquet|arrow|gz|bz2|xz|zst))+$", re.I)
 
 
+def file_stem(name: str) -> str:
+    return re.sub(r"[*\[\]]", "", _SUFFIXES.sub("", name)).strip("-_.")
+
+
 def recorded_job(source: str) -> Job:
-    name = _SUFFIXES.sub("", PurePosixPath(source.partition("?")[0]).name)
-    name = re.sub(r"[*\[\]]", "", name).strip("-_.") or "recorded"
+    name = file_stem(PurePosixPath(source.partition("?")[0]).name) or "recorded"
     return load_job({"name": name, "data": {"source": source}, "engine": {"name": "replay"}})
 
 

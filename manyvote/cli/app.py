@@ -19,6 +19,7 @@ from .show import show
 from .simulate import simulate
 from .status import status
 from .submit import cancel, logs, submit
+from .table import table
 from .vote import vote
 
 app = typer.Typer(
@@ -30,7 +31,7 @@ app = typer.Typer(
 )
 for command in (
     *(run, check, vote, simulate),
-    *(status, show, report, compare, history, export),
+    *(status, show, report, table, compare, history, export),
     *(submit, logs, cancel, schedule, manifest),
 ):
     app.command()(command)

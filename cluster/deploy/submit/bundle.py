@@ -13,9 +13,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ....jobs.errors import InputError
+from ....jobs.results.table.benchmarks import source_names
 from ....jobs.spec import Job
 from ....jobs.spec.loading import given_paths
-from ....jobs.store.manifest import without_secrets
 from ...schedule.spec import Schedule
 from ...sweep.grid import SHIPPED_AXES, Grid, is_glob
 
@@ -34,9 +34,11 @@ class Bundle:
 
     def add_grid(self, grid: Grid) -> None:
         jobs = [self._relocated(job) for job in grid.jobs]
+        names = source_names(grid.jobs)  # before the files move
         cases = [
-            job | {"benchmark": labels.benchmark, SHIPPED_AXES: without_secrets(labels.axes)}
-            for job, labels in zip(jobs, grid.labels, strict=True)
+            moved
+            | {"benchmark": labels.benchmark or names[job.data.source], SHIPPED_AXES: labels.axes}
+            for moved, job, labels in zip(jobs, grid.jobs, grid.labels, strict=True)
         ]
         content = {"name": grid.name, "sweep": {"cases": cases}} if grid.is_sweep else jobs[0]
         self.files[JOB_FILE] = _encode(content)

@@ -1,0 +1,166 @@
+"""A run's score by any metric, with the summary's estimators, and the mean of several scores.
+
+maj@k and pass@k are worked out from `results/`, so no sample is read again. A score that the
+stored samples cannot give without bias is withheld, with the reason.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ...errors import InputError
+from ...formatting import counted
+from ...runs.run import Run
+from ...store.manifest import part_path
+from ...store.parquet import read_table
+from ...store.questions import sample_caps
+from ...voting.ballots import Ballot, Ballots, spellings
+from ...voting.curves import maj_at_k, pass_at_k
+from ...voting.stopping import Stopper
+from ..diagnosis import MANY
+from ..means import Mean
+
+DEFAULT_METRICS = ("avg", "vote")
+_METRIC = re.compile(r"vote|avg|(avg|maj|pass)@(n|[1-9][0-9]{0,8})")
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float | None = None
+    interval: Sequence[float] | None = None
+    state: str = "finished"
+    """Otherwise why there is no value: a cell's state, `no gold`, `withheld` or `incomplete`."""
+    notes: tuple[str, ...] = ()
+
+
+def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
+    given = DEFAULT_METRICS if metrics is None else metrics
+    text = given if isinstance(given, str) else ",".join(map(str, given))
+    names = text.lower().replace(",", " ").split()
+    for name in names or [text]:
+        if not _METRIC.fullmatch(name):
+            raise InputError(
+                f"{name!r} is not a metric. Give avg, vote, maj@K or pass@K, where K is 1 or more "
+                "or the letter n, as in avg,maj@8,pass@5."
+            )
+    return list(dict.fromkeys(names))
+
+
+def macro_average(scores: Sequence[Score]) -> Score:
+    """Every benchmark weighs the same, and one without a value leaves the mean without one.
+
+    The distances to the intervals' ends add in quadrature, each side on its own (MOVER).
+    """
+    known = [(s.value, s.interval) for s in scores if s.value is not None and s.interval]
+    if len(known) < len(scores):
+        return Score(state="incomplete")
+    mean = math.fsum(value for value, _ in known) / len(known)
+    below, above = (math.hypot(*(v - ends[side] for v, ends in known)) for side in (0, 1))
+    ends = [max(mean - below / len(known), 0.0), min(mean + above / len(known), 1.0)]
+    return Score(mean, ends, notes=tuple(dict.fromkeys(n for s in scores for n in s.notes)))
+
+
+class RunScores:
+    def __init__(self, run: Run) -> None:
+        self._run, self._summary, self._job = run, run.summary, run.job
+
+    def score(self, metric: str) -> Score:
+        if not self._summary["graded"]:
+            return Score(state="no gold")
+        score = self._score(*metric.partition("@")[::2])
+        if score.value is None:
+            return score
+        return replace(score, notes=(*score.notes, *self._caveats()))
+
+    def _score(self, kind: str, size: str) -> Score:
+        summary, rule = self._summary, self._job.stopping.rule
+        if kind == "vote":
+            return Score(summary["accuracy"], summary["accuracy_interval"])
+        single = Score(summary["sample_accuracy"], summary["sample_accuracy_interval"])
+        if kind == "avg" and size in ("", "n"):
+            corrected = f"Over the samples drawn before stopping.rule={rule} could fire."
+            return replace(single, notes=(corrected,) * (summary["estimates"]["note"] is not None))
+
+        drawn = [(usable, cap) for usable, cap in self._limits if cap]
+        most = max((cap for _, cap in drawn), default=self._job.sampling.n)
+        k = most if size == "n" else int(size)
+        if k > most:
+            return _withheld(f"The run has only {counted(most, 'sample')} a question.")
+        if k > (limit := min((usable for usable, cap in drawn if usable < cap), default=k)):
+            return _withheld(f"stopping.rule={rule} would bias it beyond k={limit}.")
+        fewer = sum(cap < k for _, cap in drawn)
+        notes = (f"Questions with fewer than {k} samples use all they have: {fewer:,}.",) * (
+            fewer > 0
+        )
+        if kind == "avg":
+            return replace(single, notes=notes)
+        for point in summary[f"{kind}_at_k"]:
+            if point["k"] == k:
+                return Score(point["accuracy"], point["interval"], notes=notes)
+        mean = self.at_k(kind, k)
+        return Score(mean.value, mean.interval, notes=notes)
+
+    def _caveats(self) -> Iterator[str]:
+        summary = self._summary
+        of_all = f"of {summary['questions']:,} questions"
+        if summary["failed"]:
+            yield f"{summary['failed']:,} {of_all} failed, and count as wrong."
+        if summary["graded"] < summary["questions"]:
+            yield f"Over the {summary['graded']:,} {of_all} that have a gold."
+        if (summary["truncated_rate"] or 0) > MANY:
+            yield f"Over {MANY:.0%} of the samples were truncated."
+
+    @cached_property
+    def _limits(self) -> list[tuple[int, int]]:
+        """By row: the samples drawn whatever any said, and the cap. Both are 0 if it failed."""
+        run, rule = self._run, self._job.stopping
+        used = run.results(["num_samples"])[0].to_pylist()
+        if rule.rule == "none":
+            return [(count, count) for count in used]
+        caps = [
+            c for part in run.manifest.parts for c in sample_caps(run.folder, run.manifest, part)
+        ]
+        needed = {cap: Stopper(rule, cap).needed for cap in set(caps)}
+        return [(needed[c], c) if count else (0, 0) for c, count in zip(caps, used, strict=True)]
+
+    @cached_property
+    def _fallbacks(self) -> dict[int, set[int]]:
+        """By row, the samples that only break ties."""
+        found = defaultdict(set)
+        if self._job.sampling.thinking_budget is not None and self._job.vote.forced == "fallback":
+            samples = self._run.samples(["row", "sample_index", "forced"])
+            for sample in samples.filter(samples["forced"]).to_pylist():
+                found[sample["row"]].add(sample["sample_index"])
+        return found
+
+    def at_k(self, kind: str, k: int) -> Mean:
+        """`kind` is `maj` or `pass`."""
+        mean, columns = Mean(), ["row", "samples_correct", *["answers"] * (kind == "maj")]
+        for part in self._run.manifest.parts:
+            for question in read_table(
+                self._run.folder, part_path("results", part), columns
+            ).to_pylist():
+                row, right = question["row"], question["samples_correct"]
+                if right is None:
+                    continue
+                usable = self._limits[row][0]
+                if kind == "maj" and k > 1 and any(right):
+                    mean.add(self._majority(row, question["answers"], right, k))
+                else:
+                    mean.add(pass_at_k(usable, sum(right[:usable]), [k])[0])
+        return mean
+
+    def _majority(self, row: int, answers: list[str | None], right: list[bool], k: int) -> float:
+        ballots = Ballots(self._run.manifest.kind).add(map(Ballot, answers)).counted
+        # As in the summary, a vote is graded by its class's spelling.
+        spelled, grades = spellings(ballots), dict(zip(answers, right, strict=True))
+        classes = [ballot.answer_class for ballot in ballots[: self._limits[row][0]]]
+        fallback = [index in self._fallbacks[row] for index in range(len(classes))]
+        return maj_at_k(classes, [grades[spelled[c]] for c in classes], [k], fallback)[0]
+
+
+def _withheld(reason: str) -> Score:
+    return Score(state="withheld", notes=(reason,))

@@ -1,0 +1,52 @@
+"""`manyvote table`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from ..jobs.terminal import say
+from .compare import Html, write_page
+from .options import Json
+
+Format = StrEnum("Format", "text markdown latex csv json html")
+
+
+def table(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DIR...",
+            help="A sweep's folder or file, a tick, a schedule's root or file, or folders of runs.",
+        ),
+    ],
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LIST",
+            help="Any of avg, vote, maj@K and pass@K, as in avg,maj@8,pass@5. Default: avg,vote.",
+        ),
+    ] = None,
+    form: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="How to print it.")
+    ] = Format.text,
+    intervals: Annotated[
+        bool, typer.Option(help="Show the 95% intervals. CSV and JSON always have them.")
+    ] = True,
+    html: Html = None,
+    as_json: Json = False,
+) -> None:
+    """Tabulate many runs: models down, benchmarks across, with intervals and a macro average."""
+    from ..cluster.cells import find_cells
+    from ..jobs.report.table import FORMATS, View, as_page
+    from ..jobs.results.table.layout import lay_out
+    from ..jobs.results.table.metrics import parse_metrics
+    from ..jobs.store.folder import Folder
+
+    names = parse_metrics(metrics or None)
+    view = View(lay_out(find_cells(*sources), names), intervals)
+    if html:
+        write_page(html, as_page(view, Folder(html.parent)))
+    print(FORMATS["json" if as_json else form](view))
+    for note in view.layout.notes if form == Format.csv else ():
+        say(note)
