@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from datetime import datetime
 
 from ..jobs.errors import InputError
 from ..jobs.naming import natural
@@ -47,8 +47,8 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
             found = [_cell(folder, cell.name, planned(cell)) for cell in grid.cells()]
         if not found:
             raise InputError(
-                f"There is no run in {folder}. Give a sweep's folder, a schedule's root or file, "
-                "or any folder that holds runs."
+                f"{folder} is not a run folder, and there is no run in it. Give the folder that "
+                "--out named, a schedule's root or file, or any folder that holds runs."
             )
         for cell in found:
             name = str(cell.folder) if len(sources) > 1 else cell.name
@@ -86,19 +86,23 @@ def _names(folder: Folder) -> list[str]:
 
 
 def _latest_tick(root: Folder) -> Folder | None:
-    ticks = sorted(filter(is_tick_name, _names(root)))
-    return root.child(ticks[-1]) if ticks else None
+    """A tick that ended before it planned anything does not count."""
+    for tick in map(root.child, sorted(filter(is_tick_name, _names(root)), reverse=True)):
+        if MANIFEST_FILE in (names := tick.names()) or _records(tick, names):
+            return tick
+    return None
 
 
 def _search(folder: Folder, name: str, depth: int, notes: list[str]) -> Iterator[FoundCell]:
     names = _names(folder)
-    if ticks := sorted(filter(is_tick_name, names)):
+    ticks = list(filter(is_tick_name, names))
+    if ticks and (tick := _latest_tick(folder)):
         if len(ticks) > 1:
             notes.append(
-                f"This is tick {ticks[-1]}, the latest of {len(ticks):,} in {folder}. Give an "
-                "earlier tick's folder for its runs; `manyvote history` lists them all."
+                f"This is {tick}, the latest of {len(ticks):,} ticks. Give an earlier tick's "
+                "folder for its runs; `manyvote history` lists them all."
             )
-        yield from _search(folder.child(ticks[-1]), name, depth, notes)
+        yield from _search(tick, name, depth, notes)
     records = _records(folder, names)
     if MANIFEST_FILE in names:
         records.setdefault("", {})
@@ -117,7 +121,7 @@ def _records(folder: Folder, names: Sequence[str]) -> dict[str, CellRecord]:
     for file in (CELLS_FILE, TABLE_FILE, TICK_FILE):
         try:
             content = folder.read_json(file) if file in names else {}
-            for row in content.get("cells", ()):
+            for row in content.get("cells", ()) if isinstance(content, dict) else ():
                 records.setdefault(row["cell"], {}).update(row, file=file)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{folder}/{file} is damaged. Restore or delete it.") from None
@@ -153,7 +157,7 @@ def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None
     return replace(found, state="failed" if failure else "unfinished", error=failure)
 
 
-def _written(folder: Folder, name: str) -> Any:
+def _written(folder: Folder, name: str) -> datetime:
     return folder.modified("")[f"/{name}"]
 
 

@@ -16,8 +16,7 @@ from ...jobs.results.comparison.history import SCORES
 from ...jobs.runs.prepare import ResolvedJob, refuse_working_dir, resolve_job
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, without_secrets
-from ...jobs.store.manifest import TABLE_FILE as TABLE_FILE
+from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE, without_secrets
 from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here

@@ -4,23 +4,35 @@ Voting on such a file and simulating it both start here. The rows are those that
 engine would draw, without its timings.
 """
 
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from ..sample import sample_seed
 from ..spec import Job
 from ..spec.loading import apply_overrides, load_job
+from ..store.claim import LOCK_FILE
 from ..store.errors import write_errors
 from ..store.folder import Folder
-from ..store.manifest import EngineFacts, Manifest, write_manifest
+from ..store.manifest import (
+    CELLS_FILE,
+    REPORT_FILE,
+    TABLE_FILE,
+    EngineFacts,
+    Manifest,
+    refuse_many_runs,
+    write_manifest,
+)
 from ..store.questions import NOT_RECORDED, read_column, recorded_reader
 from ..store.samples import Record, published_path, stage_samples
 from .plan import sound_index
 from .prepare import ResolvedJob, prepare_run, resolve_job
 
 FILE_CHARACTERS = 2**25
+_BESIDE_RUNS = {CELLS_FILE, TABLE_FILE, "tick.json", REPORT_FILE, LOCK_FILE}
 _SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|xlsx|parquet|arrow|gz|bz2|xz|zst))+$", re.I)
 
 
@@ -29,6 +41,12 @@ def file_stem(name: str) -> str:
 
 
 def recorded_job(source: str) -> Job:
+    if os.path.isdir(source) or (source.startswith(("s3://", "gs://")) and "*" not in source):
+        folder = Folder(source)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            files = {name.lstrip("/") for name in folder.modified("")}
+            if files <= _BESIDE_RUNS:
+                refuse_many_runs(folder)
     name = file_stem(PurePosixPath(source.partition("?")[0]).name) or "recorded"
     return load_job({"name": name, "data": {"source": source}, "engine": {"name": "replay"}})
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from ..answer_format import AnswerFormat, Kind
 from ..errors import InputError
 from ..spec.job import Job, unused_additions
-from .folder import Folder
+from .folder import Folder, StorageError
 from .schemas import FORCED, SAMPLES, TEMPERED, TOKEN_BYTES
 
 FORMAT_VERSION = 1
@@ -22,6 +23,7 @@ CELLS_FILE = "cells.json"
 TABLE_FILE = "sweep.json"
 """How a sweep's cells ended, written last."""
 
+_FOLDERS_TRIED = 20
 _SECRET_KEY = re.compile(
     r"(^|[_-])(token|key|apikey|secret|password|authorization|credentials?|headers)$", re.I
 )
@@ -144,6 +146,24 @@ def replace_manifest(folder: Folder, manifest: Manifest) -> None:
     write_manifest(folder, manifest)
 
 
+def refuse_many_runs(folder: Folder) -> None:
+    """Where one run is wanted, and the folder is a sweep's, a tick's, or another that holds runs."""
+
+    def inner_run(outer: Folder, depth: int) -> Folder | None:
+        for child in map(outer.child, outer.folders()[::-1][:_FOLDERS_TRIED] if depth else ()):
+            if found := child if child.exists(MANIFEST_FILE) else inner_run(child, depth - 1):
+                return found
+        return None
+
+    with suppress(FileNotFoundError, NotADirectoryError, StorageError):
+        if (run := inner_run(folder, 2)) or folder.exists(CELLS_FILE):
+            example = f", such as {run}" if run else ""
+            raise InputError(
+                f"{folder} is not a run folder, but a folder of runs. Give one of them{example}. "
+                "`manyvote status` lists them all, and `manyvote table` gives their scores."
+            )
+
+
 def read_manifest(folder: Folder) -> Manifest:
     try:
         content = folder.read_json(MANIFEST_FILE)
@@ -155,6 +175,7 @@ def read_manifest(folder: Folder) -> Manifest:
             )
         return Manifest.model_validate(content)
     except (FileNotFoundError, NotADirectoryError):
+        refuse_many_runs(folder)
         raise InputError(
             f"{folder} is not a run folder: it has no {MANIFEST_FILE}. "
             "Give the folder that --out named."

@@ -8,6 +8,12 @@ import typer
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job file or a preset's name.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder: a path or a URI.")]
+RunsArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run, a sweep's folder or file, a tick, or a schedule's root or file."
+    ),
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to override, as in sampling.n=64."),

@@ -1,19 +1,33 @@
 """`manyvote status`."""
 
-from ..jobs.formatting import duration
-from ..jobs.terminal import print_facts
-from .options import Json, RunArgument, print_json
+from collections import Counter
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from ..jobs.formatting import count, duration
+from ..jobs.terminal import print_facts, print_table, say
+from .options import Json, RunsArgument, print_json
+from .sweep import timing_facts
+
+if TYPE_CHECKING:
+    from ..jobs.results.table.cell import FoundCell
+
+_AGAIN = "run the same command again to finish it"
 
 
-def status(run: RunArgument, as_json: Json = False) -> None:
-    """Show how far a run is, and whether its driver is alive."""
+def status(run: RunsArgument, as_json: Json = False) -> None:
+    """Show how far a run, sweep or schedule is, and whether its driver is alive."""
+    from ..jobs.runs.run import is_run
     from ..jobs.store.folder import Folder
     from ..jobs.store.status import look_at
 
-    seen = look_at(Folder(run))
-    if as_json:
-        print_json(seen)
-        return
+    if is_run(run):
+        (print_json if as_json else _print_run)(look_at(Folder(run)))
+    else:
+        (print_json if as_json else _print_cells)(_look_at_cells(run))
+
+
+def _print_run(seen: dict[str, Any]) -> None:
     lines = {
         "state": seen["state"] + (f": {seen['message']}" if seen["message"] else ""),
         "driver": f"alive on {seen['driver_host']}" if seen["driver_alive"] else "not running",
@@ -31,5 +45,75 @@ def status(run: RunArgument, as_json: Json = False) -> None:
     lines["retries"] = f"{seen['retries']:,}"
     lines["errors"] = f"{seen['errors']:,} failed questions"
     if seen["state"] == "interrupted":
-        lines["next"] = "run the same command again to finish it"
+        lines["next"] = _AGAIN
     print_facts(lines.items())
+
+
+def _look_at_cells(source: str) -> dict[str, Any]:
+    from ..cluster.cells import find_cells
+    from ..cluster.schedule.preview import timing
+    from ..cluster.schedule.spec import is_schedule, load_schedule
+
+    found = find_cells(source)
+    cells = list(map(_look_at_cell, found.cells))
+    states = {cell["state"] for cell in cells}
+    if alive := any(cell["driver_alive"] for cell in cells):
+        state = "running"
+    elif states <= {"finished", "failed"}:
+        state = min(states)
+    else:
+        state = "missing" if states == {"missing"} else "interrupted"
+    seen = {"state": state, "driver_alive": alive, "location": str(found.folder)}
+    seen |= {"cells": cells, "notes": found.notes}
+    if is_schedule(source):
+        seen["schedule"] = timing(load_schedule(source), datetime.now(UTC))
+    return seen
+
+
+def _look_at_cell(cell: "FoundCell") -> dict[str, Any]:
+    from ..jobs.store.manifest import MANIFEST_FILE
+    from ..jobs.store.status import look_at
+
+    seen = {"state": cell.state, "message": cell.error, "driver_alive": False}
+    if cell.state in ("finished", "unfinished") and cell.folder.exists(MANIFEST_FILE):
+        seen = look_at(cell.folder)
+    return {"cell": cell.name, "location": str(cell.folder), "gate": _gate(cell), **seen}
+
+
+def _gate(cell: "FoundCell") -> str | None:
+    from ..jobs.results.comparison.regression import GATE_FILE
+
+    if not cell.folder.exists(GATE_FILE):
+        return None
+    return "tripped" if cell.folder.read_json(GATE_FILE)["tripped"] else "passed"
+
+
+def _print_cells(seen: dict[str, Any]) -> None:
+    cells = seen["cells"]
+    print_table(
+        {
+            "Cell": cell["cell"],
+            "State": cell["state"],
+            "Questions": "{questions_done:,} of {questions:,}".format(**cell)
+            if "questions" in cell
+            else None,
+            "Failed": count(cell.get("errors") or None),
+            "Samples": count(cell.get("samples")),
+            "Tokens/s": count(cell.get("tokens_per_second")),
+            "Time left": duration(cell.get("seconds_left")),
+            "Gate": cell["gate"],
+        }
+        for cell in cells
+    )
+    print()
+    states = Counter(cell["state"] for cell in cells)
+    hosts = sorted({cell["driver_host"] for cell in cells if cell["driver_alive"]})
+    facts = [
+        ("folder", seen["location"]),
+        ("cells", ", ".join(f"{number:,} {state}" for state, number in states.items())),
+        ("driver", f"alive on {', '.join(hosts)}" if hosts else "not running"),
+        *(timing_facts(seen["schedule"]) if "schedule" in seen else ()),
+    ]
+    print_facts([*facts, ("next", _AGAIN if seen["state"] == "interrupted" else None)])
+    for note in [*(f"{c['cell']}: {c['message']}" for c in cells if c["message"]), *seen["notes"]]:
+        say(note)

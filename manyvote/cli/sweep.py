@@ -1,4 +1,4 @@
-"""What `manyvote run` and `manyvote check` do with a sweep."""
+"""What `manyvote run` does with a sweep, and how cells and ticks are printed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,52 +18,22 @@ def run_sweep_command(
     from ..jobs.store.folder import Folder
 
     grid = load_grid(source, overrides)
-    table = run_sweep(grid, Folder(out or f"runs/{grid.name}"), address, say)
+    folder = Folder(out or f"runs/{grid.name}")
+    table = run_sweep(grid, folder, address, say)
     if as_json:
         print_json(table)
     else:
         print_cells(table["cells"])
+    say(f"Results are in {folder}; `manyvote table` on it sets models against benchmarks.")
     raise typer.Exit(table["exit_status"])
 
 
-def check_sweep_command(source: str, overrides: Sequence[str], as_json: bool) -> None:
-    from ..cluster.sweep.grid import Cell, load_grid
-    from ..cluster.sweep.running import check_cells, resolve_cell, worst
-
-    cells, counts = load_grid(source, overrides).cells(), {}
-
-    def measure(cell: Cell) -> None:
-        resolved = resolve_cell(cell)
-        resolved.refuse_unused_arguments()
-        counts[cell.name] = resolved.questions.count
-        for warning in resolved.warnings:
-            say(f"Warning, in cell {cell.name}: {warning}")
-
-    problems = check_cells(cells, say, measure)
-    rows: list[dict[str, Any]] = [
-        {
-            "cell": cell.name,
-            "model": cell.job.model,
-            "questions": counts.get(cell.name),
-            "n": cell.job.sampling.n,
-            "error": str(problems[cell.name]) if cell.name in problems else None,
-        }
-        for cell in cells
+def timing_facts(timing: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        ("root", timing["root"]),
+        ("due", ", ".join(timing["due"]) or f"nothing: tick {timing['newest']} is done"),
+        ("next tick", timing["next"].replace("T", " ")),
     ]
-    if as_json:
-        print_json({"cells": rows})
-    else:
-        print_table(
-            {
-                "Cell": row["cell"],
-                "Model": row["model"],
-                "Questions": count(row["questions"]),
-                "Samples each": count(row["n"]),
-                "State": "cannot run" if row["error"] else "ready",
-            }
-            for row in rows
-        )
-    raise typer.Exit(worst(problem.exit_status for problem in problems.values()))
 
 
 def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:

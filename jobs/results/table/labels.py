@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...spec import Job
 from .benchmarks import SUBSETS, varying, with_benchmarks
 from .cell import FoundCell
 
@@ -24,7 +25,7 @@ _DECIDE_SCORES = ("prompt.", "sampling.", "answers.", "vote.", "stopping.")
 def labelled(cells: Sequence[FoundCell]) -> list[FoundCell]:
     """The cells with their model, benchmark and settings."""
     cells = with_benchmarks([replace(cell, model=_model(cell)) for cell in cells])
-    jobs = list(map(_settings, cells))
+    jobs = [flat_settings(cell.job) if cell.job else {} for cell in cells]
     axes = [
         {key: job.get(key, value) for key, value in (cell.axes or {}).items()}
         for cell, job in zip(cells, jobs, strict=True)
@@ -37,7 +38,7 @@ def labelled(cells: Sequence[FoundCell]) -> list[FoundCell]:
     return _with_differences(list(_numbered(cells)), deciding)
 
 
-def row_of(cell: FoundCell) -> Hashable:
+def row_of(cell: FoundCell) -> tuple[str | None, str]:
     return cell.model, repr(sorted(cell.settings.items()))
 
 
@@ -47,7 +48,7 @@ def _model(cell: FoundCell) -> str | None:
     return " + ".join(filter(None, (cell.job.model, cell.job.lora))) or None
 
 
-def _settings(cell: FoundCell) -> Settings:
+def flat_settings(job: Job) -> Settings:
     def flatten(values: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
         for key, value in values.items():
             if isinstance(value, dict):
@@ -55,7 +56,7 @@ def _settings(cell: FoundCell) -> Settings:
             else:
                 yield f"{prefix}{key}", value
 
-    return dict(flatten(cell.job.model_dump(mode="json"))) if cell.job else {}
+    return dict(flatten(job.model_dump(mode="json")))
 
 
 def _differing(pairs: list[tuple[Hashable, Settings]]) -> list[str]:

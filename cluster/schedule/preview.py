@@ -1,0 +1,54 @@
+"""What a schedule would do now. Nothing is run, sent or written."""
+
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from ...jobs.errors import InputError
+from ...jobs.runs.prepare import ResolvedJob
+from ...jobs.store.folder import Folder
+from ..sweep.grid import Cell
+from ..sweep.running import refuse_run_folder
+from .past import TICK_FILE, fingerprint, last_run, past_runs, tick_names
+from .running import _fixed_baseline
+from .spec import Schedule
+from .ticks import last_tick, next_tick, tick_name
+from .webhook import webhook_url
+
+
+def timing(schedule: Schedule, now: datetime) -> dict[str, Any]:
+    """`due` lists the ticks that `--once` would work on."""
+    root = Folder(schedule.root)
+    newest = max(tick_names(root), default=None)
+    latest = tick_name(last_tick(schedule.cron, schedule.timezone, now))
+    due = [newest] if newest and not root.exists(f"{newest}/{TICK_FILE}") else []
+    coming = next_tick(schedule.cron, schedule.timezone, now)
+    return {
+        "root": str(root),
+        "newest": newest,
+        "due": due + [latest] * (not newest or newest < latest),
+        "next": coming.astimezone(ZoneInfo(schedule.timezone)).isoformat(),
+    }
+
+
+class Preview:
+    """Refuses what a tick would refuse."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, root = schedule, Folder(schedule.root)
+        refuse_run_folder(root)
+        if schedule.gate and schedule.gate.webhook:
+            webhook_url(schedule.gate.webhook)
+        try:
+            self._past = list(past_runs(root))
+        except NotADirectoryError:
+            raise InputError(f"root {root} is a file, or lies in one. Give a folder.") from None
+
+    def is_skipped(self, cell: Cell, resolved: ResolvedJob) -> bool:
+        gate = self._schedule.gate
+        if gate and gate.needs_gold and not resolved.questions.graded:
+            raise InputError("The gate needs gold answers. Set data.gold, or other gate.metrics.")
+        if gate and gate.baseline:
+            _fixed_baseline(gate.baseline, cell)
+        last = last_run(self._past, cell) if self._schedule.skip_unchanged else None
+        return bool(last and last.fingerprint == fingerprint(resolved))

@@ -1,0 +1,171 @@
+"""`manyvote check` on a sweep or a schedule. What its cells have in common is said once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import typer
+
+from ..cluster.schedule.preview import Preview, timing
+from ..cluster.schedule.spec import load_schedule
+from ..cluster.sweep.grid import Cell, Grid, load_grid
+from ..cluster.sweep.running import check_cells, planned, resolve_cell, worst
+from ..jobs.errors import ManyvoteError
+from ..jobs.formatting import count, counted
+from ..jobs.model import keep_torch_out
+from ..jobs.results.table.cell import FoundCell
+from ..jobs.results.table.labels import labelled
+from ..jobs.store.folder import Folder
+from ..jobs.terminal import print_facts, print_table, say
+from ..workers.engines.select import checkable_here
+from .check_job import measure, print_first
+from .options import print_json
+from .sweep import timing_facts
+
+Row = dict[str, Any]
+_MOST_PROMPTS, _PROMPT_CHARACTERS, _MOST_NAMES = 8, 1000, 3
+_TOTALS = ("samples", "prompt_tokens", "max_generated_tokens", "max_bytes")
+
+
+def check_sweep(source: str, overrides: Sequence[str], as_json: bool) -> None:
+    _check(load_grid(source, overrides), as_json)
+
+
+def check_schedule(source: str, overrides: Sequence[str], as_json: bool) -> None:
+    schedule = load_schedule(source)
+    grid, preview = load_grid(schedule.job, [*schedule.overrides, *overrides]), Preview(schedule)
+    if schedule.address:
+        say("Its ticks run on a cluster. This checks what this machine sees of their files.")
+    plan = timing(schedule, datetime.now(UTC))
+    plan["gate"] = schedule.gate and schedule.gate.metrics
+    _check(grid, as_json, preview, plan, bool(schedule.address))
+
+
+def _check(
+    grid: Grid,
+    as_json: bool,
+    preview: Preview | None = None,
+    schedule: Row | None = None,
+    elsewhere: bool = False,
+) -> None:
+    cells, measured = grid.cells(), {}
+    keep_torch_out(*grid.jobs)
+
+    def check(cell: Cell) -> None:
+        resolved = resolve_cell(Cell(cell.name, checkable_here(cell.job)) if elsewhere else cell)
+        skipped = preview and preview.is_skipped(cell, resolved)
+        measured[cell.name] = measure(resolved) | {"state": "unchanged" if skipped else "ready"}
+
+    problems = check_cells(cells, say, check)
+    rows = list(_rows(cells, measured, problems))
+    ready = [row for row in rows if row["state"] == "ready"]
+    total = {key: sum(row[key] or 0 for row in ready) for key in _TOTALS}
+    _say_notes([row for row in rows if not row["error"]])
+    if as_json:
+        print_json({"cells": rows, "total": total} | ({"schedule": schedule} if schedule else {}))
+    else:
+        _print_prompts([row for row in rows if not row["error"]])
+        print_table(map(_columns, rows))
+        print()
+        print_facts(
+            [*_total_facts(total, rows, ready), *(_schedule_facts(schedule) if schedule else ())]
+        )
+    raise typer.Exit(worst(problem.exit_status for problem in problems.values()))
+
+
+def _rows(
+    cells: list[Cell], measured: dict[str, Row], problems: dict[str, ManyvoteError]
+) -> Iterator[Row]:
+    here = Folder(".")
+    named = labelled(
+        [
+            FoundCell(
+                c.name,
+                here,
+                "missing",
+                c.job,
+                benchmark=c.labels.benchmark or "",
+                axes=c.labels.axes if c.name else None,
+            )
+            for c in cells
+        ]
+    )
+    for cell, found in zip(cells, named, strict=True):
+        yield {
+            "cell": cell.name,
+            "model": cell.job.model,
+            "benchmark": found.benchmark,
+            "axes": planned(cell)["axes"],
+            "questions": None,
+            "n": cell.job.sampling.n,
+            "error": str(problems[cell.name]) if cell.name in problems else None,
+            "state": "cannot run",
+        } | measured.get(cell.name, {})
+
+
+def _say_notes(rows: list[Row]) -> None:
+    cells: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        for note in dict.fromkeys(row["notes"]):
+            cells[note].append(row)
+    for note, some in sorted(cells.items(), key=lambda item: item[0].startswith("Warning")):
+        say(note if len(some) == len(rows) else f"{_scope(some, rows)}: {note}")
+
+
+def _scope(some: list[Row], rows: list[Row]) -> str:
+    """By their benchmarks or their models where those say it all, and else by their names."""
+    for key in ("benchmark", "model", "cell"):
+        names = dict.fromkeys(str(row[key]) for row in some)
+        if sum(str(row[key]) in names for row in rows) == len(some):
+            break
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(list(names)[:_MOST_NAMES]) + more
+
+
+def _print_prompts(rows: list[Row]) -> None:
+    """One for each benchmark and `prompt` section: models differ only in their chat template."""
+    firsts: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        firsts.setdefault((repr(row["job"]["prompt"]), row["benchmark"]), row)
+    for row in list(firsts.values())[:_MOST_PROMPTS]:
+        print_first(row, _PROMPT_CHARACTERS, row["cell"])
+        print_facts([("Its gold", row["first"]["normalised_gold"] or row["first"]["gold"])])
+        print()
+    if len(firsts) > _MOST_PROMPTS:
+        print(f"--json has these whole, and {len(firsts) - _MOST_PROMPTS:,} more.\n")
+
+
+def _columns(row: Row) -> dict[str, str | None]:
+    partly_graded = row.get("graded") != row["questions"]
+    return {
+        "Cell": row["cell"],
+        "Model": row["model"],
+        "Benchmark": row["benchmark"],
+        "Questions": count(row["questions"]),
+        "With gold": count(row.get("graded")) if partly_graded else None,
+        "Samples each": count(row["n"]),
+        "Answers": row.get("kind"),
+        "Tokens at most": count(row.get("max_generated_tokens")),
+        "Short of room": count(row.get("shortened") or None),
+        "Too long": count(row.get("too_long") or None),
+        "State": row["state"],
+    }
+
+
+def _total_facts(total: Row, rows: list[Row], ready: list[Row]) -> Iterator[tuple[str, str]]:
+    from rich.filesize import decimal
+
+    about = "about " * any(row["measured_questions"] < row["questions"] for row in ready)
+    yield "To run", f"{len(ready):,} of {counted(len(rows), 'cell')}"
+    yield "Samples", f"at most {about}{total['samples']:,}"
+    if total["prompt_tokens"]:
+        yield "Prompt tokens", f"{about}{total['prompt_tokens']:,}"
+    if total["max_bytes"]:
+        yield "Generated tokens", f"at most {about}{total['max_generated_tokens']:,}"
+        yield "Samples on disk", f"at most {decimal(total['max_bytes'])} before compression"
+
+
+def _schedule_facts(schedule: Row) -> Iterator[tuple[str, str]]:
+    yield from ((label.capitalize(), text) for label, text in timing_facts(schedule))
+    yield "Gate", ", ".join(schedule["gate"] or ["off"])

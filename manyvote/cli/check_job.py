@@ -1,0 +1,99 @@
+"""`manyvote check` on one job."""
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from ..jobs.terminal import harmless, print_facts, say
+from .options import print_json
+
+if TYPE_CHECKING:
+    from ..jobs.runs.prepare import ResolvedJob
+
+_SHOWN_CHARACTERS = 20_000
+
+
+def check_job(source: str, overrides: list[str], as_json: bool) -> None:
+    from ..jobs.model import keep_torch_out
+    from ..jobs.runs.prepare import resolve_job
+    from ..jobs.spec.loading import load_job
+    from ..workers.engines import select_engine
+
+    job = load_job(source, overrides)
+    keep_torch_out(job)
+    result = measure(resolve_job(*select_engine(job)))
+    for note in result["notes"]:
+        say(note)
+    (print_json if as_json else _print)(result)
+
+
+def measure(found: "ResolvedJob") -> dict[str, Any]:
+    from ..jobs.answers import normalise_gold
+    from ..jobs.prompts import sizes
+    from ..jobs.prompts.questions import question_tables
+    from ..jobs.store.manifest import without_secrets
+
+    found.refuse_unused_arguments()
+    job, questions = found.job, found.questions
+    tables = question_tables(questions, job, found.model.tokenizer, sizes.PART_ROWS)
+    head = next(tables)
+    first = head.slice(0, 1).to_pylist()[0]
+    shown = ("question_id", "question", "choices", "gold", "messages", "prompt", "recorded_samples")
+    settings, kind = job.model_dump(mode="json"), found.answer_format.kind_for(first["choices"])
+    return {
+        **sizes.estimate(
+            itertools.chain([head], tables), questions.count, job, found.model.context
+        ),
+        "graded": questions.graded,
+        "kind": found.answer_format.kind,
+        "engine": job.engine.name,
+        "first": {name: first[name] for name in shown}
+        | {"normalised_gold": normalise_gold(first["gold"], kind, first["choices"])},
+        "notes": found.notes,
+        "warnings": found.warnings,
+        "job": settings | {key: without_secrets(settings[key]) for key in ("data", "engine")},
+    }
+
+
+def print_first(result: dict[str, Any], most: int = _SHOWN_CHARACTERS, cell: str = "") -> None:
+    first = result["first"]
+    if first["recorded_samples"] is not None:
+        title = "First question and sample"
+        parts = [first["question"], *first["recorded_samples"][:1]]
+    else:
+        title = "First prompt"
+        messages = (f"[{m['role']}]\n{m['content']}" for m in first["messages"] or ())
+        parts = [first["prompt"]] if first["prompt"] else list(messages)
+    text = "\n\n".join(filter(None, parts))
+    if (extra := len(text) - most) > 0:
+        half = most // 2
+        text = f"{text[:half]}\n[... {extra:,} characters ...]\n{text[-half:]}"
+    heading, divider = f"{title}{cell and f' of {cell}'} (id {first['question_id']})", "-" * 72
+    print(harmless("\n".join([heading, divider, text, divider])))
+
+
+def _print(result: dict[str, Any]) -> None:
+    from rich.filesize import decimal
+
+    first, job = result["first"], result["job"]
+    about = "" if result["measured_questions"] == result["questions"] else "about "
+    among = f" of the first {result['measured_questions']:,}" if about else ""
+    facts = {
+        "Its gold": first["normalised_gold"] or first["gold"],
+        "Model": job["model"] if first["recorded_samples"] is None else None,
+        "Questions": f"{result['questions']:,} ({result['graded']:,} with gold)",
+        "Samples": f"{about}{result['samples']:,} (up to {job['sampling']['n']} a question)",
+    }
+    if result["prompt_tokens"] is not None:
+        context = f", context {result['context']:,}" if result["context"] else ""
+        facts["Prompt tokens"] = (
+            f"{about}{result['prompt_tokens']:,} (longest {result['longest_prompt']:,}{context})"
+        )
+    if result["max_bytes"] is not None:
+        facts["Generated tokens"] = f"at most {about}{result['max_generated_tokens']:,}"
+        facts["Samples on disk"] = f"at most {decimal(result['max_bytes'])} before compression"
+    if result["shortened"]:
+        facts["Short of room"] = f"{result['shortened']:,}{among} cannot reach sampling.max_tokens"
+    if result["too_long"]:
+        facts["Too long"] = f"{result['too_long']:,}{among} fill the context, and will fail"
+    print_first(result)
+    print_facts(facts.items())
