@@ -41,10 +41,11 @@ _FILE_KEYS = (*_VOTE_KEYS, "data.", "name.")
 def revote(
     source: str,
     overrides: Sequence[str] = (),
-    out: str | None = None,
+    out: str | os.PathLike[str] | None = None,
     address: str | None = None,
     say: Say = lambda note: None,
 ) -> Run:
+    out = os.fspath(out) if out else None
     if is_run(source):
         folder = Folder(source)
         return _vote_on_run(folder, Folder(out) if out else folder, overrides, address, say)

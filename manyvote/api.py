@@ -1,11 +1,10 @@
-"""The public functions. `grade` and `vote` work on texts from anywhere, with no run or model."""
+"""`grade` and `vote`, which work on texts from anywhere, with no run or model."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Number
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from .jobs.answer_format import AnswerFormat, Kind
 from .jobs.answers import closes_unopened, decide_format
@@ -13,13 +12,9 @@ from .jobs.data.golds import acceptable_golds
 from .jobs.errors import InputError
 from .jobs.sample import Sample
 from .jobs.scoring.grading import Grader
-from .jobs.spec import Job
 from .jobs.spec.answers import AnswersSpec
 from .jobs.voting import methods
 from .jobs.voting.ballots import BallotReader, Ballots, spellings
-
-if TYPE_CHECKING:
-    from .jobs.runs.run import Run
 
 Gold = str | int | float | bool
 
@@ -36,25 +31,6 @@ class Vote:
     """How many texts gave it."""
     text: str | None
     """The first text that gave it, or the first of all if none did. None if there were none."""
-
-
-def run(
-    job: str | os.PathLike[str] | dict[str, Any] | Job,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    address: str | None = None,
-    continue_from: str | os.PathLike[str] | None = None,
-) -> "Run":
-    """Run a job, or resume it, as `manyvote run` does. It joins a Ray that is initialised.
-
-    `job` is a file, a preset's name, a dict or a `Job`. Bad input raises `InputError`, and any
-    other failure `ManyvoteError`. Failed questions raise nothing: see `summary["failed"]`.
-    """
-    from .cluster.driver import run_job
-    from .jobs.spec.loading import load_job
-
-    source = os.fspath(job) if isinstance(job, os.PathLike) else job
-    return run_job(load_job(source), out, address, continue_from)
 
 
 def grade(

@@ -205,7 +205,7 @@ class Columns:
 
     def _bare_table(self) -> list[str]:
         """A table with no header, as question, options and gold, if its shape leaves no doubt."""
-        if not all(re.fullmatch(r"column_\d+", name) for name in self.names):
+        if not all(re.fullmatch(r"(column_)?\d+", name) for name in self.names):
             return []
         filled = [name for name in self.names if self.values(name)]
         first = [str(value) for value in self.values(filled[0])]

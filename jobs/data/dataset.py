@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..errors import InputError
 from ..naming import natural
-from ..spec.inputs import DataSpec
+from ..spec.inputs import IN_MEMORY, DataSpec
 from ..store.manifest import without_secrets
 from . import names
 from .choices import GoldMeaning
@@ -232,6 +232,8 @@ def _open(reading: Reading) -> tuple[list[Row], Iterator[Row], bool]:
     first = next(rows, None)
     if first is None:
         source = without_secrets(reading.spec.source).partition("?")[0]
+        if source.startswith(IN_MEMORY):
+            raise InputError("The data is empty: it has no questions. Check what was passed.")
         raise InputError(
             f"{source} is empty: it has no questions. Check the file, or {reading.key}.source."
         )

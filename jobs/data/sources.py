@@ -12,9 +12,11 @@ import pyarrow.fs as pafs
 
 from ..errors import InputError
 from ..naming import natural, nearest
+from ..spec.inputs import IN_MEMORY
 from ..store.folder import Folder
 from .formats.files import DATA_SUFFIXES, file_rows, local_rows, suffix_of
 from .formats.hub import hub_rows, saved_rows
+from .formats.memory import memory_rows
 from .rows import Reading, Row
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -32,6 +34,8 @@ def source_rows(reading: Reading) -> Iterator[Row]:
             f"{reading.key}.source is a web address. Download the file and give its path, or "
             "give a hub data set's name, such as openai/gsm8k."
         )
+    if source.startswith(IN_MEMORY):
+        return memory_rows(source, reading)
     if "://" in source:
         return _store_rows(source, reading)
     path = os.path.expanduser(source)

@@ -1,5 +1,10 @@
 """How an answer is read from a sample."""
 
+import sys
+from typing import Any
+
+from pydantic import field_validator
+
 from ..answer_format import Kind
 from .section import Section
 
@@ -15,3 +20,17 @@ class AnswersSpec(Section):
     """`module:name` of a function from a sample's text to its answer, or `None`."""
     strict: bool = False
     """Count only marked answers, never a sample's concluding value."""
+
+    @field_validator("function", mode="before")
+    @classmethod
+    def _a_function_is_its_name(cls, value: Any) -> Any:
+        """Workers and later votes import it, so it needs a name that leads to it."""
+        if not callable(value):
+            return value
+        module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+        if module == "__main__" or getattr(sys.modules.get(module), name, None) is not value:
+            raise ValueError(
+                "answers.function must be one that workers can import. Define it at the top "
+                "level of a .py file in the working directory, and import it from there."
+            )
+        return f"{module}:{name}"

@@ -3,6 +3,7 @@
 import codecs
 import datetime
 import re
+from collections.abc import Sized
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -11,6 +12,8 @@ from .section import Section
 
 OWN_FIELDS = ("question", "choices", "instruction")
 """What a prompt's template may name beside the data's columns."""
+IN_MEMORY = "memory://"
+"""Starts the source of rows that were passed from Python."""
 
 # In double quotes, YAML and JSON read the start of \boxed, \frac or \text as a control character.
 _SWALLOWED = re.compile(r"\x08|\x0c(?=[a-z])|\t(?=ext\w*\{|imes\b)")
@@ -80,6 +83,16 @@ class DataSpec(Section):
     """Recorded samples: a regular expression whose first group cuts the question's id from `id`."""
     join: str | None = None
     """Recorded samples: a source of their questions and gold, matched by id."""
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _source_is_a_name(cls, source: Any) -> Any:
+        if isinstance(source, Sized) and not isinstance(source, str):
+            raise ValueError(
+                "data.source names one file, glob, folder or hub data set. Questions that Python "
+                "holds go in manyvote.run(job, data=...)."
+            )
+        return source
 
     @field_validator("encoding")
     @classmethod

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..naming import nearest
+from .inputs import IN_MEMORY
 from .job import Job
 from .settings.parsing import parse_override, read_settings
 from .settings.validation import validate
@@ -37,10 +38,11 @@ def load_job(source: str | Path | dict[str, Any] | Job, overrides: Sequence[str]
     values["name"] = values.get("name") or path.stem
     for holder, key in given_paths(values):
         holder[key] = anchor_path(holder[key], path.parent)
-    if is_preset and (["sampling", "temperature"], 0) in (
-        parse_override(o, Job) for o in overrides
-    ):
+    given = [parse_override(override, Job) for override in overrides if is_preset]
+    if (["sampling", "temperature"], 0) in given:
         values.get("sampling", {}).pop("n", None)  # the preset's n was meant for its temperature
+    if any(key == ["data", "source"] and str(to).startswith(IN_MEMORY) for key, to in given):
+        del values["data"]  # its split and columns are those of its own source
     return _build(values, overrides)
 
 

@@ -32,10 +32,8 @@ def run(
     from ..cluster.driver import run_job
     from ..cluster.sweep.grid import is_sweep
     from ..jobs.model import keep_torch_out
-    from ..jobs.runs.plan import is_lasting
+    from ..jobs.results.summary_text import closing_lines, print_summary
     from ..jobs.spec.loading import load_job
-    from ..jobs.store.errors import read_errors
-    from .summary import print_summary
 
     if is_sweep(job, overrides):
         if continue_from:
@@ -50,9 +48,7 @@ def run(
         print_json(summary)
     else:
         print_summary(summary)
-    say(f"Results are in {finished.folder}; open report.html there.")
+    for line in closing_lines(finished):
+        say(line)
     if summary["failed"]:
-        may_pass = not all(map(is_lasting, read_errors(finished.folder).values()))
-        again = ", and the same command tries again" * may_pass
-        say(f"{summary['failed']:,} failed: errors/ says why{again}.")
         raise typer.Exit(FAILED_QUESTIONS)

@@ -32,7 +32,7 @@ def vote(
 ) -> None:
     """Extract, vote and grade stored samples, with no model and no GPU."""
     from ..cluster.revote import revote
-    from .summary import print_summary
+    from ..jobs.results.summary_text import print_summary
 
     run = revote(source, overrides or [], out, address, say)
     (print_json if as_json else print_summary)(run.summary)

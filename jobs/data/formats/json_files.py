@@ -16,7 +16,7 @@ from ..rows import MAX_DEPTH, MAX_ROW_CHARACTERS, Reading, Row, fold_name
 BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|(?://|#|```).*\n?)*+")
 """Space and commas, and the comments and code fences that come with pasted text."""
 
-_SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
+SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 _MANY_CONTAINERS = 2_000_000
 _DECODER = json.JSONDecoder()
 
@@ -26,14 +26,14 @@ def json_rows(pieces: Iterator[str], name: str, reading: Reading) -> Iterator[Ro
     first = list(itertools.islice(values, 2))
     if len(first) == 1 and not first[0][2] and isinstance(first[0][0], dict):
         for number, value in enumerate(_unwrap(first[0][0], name, reading), 1):
-            yield _row(value, name, f"item {number}")
+            yield as_row(value, name, f"item {number}")
         return
     for value, place, _ in itertools.chain(first, values):
         if value is not None and value != {}:
-            yield _row(value, name, place)
+            yield as_row(value, name, place)
 
 
-def _row(value: Any, name: str, place: str) -> Row:
+def as_row(value: Any, name: str, place: str) -> Row:
     is_chat = isinstance(value, list) and value and isinstance(value[0], dict)
     if isinstance(value, str) or is_chat:
         value = {"question": value}
@@ -68,7 +68,7 @@ def _unwrap(whole: dict[str, Any], name: str, reading: Reading) -> list[Any]:
     is_row = any(isinstance(value, str | int) for value in usual + ids * reading.recorded)
     if is_row and (is_answered or not holds_questions):
         return [whole]
-    if len(lists) == 1 and not lists.keys() & _SPLITS:
+    if len(lists) == 1 and not lists.keys() & SPLITS:
         return next(iter(lists.values()))
     if lists:
         return lists[reading.choose_split(list(lists), name)]

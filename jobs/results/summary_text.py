@@ -3,16 +3,30 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..jobs.formatting import duration, interval, listed, percent
-from ..jobs.terminal import print_facts
+from ..formatting import duration, interval, listed, percent
+from ..runs.plan import is_lasting
+from ..runs.run import Run
+from ..store.errors import read_errors
+from ..terminal import print_facts
 
 Summary = Mapping[str, Any]
 
 
-def print_summary(summary: Summary) -> None:
+def summary_facts(summary: Summary) -> list[tuple[str, str | None]]:
     notes = [("Note", summary["estimates"]["note"] if summary["graded"] else None)]
     warnings = [("Warning", warning) for warning in summary["warnings"]]
-    print_facts([*_scores(summary), *_samples(summary), *_cost(summary), *notes, *warnings])
+    return [*_scores(summary), *_samples(summary), *_cost(summary), *notes, *warnings]
+
+
+def print_summary(summary: Summary) -> None:
+    print_facts(summary_facts(summary))
+
+
+def closing_lines(run: Run) -> Iterator[str]:
+    yield f"Results are in {run.folder}; open report.html there."
+    if failed := run.summary["failed"]:
+        may_pass = not all(map(is_lasting, read_errors(run.folder).values()))
+        yield f"{failed:,} failed: errors/ says why{', and the same command tries again' * may_pass}."
 
 
 def _with_interval(share: float, ends: list[float]) -> str:

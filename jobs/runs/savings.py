@@ -1,0 +1,77 @@
+"""What each stopping rule would have saved on samples that are already drawn."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from ..errors import InputError
+from ..formatting import percent
+from ..spec.stopping import PLAIN_RULES, RuleName
+from ..terminal import Say, print_table
+from ..voting import simulation
+from ..voting.recommendation import recommend
+from .simulate import open_source
+
+_SETTINGS = {"window": "window", "beta": "threshold", "certified": "delta", "auto": "effort"}
+
+
+def savings(
+    source: str, overrides: Sequence[str], orderings: int | None, max_loss: float | None, say: Say
+) -> dict[str, Any]:
+    with open_source(source, overrides, say) as samples:
+        if samples.most_samples < 2:
+            raise InputError(
+                "No question has more than one sample, so there is nothing to stop. "
+                "Simulate a run with a larger sampling.n."
+            )
+        stopping, seed = samples.job.stopping, samples.job.sampling.seed or 0
+        specs = {rule: stopping.model_copy(update={"rule": rule}) for rule in get_args(RuleName)}
+        votes = {rule: samples.vote for rule in specs if rule not in PLAIN_RULES}
+        recordings = samples.recordings() if max_loss is None else list(samples.recordings())
+        orderings = orderings or simulation.default_orderings(samples.questions)
+        result = simulation.simulate(recordings, specs, samples.cap, orderings, seed, votes)
+    given = stopping.model_dump(include={"horizon", "evidence"}, exclude_defaults=True)
+    for rule, outcome in result["rules"].items():
+        key = _SETTINGS.get(rule)
+        outcome["settings"] = {key: getattr(stopping, key)} if key else {}
+        outcome["settings"] |= given if rule == "auto" else {}
+        outcome["method"] = votes[rule].method if rule in votes else "majority"
+    result["notes"] = samples.notes()
+    for note in result["notes"]:
+        say(note)
+    if max_loss is not None:
+        found = recommend(list(recordings), max_loss, samples.cap, -(-orderings // 2), seed)
+        result["recommendation"], result["advice"] = found
+    return result
+
+
+def print_savings(result: dict[str, Any]) -> None:
+    graded = result["accuracy"] is not None
+    score = (
+        f"scores {percent(result['accuracy'])}" if graded else "has no gold to be scored against"
+    )
+    print(", ".join(f"{key} {result[key]:,}" for key in ("questions", "cap", "orderings")))
+    print(f"The full vote spends {result['tokens']:,.0f} tokens and {score}.\n")
+    shown = {k: o for k, o in result["rules"].items() if k != "none" or o["method"] != "majority"}
+    print_table(_row(rule, outcome) for rule, outcome in shown.items())
+    if graded:
+        print("\nAccuracy is in points against the full vote, ± a standard error over questions.")
+    if advice := result.get("advice"):
+        print(f"\n{advice}")
+
+
+def _row(rule: str, outcome: dict[str, Any]) -> dict[str, str]:
+    settings = [
+        f"{k}={to if isinstance(to, str) else f'{to:g}'}" for k, to in outcome["settings"].items()
+    ]
+    settings += [f"vote={outcome['method']}"] * (outcome["method"] != "majority")
+    row = {
+        "rule": " ".join([rule, *settings]),
+        "fewer tokens": f"{outcome['tokens_saved']:.2f}×",
+        "samples": f"{outcome['mean_samples']:.1f}",
+        "changed": percent(outcome["answers_changed"]),
+    }
+    if (delta := outcome["accuracy_delta"]) is not None:
+        error, fixed = outcome["accuracy_delta_error"], outcome["fixed"]
+        row["accuracy"] = f"{delta:+z.2f}" + ("" if error is None else f" ±{error:.2f}")
+        row["fixed n, same cost"] = f"{fixed['accuracy_delta']:+z.2f} (n={fixed['n']:.1f})"
+    return row

@@ -1,0 +1,84 @@
+"""`run` and `sweep`: what `manyvote run` does, on the open session's workers if there is one."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .arguments import Arguments, JobSource, Location, Overrides
+from .cluster.driver import run_job
+from .cluster.sweep.grid import is_sweep, load_grid
+from .cluster.sweep.running import run_sweep
+from .jobs.errors import InputError
+from .jobs.spec.loading import load_job
+from .jobs.store.folder import Folder
+from .jobs.terminal import say
+from .runs import Run, finished
+from .sessions import address_for, session_pool
+from .sweeps import Sweep
+
+
+def run(
+    job: JobSource,
+    out: Location | None = None,
+    *,
+    overrides: Overrides = None,
+    data: Any = None,
+    address: str | None = None,
+    continue_from: Location | None = None,
+) -> Run:
+    """Run a job, or resume it, as `manyvote run` does. It joins a Ray that is initialised.
+
+    `job` is a file, a preset's name, a dict or a `Job`, and `overrides` changes any of its keys.
+    `data` takes the place of `data.source`: a list, a dict of columns, a DataFrame, an Arrow
+    table, a `Dataset` or a `DatasetDict`. Bad input raises `InputError`, and any other failure
+    `ManyvoteError`. Failed questions raise nothing: see `summary["failed"]`.
+    """
+    address = address_for(address)
+    with Arguments() as arguments:
+        source, given = arguments.job(job), arguments.overrides(overrides, data)
+        if isinstance(source, dict) and "job" in source and "sweep" not in source:
+            base = source.pop("job")
+            source, given = arguments.job(base), [*arguments.overrides(source), *given]
+        if is_sweep(source, given):
+            raise InputError(
+                "That job makes several runs: it has a sweep section, or a glob of checkpoints. "
+                "Pass it to manyvote.sweep."
+            )
+        loaded = load_job(source, given)
+        with session_pool() as pool:
+            return finished(run_job(loaded, out, address, continue_from, pool).folder)
+
+
+def sweep(
+    job: JobSource,
+    axes: Mapping[str, Any] | None = None,
+    out: Location | None = None,
+    *,
+    overrides: Overrides = None,
+    data: Any = None,
+    address: str | None = None,
+) -> Sweep:
+    """Run a sweep, or resume it. A cell that fails raises nothing: see `failures`.
+
+    `job` is a sweep file, or any job with `axes` to cross, as in `{"sampling.n": [8, 64]}`, or
+    with a glob of checkpoints. The rest is as for `run`.
+    """
+    if out is None and isinstance(axes, str | os.PathLike):  # in the place that `run` gives it
+        axes, out = None, axes
+    address = address_for(address)
+    with Arguments() as arguments:
+        source, given = arguments.job(job), arguments.overrides(overrides, data)
+        grid = load_grid(source, given, None if axes is None else arguments.axes(axes))
+        if not grid.is_sweep:
+            raise InputError(
+                'That job makes one run. Add axes, as in {"sampling.n": [8, 64]}, or pass it to '
+                "manyvote.run."
+            )
+        folder = Folder(out or f"runs/{grid.name}")
+        with session_pool() as pool:
+            swept = Sweep(folder, run_sweep(grid, folder, address, say, pool)["cells"])
+    for name, each in swept.runs.items():
+        for warning in each.summary["warnings"]:
+            say(f"Warning, in cell {name}: {warning}")
+    say(f"Results are in {folder}.")
+    return swept

@@ -1,0 +1,82 @@
+"""The public `Run`: a run folder to read, to vote on again, and to export."""
+
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from .arguments import Arguments, Location, Overrides
+from .jobs.errors import InputError
+from .jobs.results.summary_text import closing_lines, summary_facts
+from .jobs.runs import run as stored
+from .jobs.runs.export.tables import Selection, export
+from .jobs.store.folder import Folder
+from .jobs.terminal import harmless, say
+from .sessions import address_for
+
+
+class Run(stored.Run):
+    """What a job left behind. `summary`, `job`, `location` and the methods are public."""
+
+    # Named here, so that `help` and the record of each release list them as this class's own.
+    summary = stored.Run.summary
+    questions = stored.Run.questions
+    results = stored.Run.results
+    samples = stored.Run.samples
+    logits = stored.Run.logits
+
+    def vote(self, overrides: Overrides = None, out: Location | None = None) -> "Run":
+        """Vote again with no model, as `manyvote vote` does: in place, or into a copy at `out`."""
+        from .cluster.revote import revote
+
+        with Arguments() as arguments:
+            given = arguments.overrides(overrides)
+        voted = finished(revote(self.location, given, out, address_for(None), say).folder)
+        if voted.location == self.location:
+            vars(self).update(vars(voted))
+        return voted
+
+    def export(
+        self,
+        path: Location,
+        *,
+        format: str | None = None,
+        chat: bool = False,
+        min_agreement: float | None = None,
+        only_correct: bool = False,
+        per_question: int | None = None,
+        logits: bool = False,
+    ) -> dict[str, Any]:
+        """Write results or training data, as `manyvote export` does, and return the counts."""
+        selection = Selection(chat, min_agreement, only_correct, per_question, logits)
+        return export({"": self}, Path(path), format, selection, say)
+
+    def _repr_html_(self) -> str:
+        try:
+            facts = summary_facts(self.summary)
+        except InputError as error:
+            facts = [("State", str(error))]
+        left = 'style="text-align: left; vertical-align: top"'
+        rows = (
+            f"<tr><th {left}>{label}</th><td {left}>{escape(harmless(text))}</td></tr>"
+            for label, text in [("Run", str(self.folder)), ("Model", self.job.model), *facts]
+            if text
+        )
+        # A notebook would set what stands between dollar signs as mathematics.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+
+def open_run(location: Location) -> Run:
+    """Open a run folder: a path, or an `s3://` or `gs://` URI."""
+    return Run(Folder(location))
+
+
+def finished(folder: Folder) -> Run:
+    """A run that has just ended. Its score and its warnings are said."""
+    run = Run(folder)
+    for label, text in summary_facts(run.summary):
+        is_score = label == ("Vote accuracy" if run.summary["graded"] else "Agreement")
+        if is_score or label == "Warning":
+            say(f"{label}: {text}")
+    for line in closing_lines(run):
+        say(line)
+    return run
