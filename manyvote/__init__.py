@@ -1,30 +1,61 @@
 """Self-consistency at scale. Only the names in `__all__` are public.
 
-They are imported on first use, so that `grade` and `vote` do not wait for Arrow or Ray.
+They are imported on first use, so that `grade` and `vote` do not wait for Arrow or Ray. No module
+here may share a name with one of them: importing it would take that name's place.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api import grade, run, vote
+    from .api import Vote, grade, vote
+    from .comparison import compare
     from .jobs.errors import InputError, ManyvoteError
-    from .jobs.runs.run import Run, open_run
+    from .jobs.runs.inspection.logits import Logits
     from .jobs.spec import Job
+    from .jobs.spec.answers import AnswersSpec
+    from .jobs.spec.decoding import LogitsSpec, SamplingSpec
+    from .jobs.spec.engine import EngineSpec
+    from .jobs.spec.inputs import DataSpec, ExamplesSpec, PromptSpec
+    from .jobs.spec.stopping import StoppingSpec
+    from .jobs.spec.vote import VoteSpec
+    from .jobs.spec.workers import WorkersSpec
+    from .running import run, sweep
+    from .runs import Run, open_run
+    from .sessions import Session, session
+    from .simulation import simulate
+    from .sweeps import Sweep
+    from .tables import table
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Job", "ManyvoteError", "Run", "grade", "open_run", "run", "vote"]
+__all__ = [
+    "AnswersSpec", "DataSpec", "EngineSpec", "ExamplesSpec", "InputError", "Job", "Logits",
+    "LogitsSpec", "ManyvoteError", "PromptSpec", "Run", "SamplingSpec", "Session", "StoppingSpec",
+    "Sweep", "Vote", "VoteSpec", "WorkersSpec", "compare", "grade", "open_run", "run", "session",
+    "simulate", "sweep", "table", "vote",
+]  # fmt: skip
 
-_HOMES = {
-    "InputError": "jobs.errors",
-    "Job": "jobs.spec",
-    "ManyvoteError": "jobs.errors",
-    "Run": "jobs.runs.run",
-    "grade": "api",
-    "open_run": "jobs.runs.run",
-    "run": "api",
-    "vote": "api",
+_NAMES = {
+    "api": ("Vote", "grade", "vote"),
+    "comparison": ("compare",),
+    "jobs.errors": ("InputError", "ManyvoteError"),
+    "jobs.runs.inspection.logits": ("Logits",),
+    "jobs.spec": ("Job",),
+    "jobs.spec.answers": ("AnswersSpec",),
+    "jobs.spec.decoding": ("LogitsSpec", "SamplingSpec"),
+    "jobs.spec.engine": ("EngineSpec",),
+    "jobs.spec.inputs": ("DataSpec", "ExamplesSpec", "PromptSpec"),
+    "jobs.spec.stopping": ("StoppingSpec",),
+    "jobs.spec.vote": ("VoteSpec",),
+    "jobs.spec.workers": ("WorkersSpec",),
+    "running": ("run", "sweep"),
+    "runs": ("Run", "open_run"),
+    "sessions": ("Session", "session"),
+    "simulation": ("simulate",),
+    "sweeps": ("Sweep",),
+    "tables": ("table",),
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> object:

@@ -48,7 +48,7 @@ class Run(stored.Run):
     ) -> dict[str, Any]:
         """Write results or training data, as `manyvote export` does, and return the counts."""
         selection = Selection(chat, min_agreement, only_correct, per_question, logits)
-        return export({"": self}, Path(path), format, selection, say)
+        return export([(self, {})], Path(path), format, selection, say)
 
     def _repr_html_(self) -> str:
         try:

@@ -1,16 +1,26 @@
 """`manyvote export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..jobs.errors import InputError
 from ..jobs.terminal import say
-from .options import Json, RunArgument, print_json
+from .options import Json, print_json
+
+if TYPE_CHECKING:
+    from ..jobs.runs.export.stacking import Labels
+    from ..jobs.runs.run import Run
 
 
 def export(
-    run: RunArgument,
+    run: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN", help="A run folder; or a sweep, a tick, a schedule or a folder of runs."
+        ),
+    ],
     file: Annotated[
         Path,
         typer.Argument(
@@ -46,23 +56,44 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a run's results for a spreadsheet or a notebook, or its samples for training."""
-    from ..jobs.runs.export.tables import LONGEST_CELL, Selection
+    from ..jobs.runs.export.tables import Selection
     from ..jobs.runs.export.tables import export as write
-    from ..jobs.runs.run import open_run
+    from ..jobs.runs.run import is_run, open_run
 
-    opened = open_run(run)
-    written = write(
-        opened, file, form, Selection(chat, min_agreement, only_correct, per_question, logits)
-    )
-    if cut := written["cut_cells"]:
-        say(
-            f"{cut:,} cells were cut to a spreadsheet's {LONGEST_CELL:,} characters. "
-            "A .jsonl file holds them whole."
-        )
+    runs, left_out = ([(open_run(run), {})], None) if is_run(run) else _finished_cells(run)
+    selection = Selection(chat, min_agreement, only_correct, per_question, logits)
+    written = write(runs, file, form, selection, say)
     if as_json:
-        print_json(written)
+        print_json(written | ({} if left_out is None else {"runs": len(runs), "left_out": left_out}))
         return
     samples = f"{written['rows']:,} samples from " if chat else ""
-    questions = f"{written['questions']:,} of {opened.manifest.questions:,} questions"
+    total = sum(each.manifest.questions for each, _ in runs)
+    questions = f"{written['questions']:,} of {total:,} questions"
+    if left_out is not None:
+        questions += f" in {len(runs):,} of {len(runs) + len(left_out):,} runs"
     bar = f" (agreement of {least:g} or more)" if (least := written["min_agreement"]) else ""
     print(f"Wrote {samples}{questions}{bar} to {file}.")
+
+
+def _finished_cells(source: str) -> "tuple[list[tuple[Run, Labels]], list[str] | None]":
+    """Those cells with their labels, and the names of the others."""
+    from ..cluster.cells import find_cells
+    from ..jobs.runs.run import Run
+
+    found = find_cells(source)
+    left_out = [cell for cell in found.cells if cell.state != "finished"]
+    if len(left_out) == len(found.cells):
+        raise InputError(
+            f"No run of {source} is finished, so there are no results yet. `manyvote status` "
+            "shows how far each is."
+        )
+    for note in found.notes:
+        say(note)
+    for cell in left_out:
+        say(f"Warning: {cell.name} is left out ({cell.state}).")
+    runs: list[tuple[Run, Labels]] = [
+        (Run(cell.folder), {"cell": cell.name, "model": cell.model, "benchmark": cell.benchmark})
+        for cell in found.cells
+        if cell.state == "finished"
+    ]
+    return runs, [cell.name for cell in left_out]

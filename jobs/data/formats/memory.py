@@ -74,7 +74,7 @@ def _name(data: Any) -> str:
     """A hub data set's own. One made from files is named after their format."""
     info = data.info if _is(data, "datasets", "Dataset") else None
     name = info and info.dataset_name != info.builder_name and info.dataset_name
-    return re.sub(r"[^\w-]+", "-", name or "data")
+    return re.sub(r"[^\w-]+", "-", name or "questions")
 
 
 def _has_splits(data: Any) -> bool:

@@ -15,16 +15,17 @@ _DATASET_ENTRY = re.compile(r"dataset_info\.json|state\.json|(data|cache)-.*\.ar
 
 
 @contextmanager
-def replacing(target: Path, run: Run) -> Iterator[Path]:
+def replacing(target: Path, *runs: Run) -> Iterator[Path]:
     """A path to write, which then takes the place of `target`."""
     if re.match(r"\w{2,}:/", target.as_posix()):
         raise InputError("That is a URI. Give a local path, and copy the result from there.")
     path = target.expanduser().resolve()
-    root = Path(run.location).resolve()
-    if path.is_relative_to(root) and set(path.relative_to(root).parts[:1]) <= _RUN_ENTRIES:
-        raise InputError(f"{target} is part of the run itself. Give another path.")
-    if path == Path(run.job.data.source).resolve():
-        raise InputError(f"{target} is the run's data.source. Give another path.")
+    roots = [Path(run.location).resolve() for run in runs]
+    for run, root in zip(runs, roots, strict=True):
+        if path.is_relative_to(root) and set(path.relative_to(root).parts[:1]) <= _RUN_ENTRIES:
+            raise InputError(f"{target} is part of the run itself. Give another path.")
+        if path == Path(run.job.data.source).resolve():
+            raise InputError(f"{target} is the run's data.source. Give another path.")
     try:
         if path.is_dir() and not all(_DATASET_ENTRY.fullmatch(p.name) for p in path.iterdir()):
             raise InputError(f"{target} is a folder that holds other files. Give a new path.")
@@ -38,7 +39,7 @@ def replacing(target: Path, run: Run) -> Iterator[Path]:
                 path.rename(Path(scratch, "old"))
             temporary.replace(path)
     except OSError as error:
-        if error.filename and Path(error.filename).is_relative_to(root):
+        if error.filename and any(map(Path(error.filename).is_relative_to, roots)):
             raise
         cause = error.strerror or error
         raise InputError(f"Cannot write {target}: {cause}. Give another path.") from None

@@ -6,7 +6,7 @@ import math
 import re
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,10 @@ from ...errors import InputError
 from ...store.manifest import part_path
 from ...store.parquet import read_parquet
 from ...store.schemas import TOKENS
+from ...terminal import Say
 from ..run import Run
 from .destination import replacing
+from .stacking import Labels, stacked, stacked_schema
 from .training import CHATS, chats
 
 CONFIDENT = 0.75
@@ -41,35 +43,53 @@ class Selection:
     logits: bool = False
 
 
-def export(run: Run, target: Path, form: str | None, selection: Selection) -> dict[str, Any]:
-    """Write `target`, and say what it holds."""
+def export(
+    runs: Sequence[tuple[Run, Labels]],
+    target: Path,
+    form: str | None,
+    selection: Selection,
+    say: Say,
+) -> dict[str, Any]:
+    """Write `target`, and say what it holds. Each run's labels are its first columns."""
     form = form or _SUFFIXES.get(target.suffix.lower())
-    _check(run, target, form, selection)
+    for run, _ in runs:
+        _check(run, target, form, selection)
     least = selection.min_agreement
     if selection.chat and least is None:
         least = CONFIDENT
-    schema = read_parquet(run.folder, part_path("results", 0), lambda file: file.schema_arrow)
-    names = [name for name in schema.names if selection.logits or name not in TOKENS.names]
+    columns = [_columns(run, selection) for run, _ in runs]
+    shape = stacked_schema(runs[0][1], [CHATS] if selection.chat else columns)
     counts = {"rows": 0, "questions": 0, "cut_cells": 0}
 
     def tables() -> Iterator[pa.Table]:
-        kept = _kept(run, names, least, selection)
-        for table in chats(run, kept, selection.per_question) if selection.chat else kept:
-            counts["rows"] += len(table)
-            counts["questions"] += pc.count_distinct(table["question_id"]).as_py()
-            yield table
+        for (run, labels), schema in zip(runs, columns, strict=True):
+            kept = _kept(run, schema.names, least, selection)
+            for table in chats(run, kept, selection.per_question) if selection.chat else kept:
+                counts["rows"] += len(table)
+                counts["questions"] += pc.count_distinct(table["question_id"]).as_py()
+                yield stacked(table, labels, shape)
         if not counts["rows"]:
             bar = f"agreement of {least:g} or more" if least else "an answer"
+            where = runs[0][0].folder if len(runs) == 1 else "these runs"
             raise InputError(
-                f"No {'correct ' if selection.only_correct else ''}vote in {run.folder} has {bar}"
+                f"No {'correct ' if selection.only_correct else ''}vote in {where} has {bar}"
                 f"{', no tie and a finished sample' if selection.chat else ''}, so nothing was "
                 "written. Lower --min-agreement, or look at the run's report."
             )
 
-    shape = CHATS if selection.chat else pa.schema([schema.field(name) for name in names])
-    with replacing(target, run) as temporary:
+    with replacing(target, *(run for run, _ in runs)) as temporary:
         counts["cut_cells"] = _WRITERS[str(form)](temporary, shape, tables())
+    if cut := counts["cut_cells"]:
+        say(
+            f"{cut:,} cells were cut to a spreadsheet's {LONGEST_CELL:,} characters. "
+            "A .jsonl file holds them whole."
+        )
     return {"file": str(target), "format": form, "min_agreement": least, **counts}
+
+
+def _columns(run: Run, selection: Selection) -> pa.Schema:
+    schema = read_parquet(run.folder, part_path("results", 0), lambda file: file.schema_arrow)
+    return pa.schema([f for f in schema if selection.logits or f.name not in TOKENS.names])
 
 
 def _check(run: Run, target: Path, form: str | None, selection: Selection) -> None:
@@ -85,6 +105,8 @@ def _check(run: Run, target: Path, form: str | None, selection: Selection) -> No
         raise InputError("Chat data holds no logits. Drop --logits or --chat.")
     if selection.per_question is not None and not selection.chat:
         raise InputError("--per-question limits the samples of chat data. Add --chat.")
+    if selection.per_question is not None and selection.per_question < 1:
+        raise InputError("--per-question would keep no sample. Give 1 or more.")
     if not 0 <= (selection.min_agreement or 0) <= 1:
         raise InputError("--min-agreement is a share from 0 to 1. Give 0.75 for 75%.")
     if not run.summary["graded"] and selection.only_correct:
