@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.model import EngineConfig
@@ -22,6 +22,9 @@ from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
 from .grid import Cell, Grid, is_glob
+
+if TYPE_CHECKING:
+    from ..ray.pool import Pool
 
 CellRecord = dict[str, Any]
 
@@ -69,14 +72,16 @@ def refuse_run_folder(folder: Folder) -> None:
         raise InputError(f"{folder} is a run folder, and cannot hold other runs. Use another.")
 
 
-def run_sweep(grid: Grid, out: Folder, address: str | None, say: Say) -> dict[str, Any]:
+def run_sweep(
+    grid: Grid, out: Folder, address: str | None, say: Say, pool: "Pool | None" = None
+) -> dict[str, Any]:
     refuse_run_folder(out)
     cells = grid.cells()
     problems = check_cells(cells, say)
     with claim(out):
         out.delete(TABLE_FILE)
         record_cells(out, cells)
-        rows = list(run_cells(cells, problems, out, address, say))
+        rows = list(run_cells(cells, problems, out, address, say, pool))
         table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
         out.write_json(TABLE_FILE, table)
     return table
@@ -108,12 +113,13 @@ def run_cells(
     out: Folder,
     address: str | None,
     say: Say,
+    lent: "Pool | None" = None,
 ) -> Iterator[CellRecord]:
     from ..driver import run_job
     from ..ray.pool import warm_pool
 
     engines = deque(EngineConfig.of(cell.job) for cell in cells if cell.name not in problems)
-    with warm_pool(address) if len(engines) > 1 else nullcontext() as pool:
+    with warm_pool(address) if len(engines) > 1 and not lent else nullcontext(lent) as pool:
         for number, cell in enumerate(cells, 1):
             folder = out.child(cell.name)
             row = cell_record(cell, folder)
@@ -123,7 +129,7 @@ def run_cells(
             if cell.name:
                 say(f"Cell {number} of {len(cells)}: {cell.name}")
             engine = engines.popleft()
-            if pool:
+            if pool and not lent:
                 pool.keep_warm = bool(engines) and engines[0] == engine
             try:
                 summary = run_job(cell.job, folder.location, address, pool=pool).summary
