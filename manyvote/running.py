@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from .arguments import Arguments, JobSource, Location, Overrides
 from .cluster.driver import run_job
-from .cluster.sweep.grid import is_sweep, load_grid
+from .cluster.sweep.grid import Grid, grid_of, is_sweep, load_grid
 from .cluster.sweep.running import run_sweep
 from .jobs.errors import InputError
 from .jobs.spec.loading import load_job
+from .jobs.spec.settings.parsing import read_settings
 from .jobs.store.folder import Folder
 from .jobs.terminal import say
 from .runs import Run, finished
@@ -39,7 +41,7 @@ def run(
         if isinstance(source, dict) and "job" in source and "sweep" not in source:
             base = source.pop("job")
             source, given = arguments.job(base), [*arguments.overrides(source), *given]
-        if is_sweep(source, given):
+        if is_sweep(source, given) if isinstance(source, str) else grid_of(source, given).is_sweep:
             raise InputError(
                 "That job makes several runs: it has a sweep section, or a glob of checkpoints. "
                 "Pass it to manyvote.sweep."
@@ -68,7 +70,7 @@ def sweep(
     address = address_for(address)
     with Arguments() as arguments:
         source, given = arguments.job(job), arguments.overrides(overrides, data)
-        grid = load_grid(source, given, None if axes is None else arguments.axes(axes))
+        grid = _grid(source, given, {} if axes is None else arguments.axes(axes))
         if not grid.is_sweep:
             raise InputError(
                 'That job makes one run. Add axes, as in {"sampling.n": [8, 64]}, or pass it to '
@@ -82,3 +84,15 @@ def sweep(
             say(f"Warning, in cell {name}: {warning}")
     say(f"Results are in {folder}.")
     return swept
+
+
+def _grid(source: str | dict[str, Any], overrides: list[str], axes: dict[str, Any]) -> Grid:
+    if isinstance(source, dict):
+        crossed = source.get("sweep", {}) | axes
+        return grid_of(source | ({"sweep": crossed} if crossed else {}), overrides)
+    if not axes:
+        return load_grid(source, overrides)
+    path = Path(source).expanduser()
+    if path.is_file() and "sweep" in read_settings(path):
+        raise InputError(f"{source} has a sweep section of its own. Add the axes to that.")
+    return grid_of({"job": source, "sweep": axes}, overrides, name=f"{path.stem}-sweep")

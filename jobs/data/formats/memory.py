@@ -43,7 +43,7 @@ def as_source(data: Any) -> Iterator[str]:
     for split in sorted(splits):
         digest.update(split.encode())
         for row in _rows(splits[split], Reading(DataSpec(source=_NAME))):
-            digest.update(json.dumps(row.values, default=str).encode())
+            digest.update(json.dumps(row.values, default=str, sort_keys=True).encode())
     entry = f"{IN_MEMORY}{_name(next(iter(given.values())))}-{digest.hexdigest()[:8]}", splits
     _held.append(entry)
     try:
@@ -116,6 +116,8 @@ def _listed(items: Any) -> Any:
     """None for what has no items, or no order that a later call would repeat."""
     if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
         return None
+    if _is(items, "pandas", "Series"):
+        return _cells(items)
     return None if getattr(items, "ndim", 1) == 0 else list(items)
 
 

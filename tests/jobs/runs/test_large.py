@@ -60,7 +60,7 @@ def test_logits_are_exported_a_row_at_a_time(tmp_path):
     tracemalloc.start()
     one_row = pa.Table.to_pylist(run.results()[:1])
     size, _ = tracemalloc.get_traced_memory()
-    export(run, tmp_path / "out.jsonl", None, Selection(logits=True))
+    export([(run, {})], tmp_path / "out.jsonl", None, Selection(logits=True), print)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     lines = (tmp_path / "out.jsonl").read_text().splitlines()
