@@ -6,8 +6,9 @@ Rows in memory become sources, which last as long as the `Arguments` is open.
 import datetime
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import ExitStack
+from numbers import Number
 from typing import Any
 
 from pydantic import BaseModel
@@ -23,7 +24,6 @@ JobSource = Location | Mapping[str, Any] | Job
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
 _SOURCES = ("data.source", "data.join", "prompt.examples.source")
-_SECTIONS = {source.rpartition(".")[0] for source in _SOURCES}
 
 
 class Arguments(ExitStack):
@@ -56,7 +56,7 @@ class Arguments(ExitStack):
     def overrides(self, overrides: Overrides, data: Any = None) -> list[str]:
         """As KEY=VALUE."""
         if isinstance(overrides, Mapping):
-            given = [_override(*pair) for pair in _flat(self._plain(overrides, ""), "")]
+            given = key_values(self._plain(overrides, ""))
         elif isinstance(overrides, str) or not isinstance(overrides, Iterable):
             given = [] if overrides is None else [overrides]
         else:
@@ -87,8 +87,14 @@ class Arguments(ExitStack):
             return os.fspath(value)
         if getattr(value, "ndim", None) == 0:  # 0.6 in 32 bits is 0.6, and not 0.60000002
             return float(str(value)) if isinstance(value.item(), float) else value.item()
+        if isinstance(value, datetime.date):
+            return value.isoformat()
         if (items := _values(value)) and items[0] is value:
-            return value
+            if value is None or isinstance(value, str | int | float):
+                return value
+            if isinstance(value, Number):
+                return float(value)  # type: ignore[arg-type]
+            raise InputError(f"{key} cannot be of type {type(value).__name__}. Pass a plain value.")
         return [self._plain(item, f"{key}[]") for item in items]
 
 
@@ -100,22 +106,18 @@ def _values(value: Any) -> list[Any]:
     return list(value) if is_list else [value]
 
 
-def _flat(values: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def key_values(values: dict[Any, Any], prefix: str = "") -> list[str]:
+    """Plain values, nested or under dotted keys, as KEY=VALUE."""
+    overrides = []
     for name, value in values.items():
         key = f"{prefix}{name}"
-        if isinstance(value, dict) and (key in Job.model_fields or (value and key in _SECTIONS)):
-            yield from _flat(value, f"{key}.")
-        else:
-            yield key, value
+        is_section = isinstance(value, dict) and key in Job.model_fields
+        overrides += key_values(value, f"{key}.") if is_section else [_override(key, value)]
+    return overrides
 
 
 def _override(key: str, value: Any) -> str:
-    def date(item: Any) -> str:
-        if not isinstance(item, datetime.date):
-            raise InputError(f"{key} cannot be of type {type(item).__name__}. Pass a plain value.")
-        return item.isoformat()
-
-    override = f"{key}={json.dumps(value, default=date)}"
+    override = f"{key}={json.dumps(value)}"
     if "=" in key:
         raise InputError(f"Unknown key {key}. In a dict, the value goes after the colon.")
     # The command line takes anything as text, where text is wanted.

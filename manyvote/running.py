@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .arguments import Arguments, JobSource, Location, Overrides
+from .arguments import Arguments, JobSource, Location, Overrides, key_values
 from .cluster.driver import run_job
-from .cluster.sweep.grid import Grid, grid_of, is_sweep, load_grid
+from .cluster.sweep.grid import Grid, Labels, grid_of, is_glob, load_grid
 from .cluster.sweep.running import run_sweep
 from .jobs.errors import InputError
 from .jobs.spec.loading import load_job
@@ -17,6 +17,8 @@ from .jobs.terminal import say
 from .runs import Run, finished
 from .sessions import address_for, session_pool
 from .sweeps import Sweep
+
+_OTHER_QUESTIONS = {"job", "cases", "data", "data.source"}
 
 
 def run(
@@ -38,17 +40,14 @@ def run(
     address = address_for(address)
     with Arguments() as arguments:
         source, given = arguments.job(job), arguments.overrides(overrides, data)
-        if isinstance(source, dict) and "job" in source and "sweep" not in source:
-            base = source.pop("job")
-            source, given = arguments.job(base), [*arguments.overrides(source), *given]
-        if is_sweep(source, given) if isinstance(source, str) else grid_of(source, given).is_sweep:
+        grid = _grid(source, given, {})
+        if grid.is_sweep:
             raise InputError(
                 "That job makes several runs: it has a sweep section, or a glob of checkpoints. "
                 "Pass it to manyvote.sweep."
             )
-        loaded = load_job(source, given)
         with session_pool() as pool:
-            return finished(run_job(loaded, out, address, continue_from, pool).folder)
+            return finished(run_job(grid.jobs[0], out, address, continue_from, pool).folder)
 
 
 def sweep(
@@ -87,12 +86,19 @@ def sweep(
 
 
 def _grid(source: str | dict[str, Any], overrides: list[str], axes: dict[str, Any]) -> Grid:
-    if isinstance(source, dict):
-        crossed = source.get("sweep", {}) | axes
-        return grid_of(source | ({"sweep": crossed} if crossed else {}), overrides)
-    if not axes:
-        return load_grid(source, overrides)
-    path = Path(source).expanduser()
-    if path.is_file() and "sweep" in read_settings(path):
-        raise InputError(f"{source} has a sweep section of its own. Add the axes to that.")
-    return grid_of({"job": source, "sweep": axes}, overrides, name=f"{path.stem}-sweep")
+    if isinstance(source, str):
+        path = Path(source).expanduser()
+        if not axes:
+            return load_grid(source, overrides)
+        if path.is_file() and "sweep" in read_settings(path):
+            raise InputError(f"{source} has a sweep section of its own. Add the axes to that.")
+        return grid_of({"job": source, "sweep": axes}, overrides, name=f"{path.stem}-sweep")
+    if "sweep" in source or axes:
+        values = source | {"sweep": source.get("sweep", {}) | axes}
+        if "sweep" not in source and not axes.keys() & _OTHER_QUESTIONS:
+            values.setdefault("benchmark", source.get("name"))  # as for a lone run of that job
+        return grid_of(values, overrides)
+    if "job" in source:
+        return load_grid(str(source.pop("job")), [*key_values(source), *overrides])
+    job = load_job(source, overrides)
+    return Grid(job.name, [job], is_glob(job.model) or is_glob(job.lora), [Labels()])

@@ -19,6 +19,9 @@ class Sweep:
         self.failures: dict[str, str] = {row["cell"]: row["error"] for row in cells if row["error"]}
         """Why each of the others failed."""
 
+    def __fspath__(self) -> str:
+        return self.location
+
     def __repr__(self) -> str:
         return repr(table(self.location))
 

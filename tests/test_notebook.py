@@ -90,7 +90,8 @@ manyvote.run(job, "run", data=rows, overrides={"engine.args.hang_on": ["b"]})
         assert not any(map(is_alive, first))
 
         reply = client.execute("manyvote.run(job, 'run', data=rows)", reply=True, timeout=180)
-        assert reply["content"]["status"] == "ok" and (second := held())
+        second = held()
+        assert reply["content"]["status"] == "ok" and second
         client.stop_channels()
         process.kill()
         try:

@@ -181,7 +181,9 @@ def test_a_folder_of_runs_exports_as_one_table(tmp_path):
     written = json.loads(command("export", tmp_path / "runs", tmp_path / "all.csv", "--json"))
     assert (written["rows"], written["left_out"]) == (12, ["c"])
     with open(tmp_path / "all.csv", encoding="utf-8-sig") as file:
-        rows = [(r["cell"], r["question_id"], r["level"], r["data.model"]) for r in csv.DictReader(file)]
+        rows = [
+            (r["cell"], r["question_id"], r["level"], r["data.model"]) for r in csv.DictReader(file)
+        ]
     assert rows == [
         (name, row["id"], level, model)
         for name, level, model in (("a", "1", "m"), ("b", '["x"]', ""))

@@ -26,7 +26,8 @@ def closing_lines(run: Run) -> Iterator[str]:
     yield f"Results are in {run.folder}; open report.html there."
     if failed := run.summary["failed"]:
         may_pass = not all(map(is_lasting, read_errors(run.folder).values()))
-        yield f"{failed:,} failed: errors/ says why{', and the same command tries again' * may_pass}."
+        again = ", and the same command tries again" * may_pass
+        yield f"{failed:,} failed: errors/ says why{again}."
 
 
 def _with_interval(share: float, ends: list[float]) -> str:

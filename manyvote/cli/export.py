@@ -64,7 +64,9 @@ def export(
     selection = Selection(chat, min_agreement, only_correct, per_question, logits)
     written = write(runs, file, form, selection, say)
     if as_json:
-        print_json(written | ({} if left_out is None else {"runs": len(runs), "left_out": left_out}))
+        print_json(
+            written | ({} if left_out is None else {"runs": len(runs), "left_out": left_out})
+        )
         return
     samples = f"{written['rows']:,} samples from " if chat else ""
     total = sum(each.manifest.questions for each, _ in runs)

@@ -15,7 +15,13 @@ from manyvote.jobs.data.formats.memory import as_source
 from manyvote.jobs.errors import InputError
 
 ROWS = [
-    {"id": "007", "질문": "사과는 몇 개입니까?", "choices": ["하나", "둘"], "answer": 1, "level": 3},
+    {
+        "id": "007",
+        "질문": "사과는 몇 개입니까?",
+        "choices": ["하나", "둘"],
+        "answer": 1,
+        "level": 3,
+    },
     {"id": "b", "질문": "NA", "choices": ["x", "y", "z"], "answer": None, "level": None},
     {"id": "c", "질문": "Two\nlines?", "choices": ["p", "q"], "answer": 0, "level": 5},
 ]

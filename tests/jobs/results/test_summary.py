@@ -9,8 +9,8 @@ from statistics import fmean
 import pytest
 from scipy.stats import binomtest
 
-from manyvote.jobs.results.summary_text import print_summary
 from manyvote.jobs.results.part import aggregate_part
+from manyvote.jobs.results.summary_text import print_summary
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.manifest import read_manifest, write_manifest
