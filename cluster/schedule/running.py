@@ -12,14 +12,14 @@ from ...jobs.results.comparison.regression import GATE_FILE, GateSpec, check_reg
 from ...jobs.runs.run import Run
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import MANIFEST_FILE
+from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE
 from ...jobs.terminal import Say
 from ..sweep.grid import Cell, load_grid
 from ..sweep.running import (
-    TABLE_FILE,
     CellRecord,
     cell_record,
     check_cells,
+    record_cells,
     refuse_run_folder,
     resolve_cell,
     run_cells,
@@ -84,8 +84,11 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
 
     def check(cell: Cell) -> None:
         resolved = resolve_cell(cell)
-        if gate and not resolved.questions.graded:
-            raise InputError("A gate needs gold answers. Set data.gold, or drop the gate.")
+        if gate and gate.needs_gold and not resolved.questions.graded:
+            raise InputError(
+                "A gate on accuracy or sample_accuracy needs gold answers. Set data.gold, or "
+                "gate.metrics to [truncated_rate, unparsed_rate]."
+            )
         if gate and gate.baseline:
             _fixed_baseline(gate.baseline, cell)
         identities[cell.name] = resolved.model.revision, fingerprint(resolved)
@@ -98,6 +101,7 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
             rows[cell.name] = cell_record(cell, last.folder) | scores(Run(last.folder).summary)
             rows[cell.name]["state"] = "unchanged"
     changed = [cell for cell in cells if cell.name not in rows]
+    record_cells(folder, cells, rows.values())
     say(f"Tick {name}: {len(changed)} to run, {len(rows)} unchanged.")
 
     for row, cell in zip(run_cells(changed, problems, folder, None, say), changed, strict=True):
@@ -126,7 +130,7 @@ def _fixed_baseline(location: str, cell: Cell) -> Run | None:
     if not folder.exists(MANIFEST_FILE):
         if cell.name and folder.exists(f"{cell.name}/{MANIFEST_FILE}"):
             folder = folder.child(cell.name)
-        elif cell.name and (folder.exists(TABLE_FILE) or folder.exists(TICK_FILE)):
+        elif cell.name and any(map(folder.exists, (CELLS_FILE, TABLE_FILE, TICK_FILE))):
             return None
         else:
             raise InputError(f"gate.baseline {folder} holds no run. Give a finished run's folder.")
@@ -147,7 +151,8 @@ def _gate(
         say(f"The gate could not check {run.folder}: {error}")
         return {"gate": None, "exit_status": error.exit_status, "error": str(error)}
     if not outcome:
-        why = f"it shares no graded question with {baseline.folder}" if baseline else "it is first"
+        shared = "graded question" if gate.needs_gold else "question with readable samples"
+        why = f"it shares no {shared} with {baseline.folder}" if baseline else "it is first"
         say(f"The gate has no baseline for {run.folder}: {why}.")
         return {"gate": None}
 
@@ -158,4 +163,5 @@ def _gate(
         if problem:
             say(f"The webhook failed ({problem}). Check gate.webhook.")
     run.folder.write_json(GATE_FILE, {**outcome, "notified": notified})
-    return {"gate": "tripped", "exit_status": 4} if outcome["tripped"] else {"gate": "passed"}
+    verdict = {"gate": "tripped", "exit_status": 4} if outcome["tripped"] else {"gate": "passed"}
+    return {**verdict, "gate_notes": outcome["notes"]}

@@ -13,10 +13,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ....jobs.errors import InputError
+from ....jobs.results.table.benchmarks import source_names
 from ....jobs.spec import Job
 from ....jobs.spec.loading import given_paths
 from ...schedule.spec import Schedule
-from ...sweep.grid import Grid, is_glob
+from ...sweep.grid import SHIPPED_AXES, Grid, is_glob
 
 JOB_FILE = "job.json"
 SCHEDULE_FILE = "schedule.json"
@@ -33,7 +34,13 @@ class Bundle:
 
     def add_grid(self, grid: Grid) -> None:
         jobs = [self._relocated(job) for job in grid.jobs]
-        content = {"name": grid.name, "sweep": {"cases": jobs}} if grid.is_sweep else jobs[0]
+        names = source_names(grid.jobs)  # before the files move
+        cases = [
+            moved
+            | {"benchmark": labels.benchmark or names[job.data.source], SHIPPED_AXES: labels.axes}
+            for moved, job, labels in zip(jobs, grid.jobs, grid.labels, strict=True)
+        ]
+        content = {"name": grid.name, "sweep": {"cases": cases}} if grid.is_sweep else jobs[0]
         self.files[JOB_FILE] = _encode(content)
 
     def add_schedule(self, schedule: Schedule, grid: Grid) -> None:
