@@ -233,7 +233,7 @@ def _open(reading: Reading) -> tuple[list[Row], Iterator[Row], bool]:
     if first is None:
         source = without_secrets(reading.spec.source).partition("?")[0]
         if source.startswith(IN_MEMORY):
-            raise InputError("The data is empty: it has no questions. Check what was passed.")
+            raise InputError("data is empty: it has no questions. Check what was passed.")
         raise InputError(
             f"{source} is empty: it has no questions. Check the file, or {reading.key}.source."
         )

@@ -4,33 +4,30 @@ For the length of a call they are a source like any other, named by their conten
 are one benchmark in any process, and a run folder names no file that has gone.
 """
 
-import datetime
 import hashlib
 import json
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ...errors import InputError
 from ...spec.inputs import IN_MEMORY, DataSpec
 from .. import names
-from ..rows import MAX_DEPTH, Reading, Row, fold_name
+from ..rows import Reading, Row, fold_name
 from .files import BATCH_ROWS, DATA_SUFFIXES, arrow_rows, suffix_of
 from .json_files import SPLITS, as_row
+from .python_values import is_a, plain
 
 Rows = Callable[[Reading], Iterable[Any]]
 """Gives the rows afresh each time."""
 
-_NAME = "The data"
+_NAME = "data"
 _KINDS = "Pass a list, a dict of columns, a DataFrame, an Arrow table, a Dataset or a DatasetDict."
-_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>", re.S)
 _held: list[tuple[str, dict[str, Rows]]] = []
 
 
@@ -65,14 +62,9 @@ def memory_rows(source: str, reading: Reading) -> Iterator[Row]:
     return _rows(splits[""], reading)
 
 
-def _is(value: Any, module: str, kind: str) -> bool:
-    """Nothing is imported to ask: whoever holds one has imported its module."""
-    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
-
-
 def _name(data: Any) -> str:
     """A hub data set's own. One made from files is named after their format."""
-    info = data.info if _is(data, "datasets", "Dataset") else None
+    info = data.info if is_a(data, "datasets", "Dataset") else None
     name = info and info.dataset_name != info.builder_name and info.dataset_name
     return re.sub(r"[^\w-]+", "-", name or "questions")
 
@@ -81,17 +73,17 @@ def _has_splits(data: Any) -> bool:
     if not (isinstance(data, Mapping) and data):
         return False
     tables = (hasattr(each, "columns") or hasattr(each, "column_names") for each in data.values())
-    return _is(data, "datasets", "DatasetDict") or data.keys() <= SPLITS or all(tables)
+    return is_a(data, "datasets", "DatasetDict") or data.keys() <= SPLITS or all(tables)
 
 
 def _reader(data: Any) -> Rows:
-    if _is(data, "pandas", "Series") and all(isinstance(item, str) for item in data):
+    if is_a(data, "pandas", "Series") and all(isinstance(item, str) for item in data):
         data = data.to_frame("question")
-    if _is(data, "pandas", "DataFrame"):
+    if is_a(data, "pandas", "DataFrame"):
         return lambda reading: _frame_rows(data, reading)
-    if _is(data, "datasets", "IterableDataset"):
-        raise InputError("The data is a stream, which may never end. Pass list(data.take(N)).")
-    if _is(data, "datasets", "Dataset") and data.format["type"] != "custom":  # has no transform
+    if is_a(data, "datasets", "IterableDataset"):
+        raise InputError("data is a stream, which may never end. Pass list(data.take(N)).")
+    if is_a(data, "datasets", "Dataset") and data.format["type"] != "custom":  # has no transform
         schema = data.features.arrow_schema
         return lambda _: _table_rows(data.with_format("arrow").iter(BATCH_ROWS), schema)
     if hasattr(data, "__arrow_c_stream__") and {"columns", "schema"} & {*dir(data)}:
@@ -101,9 +93,9 @@ def _reader(data: Any) -> Rows:
     if isinstance(data, Mapping):
         rows = _transposed({name: _listed(column) for name, column in data.items()})
     elif (rows := _listed(data)) is None:
-        raise InputError(f"The data is of type {type(data).__name__}. {_KINDS}")
+        raise InputError(f"data is of type {type(data).__name__}. {_KINDS}")
     if rows and all(map(_is_file_name, rows)):
-        raise InputError("The data lists files. Give one file, a folder, or a glob such as *.csv.")
+        raise InputError("data lists files. Give one file, a folder, or a glob such as *.csv.")
     return lambda _: rows
 
 
@@ -116,7 +108,7 @@ def _listed(items: Any) -> Any:
     """None for what has no items, or no order that a later call would repeat."""
     if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
         return None
-    if _is(items, "pandas", "Series"):
+    if is_a(items, "pandas", "Series"):
         return _cells(items)
     return None if getattr(items, "ndim", 1) == 0 else list(items)
 
@@ -125,12 +117,12 @@ def _transposed(columns: dict[Any, Any]) -> list[dict[Any, Any]]:
     for name, column in columns.items():
         if column is None:
             raise InputError(
-                f"The data is a dict of columns, and {name} is not a list. Give each column a "
+                f"data is a dict of columns, and {name} is not a list. Give each column a "
                 "list, or pass the rows themselves in a list."
             )
     if len({*map(len, columns.values())}) > 1:
         sizes = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())
-        raise InputError(f"The data's columns differ in length: {sizes}. Give each row a value.")
+        raise InputError(f"data has columns that differ in length: {sizes}. Give each row a value.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -180,42 +172,8 @@ def _cells(column: Any) -> list[Any]:
 def _rows(rows: Rows, reading: Reading) -> Iterator[Row]:
     for number, item in enumerate(rows(reading)):
         place = Row({}, _NAME, f"row {number} (counting from 0)")
-        values = _plain(item, place, reading)
+        values = plain(item, place, reading)
         row = place if values is None else as_row(values, _NAME, place.place)
         if all(value in (None, "") for value in row.values.values()):
             reading.note(f"{_NAME}, {place.place}, is empty, and is left out.")
         yield row
-
-
-def _plain(value: Any, row: Row, reading: Reading, depth: int = 0) -> Any:
-    """As a file would hold it."""
-    if depth > MAX_DEPTH:
-        raise row.refuse(f"is nested over {MAX_DEPTH} levels deep. Flatten or remove it.")
-    if isinstance(value, pa.Scalar):
-        value = value.as_py()
-    if isinstance(value, np.floating):  # 0.1 in 32 bits is 0.1, and not 0.10000000149
-        value = float(str(value))
-    elif isinstance(value, np.datetime64 | np.timedelta64):
-        value = None if np.isnat(value) else str(value)
-    elif isinstance(value, np.generic) or _is(value, "torch", "Tensor"):
-        value = value.tolist()
-    elif isinstance(value, np.ndarray):
-        value = list(value) if value.ndim else value.item()
-    elif hasattr(value, "_asdict") or _is(value, "pandas", "Series"):
-        value = value._asdict() if isinstance(value, tuple) else value.to_dict()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, row, reading, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple | Set):
-        items = sorted(value, key=str) if isinstance(value, Set) else value
-        return [_plain(item, row, reading, depth + 1) for item in items]
-    if isinstance(value, str | int | bytes) or value is None:
-        return value
-    if isinstance(value, float | datetime.date):
-        return value if value == value else None  # NaN and NaT
-    if value is getattr(sys.modules.get("pandas"), "NA", None):
-        return None
-    if depth and _ADDRESS.fullmatch(str(value)):
-        kind = type(value).__name__
-        reading.note(f"{_NAME} holds {kind} objects, which are not text, and are read as empty.")
-        return None
-    return value

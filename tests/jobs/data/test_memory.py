@@ -1,6 +1,7 @@
 """Rows that Python holds are read as the same rows in a file are."""
 
 import collections
+import dataclasses
 import io
 
 import datasets
@@ -36,6 +37,8 @@ CONTAINERS = {
     "generator": iter,
     "columns": columns_of,
     "named tuples": lambda rows: [collections.namedtuple("Row", row)(**row) for row in rows],
+    "dataclasses": lambda rows: [dataclasses.make_dataclass("Row", row)(**row) for row in rows],
+    "records": lambda rows: pd.DataFrame(rows, dtype=object).to_records(index=False),
     "frame": pd.DataFrame,
     "nullable frame": lambda rows: pd.DataFrame(rows).convert_dtypes(),
     "frame of arrays": lambda rows: pa.Table.from_pylist(rows).to_pandas(),
