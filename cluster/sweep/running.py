@@ -1,17 +1,10 @@
-"""Running a grid's cells in turn. A failed cell becomes a row, and the rest go on.
+"""Checking and running a grid's cells. A failed cell becomes a row, and the rest go on."""
 
-Cells that follow one another on the same engine share its workers.
-"""
-
-import traceback
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.model import EngineConfig
 from ...jobs.results.comparison.history import SCORES
 from ...jobs.runs.prepare import ResolvedJob, refuse_working_dir, resolve_job
 from ...jobs.store.claim import BusyError, claim
@@ -112,32 +105,19 @@ def run_cells(
     out: Folder,
     address: str | None,
     say: Say,
-    lent: "Pool | None" = None,
+    pool: "Pool | None" = None,
 ) -> Iterator[CellRecord]:
-    from ..driver import run_job
-    from ..ray.pool import warm_pool
+    """A row for each cell, in their order, once all have run."""
+    from .overlap import run_overlapping
 
-    engines = deque(EngineConfig.of(cell.job) for cell in cells if cell.name not in problems)
-    with warm_pool(address) if len(engines) > 1 and not lent else nullcontext(lent) as pool:
-        for number, cell in enumerate(cells, 1):
-            folder = out.child(cell.name)
-            row = cell_record(cell, folder)
-            if cell.name in problems:
-                yield row | _failure(problems[cell.name])
-                continue
-            if cell.name:
-                say(f"Cell {number} of {len(cells)}: {cell.name}")
-            engine = engines.popleft()
-            if pool and not lent:
-                pool.keep_warm = bool(engines) and engines[0] == engine
-            try:
-                summary = run_job(cell.job, folder.location, address, pool=pool).summary
-                row |= scores(summary) | {"exit_status": 3 if summary["failed"] else 0}
-            except Exception as error:
-                known = isinstance(error, ManyvoteError)
-                say(f"{folder} failed: {error if known else traceback.format_exc()}")
-                row |= _failure(error)
-            yield row
+    sound = [cell for cell in cells if cell.name not in problems]
+    outcomes = {**problems, **(run_overlapping(sound, out, address, say, pool) if sound else {})}
+    for cell in cells:
+        row, outcome = cell_record(cell, out.child(cell.name)), outcomes[cell.name]
+        if isinstance(outcome, Exception):
+            yield row | _failure(outcome)
+        else:
+            yield row | scores(outcome) | {"exit_status": 3 if outcome["failed"] else 0}
 
 
 def cell_record(cell: Cell, folder: Folder) -> CellRecord:
