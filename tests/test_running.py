@@ -191,5 +191,6 @@ def test_a_folder_of_runs_exports_as_one_table(tmp_path):
     ]
     assert "in 2 of 3 runs" in command("export", tmp_path / "runs", tmp_path / "c.jsonl", "--chat")
     assert {*pd.read_json(tmp_path / "c.jsonl", lines=True)["cell"]} == {"a", "b"}
-    with pytest.raises(manyvote.InputError, match="part of the run"):
-        command("export", tmp_path / "runs", tmp_path / "runs/b/results/x.csv")
+    for own in ("runs/b/results/x.csv", "runs/sweep.json"):
+        with pytest.raises(manyvote.InputError, match="Give another path"):
+            command("export", tmp_path / "runs", tmp_path / own, "--format", "csv")

@@ -11,6 +11,7 @@ from ..run import Run
 
 _RUN_ENTRIES = {"questions", "samples", "results", "errors", "tokenizer", "staging"}
 _RUN_ENTRIES |= {"run.json", "summary.json"}
+_RECORDS = {"sweep.json", "cells.json", "tick.json"}
 _DATASET_ENTRY = re.compile(r"dataset_info\.json|state\.json|(data|cache)-.*\.arrow")
 
 
@@ -24,6 +25,8 @@ def replacing(target: Path, *runs: Run) -> Iterator[Path]:
     for run, root in zip(runs, roots, strict=True):
         if path.is_relative_to(root) and set(path.relative_to(root).parts[:1]) <= _RUN_ENTRIES:
             raise InputError(f"{target} is part of the run itself. Give another path.")
+        if path.name in _RECORDS and path.parent in (root, root.parent):
+            raise InputError(f"{target} is the record of a sweep or a tick. Give another path.")
         if path == Path(run.job.data.source).resolve():
             raise InputError(f"{target} is the run's data.source. Give another path.")
     try:
