@@ -89,9 +89,14 @@ manyvote.run(job, "run", data=rows, overrides={"engine.args.hang_on": ["b"]})
         assert client.get_shell_msg(timeout=90)["content"]["ename"] == "KeyboardInterrupt"
         assert not any(map(is_alive, first))
 
-        reply = client.execute("manyvote.run(job, 'run', data=rows)", reply=True, timeout=180)
+        def error_of(code):
+            return client.execute(code, reply=True, timeout=180)["content"].get("ename")
+
+        failing = "manyvote.run(job, 'x', data=rows, overrides={'engine.args.refuse': ['a', 'b']})"
+        assert error_of(failing) == "BrokenSetupError"
+        assert error_of("manyvote.run(job, 'run', data=rows)") is None
         second = held()
-        assert reply["content"]["status"] == "ok" and second
+        assert second
         client.stop_channels()
         process.kill()
         try:
