@@ -73,9 +73,8 @@ def last_good_run(past: list[PastRun], cell: Cell) -> PastRun | None:
 def fingerprint(resolved: ResolvedJob) -> str:
     """A hash of the job and its questions. Data counts by content, wherever its files lie."""
     job = resolved.job
-    settings = job.model_dump(
-        mode="json", exclude={"name": True, "workers": True, **unused_additions(job)}
-    )
+    left_out = {"name": True, "workers": True, "log_to": True}
+    settings = job.model_dump(mode="json", exclude={**left_out, **unused_additions(job)})
     del settings["prompt"]["examples"]
     for key in ("source", "wrong_choices", "shuffle_choices", "shuffle_seed"):
         del settings["data"][key]  # the questions show what these do

@@ -1,8 +1,8 @@
 """A job: its sections, and what they must agree on."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from .answers import AnswersSpec
 from .decoding import LogitsSpec, SamplingSpec
@@ -10,6 +10,7 @@ from .engine import EngineSpec
 from .inputs import DataSpec, PromptSpec
 from .section import Section
 from .stopping import PLAIN_RULES, StoppingSpec
+from .trackers import Tracker
 from .vote import VoteSpec
 from .workers import WorkersSpec
 
@@ -42,6 +43,17 @@ class Job(Section):
     stopping: StoppingSpec = Field(default_factory=StoppingSpec)
     engine: EngineSpec = Field(default_factory=EngineSpec)
     workers: WorkersSpec = Field(default_factory=WorkersSpec)
+    log_to: list[Tracker] = Field(default_factory=list)
+    """The [trackers](tracking.md) that get the finished run: any of `mlflow` and `wandb`."""
+
+    @field_validator("log_to", mode="before")
+    @classmethod
+    def _each_tracker_once(cls, value: Any) -> Any:
+        """Also takes `mlflow,wandb`, which is easier to type in a shell than brackets."""
+        names = [value] if isinstance(value, str) else value
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            return value
+        return list(dict.fromkeys(" ".join(names).replace(",", " ").lower().split()))
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

@@ -1,0 +1,1 @@
+"""Sending a finished run to the trackers that `log_to` names."""
