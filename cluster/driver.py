@@ -35,6 +35,7 @@ from .progress import Progress, heartbeat
 from .publisher import Publisher
 from .ray.session import ray_is_up, ray_session
 from .ray.tasks import map_parts
+from .tracking.sending import log_run
 
 if TYPE_CHECKING:  # a run with nothing to draw never imports Ray
     from .ray.pool import Pool
@@ -95,6 +96,7 @@ def run_job(
             if error.name.startswith("samples/"):
                 set_aside(folder, error.name, "is damaged")
             raise
+        log_run(folder, job.log_to)
     run = Run(folder)
     _ = run.summary  # read now, before a later run can replace it
     return run

@@ -33,9 +33,11 @@ from ..jobs.voting.support import check_vote
 from .aggregation import FAN_OUT_SAMPLES, aggregate
 from .ray.session import ray_session
 from .ray.tasks import map_parts
+from .tracking.sending import log_run, trackers_of_vote
 
-_VOTE_KEYS = ("answers.", "vote.", "stopping.", "sampling.n.")
+_VOTE_KEYS = ("answers.", "vote.", "stopping.", "sampling.n.", "log_to.")
 _FILE_KEYS = (*_VOTE_KEYS, "data.", "name.")
+_LONE_KEYS = ("sampling.n.", "log_to.", "name.")
 
 
 def revote(
@@ -61,6 +63,7 @@ def _vote_on_run(
         # Samples never change once published, so a copy needs no claim on a folder it only reads.
         confirm_claim = stack.enter_context(claim(source)) if in_place else None
         manifest, index = _finished(source, overrides, say)
+        trackers = trackers_of_vote(source, manifest.job, overrides, say)
         stored_manifest(target)  # refuses a folder of other files before a lock is left in it
         confirm_claim = confirm_claim or stack.enter_context(claim(target))
         if set(target.files("samples", ".parquet")) - set(index.files):
@@ -72,6 +75,7 @@ def _vote_on_run(
         if not in_place:
             _copy(source, target, index)
         aggregate(target, manifest, confirm_claim)
+        log_run(target, trackers, say, say)
     return Run(source if in_place else target)
 
 
@@ -90,6 +94,7 @@ def _vote_on_file(
         manifest = import_recorded(folder, resolved, confirm_claim)
         with _ray_if_large(manifest, read_index(folder), address):
             aggregate(folder, manifest, confirm_claim)
+        log_run(folder, job.log_to, say, say)
     return Run(folder)
 
 
@@ -103,7 +108,7 @@ def _ray_if_large(
 def _check_keys(before: Job, after: Job, allowed: tuple[str, ...], what: str) -> None:
     for key, _, _ in changes(before, after):
         if not f"{key}.".startswith(allowed):
-            keys = ", ".join(k[:-1] if k in ("sampling.n.", "name.") else f"{k}*" for k in allowed)
+            keys = ", ".join(k[:-1] if k in _LONE_KEYS else f"{k}*" for k in allowed)
             raise InputError(
                 f"A vote on {what} cannot change {key}. It takes {keys}. For other keys "
                 "use `manyvote run`, which draws only what is missing."

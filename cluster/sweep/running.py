@@ -40,7 +40,7 @@ def resolve_cell(cell: Cell) -> ResolvedJob:
 
 
 def check_for_cluster(cell: Cell) -> None:
-    job = checkable_here(cell.job)
+    job = checkable_here(cell.job).model_copy(update={"log_to": []})
     if job.lora and not is_glob(job.lora) and not find_spec("peft"):
         job = job.model_copy(update={"lora": None})
     resolve_cell(Cell(cell.name, job))

@@ -28,6 +28,7 @@ from ..prompts.chat_checks import format_warnings, unused_arguments
 from ..prompts.questions import question_tables, read_questions
 from ..spec import Job
 from ..spec.loading import apply_overrides
+from ..spec.trackers import require_trackers
 from ..store.checkpoints import FOLDER as CHECKPOINTS
 from ..store.claim import LOCK_FILE
 from ..store.errors import read_errors
@@ -77,6 +78,7 @@ class ResolvedJob:
 
 def resolve_job(job: Job, why_engine: str | None = None, stored: Job | None = None) -> ResolvedJob:
     """Validate a job whose engine is selected. `stored` is that of the run that it resumes."""
+    require_trackers(job.log_to)
     traits = job.engine.traits
     if traits.recorded and "max_tokens" not in job.sampling.model_fields_set:
         job = apply_overrides(job, [f"sampling.max_tokens={_UNLIMITED_TOKENS}"])
