@@ -23,7 +23,8 @@ COPY manyvote /src/manyvote
 # through UV_OVERRIDE, and pip would put torch's older one back.
 ARG VLLM_VERSION
 ARG RAY_VERSION=2.61.0
-RUN uv pip install --system --no-cache "/src[lora]" "vllm==${VLLM_VERSION}" "ray[default]==${RAY_VERSION}" \
+RUN uv pip install --system --no-cache "/src[lora,mlflow,wandb]" \
+    "vllm==${VLLM_VERSION}" "ray[default]==${RAY_VERSION}" \
     && python -m manyvote --help
 
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=off VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1

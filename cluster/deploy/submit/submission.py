@@ -20,6 +20,7 @@ from ....jobs.terminal import Say
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_url
 from ...sweep.grid import Grid
+from ...tracking.variables import for_cluster
 from .bundle import JOB_FILE, SCHEDULE_FILE, Bundle, files_under
 from .server import ENDED, JobsServer, UnreachableError
 
@@ -72,7 +73,8 @@ def submit_grid(
     bundle = Bundle(DATA_LIMIT)
     bundle.add_grid(grid)
     arguments = ["run", JOB_FILE, "--out", out]
-    submission = _submit(server, bundle, arguments, out, _variables(env), credentials, say)
+    variables = _for_trackers(grid, credentials) | _variables(env)
+    submission = _submit(server, bundle, arguments, out, variables, credentials, say)
     if not submission.is_same:
         raise InputError(
             f"{submission.id} is already running on {out}, with another job or other data. "
@@ -85,7 +87,7 @@ def submit_tick(
     server: JobsServer, schedule: Schedule, grid: Grid, now: str, say: Say
 ) -> Submission:
     """The cluster does what is due itself: it is the one that sees the root and the checkpoints."""
-    variables, gate = {}, schedule.gate
+    variables, gate = _for_trackers(grid, schedule.credentials), schedule.gate
     if gate and gate.webhook:
         variables[_WEBHOOK] = webhook_url(gate.webhook)
         gate = gate.model_copy(update={"webhook": f"${_WEBHOOK}"})
@@ -94,6 +96,10 @@ def submit_tick(
     arguments = ["schedule", SCHEDULE_FILE, "--once", "--now", now]
     root = lasting_location(schedule.root)
     return _submit(server, bundle, arguments, root, variables, schedule.credentials, say)
+
+
+def _for_trackers(grid: Grid, credentials: bool) -> dict[str, str]:
+    return for_cluster({name for job in grid.jobs for name in job.log_to}) if credentials else {}
 
 
 def _variables(names: Sequence[str]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.status import read_status
 from tests.clusters import free_port, wait_until
 from tests.deployed import command, end_tree, jobs_server, start_manyvote, write_job, write_recorded
+from tests.trackers import offline_runs, private_variables
 
 SECRETS = {"HF_TOKEN": "hf_never-stored", "AWS_SECRET_ACCESS_KEY": "aws-never-stored"}
 READER = """
@@ -81,10 +82,13 @@ def test_code_data_and_credentials_travel_and_waiting_rides_out_a_drop(cluster, 
     (tmp_path / "seen").mkdir()
     out, tunnel = tmp_path / "it's $HOME; out", Tunnel(cluster.address)
     arguments = [job, "answers.function=reader:read", "engine.args.refuse=['0']", "--out", out]
+    trackers = private_variables(tmp_path) | {"WANDB_API_KEY": "wandb-never-stored"}
+    arguments += ["log_to=wandb", "--env", "WANDB_DIR"]
+    arguments += ["--env", "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL"]
     with tunnel.listener:
         client = start_manyvote(
             *("submit", *arguments, "--address", tunnel.address, "--env", "SEEN", "--wait"),
-            env=os.environ | SECRETS | {"SEEN": str(tmp_path / "seen")},
+            env=os.environ | SECRETS | trackers | {"SEEN": str(tmp_path / "seen")},
         )
         try:
             next(line for line in client.stderr if "Running entrypoint" in line)
@@ -100,6 +104,11 @@ def test_code_data_and_credentials_travel_and_waiting_rides_out_a_drop(cluster, 
     assert "Running entrypoint" not in said
     assert said.count("Vote accuracy") == 1
     assert open_run(out).summary["accuracy"] == 0.9
+    assert [run.summary["accuracy"] for run in offline_runs(tmp_path)] == [0.9]
+    (variables,) = (
+        sent(each) for each in cluster.jobs().values() if "it-s" in each["submission_id"]
+    )
+    assert "WANDB_API_KEY" in variables and "MLFLOW_TRACKING_URI" not in variables
 
     seen = [json.loads(path.read_text()) for path in (tmp_path / "seen").iterdir()]
     assert any("worker" in program for _, program, _ in seen)
