@@ -1,12 +1,16 @@
-"""A real MLflow server on loopback, and a reader of what W&B writes offline."""
+"""A real MLflow server on loopback, a stand-in for W&B's, and a reader of its offline runs."""
 
+import gzip
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
@@ -97,6 +101,57 @@ def mlflow_server(home):
         yield server
     finally:
         end_tree(process)
+
+
+@contextmanager
+def stand_in(answer):
+    """`answer(path, body)` gives a status and JSON. Yields its address, and the requests so far."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
+            seen.append((self.path, body))
+            status, content = answer(self.path, body)
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(reply := json.dumps(content).encode())))
+            self.end_headers()
+            self.wfile.write(reply)
+
+        do_POST = do_PUT = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_port}", seen
+        finally:
+            listener.shutdown()
+
+
+def wandb_answer(request, url, summary):
+    """The least of W&B's GraphQL that takes a run. With a `summary`, the run exists already."""
+    operation, given = re.search(r"\w+ (\w+)", request["query"])[1], request.get("variables") or {}
+    run, data = {"id": "run", "name": given.get("name")}, {}
+    if "Artifact" in operation:
+        return 400, {}
+    if "Viewer" in operation:
+        data = {"viewer": {"id": "me", "entity": "team", "flags": "{}", "teams": {"edges": []}}}
+    elif operation == "UpsertBucket":
+        project = {"name": "manyvote", "entity": {"name": "team"}}
+        data = {"upsertBucket": {"bucket": run | {"project": project}}}
+    elif operation == "CreateRunFiles":
+        files = [{"name": name, "uploadUrl": f"{url}/upload/{name}"} for name in given["files"]]
+        data = {"createRunFiles": {"uploadHeaders": [], "files": files}}
+    elif operation == "RunResumeStatus" and summary:
+        run |= {"summaryMetrics": json.dumps(summary), "config": "{}", "wandbConfig": '{"t": 1}'}
+        run |= {"historyTail": "[]", "eventsTail": "[]"}
+        run |= dict.fromkeys(["historyLineCount", "logLineCount", "eventsLineCount"], 0)
+        data = {"model": {"bucket": run}}
+    return 200, {"data": data}
 
 
 @dataclass

@@ -4,6 +4,7 @@ Scores go to its summary and curves to tables, since its history could only grow
 """
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import wandb
 from .payload import Payload
 
 _TAG_CHARACTERS = 64
+_REFUSED = re.compile(r'"msg":"(?:filestream: fatal error|file transfer: upload): ([^"\\]+)')
 
 
 def send(payload: Payload, files: Path) -> str | None:
@@ -51,9 +53,13 @@ def send(payload: Payload, files: Path) -> str | None:
         if path.suffix != ".html":
             run.save(shutil.copy(path, run.dir), base_path=run.dir, policy="now", glob=False)
     folder, offline, url = Path(run.dir).parent, run.offline, None if run.offline else run.url
+    log = Path(run.settings.log_internal)
     run.finish()
     wandb.teardown()
     if not offline:
+        # `finish` returns as usual after an upload was refused. Only this log tells.
+        if refused := _REFUSED.search(log.read_text(errors="replace")):
+            raise ConnectionError(refused[1])
         return url
     # Each sending is whole, so an earlier one could only put old scores back as it is synced.
     for earlier in folder.parent.glob(f"offline-run-*-{payload.id}*"):

@@ -8,10 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -29,7 +26,15 @@ from manyvote.jobs.store.folder import Folder
 from tests.clusters import is_alive, wait_until
 from tests.deployed import command, end_tree, start_manyvote, write_job
 from tests.replays import recordings, replay_job
-from tests.trackers import WANDB_KEY, is_a_trackers, mlflow_server, offline_runs, private_variables
+from tests.trackers import (
+    WANDB_KEY,
+    is_a_trackers,
+    mlflow_server,
+    offline_runs,
+    private_variables,
+    stand_in,
+    wandb_answer,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -68,31 +73,6 @@ def done(*arguments):
 
 def vote(out, *overrides):
     return done("vote", "recorded.jsonl", "--out", out, *overrides)
-
-
-@contextmanager
-def refusing(status, text):
-    """Answers every request alike, and lists them."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append(self.path)
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(text)))
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=[0.02], daemon=True).start()
-        yield f"http://127.0.0.1:{listener.server_port}", seen
-        listener.shutdown()
 
 
 def test_a_run_is_sent_once_and_new_results_update_it(server, runs, home):
@@ -222,29 +202,48 @@ def test_an_outage_costs_one_try_and_one_warning_and_running_again_sends(home, m
 
 
 def test_a_tracker_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(process, "LIMIT_SECONDS", 2)
+    monkeypatch.setattr(process, "LIMIT_SECONDS", 1)
     vote("a")
     said, before = [], set(psutil.Process().children())
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor() as thread:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         thread.submit(sending.log_run, Folder("a"), ["mlflow"], print, said.append).result()
-    assert len(said) == 1 and "had not finished after 2 s" in said[0]
+    assert len(said) == 1 and "had not finished after 1 s" in said[0]
     assert set(psutil.Process().children()) <= before
 
 
 def test_a_refused_or_missing_login_is_a_warning_that_quotes_no_key(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "online")
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "never-shown")
-    with refusing(401, f"never-shown and {WANDB_KEY} are unknown") as (url, seen):
+    with stand_in(lambda *_: (401, f"never-shown and {WANDB_KEY} are unknown")) as (url, seen):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url.replace("//", "//me:never-shown@"))
         monkeypatch.setenv("WANDB_BASE_URL", url)
         said = vote("a", "log_to=mlflow,wandb")
-    assert {path.split("/")[1] for path in seen} == {"api", "graphql"}
+    assert {path.split("/")[1] for path, _ in seen} == {"api", "graphql"}
     assert said.count("Warning") == 2
     assert "MLFLOW_TRACKING_TOKEN" in said and "WANDB_API_KEY" in said
     assert "never-shown" not in said and WANDB_KEY not in said
     monkeypatch.delenv("WANDB_API_KEY")
     assert "No API key" in vote("b", "log_to=wandb")
+
+
+def test_online_a_refused_upload_is_noticed_and_an_update_drops_old_scores(monkeypatch):
+    status, stored = 403, None
+
+    def answer(path, body):
+        return wandb_answer(json.loads(body), url, stored) if path == "/graphql" else (status, {})
+
+    with stand_in(answer) as (url, seen):
+        monkeypatch.setenv("WANDB_MODE", "online")
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        said = vote("a", "log_to=wandb")
+        assert "403" in said and "Sent" not in said
+        status, stored = 200, {"maj_at_k/16": 1, "accuracy": 0, "a colleague's score": 3}
+        assert f"Sent to W&B: {url}/team/manyvote/runs/" in done("vote", "a", "sampling.n=4")
+    assert len({path for path, _ in seen if path.endswith("/file_stream")}) == 1
+    summary = json.loads(dict(seen)["/upload/wandb-summary.json"])
+    assert summary["accuracy"] == open_run("a").summary["accuracy"]
+    assert "maj_at_k/16" not in summary and "a colleague's score" in summary
 
 
 TRAINING = """
