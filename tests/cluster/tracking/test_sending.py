@@ -154,13 +154,13 @@ def test_a_stored_log_to_sends_only_where_this_user_has_sent_it(home, monkeypatc
 def test_a_run_on_s3_is_sent_without_its_secrets(server, runs, s3, home):
     key = s3.environment["AWS_SECRET_ACCESS_KEY"]
     out = f"s3://{s3.environment['AWS_ACCESS_KEY_ID']}:{key}@runs/{secrets.token_hex(6)}"
-    vote(out)
-    folder = Folder(out)
-    stored = folder.read_json("run.json")
+    vote("a")
+    folder, stored, said = Folder(out), Folder("a").read_json("run.json"), []
     stored["job"]["engine"]["args"] = {"api_key": "never-sent", "url": "http://u:never-sent@h/v1"}
-    folder.write_json("run.json", stored)
-    done("vote", out, "log_to=[mlflow, wandb]")
-    assert "Sent" not in done("vote", out)
+    Folder("a").write_json("run.json", stored)
+    done("vote", "a", "--out", out, "log_to=[mlflow, wandb]")
+    sending.log_run(folder, ["mlflow", "wandb"], said.append, said.append)
+    assert not said
     (run,), (offline,) = runs(), offline_runs(home)
     assert run["tags"]["location"] == str(folder)
     assert "api_key" in run["tags"]["engine.args"]
