@@ -33,6 +33,7 @@ from .progress import Progress, heartbeat
 from .ray.session import ray_is_up, ray_session
 from .ray.tasks import map_parts
 from .shared_samples import copy_samples
+from .tracking.sending import log_run
 
 if TYPE_CHECKING:  # a run with nothing to draw never imports Ray
     from .ray.pool import Pool
@@ -130,6 +131,7 @@ class Attempt:
             if error.name.startswith("samples/"):
                 set_aside(folder, error.name, "is damaged")
             raise
+        log_run(folder, manifest.job.log_to)
         run = Run(folder)
         _ = run.summary  # read now, before a later run can replace it
         return run
