@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from ..jobs.errors import InputError
 from ..jobs.naming import natural
@@ -39,12 +40,12 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
     cells: dict[str, FoundCell] = {}
     notes: list[str] = []
     folder = None
-    for source in map(os.fspath, sources):
-        folder, grid = _folder_of(source)
+    for source in sources:
+        folder, grid = _folder_of(os.fspath(source))
         found = list(_search(folder, "", _DEPTH, notes))
         if grid and not found:
             notes.append(f"Nothing has run in {folder}. If --out named another folder, give that.")
-            found = [_cell(folder, cell.name, planned(cell)) for cell in grid.cells()]
+            found = [_cell(folder, cell.name, _as_read(planned(cell))) for cell in grid.cells()]
         if not found:
             raise InputError(
                 f"{folder} is not a run folder, and there is no run in it. Give the folder that "
@@ -122,10 +123,14 @@ def _records(folder: Folder, names: Sequence[str]) -> dict[str, CellRecord]:
         try:
             content = folder.read_json(file) if file in names else {}
             for row in content.get("cells", ()) if isinstance(content, dict) else ():
-                records.setdefault(row["cell"], {}).update(row, file=file)
+                records.setdefault(row["cell"], {}).update(_as_read(row), file=file)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{folder}/{file} is damaged. Restore or delete it.") from None
     return records
+
+
+def _as_read(row: CellRecord) -> CellRecord:
+    return row | {"job": Job.model_validate(row["job"])} if "job" in row else row
 
 
 def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None) -> FoundCell:
@@ -136,7 +141,7 @@ def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None
         cell if name is None else name,
         folder,
         "missing",
-        Job.model_validate(record["job"]) if "job" in record else None,
+        record.get("job"),
         model=record.get("model"),
         benchmark=record.get("benchmark") or "",
         axes=record.get("axes", {}) if cell else None,
@@ -145,16 +150,33 @@ def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None
     if not folder.exists(MANIFEST_FILE):
         return replace(found, state="failed", error=failure) if failure else found
     try:
-        found = replace(found, job=read_manifest(folder).job)
+        wanted, found = found.job, replace(found, job=read_manifest(folder).job)
     except InputError as error:
         return replace(found, state="failed", error=str(error))
     if folder.exists(SUMMARY_FILE):
-        # A cell that refused its job still holds the results of the job before.
-        if not failure or _written(folder, SUMMARY_FILE) > _written(parent, record["file"]):
+        # A cell that refused a changed job, or has not come to it, holds the results of the old.
+        waits = record.get("file") == CELLS_FILE and _extent(wanted) != _extent(found.job)
+        doubted = failure or (waits and record.get("state") != "unchanged")
+        if not doubted or _written(folder, SUMMARY_FILE) > _written(parent, record["file"]):
             return replace(found, state="finished")
-    elif status := read_status(folder):
-        failure = status.message or failure if status.state == "failed" else None
+        found = replace(found, job=wanted or found.job)
+    elif (status := read_status(folder)) and status.state == "failed":
+        failure = status.message or failure
+    elif status and status.driver_alive:
+        failure = None
     return replace(found, state="failed" if failure else "unfinished", error=failure)
+
+
+def _extent(job: Job | None) -> object:
+    """What may change when a run's folder is used again."""
+    keys: dict[str, Any] = {
+        "data": {"limit"},
+        "sampling": {"n"},
+        "answers": True,
+        "vote": True,
+        "stopping": True,
+    }
+    return job and job.model_dump(include=keys)
 
 
 def _written(folder: Folder, name: str) -> datetime:

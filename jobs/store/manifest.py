@@ -147,7 +147,7 @@ def replace_manifest(folder: Folder, manifest: Manifest) -> None:
 
 
 def refuse_many_runs(folder: Folder) -> None:
-    """Where one run is wanted, and the folder is a sweep's, a tick's, or another that holds runs."""
+    """For where one run is wanted, and the folder is a sweep's, a tick's or the like."""
 
     def inner_run(outer: Folder, depth: int) -> Folder | None:
         for child in map(outer.child, outer.folders()[::-1][:_FOLDERS_TRIED] if depth else ()):

@@ -121,7 +121,7 @@ def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
             return Entry(by_metric, cell, run.manifest.questions, _question_set(run))
         except (InputError, DamagedFileError, FileNotFoundError, ValueError, KeyError) as error:
             cell = replace(cell, state="failed", error=f"{cell.folder} cannot be read: {error}")
-    why = clip(cell and cell.error and one_line(cell.error), _LONGEST_ERROR)
+    why = clip(one_line(cell.error), _LONGEST_ERROR) if cell and cell.error else None
     score = Score(state=cell.state if cell else "missing", notes=(why,) if why else ())
     return Entry(dict.fromkeys(metrics, score), cell)
 

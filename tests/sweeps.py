@@ -1,0 +1,37 @@
+"""Sweeps of recorded samples, finished cell by cell in this process, with no Ray."""
+
+import json
+
+from manyvote.cluster.aggregation import aggregate
+from manyvote.cluster.sweep.grid import load_grid
+from manyvote.cluster.sweep.running import record_cells
+from manyvote.jobs.runs.prepare import resolve_job
+from manyvote.jobs.runs.recorded import import_recorded
+from manyvote.jobs.spec.loading import load_job
+from manyvote.jobs.store.folder import Folder
+
+REPLAY = {"engine": {"name": "replay"}, "sampling": {"n": 3}}
+
+
+def finish(job, out, aggregated=True):
+    job = load_job(REPLAY | job) if isinstance(job, dict) else job
+    folder = Folder(out)
+    manifest = import_recorded(folder, resolve_job(job))
+    if aggregated:
+        aggregate(folder, manifest, lambda: None)
+    return folder
+
+
+def write_sweep(folder, axes, **keys):
+    (file := folder / "sweep.yaml").write_text(json.dumps(REPLAY | keys | {"sweep": axes}))
+    return file
+
+
+def run_by_hand(file, out, missing=(), unfinished=()):
+    """The folder as a sweep leaves it when it is killed."""
+    cells, folder = load_grid(str(file)).cells(), Folder(out)
+    record_cells(folder, cells)
+    for cell in cells:
+        if cell.name not in missing:
+            finish(cell.job, folder.child(cell.name).location, cell.name not in unfinished)
+    return out
