@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ..jobs.errors import InputError
+from ..jobs.errors import InputError, ManyvoteError
 from ..jobs.naming import natural
 from ..jobs.results.table.cell import Found, FoundCell
 from ..jobs.results.table.labels import labelled
@@ -41,8 +41,10 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
     notes: list[str] = []
     folder = None
     for source in sources:
-        folder, grid = _folder_of(os.fspath(source))
+        folder, grid = folder_of(os.fspath(source))
         found = list(_search(folder, "", _DEPTH, notes))
+        if [cell.name for cell in found] == [""]:
+            found = [_as_planned(found[0])]
         if grid and not found:
             notes.append(f"Nothing has run in {folder}. If --out named another folder, give that.")
             found = [_cell(folder, cell.name, _as_read(planned(cell))) for cell in grid.cells()]
@@ -60,7 +62,8 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
     return Found(labelled(list(cells.values())), only, notes)
 
 
-def _folder_of(source: str) -> tuple[Folder, Grid | None]:
+def folder_of(source: str) -> tuple[Folder, Grid | None]:
+    """And, if it is a file's, the jobs that it would run there."""
     path = os.path.expanduser(source)
     if not os.path.isfile(path):
         return Folder(source), None
@@ -183,9 +186,26 @@ def _written(folder: Folder, name: str) -> datetime:
     return folder.modified("")[f"/{name}"]
 
 
+def _as_planned(cell: FoundCell) -> FoundCell:
+    """A cell that is given alone keeps its benchmark, since its job is named after the cell."""
+    with suppress(ManyvoteError, OSError):
+        sweep, name = _parent(cell.folder), cell.folder.root.rpartition("/")[2]
+        if record := _records(sweep, list(filter(sweep.exists, (CELLS_FILE, TABLE_FILE)))).get(
+            name
+        ):
+            return replace(
+                cell, benchmark=record.get("benchmark") or "", axes=record.get("axes", {})
+            )
+    return cell
+
+
 def _earlier(tick: Folder, location: str, cell: str) -> Folder:
     """Beside `tick`, since the schedule's root may have moved since `location` was written."""
-    name = location.removesuffix(f"/{cell}").rpartition("/")[2]
-    base, mark, query = (tick.location, "", "") if tick.is_local else tick.location.partition("?")
-    root = Folder(f"{base.rstrip('/').rpartition('/')[0]}{mark}{query}")
-    return root.child(name).child(cell)
+    return _parent(tick).child(location.removesuffix(f"/{cell}").rpartition("/")[2]).child(cell)
+
+
+def _parent(folder: Folder) -> Folder:
+    base, mark, query = (
+        (folder.location, "", "") if folder.is_local else folder.location.partition("?")
+    )
+    return Folder(f"{base.rstrip('/').rpartition('/')[0]}{mark}{query}")

@@ -13,16 +13,18 @@ from .sweep import score_columns
 def history(
     folder: Annotated[
         str,
-        typer.Argument(metavar="DIR", help="A schedule's root, a sweep, or any folder of runs."),
+        typer.Argument(
+            metavar="DIR", help="A schedule's root or file, a sweep, or any folder of runs."
+        ),
     ],
     html: Html = None,
     as_json: Json = False,
 ) -> None:
     """List the runs under a folder with their scores, oldest first."""
+    from ..cluster.cells import folder_of
     from ..jobs.results.comparison.history import read_history
-    from ..jobs.store.folder import Folder
 
-    rows = read_history(Folder(folder))
+    rows = read_history(folder_of(folder)[0])
     if html:
         from ..jobs.report.comparison import history_page
 

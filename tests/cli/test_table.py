@@ -51,6 +51,7 @@ def test_a_cell_without_a_score_shows_and_leaves_its_row_without_an_average(data
         ("org/b", "hard"): "missing",
         ("org/b", "average"): "incomplete",
     }
+    assert votes(f"{anywhere}/a_hard")["org/a", "hard"] == 0.5
     seen = printed("status", anywhere)
     assert (seen["state"], [cell.get("samples") for cell in seen["cells"]]) == (
         "interrupted",
@@ -155,6 +156,7 @@ def test_a_schedule_is_its_latest_tick_with_unchanged_cells_from_earlier_ones(on
 
     latest = {("m", "easy"): 1, ("m", "hard"): 0.75, ("m", "average"): 0.875}
     assert votes("night.yaml") == latest
+    assert len(printed("history", "night.yaml")) == 3
     assert "latest of 2 ticks" in command("table", "root").stdout
     assert "next tick" in command("status", "night.yaml").stdout
     page = Path(printed("report", "night.yaml")["report"]).read_text()
