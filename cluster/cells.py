@@ -63,7 +63,7 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
 
 
 def folder_of(source: str) -> tuple[Folder, Grid | None]:
-    """And, if it is a file's, the jobs that it would run there."""
+    """Where a source's runs are, and the jobs that a file would run there."""
     path = os.path.expanduser(source)
     if not os.path.isfile(path):
         return Folder(source), None
@@ -190,12 +190,10 @@ def _as_planned(cell: FoundCell) -> FoundCell:
     """A cell that is given alone keeps its benchmark, since its job is named after the cell."""
     with suppress(ManyvoteError, OSError):
         sweep, name = _parent(cell.folder), cell.folder.root.rpartition("/")[2]
-        if record := _records(sweep, list(filter(sweep.exists, (CELLS_FILE, TABLE_FILE)))).get(
-            name
-        ):
-            return replace(
-                cell, benchmark=record.get("benchmark") or "", axes=record.get("axes", {})
-            )
+        records = _records(sweep, list(filter(sweep.exists, (CELLS_FILE, TABLE_FILE))))
+        if record := records.get(name):
+            benchmark, axes = record.get("benchmark") or "", record.get("axes", {})
+            return replace(cell, benchmark=benchmark, axes=axes)
     return cell
 
 

@@ -71,12 +71,13 @@ def _look_at_cells(source: str) -> dict[str, Any]:
 
 
 def _look_at_cell(cell: "FoundCell") -> dict[str, Any]:
-    from ..jobs.store.manifest import MANIFEST_FILE
     from ..jobs.store.status import look_at
 
     seen = {"state": cell.state, "message": cell.error, "driver_alive": False}
-    if cell.state in ("finished", "unfinished") and cell.folder.exists(MANIFEST_FILE):
+    if cell.state in ("finished", "unfinished"):
         seen = look_at(cell.folder)
+    if cell.state == "unfinished" and seen["state"] == "finished":
+        seen |= {"state": "unfinished", "message": "It holds the results of an earlier job."}
     return {"cell": cell.name, "location": str(cell.folder), "gate": _gate(cell), **seen}
 
 

@@ -71,6 +71,7 @@ def test_a_sweep_that_was_changed_and_stopped_does_not_show_its_old_results(data
         os.utime(summary, (0, 0))
     run_by_hand(write_sweep(data, AXES), "runs/sweep", missing={"a_hard", "b_hard"})
     assert list(votes("sweep.yaml").values()) == [1, "unfinished", "incomplete"] * 2
+    assert printed("status", "sweep.yaml")["state"] == "interrupted"
 
 
 def test_doubtful_and_damaged_runs_are_told_and_hide_no_other(data):
