@@ -37,6 +37,8 @@ def run(
     table, a `Dataset` or a `DatasetDict`. Bad input raises `InputError`, and any other failure
     `ManyvoteError`. Failed questions raise nothing: see `summary["failed"]`.
     """
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError("out is the run folder's path. Pass overrides= and data= by name.")
     address = address_for(address)
     with Arguments() as arguments:
         source, given = arguments.job(job), arguments.overrides(overrides, data)

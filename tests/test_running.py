@@ -76,6 +76,7 @@ def test_overrides_mean_what_the_same_keys_of_a_job_mean():
         (lambda: manyvote.run("demo", overrides=["sampling.n"]), "KEY=VALUE"),
         (lambda: manyvote.run("demo", overrides=["data.source=a"], data=["b?"]), "Leave one out"),
         (lambda: manyvote.run(pd.DataFrame()), "data="),
+        (lambda: manyvote.run("demo", {"sampling.n": 2}), "by name"),
         (lambda: manyvote.run({"job": "demo", "sampling": {"n": 0}}), "sampling.n"),
         (lambda: manyvote.run({"job": "demo", "sweep": {"sampling.n": [1]}}), "manyvote.sweep"),
         (lambda: manyvote.run("sweep.yaml"), "manyvote.sweep"),
