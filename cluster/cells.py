@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
-from ..jobs.errors import InputError
+from ..jobs.errors import InputError, ManyvoteError
 from ..jobs.naming import natural
 from ..jobs.results.table.cell import Found, FoundCell
 from ..jobs.results.table.labels import labelled
@@ -39,12 +40,14 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
     cells: dict[str, FoundCell] = {}
     notes: list[str] = []
     folder = None
-    for source in map(os.fspath, sources):
-        folder, grid = _folder_of(source)
+    for source in sources:
+        folder, grid = folder_of(os.fspath(source))
         found = list(_search(folder, "", _DEPTH, notes))
+        if [cell.name for cell in found] == [""]:
+            found = [_as_planned(found[0])]
         if grid and not found:
             notes.append(f"Nothing has run in {folder}. If --out named another folder, give that.")
-            found = [_cell(folder, cell.name, planned(cell)) for cell in grid.cells()]
+            found = [_cell(folder, cell.name, _as_read(planned(cell))) for cell in grid.cells()]
         if not found:
             raise InputError(
                 f"{folder} is not a run folder, and there is no run in it. Give the folder that "
@@ -59,7 +62,8 @@ def find_cells(*sources: str | os.PathLike[str]) -> Found:
     return Found(labelled(list(cells.values())), only, notes)
 
 
-def _folder_of(source: str) -> tuple[Folder, Grid | None]:
+def folder_of(source: str) -> tuple[Folder, Grid | None]:
+    """Where a source's runs are, and the jobs that a file would run there."""
     path = os.path.expanduser(source)
     if not os.path.isfile(path):
         return Folder(source), None
@@ -122,10 +126,14 @@ def _records(folder: Folder, names: Sequence[str]) -> dict[str, CellRecord]:
         try:
             content = folder.read_json(file) if file in names else {}
             for row in content.get("cells", ()) if isinstance(content, dict) else ():
-                records.setdefault(row["cell"], {}).update(row, file=file)
+                records.setdefault(row["cell"], {}).update(_as_read(row), file=file)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{folder}/{file} is damaged. Restore or delete it.") from None
     return records
+
+
+def _as_read(row: CellRecord) -> CellRecord:
+    return row | {"job": Job.model_validate(row["job"])} if "job" in row else row
 
 
 def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None) -> FoundCell:
@@ -136,7 +144,7 @@ def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None
         cell if name is None else name,
         folder,
         "missing",
-        Job.model_validate(record["job"]) if "job" in record else None,
+        record.get("job"),
         model=record.get("model"),
         benchmark=record.get("benchmark") or "",
         axes=record.get("axes", {}) if cell else None,
@@ -145,25 +153,57 @@ def _cell(parent: Folder, cell: str, record: CellRecord, name: str | None = None
     if not folder.exists(MANIFEST_FILE):
         return replace(found, state="failed", error=failure) if failure else found
     try:
-        found = replace(found, job=read_manifest(folder).job)
+        wanted, found = found.job, replace(found, job=read_manifest(folder).job)
     except InputError as error:
         return replace(found, state="failed", error=str(error))
     if folder.exists(SUMMARY_FILE):
-        # A cell that refused its job still holds the results of the job before.
-        if not failure or _written(folder, SUMMARY_FILE) > _written(parent, record["file"]):
+        # A cell that refused a changed job, or has not come to it, holds the results of the old.
+        waits = record.get("file") == CELLS_FILE and _extent(wanted) != _extent(found.job)
+        doubted = failure or (waits and record.get("state") != "unchanged")
+        if not doubted or _written(folder, SUMMARY_FILE) > _written(parent, record["file"]):
             return replace(found, state="finished")
-    elif status := read_status(folder):
-        failure = status.message or failure if status.state == "failed" else None
+        found = replace(found, job=wanted or found.job)
+    elif (status := read_status(folder)) and status.state == "failed":
+        failure = status.message or failure
+    elif status and status.driver_alive:
+        failure = None
     return replace(found, state="failed" if failure else "unfinished", error=failure)
+
+
+def _extent(job: Job | None) -> object:
+    """What may change when a run's folder is used again."""
+    keys: dict[str, Any] = {
+        "data": {"limit"},
+        "sampling": {"n"},
+        "answers": True,
+        "vote": True,
+        "stopping": True,
+    }
+    return job and job.model_dump(include=keys)
 
 
 def _written(folder: Folder, name: str) -> datetime:
     return folder.modified("")[f"/{name}"]
 
 
+def _as_planned(cell: FoundCell) -> FoundCell:
+    """A cell that is given alone keeps its benchmark, since its job is named after the cell."""
+    with suppress(ManyvoteError, OSError):
+        sweep, name = _parent(cell.folder), cell.folder.root.rpartition("/")[2]
+        records = _records(sweep, list(filter(sweep.exists, (CELLS_FILE, TABLE_FILE))))
+        if record := records.get(name):
+            benchmark, axes = record.get("benchmark") or "", record.get("axes", {})
+            return replace(cell, benchmark=benchmark, axes=axes)
+    return cell
+
+
 def _earlier(tick: Folder, location: str, cell: str) -> Folder:
     """Beside `tick`, since the schedule's root may have moved since `location` was written."""
-    name = location.removesuffix(f"/{cell}").rpartition("/")[2]
-    base, mark, query = (tick.location, "", "") if tick.is_local else tick.location.partition("?")
-    root = Folder(f"{base.rstrip('/').rpartition('/')[0]}{mark}{query}")
-    return root.child(name).child(cell)
+    return _parent(tick).child(location.removesuffix(f"/{cell}").rpartition("/")[2]).child(cell)
+
+
+def _parent(folder: Folder) -> Folder:
+    base, mark, query = (
+        (folder.location, "", "") if folder.is_local else folder.location.partition("?")
+    )
+    return Folder(f"{base.rstrip('/').rpartition('/')[0]}{mark}{query}")
