@@ -158,11 +158,7 @@ def _copy(source: Folder, target: Folder, index: SampleIndex) -> None:
     write_stops(target, read_stops(source))
     have = set(target.files("samples"))
     names = [name for table in tables for name in source.files(table)]
-    for name in (*names, *(name for name in index.files if name not in have)):
-        if source.is_local and target.is_local and name.startswith("samples/"):
-            # A second name for the same file costs no space, and outlives the first.
-            with suppress(OSError):
-                os.makedirs(target.path("samples"), exist_ok=True)
-                os.link(source.path(name), target.path(name))
-                continue
+    for name in names:
         target.write_bytes(name, source.read_bytes(name))
+    for name in (name for name in index.files if name not in have):
+        target.copy_from(source, name, name)

@@ -10,7 +10,7 @@ from ...jobs.store.folder import Folder
 from ..sweep.grid import Cell
 from ..sweep.running import refuse_run_folder
 from .past import TICK_FILE, fingerprint, last_run, past_runs, tick_names
-from .running import _fixed_baseline
+from .running import check_gate
 from .spec import Schedule
 from .ticks import last_tick, next_tick, tick_name
 from .webhook import webhook_url
@@ -45,10 +45,6 @@ class Preview:
             raise InputError(f"root {root} is a file, or lies in one. Give a folder.") from None
 
     def is_skipped(self, cell: Cell, resolved: ResolvedJob) -> bool:
-        gate = self._schedule.gate
-        if gate and gate.needs_gold and not resolved.questions.graded:
-            raise InputError("The gate needs gold answers. Set data.gold, or other gate.metrics.")
-        if gate and gate.baseline:
-            _fixed_baseline(gate.baseline, cell)
+        check_gate(self._schedule.gate, cell, resolved)
         last = last_run(self._past, cell) if self._schedule.skip_unchanged else None
         return bool(last and last.fingerprint == fingerprint(resolved))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.results.comparison.regression import GATE_FILE, GateSpec, check_regression, describe
+from ...jobs.runs.prepare import ResolvedJob
 from ...jobs.runs.run import Run
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.folder import Folder
@@ -84,13 +85,7 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
 
     def check(cell: Cell) -> None:
         resolved = resolve_cell(cell)
-        if gate and gate.needs_gold and not resolved.questions.graded:
-            raise InputError(
-                "A gate on accuracy or sample_accuracy needs gold answers. Set data.gold, or "
-                "gate.metrics to [truncated_rate, unparsed_rate]."
-            )
-        if gate and gate.baseline:
-            _fixed_baseline(gate.baseline, cell)
+        check_gate(gate, cell, resolved)
         identities[cell.name] = resolved.model.revision, fingerprint(resolved)
 
     problems = check_cells(cells, say, check)
@@ -122,6 +117,16 @@ def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
     if status != 1 and any(row["state"] != "failed" for row in rows.values()):
         folder.write_json(TICK_FILE, tick)
     return tick
+
+
+def check_gate(gate: GateSpec | None, cell: Cell, resolved: ResolvedJob) -> None:
+    if gate and gate.needs_gold and not resolved.questions.graded:
+        raise InputError(
+            "A gate on accuracy or sample_accuracy needs gold answers. Set data.gold, or "
+            "gate.metrics to [truncated_rate, unparsed_rate]."
+        )
+    if gate and gate.baseline:
+        _fixed_baseline(gate.baseline, cell)
 
 
 def _fixed_baseline(location: str, cell: Cell) -> Run | None:
