@@ -58,6 +58,7 @@ bench: dev
 	-$(BIN)/python -m benchmarks.transport
 	-$(BIN)/python -m benchmarks.throughput --model '$(MODEL)'
 	-$(BIN)/python -m benchmarks.sweep --model '$(MODEL)'
+	-$(BIN)/python -m benchmarks.session --model '$(MODEL)'
 	$(BIN)/python -m benchmarks.first_token --model '$(MODEL)'
 	run=$$(mktemp -d) && $(BIN)/manyvote run demo 'model=$(MODEL)' engine.name=vllm --out $$run >/dev/null \
 		&& $(BIN)/python -m benchmarks.worker_path $$run && rm -r $$run

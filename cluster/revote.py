@@ -5,7 +5,7 @@ All that can be refused is refused before a folder's results change.
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from ..jobs.answers import Extractor
 from ..jobs.errors import InputError

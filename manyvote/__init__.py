@@ -13,13 +13,6 @@ if TYPE_CHECKING:
     from .jobs.errors import InputError, ManyvoteError
     from .jobs.runs.inspection.logits import Logits
     from .jobs.spec import Job
-    from .jobs.spec.answers import AnswersSpec
-    from .jobs.spec.decoding import LogitsSpec, SamplingSpec
-    from .jobs.spec.engine import EngineSpec
-    from .jobs.spec.inputs import DataSpec, ExamplesSpec, PromptSpec
-    from .jobs.spec.stopping import StoppingSpec
-    from .jobs.spec.vote import VoteSpec
-    from .jobs.spec.workers import WorkersSpec
     from .running import run, sweep
     from .runs import Run, open_run
     from .sessions import Session, session
@@ -29,10 +22,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "AnswersSpec", "DataSpec", "EngineSpec", "ExamplesSpec", "InputError", "Job", "Logits",
-    "LogitsSpec", "ManyvoteError", "PromptSpec", "Run", "SamplingSpec", "Session", "StoppingSpec",
-    "Sweep", "Vote", "VoteSpec", "WorkersSpec", "compare", "grade", "open_run", "run", "session",
-    "simulate", "sweep", "table", "vote",
+    "InputError", "Job", "Logits", "ManyvoteError", "Run", "Session", "Sweep", "Vote", "compare",
+    "grade", "open_run", "run", "session", "simulate", "sweep", "table", "vote",
 ]  # fmt: skip
 
 _NAMES = {
@@ -41,13 +32,6 @@ _NAMES = {
     "jobs.errors": ("InputError", "ManyvoteError"),
     "jobs.runs.inspection.logits": ("Logits",),
     "jobs.spec": ("Job",),
-    "jobs.spec.answers": ("AnswersSpec",),
-    "jobs.spec.decoding": ("LogitsSpec", "SamplingSpec"),
-    "jobs.spec.engine": ("EngineSpec",),
-    "jobs.spec.inputs": ("DataSpec", "ExamplesSpec", "PromptSpec"),
-    "jobs.spec.stopping": ("StoppingSpec",),
-    "jobs.spec.vote": ("VoteSpec",),
-    "jobs.spec.workers": ("WorkersSpec",),
     "running": ("run", "sweep"),
     "runs": ("Run", "open_run"),
     "sessions": ("Session", "session"),

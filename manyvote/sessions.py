@@ -67,6 +67,8 @@ class Session:
 
         with self._turn:
             try:
+                if self._pool and not ray_is_up():  # the user has called ray.shutdown()
+                    self._release()
                 if self._pool is None:
                     if not ray_is_up():
                         say("Starting Ray, which stays up until the session closes.")

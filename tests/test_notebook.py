@@ -95,11 +95,13 @@ manyvote.run(job, "run", data=rows, overrides={"engine.args.hang_on": ["b"]})
         failing = "manyvote.run(job, 'x', data=rows, overrides={'engine.args.refuse': ['a', 'b']})"
         assert error_of(failing) == "BrokenSetupError"
         assert error_of("manyvote.run(job, 'run', data=rows)") is None
-        second = held()
+        assert error_of("import ray; ray.shutdown(); manyvote.run(job, 'new', data=rows)") is None
+        assert error_of("import os, time\nif not os.fork(): time.sleep(60); os._exit(0)") is None
+        second, children = held(), process.children()
         assert second
         client.stop_channels()
         process.kill()
         try:
             wait_until(lambda: not any(map(is_alive, second)), 30, "Ray to end")
         finally:
-            kill_all(second)
+            kill_all([*second, *children])

@@ -54,7 +54,7 @@ def test_overrides_mean_what_the_same_keys_of_a_job_mean():
         "revision": "0123e45",
         "data.source": Path("q.csv"),
         "data": {"gold": np.False_, "keep": ("a", "b"), "sheet": "null"},
-        "prompt": manyvote.PromptSpec(**keys["prompt"]),
+        "prompt": keys["prompt"],
         "sampling.n": np.int64(4),
         "sampling.temperature": np.float32(0.6),
         "sampling": {"stop": np.array(["\n"]), "logit_bias": {np.int32(7): 1e-05}},
@@ -84,8 +84,6 @@ def test_overrides_mean_what_the_same_keys_of_a_job_mean():
         (lambda: manyvote.sweep("demo"), "manyvote.run"),
         (lambda: manyvote.sweep("demo", [1, 2]), "lists values"),
         (lambda: manyvote.sweep("sweep.yaml", {"sampling.seed": [1]}), "of its own"),
-        (lambda: manyvote.Job(model="m", data={"source": ["a?"]}), "data="),
-        (lambda: manyvote.SamplingSpec(tempreature=1), "temperature"),
         (lambda: manyvote.simulate(ROWS, orderings=0), "orderings"),
     ],
 )

@@ -292,6 +292,8 @@ class Pool:
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
         """End every worker. The pool can still be handed to another run."""
+        if not ray.is_initialized():  # the user has shut it down, and any call would start another
+            self.workers, self._warm = [], []
         try:
             self.dismiss_warm()
             for worker in list(self.workers):

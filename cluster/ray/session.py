@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,6 +26,16 @@ _PRIVATE = {
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the engine
 }
 _LONGEST_SCRATCH_PATH = 35  # Ray's socket paths add about 70 characters, and 107 is the limit
+_head_inputs: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _close_head_inputs() -> None:
+    """A forked child, as of a data loader, would keep Ray alive after the driver."""
+    for pipe in _head_inputs:
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_close_head_inputs)
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -137,6 +148,7 @@ def _private_ray() -> Iterator[str]:
             env=environment,
             start_new_session=True,  # Ctrl-C is for the driver, which first saves finished work
         )
+    _head_inputs.add(head.stdin)
     # Ray read these when it was imported; this process, too, must listen on loopback alone.
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False

@@ -19,7 +19,9 @@ def is_lone(found: Found) -> bool:
 
 
 def _job(cell: FoundCell) -> Hashable:
-    return repr(flat_settings(cell.job) | {"name": None}) if cell.job else cell.name
+    return (
+        repr(flat_settings(cell.job) | dict.fromkeys(("name", "log_to"))) if cell.job else cell.name
+    )
 
 
 _KEYS: list[Callable[[FoundCell], Hashable]] = [

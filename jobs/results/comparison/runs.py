@@ -97,7 +97,9 @@ def compare_runs(a: Run, b: Run) -> dict[str, Any]:
         "notes": list(notes(a, b, metrics, len(pairs))),
         "warnings": list(_warnings(pairs, len(rows_a), len(rows_b))),
         "settings": [
-            {"key": key, "a": x, "b": y} for key, x, y in changes(a.job, b.job) if key != "name"
+            {"key": key, "a": x, "b": y}
+            for key, x, y in changes(a.job, b.job)
+            if key not in ("name", "log_to")
         ],
         "flipped": [_flip(x, y) for x, y in flipped],
     }

@@ -18,7 +18,7 @@ REPEAT = "repeat"
 """Numbers the second and later runs of equal jobs."""
 CASE = "cases"
 _NAMED_ELSEWHERE = {"name", "job", "benchmark", "model", "lora", "data.source", "data.join"}
-_NAMED_ELSEWHERE |= {f"data.{key}" for key in SUBSETS}
+_NAMED_ELSEWHERE |= {"log_to"} | {f"data.{key}" for key in SUBSETS}
 _DECIDE_SCORES = ("prompt.", "sampling.", "answers.", "vote.", "stopping.")
 
 
