@@ -12,8 +12,9 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ _PRIVATE = {
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the engine
 }
 _LONGEST_SCRATCH_PATH = 35  # Ray's socket paths add about 70 characters, and 107 is the limit
+_starting: ContextVar[Callable[[], str] | None] = ContextVar("starting", default=None)
 _head_inputs: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -65,15 +67,28 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        address = address or os.environ.get("RAY_ADDRESS")
-        if address and address != "local":
+        if address := _to_join(address):
             _check_reachable(address)
         else:
-            address = stack.enter_context(_private_ray())
+            address = (_starting.get() or stack.enter_context(_private_ray()))()
         stack.enter_context(_chatter_to_log())
         stack.callback(ray.shutdown)
         _join(address)
         yield
+
+
+@contextmanager
+def ray_starting(address: str | None) -> Iterator[None]:
+    """The private Ray that one `ray_session` inside will need starts now, beside other work."""
+    with ExitStack() as stack:
+        if not ray_is_up() and not _to_join(address):
+            stack.callback(_starting.reset, _starting.set(stack.enter_context(_private_ray())))
+        yield
+
+
+def _to_join(address: str | None) -> str | None:
+    address = address or os.environ.get("RAY_ADDRESS")
+    return address if address != "local" else None
 
 
 @contextmanager
@@ -127,7 +142,8 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def _private_ray() -> Iterator[str]:
+def _private_ray() -> Iterator[Callable[[], str]]:
+    """Yields what waits for its address."""
     from ray._private import ray_constants
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
@@ -152,12 +168,16 @@ def _private_ray() -> Iterator[str]:
     # Ray read these when it was imported; this process, too, must listen on loopback alone.
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+
+    def wait() -> str:
+        assert head.stdout
+        if not (address := head.stdout.readline().decode().strip()):
+            cause = (scratch / "head.log").read_text().strip().rpartition("\n")[2]
+            raise ManyvoteError(f"Ray did not start: {cause} Its logs are in {scratch}.")
+        return address
+
     try:
         with head:
-            assert head.stdout
-            if not (address := head.stdout.readline().decode().strip()):
-                cause = (scratch / "head.log").read_text().strip().rpartition("\n")[2]
-                raise ManyvoteError(f"Ray did not start: {cause} Its logs are in {scratch}.")
-            yield address
+            yield wait
     finally:
         ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before

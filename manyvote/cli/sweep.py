@@ -15,9 +15,11 @@ def run_sweep_command(
 ) -> None:
     from ..cluster.sweep.grid import load_grid
     from ..cluster.sweep.running import run_sweep
+    from ..jobs.model import keep_torch_out
     from ..jobs.store.folder import Folder
 
     grid = load_grid(source, overrides)
+    keep_torch_out(*grid.jobs)
     folder = Folder(out or f"runs/{grid.name}")
     table = run_sweep(grid, folder, address, say)
     if as_json:
