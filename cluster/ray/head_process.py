@@ -42,7 +42,10 @@ def main(scratch: str) -> None:
     watcher.start()
 
     import ray
+    from ray._private.node import Node
 
+    # With no dashboard, that server only reports usage; and Ray would wait over a second for it.
+    Node.start_api_server = lambda *_, **__: None
     context = ray.init(
         address="local",
         include_dashboard=False,

@@ -13,7 +13,6 @@ from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE, withou
 from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
-from ..ray.session import ray_starting
 from .grid import Cell, Grid, is_glob
 
 if TYPE_CHECKING:
@@ -70,14 +69,13 @@ def run_sweep(
 ) -> dict[str, Any]:
     refuse_run_folder(out)
     cells = grid.cells()
-    with ray_starting(address):
-        problems = check_cells(cells, say)
-        with claim(out):
-            out.delete(TABLE_FILE)
-            record_cells(out, cells)
-            rows = list(run_cells(cells, problems, out, address, say, pool))
-            table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
-            out.write_json(TABLE_FILE, table)
+    problems = check_cells(cells, say)
+    with claim(out):
+        out.delete(TABLE_FILE)
+        record_cells(out, cells)
+        rows = list(run_cells(cells, problems, out, address, say, pool))
+        table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
+        out.write_json(TABLE_FILE, table)
     return table
 
 

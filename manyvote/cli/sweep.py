@@ -13,15 +13,17 @@ from .options import print_json
 def run_sweep_command(
     source: str, overrides: Sequence[str], out: str | None, address: str | None, as_json: bool
 ) -> None:
+    from ..cluster.ray.session import ray_starting
     from ..cluster.sweep.grid import load_grid
     from ..cluster.sweep.running import run_sweep
     from ..jobs.model import keep_torch_out
     from ..jobs.store.folder import Folder
 
     grid = load_grid(source, overrides)
-    keep_torch_out(*grid.jobs)
     folder = Folder(out or f"runs/{grid.name}")
-    table = run_sweep(grid, folder, address, say)
+    with ray_starting(address):
+        keep_torch_out(*grid.jobs)
+        table = run_sweep(grid, folder, address, say)
     if as_json:
         print_json(table)
     else:
