@@ -49,6 +49,7 @@ class Screen(logging.Handler):
         columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
         self._bars = Progress(*columns, console=self.console, redirect_stdout=False)
         self._tasks: dict[Display, TaskID] = {}
+        self._said: set[str] = set()
         self._drawing = threading.Lock()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -56,7 +57,10 @@ class Screen(logging.Handler):
         when = datetime.now().astimezone().isoformat(timespec="milliseconds")
         for display in [speaker] if speaker else list(self.displays):
             display.lines.append(f"{when} {record.levelname} {message}\n")
-        if record.levelno >= logging.INFO:
+        is_warning = record.levelno >= logging.WARNING or message.startswith("Warning")
+        # Most of a cell's notes are those of the cells before it.
+        if is_warning or (record.levelno == logging.INFO and message not in self._said):
+            self._said.add(message)
             style = "yellow" * (record.levelno >= logging.WARNING)
             self.print(speaker.label + message if speaker else message, style)
 
