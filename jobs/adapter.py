@@ -9,7 +9,7 @@ from typing import Self
 from .checkpoint import fetch_weights, is_folder, locate, read_json, revision_of
 from .errors import InputError
 from .spec import Job
-from .weights import check_weights
+from .weights import check_weights, matrix_shapes
 
 _PEFT_RANK = 8  # its default
 _EMBEDDINGS = ("lm_head", "model.embed_tokens")
@@ -70,6 +70,18 @@ class Adapter:
         folder = fetch_weights(self.name, self.revision, "lora")
         pinned = self.revision if is_folder(self.name) else None
         return Path(os.path.abspath(folder)), pinned or revision_of(self.name, folder)
+
+    def check_fits(self, folder: Path, model: Path) -> None:
+        """Refuses the adapter of another model. vLLM would pad a narrower one, and sample on."""
+        own, base = matrix_shapes(folder), matrix_shapes(model)
+        for name in sorted(filter(lambda name: name.endswith(".lora_A.weight"), own)):
+            module = name.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
+            second, theirs = own.get(name.replace("lora_A", "lora_B")), base.get(f"{module}.weight")
+            # A vocabulary may have been padded, and bitsandbytes packs a matrix into one column.
+            if not second or not theirs or 1 in theirs or module in _EMBEDDINGS:
+                continue
+            if sorted(ours := [second[0], own[name][1]]) != sorted(theirs):  # GPT-2's are turned
+                raise self.refusal(f"its {module} has the shape {ours}, and the model's {theirs}")
 
     def refusal(self, cause: str) -> InputError:
         cause = " ".join(cause.split())[:400].rstrip(".")

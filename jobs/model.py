@@ -85,6 +85,8 @@ def resolve_model(job: Job) -> Model:
     model = find_model(EngineConfig.of(job), plain_text=job.prompt.chat is False)
     if adapter := Adapter.of(job):
         model = replace(model, lora_revision=adapter.checked_revision())
+        if job.model and is_folder(job.model):  # a hub model's weights are only on the workers
+            adapter.check_fits(*(Path(name).expanduser() for name in (adapter.name, job.model)))
     if model.vocab_size:
         _check_token_ids(job, model.vocab_size)
     return model

@@ -1,8 +1,9 @@
-"""Whether a folder's weights are all there, told from their headers: no tensor is read."""
+"""What a folder's weights are, and whether all are there, by their headers: no tensor is read."""
 
 import logging
 import re
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from .checkpoint import read_json, weight_files
@@ -26,6 +27,20 @@ def check_weights(name: str, folder: Path, key: str) -> None:
         if cause := _damage(path):
             raise InputError(f"{path.name} of {key}={name} is cut off or damaged ({cause}). {_FIX}")
     return None
+
+
+def matrix_shapes(folder: Path) -> dict[str, list[int]]:
+    """By name, of its safetensors' matrices. Quantised ones are left out, as they may be packed."""
+    from safetensors import SafetensorError, safe_open
+
+    shapes = {}
+    for path in folder.glob("*.safetensors"):
+        with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
+            for name in file.keys():  # noqa: SIM118  # it is no mapping
+                shape, dtype = (tensor := file.get_slice(name)).get_shape(), tensor.get_dtype()
+                if dtype in ("F32", "F16", "BF16") and len(shape) == 2:
+                    shapes[name] = shape
+    return shapes
 
 
 def _missing_shard(folder: Path, present: set[str]) -> str | None:

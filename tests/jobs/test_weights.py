@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pytest
 
+from manyvote.jobs.adapter import Adapter
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.weights import check_weights
 from tests.jobs.test_model import resolve
-from tests.models import tiny_llama
+from tests.models import tiny_adapter, tiny_llama
 
 pytestmark = pytest.mark.model
 INDEX = "model.safetensors.index.json"
@@ -73,6 +75,30 @@ def test_an_adapter_is_checked_too(folder, tmp_path):
     cut(weights)
     with pytest.raises(InputError, match=r"adapter_model\.safetensors of lora=.* is cut off"):
         resolve(folder, lora=str(adapter))
+
+
+@pytest.mark.parametrize("other", [{"hidden_size": 32}, {"intermediate_size": 256}])
+def test_an_adapter_of_a_narrower_or_wider_model_is_refused(folder, tmp_path, other):
+    own = tiny_adapter(tmp_path / "own", r=1, target_modules="all-linear")
+    assert resolve(folder, lora=str(own)).lora_revision
+    misfit = tiny_adapter(tmp_path / "misfit", tiny_llama(**other), target_modules="all-linear")
+    with pytest.raises(InputError, match=r"down_proj has the shape .* trained on this model"):
+        resolve(folder, lora=str(misfit))
+
+
+@pytest.mark.parametrize("shape,dtype", [((64, 32), "uint8"), ((1024, 1), "float16")])
+def test_packed_weights_are_not_held_against_an_adapter(tmp_path, shape, dtype):
+    from safetensors.numpy import save_file
+
+    packed = {"model.layers.0.self_attn.q_proj.weight": np.zeros(shape, dtype)}
+    save_file(packed, tmp_path / "model.safetensors")
+    folder = tiny_adapter(tmp_path / "adapter")
+    Adapter("a").check_fits(folder, tmp_path)
+    save_file(
+        {name: np.zeros((64, 32), "float16") for name in packed}, tmp_path / "model.safetensors"
+    )
+    with pytest.raises(InputError, match="q_proj"):
+        Adapter("a").check_fits(folder, tmp_path)
 
 
 def test_both_of_torchs_formats_pass_and_a_cut_off_zip_does_not(tmp_path):

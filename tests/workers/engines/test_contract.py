@@ -388,7 +388,7 @@ def test_an_adapter_that_is_retrained_in_its_folder_is_not_stale(
 def test_runs_join_fail_and_leave_beside_a_full_batch(engine_with, adapters, run, tmp_path):
     long = engine_with(lora=adapters[0], max_tokens=400, min_tokens=400)
     engine, asked = long.engine, requests((9,), n=70)
-    misfit = tiny_adapter(tmp_path / "misfit", tiny_llama(2, hidden_size=128))
+    misfit = tiny_adapter(tmp_path / "misfit", tiny_llama(2, hidden_size=32))
     unreadable = shutil.copytree(adapters[0], tmp_path / "unreadable")
     (unreadable / "adapter_model.safetensors").write_bytes(b"cut off")
 

@@ -151,6 +151,8 @@ class VllmEngine:
         """The name keys the prefix cache, so like the id it is never used again."""
         if not self.llm.vllm_config.lora_config:
             raise adapter.refusal("vLLM was started without enable_lora")
+        model = Path(self.llm.vllm_config.model_config.model)
+        await asyncio.to_thread(adapter.check_fits, folder, model)
         number = next(self._adapter_ids)
         lora = f"adapter-{number}", number, str(folder)
         faults = await self.llm.collective_rpc("manyvote_add_adapter", args=lora)
