@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from .jobs.data.formats.memory import as_source
 from .jobs.errors import InputError
 from .jobs.spec import Job
-from .jobs.spec.answers import AnswersSpec
+from .jobs.spec.answers import function_name
 from .jobs.spec.settings.parsing import parse_override
 
 Location = str | os.PathLike[str]
@@ -75,7 +75,10 @@ class Arguments(ExitStack):
         if key in _SOURCES and value is not None:
             return self.source(value)
         if key == "answers.function" and callable(value):
-            return AnswersSpec(function=value).function
+            try:
+                return function_name(value)
+            except ValueError as error:
+                raise InputError(str(error)) from None
         if isinstance(value, BaseModel):
             value = value.model_dump(exclude_unset=True)
         if isinstance(value, Mapping):

@@ -1,6 +1,7 @@
 """How an answer is read from a sample."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import field_validator
@@ -24,13 +25,15 @@ class AnswersSpec(Section):
     @field_validator("function", mode="before")
     @classmethod
     def _a_function_is_its_name(cls, value: Any) -> Any:
-        """Workers and later votes import it, so it needs a name that leads to it."""
-        if not callable(value):
-            return value
-        module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
-        if module == "__main__" or getattr(sys.modules.get(module), name, None) is not value:
-            raise ValueError(
-                "answers.function must be one that workers can import. Define it at the top "
-                "level of a .py file in the working directory, and import it from there."
-            )
-        return f"{module}:{name}"
+        return function_name(value) if callable(value) else value
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """Workers and later votes import it, so it needs a name that leads to it."""
+    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
+    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not function:
+        raise ValueError(
+            "answers.function must be one that workers can import. Define it at the top "
+            "level of a .py file in the working directory, and import it from there."
+        )
+    return f"{module}:{name}"
