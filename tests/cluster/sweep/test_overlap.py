@@ -146,12 +146,13 @@ def test_a_model_and_its_adapters_share_one_vllm_whatever_their_settings(
     rows = [{"question": f"Name {i} primes.", "answer": i} for i in range(3)]
     (tmp_path / "primes.json").write_text(json.dumps(rows))
     wrong = tiny_adapter(tmp_path / "wrong", use_dora=True)
+    last_letter = {"answers.pattern": "[a-z]", "answers.kind": "text"}
     cases = [
         {"name": "base", "logits.top_k": 25, "sampling.bad_words": ["the"]},
         {"name": "small", "lora": str(tiny_adapter(tmp_path / "small"))},
         {"name": "wrong", "lora": str(wrong)},
         {"name": "large", "lora": str(tiny_adapter(tmp_path / "large", seed=1, r=16))},
-        {"name": "digit", "lora": str(tmp_path / "small"), "answers.pattern": "[a-z]"},
+        {"name": "letter", "lora": str(tmp_path / "small"), **last_letter},
     ]
     sweep = {
         "model": str(tiny_llama()),
@@ -165,7 +166,7 @@ def test_a_model_and_its_adapters_share_one_vllm_whatever_their_settings(
     runs = {name: manyvote.open_run(row["location"]) for name, row in cells.items()}
     for each in runs.values():
         assert_logits_are_the_models(each)
-    drawn, reread = runs["small"].samples(), runs["digit"].samples()
-    assert drawn["token_ids"] == reread["token_ids"] and tokens_drawn({0: cells["digit"]}) == 0
+    drawn, reread = runs["small"].samples(), runs["letter"].samples()
+    assert drawn["token_ids"] == reread["token_ids"] and tokens_drawn({0: cells["letter"]}) == 0
     assert drawn["answer_start"] != reread["answer_start"]
-    assert "margin" in runs["digit"].summary["methods"]
+    assert "margin" in runs["letter"].summary["methods"]
