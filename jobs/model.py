@@ -85,8 +85,9 @@ def resolve_model(job: Job) -> Model:
     model = find_model(EngineConfig.of(job), plain_text=job.prompt.chat is False)
     if adapter := Adapter.of(job):
         model = replace(model, lora_revision=adapter.checked_revision())
-        if job.model and is_folder(job.model):  # a hub model's weights are only on the workers
-            adapter.check_fits(*(Path(name).expanduser() for name in (adapter.name, job.model)))
+        # Weights from the hub are only on the workers.
+        if job.model and is_folder(job.model) and is_folder(adapter.name):
+            adapter.check_fits(locate(adapter.name, None, "lora"), locate(job.model, None, "model"))
     if model.vocab_size:
         _check_token_ids(job, model.vocab_size)
     return model
