@@ -112,7 +112,7 @@ def with_model_defaults(job: Job, model: Model) -> tuple[Job, list[str]]:
     ]
     note = f"From the model's generation_config: {' '.join(taken) or 'nothing that the job lacks'}."
     try:
-        return apply_overrides(job, [f"sampling.max_tokens={sampling.max_tokens}", *taken]), [note]
+        return apply_overrides(job, taken), [note]
     except InputError as error:
         raise InputError(f"{error} {note}") from None
 

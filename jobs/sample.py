@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:  # `manyvote.vote` starts faster without numpy
     from numpy.typing import NDArray
 
-Ending = Literal["stop_token", "stop_string", "max_tokens", "context", "filtered", "nan"]
-TRUNCATED: tuple[Ending, ...] = ("max_tokens", "context")
+Ending = Literal[
+    "stop_token", "stop_string", "max_tokens", "context", "repetition", "filtered", "nan"
+]
+TRUNCATED: tuple[Ending, ...] = ("max_tokens", "context", "repetition")
 VOID: tuple[Ending, ...] = ("filtered", "nan")
 """A server's filter ended it, or its logits held NaN. It has no text, and so no answer."""
 TIMES = ("queue_seconds", "prefill_seconds", "decode_seconds")

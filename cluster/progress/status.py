@@ -115,7 +115,7 @@ class Progress:
             tokens=status.tokens - self._tokens_before,
             tokens_per_second=(status.tokens_per_second or 0) if ready else 0,
             running=running,
-            longest=job.sampling.max_tokens,
+            longest=job.sampling.limit,
         )
         waits = next(iter(starting), "waiting for a node" if waiting else "starting workers")
         has_begun = status.tokens > self._tokens_before

@@ -17,7 +17,7 @@ def estimate(
     tables: Iterable[pa.Table], count: int, job: Job, context: int | None
 ) -> dict[str, Any]:
     """Upper bounds, scaled up from the first questions. Each table has `PART_ROWS` rows."""
-    n, cap = job.sampling.n, job.sampling.max_tokens
+    n, cap = job.sampling.n, job.sampling.limit
     prompts: list[int] = []
     samples = measured = 0
     for table in itertools.islice(tables, MEASURED_QUESTIONS // PART_ROWS):

@@ -84,7 +84,7 @@ class Symptoms:
             return f"{count:,} of {self.samples:,} samples ({percent(count / self.samples)})"
 
         recorded = job.engine.traits.recorded
-        limit = job.sampling.max_tokens
+        limit = job.sampling.limit
         if not recorded and self.max_tokens + self.context == self.samples and self.max_tokens:
             yield (
                 "never_stops",

@@ -127,7 +127,7 @@ class Plan:
         caps = np.array(sample_caps(self.folder, self.manifest, part), np.int32)
         tokens = read_part(self.folder, self.manifest, part, ["prompt_token_ids"])[0]
         lengths = pc.list_value_length(tokens).fill_null(0).to_numpy()
-        longest = int(lengths.max()) + self.manifest.job.sampling.max_tokens
+        longest = int(lengths.max()) + self.manifest.job.sampling.limit
         self.longest_sequence = max(self.longest_sequence, longest)
         for position in np.flatnonzero(caps == 0):
             self.failed[rows[position]] = NOT_RECORDED

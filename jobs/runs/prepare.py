@@ -154,7 +154,7 @@ def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
 
 def _part_rows(job: Job, questions: Dataset) -> int:
     """A part's answers and its recorded texts fit in memory, and long traces make several parts."""
-    n, longest = job.sampling.n, job.sampling.max_tokens
+    n, longest = job.sampling.n, job.sampling.limit
     if job.engine.traits.recorded:
         by_size = _PART_BYTES * questions.count // max(questions.recorded_bytes, 1)
         return max(min(max(2**18 // n, 64), 2048, by_size), 1)

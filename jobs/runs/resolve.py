@@ -61,7 +61,7 @@ def resolve_job(
     traits, stored = job.engine.traits, earlier.job if earlier else None
     if job.answers.kind == "free" and "method" not in job.vote.model_fields_set:
         job = with_prose_vote(job)
-    if traits.recorded and "max_tokens" not in job.sampling.model_fields_set:
+    if traits.recorded and job.sampling.max_tokens is None:
         job = apply_overrides(job, [f"sampling.max_tokens={_UNLIMITED_TOKENS}"])
     questions = read_questions(job)
     check_vote(job, has_rewards=questions.has_rewards)

@@ -94,7 +94,7 @@ def check_same_job(folder: Folder, stored: Job, job: Job) -> None:
 
 
 def can_continue(stored: Job, job: Job) -> bool:
-    no_shorter = job.sampling.max_tokens >= stored.sampling.max_tokens
+    no_shorter = job.sampling.limit >= stored.sampling.limit
     return no_shorter and job.engine.traits.can_continue and not job.sampling.use_beam_search
 
 
@@ -108,7 +108,7 @@ def check_continues(source: Folder, stored: Job, job: Job) -> None:
         )
     if not can_continue(stored, job) or not (longer or _reach(source)[1]):
         raise InputError(
-            f"--from {source} needs a sampling.max_tokens above {stored.sampling.max_tokens}, "
+            f"--from {source} needs a sampling.max_tokens above {stored.sampling.limit}, "
             "and cannot continue beams or a server's samples."
         )
 

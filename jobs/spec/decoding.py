@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from .section import Section
+
+LONGEST_SAMPLE = 32_768
+"""In tokens, where `sampling.max_tokens` is unset."""
 
 
 class SamplingSpec(Section):
@@ -35,8 +38,9 @@ class SamplingSpec(Section):
     """Token id to a number from -100 to 100 that is added to its logit."""
     min_tokens: int = Field(default=0, ge=0)
     """No stop token or stop string ends a sample until it has more tokens than this."""
-    max_tokens: int = Field(default=2048, ge=1)
-    """The longest sample. It shrinks to what the model's context has room for."""
+    max_tokens: PositiveInt | None = None
+    """The longest sample. It shrinks to what the model's context has room for. Unset, it is 32,768,
+    and a sample also ends once it has repeated itself word for word for 2,048 tokens."""
     thinking_budget: NonNegativeInt | None = None
     """A sample that is still thinking at this many tokens has its think block closed, and answers
     within `max_tokens`. It is marked `forced`."""
@@ -50,6 +54,11 @@ class SamplingSpec(Section):
     """Words whose tokens are never sampled in a row, with or without a leading space."""
     use_beam_search: bool = False
     """The `n` beams are the samples. On the `transformers` engine only."""
+
+    @property
+    def limit(self) -> int:
+        """The most tokens that a sample may have, in a context with room for them."""
+        return self.max_tokens or LONGEST_SAMPLE
 
     @field_validator("stop", "stop_token_ids", "bad_words", mode="before")
     @classmethod
@@ -66,20 +75,20 @@ class SamplingSpec(Section):
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:
-        if self.min_tokens > self.max_tokens:
+        if self.min_tokens > self.limit:
             raise ValueError(
-                f"min_tokens={self.min_tokens} is above max_tokens={self.max_tokens}. "
+                f"min_tokens={self.min_tokens} is above max_tokens={self.limit}. "
                 "Lower sampling.min_tokens, or raise sampling.max_tokens."
             )
         return self
 
     @model_validator(mode="after")
     def _room_to_answer(self) -> Self:
-        open_ended = self.defaults == "model" and "max_tokens" not in self.model_fields_set
-        if (self.thinking_budget or 0) >= self.max_tokens and not open_ended:
+        open_ended = self.defaults == "model" and self.max_tokens is None
+        if (self.thinking_budget or 0) >= self.limit and not open_ended:
             raise ValueError(
                 f"thinking_budget={self.thinking_budget} leaves no room to answer within "
-                f"max_tokens={self.max_tokens}. Raise sampling.max_tokens above it."
+                f"max_tokens={self.limit}. Raise sampling.max_tokens above it."
             )
         return self
 

@@ -56,7 +56,7 @@ class Capacity:
     def open(self, settings: Settings) -> None:
         sampling = settings.sampling
         self._runs.setdefault(
-            settings, Lengths(min(sampling.max_tokens, self._longest), sampling.n)
+            settings, Lengths(min(sampling.limit, self._longest), sampling.n)
         )
 
     def release(self, settings: Settings) -> None:

@@ -116,7 +116,7 @@ class PartialSample:
         return Sample("", "max_tokens", length, tokens=self._columns(start, length), **times)
 
     def _token_limit(self) -> int:
-        context, limit = self.stops.context, self.stops.sampling.max_tokens
+        context, limit = self.stops.context, self.stops.sampling.limit
         if not len(self.prompt):
             raise RequestError("The prompt is empty.")
         if context and len(self.prompt) >= context:
@@ -139,7 +139,7 @@ class PartialSample:
             self.ended_by = "stop_string"
             self._stop_reason, self._cut = found
         elif length >= self._limit:
-            self.ended_by = "max_tokens" if self._limit == stops.sampling.max_tokens else "context"
+            self.ended_by = "max_tokens" if self._limit == stops.sampling.limit else "context"
         elif not past:
             self._closing = stops.closing_tokens(self.request, token_ids)
         self.forced_token = self._closing[past] if 0 <= past < len(self._closing) else None

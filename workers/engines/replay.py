@@ -151,7 +151,7 @@ class ReplayEngine:
             # Log-normal with sigma 1: the longest of a thousand is over ten times the mean.
             spread = np.random.default_rng(identity).normal()
             length = math.ceil(self._args.mean_tokens * math.exp(spread - 0.5))
-        made = min(length, request.settings.sampling.max_tokens)
+        made = min(length, request.settings.sampling.limit)
         if made < length:
             cut = sample.text[: len(sample.text) * made // length]
             sample = replace(sample, text=cut, ended_by="max_tokens")

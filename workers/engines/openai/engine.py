@@ -126,13 +126,13 @@ class ServerEngine:
                 request.waits_because = "a request failed, and the server is being probed"
                 await self._check_server(request.settings)
                 raise self._blame_prompt(error) from None
-        return reply.finish(request.settings.sampling.max_tokens, queued, self._model.tokenizer)
+        return reply.finish(request.settings.sampling.limit, queued, self._model.tokenizer)
 
     async def close(self) -> None:
         await self._client.close()
 
     async def _draw(self, request: Request) -> Reply:
-        limit, context = request.settings.sampling.max_tokens, self._context
+        limit, context = request.settings.sampling.limit, self._context
         if context and request.prompt.token_ids is not None:  # too long is the server's to say
             limit = max(1, min(limit, context - len(request.prompt.token_ids)))
         try:

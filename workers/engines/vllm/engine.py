@@ -94,7 +94,7 @@ class VllmEngine:
                 "Raw logits cannot be captured from this vLLM (the worker's log says why), so the "
                 "run stores log-probabilities. For logits, install vllm 0.35."
             )
-        if self._shrunk and self._context < 2 * sampling.max_tokens:
+        if self._shrunk and self._context < 2 * sampling.limit:
             warnings.append(
                 f"vLLM has memory for a context of only {self._context} tokens, which may cut "
                 "samples short. Give it more: raise workers.tensor_parallel_size, or set "
