@@ -1,12 +1,14 @@
 """Means over questions, with 95% intervals. They add up exactly, in any order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 Z = 1.959963984540054
 # Fixed point, because sums of floats would depend on how the questions were split into parts.
 _ONE = 1 << 62
+_STRONGEST_PULL = 1e12
 
 
 @dataclass(slots=True)
@@ -59,3 +61,37 @@ class Mean:
         padded = self + Mean(1, 0, _ONE**2)
         spread = Z * math.sqrt(padded._variance / self.count)
         return [max(difference - spread, -1.0), min(difference + spread, 1.0)]
+
+
+def stratified_interval(scores: Sequence[tuple[float, Sequence[float]]]) -> list[float]:
+    """The score interval for the plain mean of several shares, each given with its `interval`.
+
+    For one share this is Wilson's interval, and for equal shares it is that of them all pooled.
+    """
+    from scipy.optimize import brentq  # slow to import, and only a table needs it
+
+    strata = [(share, _trials(share, *interval)) for share, interval in scores]
+
+    def lower_end(strata: Sequence[tuple[float, float]]) -> float:
+        def likeliest(pull: float) -> list[tuple[float, float]]:
+            """The likeliest shares for some lower mean. `pull` is the Lagrange multiplier."""
+            return [
+                (2 * n * p / (n + pull + math.sqrt((n - pull) ** 2 + 4 * n * pull * (1 - p))), n)
+                for p, n in strata
+            ]
+
+        def excess(pull: float) -> float:
+            return pull**2 * math.fsum(p * (1 - p) / n for p, n in likeliest(pull)) - Z**2
+
+        if excess(_STRONGEST_PULL) <= 0:
+            return 0.0
+        pull = brentq(excess, 0, _STRONGEST_PULL, maxiter=500)
+        return math.fsum(p for p, _ in likeliest(pull)) / len(strata)
+
+    return [lower_end(strata), 1 - lower_end([(1 - p, n) for p, n in strata])]
+
+
+def _trials(share: float, low: float, high: float) -> float:
+    """The number of trials for which `low` to `high` is Wilson's interval of `share`."""
+    scale = (share**2 + (1 - share) ** 2) / (low * high + (1 - low) * (1 - high))
+    return Z**2 / (scale - 1)

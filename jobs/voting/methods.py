@@ -1,6 +1,7 @@
 """The vote: from one question's pooled ballots to a winner, by any method.
 
 A tie goes to the answer that the fallback ballots prefer, and then to the one seen first.
+An ensemble stores its ballots in the order of a hash, so no member's are seen first.
 """
 
 import math
@@ -25,7 +26,7 @@ _PAPERS: dict[str, Weighting] = {
 }
 
 _PLAIN = VoteSpec()
-_PICK_ONE = ("best_of_n", "similarity", "judge")
+PICK_ONE = ("best_of_n", "similarity", "judge")
 _SHORTEST = 100  # a trace below this many tokens has skipped its reasoning, and earns no more
 
 
@@ -43,7 +44,8 @@ def vote(
     signal: str | None = None,
     spec: VoteSpec = _PLAIN,
 ) -> Winner:
-    """`signal` is the score that `method` reads. Where no voter has it, the majority decides."""
+    """`signal` is the score that `method` reads. Where no voter has it, this returns the
+    majority's winner, and a run's results report the question as undecided."""
     counted = voters(ballots)
     leaders = _leaders(_class_weights(counted, method, signal, spec))
     if len(leaders) > 1 and len(counted) < len(ballots):
@@ -80,7 +82,7 @@ def _class_weights(
         power = -length_fade(fmean(ballot.tokens for ballot in ballots)) / 2
         weights = _by_class(classes, [max(b.tokens, _SHORTEST) ** power for b in ballots])
     elif signal and (scores := _filled(ballots, signal)):
-        if method in _PICK_ONE:
+        if method in PICK_ONE:
             return _best(classes, scores)
         weights = _weighted(classes, scores, signal, spec)
     return weights if ballots[0].outputs is None else _by_input(ballots, weights)

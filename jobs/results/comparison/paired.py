@@ -90,12 +90,11 @@ def mean_change(a: NDArray[Any], b: NDArray[Any], is_share: bool = True) -> Chan
     p_value = sign_flip(differences) if matched.sum() * difference > 0 else 1.0
     if not np.allclose(matched, differences, rtol=0):
         p_value = max(p_value, sign_flip(matched))
-    fewest = np.minimum(*((~np.isnan(side)).sum(1) for side in (a, b)))
     return Change(
         a=float(means_a.mean()),
         b=float(means_b.mean()),
         difference=difference,
-        difference_interval=_mean_interval(differences, (1 / fewest).mean() if is_share else None),
+        difference_interval=_mean_interval(differences, is_share),
         p_value=p_value,
         questions=len(a),
     )
@@ -106,16 +105,14 @@ def _means(samples: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(np.nansum(samples, 1, np.float64) / counts)
 
 
-def _mean_interval(
-    differences: NDArray[np.float64], one_sample: float | None
-) -> list[float] | None:
-    """Student's. For a share, two imagined questions, which differ by one sample each way, keep
-    it from closing where an event is too rare to have been seen."""
+def _mean_interval(differences: NDArray[np.float64], is_share: bool) -> list[float] | None:
+    """Student's. For a share, two imagined questions, one wholly gained and one wholly lost, keep
+    it from closing where such a question is too rare to have been seen."""
     if (count := len(differences)) < 2:
         return None
-    padded = np.append(differences, [one_sample, -one_sample] if one_sample else [])
+    padded = np.append(differences, [1, -1] if is_share else [])
     spread = stdtrit(count - 1, 0.975) * padded.std(ddof=1) / math.sqrt(count)
-    limit = 1 if one_sample else math.inf
+    limit = 1 if is_share else math.inf
     return [float(np.clip(differences.mean() + end, -limit, limit)) for end in (-spread, spread)]
 
 
