@@ -16,6 +16,7 @@ from ..jobs.runs.plan import Plan
 from ..jobs.runs.resume_check import check_same_context, check_same_engine
 from ..jobs.store.manifest import EngineFacts, write_manifest
 from ..jobs.voting.support import check_vote
+from ..workers.environment import Environment
 from ..workers.messages import RunContext, Update
 from .blame import BrokenSetupError, NaNWatch
 from .multiplexer import Share
@@ -40,7 +41,8 @@ class ActiveRun:
         """May be widened, for the runs that are to share it."""
         probe = f"staging/probe-{uuid.uuid4().hex}"
         self.folder.write_bytes(probe, b"")
-        self.context = RunContext(self.folder.location, self.manifest, probe, attempt)
+        environment = Environment.of(self.manifest.job, self.folder.location)
+        self.context = RunContext(self.folder.location, self.manifest, probe, attempt, environment)
         self._publisher = Publisher(self.folder, confirm_claim)
         self._scheduler = Scheduler(plan, self._publisher, progress.accuracy)
         self.queue = self._scheduler.queue

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..jobs.errors import InputError
+from ..jobs.masking import without_secrets
 from ..jobs.runs.ballots import part_ballots, read_ballots, rescore, stops_of
 from ..jobs.runs.plan import Plan
 from ..jobs.runs.resume_check import check_same_engine
@@ -26,7 +27,7 @@ from ..jobs.scoring.confidence import confidences
 from ..jobs.spec import Job
 from ..jobs.store.folder import Folder
 from ..jobs.store.index import SampleIndex, read_index
-from ..jobs.store.manifest import Manifest, read_manifest, without_secrets, write_manifest
+from ..jobs.store.manifest import Manifest, read_manifest, write_manifest
 from ..jobs.store.parquet import DamagedFileError
 from ..jobs.store.questions import read_part, row_reader
 from ..jobs.store.samples import published_path, read_samples, stage_samples, to_records

@@ -1,15 +1,27 @@
 """What a process on another node needs of the driver's environment.
 
 It travels as a call's argument, so credentials are in no runtime environment, log or run folder.
+A node gets only the credentials of the services that the job uses.
 """
 
 import contextlib
 import os
 import sys
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from ..jobs.runs.services import Service
+    from ..jobs.spec import Job
 
 _PREFIXES = ("HF_", "HUGGING_FACE_", "AWS_", "GOOGLE_", "CLOUD_STORAGE_", "OPENAI_", "VLLM_")
-_OF_ONE_NODE = ("VLLM_HOST_IP", "VLLM_PORT")
+_OF_ONE_NODE = ("VLLM_HOST_IP", "VLLM_PORT", "VLLM_API_KEY")
+_OF_A_SERVICE: dict["Service", tuple[str, ...]] = {
+    "aws": ("AWS_",),
+    "google": ("GOOGLE_", "CLOUD_STORAGE_"),
+    "hub": ("HF_TOKEN", "HF_API_", "HUGGING_FACE_HUB_TOKEN"),
+    "openai": ("OPENAI_",),
+}
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -23,7 +35,7 @@ REAL_HOME = "MANYVOTE_REAL_HOME"
 """Set in a private Ray, whose own HOME is a scratch folder."""
 
 
-def _shared_variables() -> dict[str, str]:
+def shared_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
@@ -33,8 +45,22 @@ def _shared_variables() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Environment:
-    variables: dict[str, str] = field(default_factory=_shared_variables, repr=False)
+    variables: dict[str, str] = field(default_factory=shared_variables, repr=False)
     directory: str = field(default_factory=os.getcwd)
+
+    @classmethod
+    def of(cls, job: "Job", location: str) -> Self:
+        """For work on a job, in the run folder at `location`."""
+        # Not at the top: this module is imported to start Ray while the rest is still loading.
+        from ..jobs.runs.services import services_of, stores_of
+
+        if job.functions:  # the user's own may call any service
+            return cls()
+        unused = _OF_A_SERVICE.keys() - services_of(job) - stores_of(location)
+        withheld = tuple(prefix for service in unused for prefix in _OF_A_SERVICE[service])
+        return cls(
+            {n: value for n, value in shared_variables().items() if not n.startswith(withheld)}
+        )
 
     def enter(self) -> None:
         if home := os.environ.get(REAL_HOME):

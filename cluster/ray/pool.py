@@ -26,6 +26,7 @@ from ray.util.scheduling_strategies import (
 from ...jobs.engine_config import EngineConfig
 from ...jobs.store.claim import this_process
 from ...workers.actor import Worker
+from ...workers.environment import shared_variables
 from ...workers.messages import Reply, RunContext
 from .placement import Node, pick_node, placement_warning, resources_of
 from .session import ray_session
@@ -145,7 +146,7 @@ class Pool:
             log.warning("%s", warning)
         # Ray does not hide a node's GPUs from a worker that reserved none, so tell the engine.
         engine = replace(engine, gpus=self.resources.gpus)
-        key = self.resources, run.environment.variables
+        key = self.resources, shared_variables()
         if not self._warm or key != self._key or not self.serves(engine):
             self.close()
             self._config = engine

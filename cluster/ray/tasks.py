@@ -30,7 +30,7 @@ def is_small(manifest: Manifest, index: SampleIndex) -> bool:
 def map_calls(
     work: Callable[..., T], folder: Folder, calls: Iterable[tuple[Any, ...]], here: bool = False
 ) -> Iterator[T]:
-    """`work(folder, *call)` for each call, in order."""
+    """`work(folder, *call)` for each call, in order. A call begins with the run's manifest."""
     if here or not ray_is_up():
         yield from (work(folder, *call) for call in calls)
         return
@@ -40,6 +40,7 @@ def map_calls(
     task = ray.remote(num_cpus=0, max_retries=5, scheduling_strategy="SPREAD")(_on_a_node)
     at_once = max(int(ray.cluster_resources().get("CPU", 0)), 1)
     running: deque[tuple[Any, tuple[Any, ...]]] = deque()
+    environment: Environment | None = None
 
     def oldest() -> T:
         result, call = running.popleft()
@@ -54,7 +55,8 @@ def map_calls(
         for call in calls:
             if len(running) >= at_once:
                 yield oldest()
-            result = task.remote(Environment(), work, folder.location, *call)
+            environment = environment or Environment.of(call[0].job, folder.location)
+            result = task.remote(environment, work, folder.location, *call)
             running.append((result, call))
         while running:
             yield oldest()

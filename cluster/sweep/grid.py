@@ -1,7 +1,7 @@
 """From a job or sweep file to its cells.
 
 A cell's name comes from its own values, never its position, so a sweep that grows or gains a
-checkpoint keeps the folders that it has.
+checkpoint keeps the folders that it has. No name holds a credential, or changes with one.
 """
 
 import glob
@@ -11,7 +11,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ...jobs.errors import InputError
+from ...jobs.masking import MASK, without_credentials, without_logins
 from ...jobs.naming import natural
 from ...jobs.presets import presets
 from ...jobs.spec import Job
@@ -26,8 +27,8 @@ from ...jobs.spec.loading import PATH_KEYS, anchor_path, load_job
 from ...jobs.spec.settings.parsing import parse_override, read_settings
 
 MAX_CELLS = 10_000
-SHIPPED_AXES = "_axes"
-"""A sweep travels to a cluster as a list of cases. This key of each holds its axes' values."""
+SHIPPED_AXES, SHIPPED_OLD_NAME = "_axes", "_old_name"
+"""A sweep travels to a cluster as a list of cases. These keys of each hold its `Labels`."""
 _OWN_KEYS = ("job", "benchmark")
 _PATHS = {"job", *(".".join(key) for key in PATH_KEYS)}
 _NESTED = {".".join(key[:end]) for key in PATH_KEYS for end in range(1, len(key))}
@@ -45,6 +46,8 @@ class _SweepFile(Job):
 
 class _AxisValue(NamedTuple):
     label: str
+    old_label: str
+    """With nothing masked."""
     settings: list[tuple[str, Any]]
     shown: dict[str, Any]
     """Its settings, or the name of a case that has one."""
@@ -57,6 +60,9 @@ class Labels:
     benchmark: str | None = None
     """None where the data source names it."""
     axes: dict[str, Any] = field(default_factory=dict)
+    """Masked."""
+    old_series: str | None = field(default=None, repr=False)
+    """The job's name under a release that masked nothing in it, if that was another."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,8 @@ class Cell:
     """Its folder inside the output folder; empty for a lone job. `job.name` names its series."""
     job: Job
     labels: Labels = field(default_factory=Labels)
+    old_name: str | None = field(default=None, repr=False)
+    """Its folder under `labels.old_series`. It may hold a credential: never show or store it."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,7 @@ class Grid:
                 _unique([_slug("_".join([job.name, *names]))], taken),
                 job.model_copy(update=paths),
                 Labels(labels.benchmark, labels.axes | paths),
+                labels.old_series and _slug("_".join([labels.old_series, *names])),
             )
             for job, labels in zip(self.jobs, self.labels, strict=True)
             for names, paths in _checkpoints(job)
@@ -131,16 +140,19 @@ def grid_of(
     if math.prod(map(len, crossed)) > MAX_CELLS:
         raise InputError(f"{path} has over {MAX_CELLS:,} cells. Split it into smaller sweeps.")
 
-    cells, taken = [], set[str]()
+    cells, taken, old_taken = [], set[str](), set[str]()
     for combination in itertools.product(*crossed):
         series = _unique([_slug("_".join(value.label for value in combination) or name)], taken)
+        old = _unique([_slug("_".join(v.old_label for v in combination) or name)], old_taken)
         settings = [*_flatten(values), *(item for value in combination for item in value.settings)]
         try:
             job, benchmark = _load(settings, folder, [*overrides, _override("name", series)])
         except InputError as error:
             raise InputError(f"{path}, cell {series}: {error}") from None
         shown = {key: item for value in combination for key, item in value.shown.items()}
-        cells.append((job, Labels(benchmark, shown)))
+        cells.append(
+            (job, Labels(benchmark, without_logins(shown), old if old != series else None))
+        )
     return Grid(name, [job for job, _ in cells], True, [labels for _, labels in cells])
 
 
@@ -148,21 +160,31 @@ def _axis_values(key: str, items: Any) -> list[_AxisValue]:
     items = items if isinstance(items, list) else [items]
     if not items:
         raise InputError(f"sweep.{key} is an empty list. Give it values, or leave it out.")
-    axis, taken = [], set[str]()
+    axis, taken, old_taken = [], set[str](), set[str]()
     for number, item in enumerate(items):
+        masked = without_logins({key: item})[key]
         if json.dumps(item) in map(json.dumps, items[:number]):
-            raise InputError(f"sweep.{key} lists {item!r} twice. Remove one.")
+            raise InputError(f"sweep.{key} lists {masked!r} twice. Remove one.")
         if key == "cases" and not isinstance(item, dict):
-            raise InputError(f"sweep.cases holds {item!r}. Each case is a mapping of job keys.")
+            raise InputError(f"sweep.cases holds {masked!r}. Each case is a mapping of job keys.")
         keys = dict(item) if key == "cases" else {key: item}
-        shipped = keys.pop(SHIPPED_AXES, None)
+        shipped, shipped_name = keys.pop(SHIPPED_AXES, None), keys.pop(SHIPPED_OLD_NAME, None)
         settings = list(_flatten(keys))
-        labels = ["_".join(_label(*setting, depth) for setting in settings) for depth in (1, 2)]
-        if named := (shown := dict(settings)).get("name"):
-            labels, shown = [str(named)], {key: named}
-        label = _unique([_slug(label) for label in labels], taken)
-        axis.append(_AxisValue(label, settings, shipped if isinstance(shipped, dict) else shown))
+        shown = dict(settings)
+        if named := shown.get("name"):
+            shown = {key: named}
+        label = _unique(_wishes(settings, _masked_label), taken)
+        old_label = _unique(_wishes(settings, _label), old_taken)
+        shown = shipped if isinstance(shipped, dict) else shown
+        axis.append(_AxisValue(label, str(shipped_name or old_label), settings, shown))
     return axis
+
+
+def _wishes(settings: list[tuple[str, Any]], label: Callable[[str, Any, int], str]) -> list[str]:
+    """Names for an axis value, shortest first."""
+    if named := dict(settings).get("name"):
+        return [_slug(str(named))]
+    return [_slug("_".join(label(*setting, depth) for setting in settings)) for depth in (1, 2)]
 
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -209,6 +231,18 @@ def _benchmark(job: Job, base: str) -> str | None:
 
 def _override(key: str, value: Any) -> str:
     return f"{key}={json.dumps(value)}"
+
+
+def _masked_label(key: str, value: Any, depth: int) -> str:
+    """A masked header or query value that may choose the model is in the label as a short hash."""
+    masked = without_logins({key: value})[key]
+    if masked == value:
+        return _label(key, value, depth)
+    label = _label(key, masked, depth).replace(f"-{MASK}", "")
+    choice = without_credentials(value, key)
+    if choice in (masked, without_credentials(masked, key)):
+        return label
+    return f"{label}-{hashlib.sha256(json.dumps(choice).encode()).hexdigest()[:6]}"
 
 
 def _label(key: str, value: Any, depth: int) -> str:

@@ -4,12 +4,14 @@ Cells go engine by engine. Those that draw the same samples form a family, whose
 after another, each taking what the earlier ones have drawn.
 """
 
+import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ...jobs.engine_config import EngineConfig
+from ...jobs.masking import without_credentials
 from ...jobs.spec import Job
 from ..shared_samples import sampling_key
 from .grid import Cell
@@ -26,8 +28,14 @@ class Family:
     """Without a seed, equal cells are independent repeats, and only the nth of each share."""
 
 
+def route(job: Job) -> str:
+    """The headers and query values that `sampling_key` masks, and that may choose the model."""
+    args = {key: job.engine.args.get(key) for key in ("base_url", "headers")}
+    return json.dumps(without_credentials(args), sort_keys=True)
+
+
 def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
-    members: dict[tuple[str, int], list[Cell]] = defaultdict(list)
+    members: dict[tuple[str, str, int], list[Cell]] = defaultdict(list)
     widest: dict[str | None, list[EngineConfig]] = defaultdict(list)
     places: dict[str, tuple[str | None, int]] = {}
     adapters: set[tuple[str | None, int, str | None]] = set()
@@ -35,7 +43,7 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
     for cell, engine in cells:
         job, engines = cell.job, widest[engine.model]
         settings = job.model_dump_json(exclude={"name"})
-        members[sampling_key(job), seen[settings]].append(cell)
+        members[sampling_key(job), route(job), seen[settings]].append(cell)
         seen[settings] += job.sampling.seed is None
         place = next((i for i, e in enumerate(engines) if e.widened(engine)), len(engines))
         if place == len(engines):
@@ -48,7 +56,7 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
 
     # Cells overlap only on the same workers, and best on the same adapter.
     tree: dict[object, dict[str, dict[str | None, list[Family]]]] = {}
-    for (_, repeat), family in members.items():
+    for (*_, repeat), family in members.items():
         job, (model, place) = family[0].job, places[family[0].name]
         by_adapter = tree.setdefault((model, place), {}).setdefault(repr(job.workers), {})
         found = Family(widest[model][place], *_split(family), repeat)

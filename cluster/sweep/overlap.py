@@ -37,7 +37,7 @@ from ..ray.pool import Pool, warm_pool
 from ..scoring.stage import Scoring
 from ..shared_samples import sampling_key
 from .grid import Cell
-from .order import Family, order_cells, widen
+from .order import Family, order_cells, route, widen
 
 log = logging.getLogger(__name__)
 
@@ -301,13 +301,14 @@ class _Sources:
     """The runs in a sweep's folder, by the samples that they draw. Also those of earlier sweeps."""
 
     def __init__(self, out: Folder, families: list[Family]) -> None:
-        repeats = {c.name: f.repeat for f in families for c in (*f.drawing, *f.covered)}
-        self._folders: dict[tuple[str, int], list[Folder]] = defaultdict(list)
-        for name in () if "" in repeats else out.folders():
+        cells = {c.name: (c.job, f.repeat) for f in families for c in (*f.drawing, *f.covered)}
+        self._folders: dict[tuple[str, str, int], list[Folder]] = defaultdict(list)
+        for name in () if "" in cells else out.folders():
             with suppress(ManyvoteError):
-                job = read_manifest(folder := out.child(name)).job
-                if name in repeats or job.sampling.seed is not None:
-                    self.of(job, repeats.get(name, 0)).append(folder)
+                stored = read_manifest(folder := out.child(name)).job
+                if name in cells or stored.sampling.seed is not None:
+                    job, repeat = cells.get(name, (stored, 0))  # a stored route is masked
+                    self._folders[sampling_key(stored), route(job), repeat].append(folder)
 
     def of(self, job: Job, repeat: int) -> list[Folder]:
-        return self._folders[sampling_key(job), repeat]
+        return self._folders[sampling_key(job), route(job), repeat]

@@ -5,17 +5,20 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ...jobs.errors import InputError, ManyvoteError
+from ...jobs.masking import without_logins, without_secrets
 from ...jobs.results.comparison.history import scores_of
+from ...jobs.results.marks import needs_retry
 from ...jobs.runs.prepare import refuse_working_dir
 from ...jobs.runs.resolve import ResolvedJob, resolve_job
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE, without_secrets
+from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE
 from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
 from ...workers.scorers import check_scorers
 from .grid import Cell, Grid, is_glob
+from .renaming import rename_old_cells
 
 if TYPE_CHECKING:
     from ..ray.pool import Pool
@@ -58,7 +61,7 @@ def check_cells(
     if problems and len(problems) == len(cells):
         raise next(iter(problems.values()))
     for name, problem in problems.items():
-        say(f"Cell {name} cannot run: {problem}")
+        say(without_secrets(f"Cell {name} cannot run: {problem}"))
     return problems
 
 
@@ -75,6 +78,7 @@ def run_sweep(
     cells = grid.cells()
     problems = check_cells(cells, say)
     with claim(out):
+        rename_old_cells(out, cells, TABLE_FILE, say)
         out.delete(TABLE_FILE)
         record_cells(out, cells)
         rows = list(run_cells(cells, problems, out, address, say, pool))
@@ -84,8 +88,12 @@ def run_sweep(
 
 
 def planned(cell: Cell) -> CellRecord:
-    job = without_secrets(cell.job.model_dump(mode="json", exclude_unset=True))
-    return {"cell": cell.name, "benchmark": cell.labels.benchmark, "axes": _axes(cell), "job": job}
+    return {
+        "cell": cell.name,
+        "benchmark": cell.labels.benchmark,
+        "axes": cell.labels.axes,
+        "job": without_logins(cell.job.model_dump(mode="json", exclude_unset=True)),
+    }
 
 
 def record_cells(out: Folder, cells: list[Cell], unchanged: Iterable[CellRecord] = ()) -> None:
@@ -93,14 +101,6 @@ def record_cells(out: Folder, cells: list[Cell], unchanged: Iterable[CellRecord]
     if cells[0].name:  # a lone job's tick is the run folder itself
         kept = {row["cell"]: {key: row[key] for key in ("state", "location")} for row in unchanged}
         out.write_json(CELLS_FILE, {"cells": [planned(c) | kept.get(c.name, {}) for c in cells]})
-
-
-def _axes(cell: Cell) -> dict[str, Any]:
-    return {
-        key: without_secrets({leaf: value})[leaf]
-        for key, value in cell.labels.axes.items()
-        for leaf in key.split(".")[-1:]
-    }
 
 
 def run_cells(
@@ -121,7 +121,7 @@ def run_cells(
         if isinstance(outcome, Exception):
             yield row | _failure(outcome)
         else:
-            yield row | scores(outcome) | {"exit_status": 3 if outcome["failed"] else 0}
+            yield row | scores(outcome) | {"exit_status": 3 if needs_retry(outcome) else 0}
 
 
 def cell_record(cell: Cell, folder: Folder) -> CellRecord:
@@ -129,8 +129,8 @@ def cell_record(cell: Cell, folder: Folder) -> CellRecord:
         "cell": cell.name,
         "series": cell.job.name,
         "location": str(folder),
-        "model": cell.job.model,
-        "axes": _axes(cell),
+        "model": without_secrets(cell.job.model),
+        "axes": cell.labels.axes,
         "state": "complete",
         "exit_status": 0,
         "error": None,
@@ -145,4 +145,5 @@ def scores(summary: dict[str, Any]) -> CellRecord:
 def _failure(error: Exception) -> CellRecord:
     # Whoever holds the folder will let go, so this one is worth retrying.
     status = 1 if isinstance(error, BusyError) else getattr(error, "exit_status", 1)
-    return {"state": "failed", "exit_status": status, "error": str(error) or repr(error)}
+    cause = without_secrets(str(error) or repr(error))
+    return {"state": "failed", "exit_status": status, "error": cause}

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from ...jobs.masking import without_secrets
 from ...jobs.spec.trackers import Tracker
-from ...jobs.store.manifest import without_secrets
 
 _DESTINATION: dict[Tracker, tuple[str, ...]] = {
     "mlflow": (

@@ -96,12 +96,17 @@ def given_paths(values: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
 
 def is_typed(key: str, overrides: Sequence[str]) -> bool:
     """Whether the overrides give a value to that dotted key."""
+    return typed_value(key, overrides) is not None
+
+
+def typed_value(key: str, overrides: Sequence[str]) -> Any:
+    """What the overrides alone give that dotted key; None if nothing."""
     values: Any = {}
     for override in overrides:
         _assign(values, *parse_override(override, Job))
     for name in key.split("."):
         values = values.get(name) if isinstance(values, dict) else None
-    return values is not None
+    return values
 
 
 def _build(values: dict[str, Any], overrides: Sequence[str]) -> Job:

@@ -1,7 +1,6 @@
 """`run.json`: what a run folder holds and how it was made. Never a secret."""
 
 import json
-import re
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -10,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..answer_format import AnswerFormat, Kind
 from ..errors import InputError
+from ..masking import without_logins, without_secrets
 from ..spec.answers import READING_KEYS
 from ..spec.job import Job, unused_additions
 from .folder import Folder, StorageError
@@ -25,16 +25,6 @@ TABLE_FILE = "sweep.json"
 """How a sweep's cells ended, written last."""
 
 _FOLDERS_TRIED = 20
-_LOCATIONS = ("engine", "data", "base_url")
-_SECRET_KEY = re.compile(
-    r"(^|[_-])(token|key|apikey|secret|password|authorization|credentials?|headers)$", re.I
-)
-_URI = re.compile(r"(?<=://)(?:[^/@\s:]*:(?!\d+/)[^@\s]*@|[^/@\s]+@)?([^\s?]*)(\?\S*)?")
-_SECRET_PARAMETER = re.compile(
-    r"(?<=[?&])([^=&]*(?:token|key|key_?id|secret|password|credentials?|signature)|sig|auth|pwd)"
-    r"=[^&]*",
-    re.I,
-)
 
 
 class EngineFacts(BaseModel, frozen=True):
@@ -137,38 +127,10 @@ def part_path(table: str, part: int) -> str:
     return f"{table}/part-{part:06d}.parquet"
 
 
-def without_secrets(value: Any, by_name: bool = True) -> Any:
-    """A copy of JSON-like `value` with credentials masked: inside URIs, and by key name."""
-    if isinstance(value, dict):
-        return {
-            key: "***"
-            if by_name and item and _SECRET_KEY.search(str(key))
-            else without_secrets(item, by_name)
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [without_secrets(item, by_name) for item in value]
-    if not isinstance(value, str):
-        return value
-    return _URI.sub(lambda uri: uri[1] + _SECRET_PARAMETER.sub(r"\1=***", uri[2] or ""), value)
-
-
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
     plain = manifest.model_dump(mode="json")
-    content = without_secrets(plain, by_name=False)
-    # These are compared and applied to the letter.
-    content["job"] |= {key: plain["job"][key] for key in ("sampling", "answers", "vote", "scores")}
-    folder.write_json(MANIFEST_FILE, content | {"job": without_logins(content["job"])})
-
-
-def without_logins(job: Any) -> Any:
-    """A job's values, masked where they say how to reach data or an engine, and nowhere else."""
-    if not isinstance(job, dict):
-        return job
-    return {
-        key: without_secrets(value) if key in _LOCATIONS else without_logins(value)
-        for key, value in job.items()
-    }
+    content = without_secrets(plain, by_name=False) | {"job": without_logins(plain["job"])}
+    folder.write_json(MANIFEST_FILE, content)
 
 
 def replace_manifest(folder: Folder, manifest: Manifest) -> None:

@@ -46,7 +46,7 @@ def submit(
     ] = None,
     credentials: Annotated[
         bool,
-        typer.Option(help="Send this machine's hub token and keys. Skip it to use the nodes' own."),
+        typer.Option(help="Send the keys that the job uses. Skip it to use the nodes' own."),
     ] = True,
     as_json: Json = False,
 ) -> None:

@@ -18,7 +18,7 @@ from ....jobs.results.table.benchmarks import source_names
 from ....jobs.spec import Job
 from ....jobs.spec.loading import given_paths
 from ...schedule.spec import Schedule
-from ...sweep.grid import SHIPPED_AXES, Grid, is_glob
+from ...sweep.grid import SHIPPED_AXES, SHIPPED_OLD_NAME, Grid, is_glob
 
 JOB_FILE = "job.json"
 SCHEDULE_FILE = "schedule.json"
@@ -39,6 +39,7 @@ class Bundle:
         cases = [
             moved
             | {"benchmark": labels.benchmark or names[job.data.source], SHIPPED_AXES: labels.axes}
+            | ({SHIPPED_OLD_NAME: labels.old_series} if labels.old_series else {})
             for moved, job, labels in zip(jobs, grid.jobs, grid.labels, strict=True)
         ]
         content = {"name": grid.name, "sweep": {"cases": cases}} if grid.is_sweep else jobs[0]

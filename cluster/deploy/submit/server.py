@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from ....jobs.errors import InputError, ManyvoteError
-from ....jobs.store.manifest import without_secrets
+from ....jobs.masking import without_secrets
 
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 _EXAMPLE = "Give the address of Ray's dashboard, as in --address http://HOST:8265."

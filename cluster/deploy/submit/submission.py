@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from ....jobs.errors import InputError
+from ....jobs.masking import without_secrets
 from ....jobs.runs.prepare import is_in_working_dir
-from ....jobs.store.manifest import without_secrets
+from ....jobs.runs.services import Service, openai_variables, services_of, stores_of
 from ....jobs.terminal import Say
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_url
@@ -27,13 +28,18 @@ from .server import ENDED, JobsServer, UnreachableError
 DATA_LIMIT = 64 << 20  # the server takes 100 MiB in one request
 PATIENCE_SECONDS = 1800
 # Not HF_HOME, AWS_PROFILE and the like: they name files on this machine.
-FORWARDED = (
-    "HF_TOKEN", "HF_ENDPOINT", "OPENAI_API_KEY", "OPENAI_BASE_URL", "GOOGLE_CLOUD_PROJECT",
-    "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION",
-    "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_EC2_METADATA_DISABLED",
-)  # fmt: skip
+_FORWARDED: dict[Service, tuple[str, ...]] = {
+    "hub": ("HF_TOKEN", "HF_ENDPOINT"),
+    "google": ("GOOGLE_CLOUD_PROJECT",),
+    "aws": (
+        "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION",
+        "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3",
+        "AWS_EC2_METADATA_DISABLED",
+    ),
+}  # fmt: skip
+_MLFLOW_ON_AWS = {"MLFLOW_TRACKING_AWS_SIGV4", "MLFLOW_S3_ENDPOINT_URL"}
 _STOP_GENTLY = {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # Ray's 3 s is too short to store finished work
-_GOOGLE_KEY = "GOOGLE_APPLICATION_CREDENTIALS"
+_GOOGLE_KEY, _GOOGLE_KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS", "google-key.json"
 _WEBHOOK = "MANYVOTE_WEBHOOK"
 _LAUNCHER = "manyvote/cluster/deploy/submit/launch.py"
 
@@ -52,8 +58,8 @@ def lasting_location(out: str | None) -> str:
     location = os.path.expanduser((out or "").removeprefix("file://"))
     if without_secrets(location) != location:
         raise InputError(
-            "The output URI holds a login, which would show in the job's log. "
-            "Put it in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            "The output URI holds a login or an unknown option, which would show in the job's "
+            "log. Put a login in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
     if "://" in location:
         return location.rstrip("/")
@@ -73,8 +79,8 @@ def submit_grid(
     bundle = Bundle(DATA_LIMIT)
     bundle.add_grid(grid)
     arguments = ["run", JOB_FILE, "--out", out]
-    variables = _for_trackers(grid, credentials) | _variables(env)
-    submission = _submit(server, bundle, arguments, out, variables, credentials, say)
+    variables = (_credentials(grid, out) if credentials else {}) | _variables(env)
+    submission = _submit(server, bundle, arguments, out, variables, say)
     if not submission.is_same:
         raise InputError(
             f"{submission.id} is already running on {out}, with another job or other data. "
@@ -87,19 +93,16 @@ def submit_tick(
     server: JobsServer, schedule: Schedule, grid: Grid, now: str, say: Say
 ) -> Submission:
     """The cluster does what is due itself: it is the one that sees the root and the checkpoints."""
-    variables, gate = _for_trackers(grid, schedule.credentials), schedule.gate
+    root, gate = lasting_location(schedule.root), schedule.gate
+    baseline = gate.baseline if gate else None
+    variables = _credentials(grid, root, baseline) if schedule.credentials else {}
     if gate and gate.webhook:
         variables[_WEBHOOK] = webhook_url(gate.webhook)
         gate = gate.model_copy(update={"webhook": f"${_WEBHOOK}"})
     bundle = Bundle(DATA_LIMIT)
     bundle.add_schedule(schedule.model_copy(update={"address": None, "gate": gate}), grid)
     arguments = ["schedule", SCHEDULE_FILE, "--once", "--now", now]
-    root = lasting_location(schedule.root)
-    return _submit(server, bundle, arguments, root, variables, schedule.credentials, say)
-
-
-def _for_trackers(grid: Grid, credentials: bool) -> dict[str, str]:
-    return for_cluster({name for job in grid.jobs for name in job.log_to}) if credentials else {}
+    return _submit(server, bundle, arguments, root, variables, say)
 
 
 def _variables(names: Sequence[str]) -> dict[str, str]:
@@ -111,14 +114,21 @@ def _variables(names: Sequence[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ[name]}
 
 
-def _credentials(files: dict[str, bytes], given: dict[str, str]) -> dict[str, str]:
-    """This machine's, as variables. Google's key is a file, which is added to `files`."""
+def _credentials(grid: Grid, *locations: str | None) -> dict[str, str]:
+    """This machine's variables for the services that the jobs and their folders use."""
     from huggingface_hub import get_token
 
-    found = {"HF_TOKEN": get_token()} | {n: os.environ[n] for n in FORWARDED if n in os.environ}
-    if os.path.isfile(key := os.environ.get(_GOOGLE_KEY, "")) and _GOOGLE_KEY not in given:
-        files["google-key.json"] = Path(key).read_bytes()
-        found[_GOOGLE_KEY] = "google-key.json"
+    found = for_cluster({name for job in grid.jobs for name in job.log_to})
+    services = stores_of(*locations).union(*map(services_of, grid.jobs))
+    if found.keys() & _MLFLOW_ON_AWS:
+        services.add("aws")
+    names = [name for service in services for name in _FORWARDED.get(service, ())]
+    names += (name for job in grid.jobs for name in openai_variables(job))
+    found |= {name: os.environ.get(name, "") for name in names}
+    if "hub" in services:
+        found["HF_TOKEN"] = get_token() or ""
+    if "google" in services and os.path.isfile(os.environ.get(_GOOGLE_KEY, "")):
+        found[_GOOGLE_KEY] = _GOOGLE_KEY_FILE
     return {name: value for name, value in found.items() if value}
 
 
@@ -145,13 +155,12 @@ def _submit(
     arguments: list[str],
     out: str,
     variables: dict[str, str],
-    credentials: bool,
     say: Say,
 ) -> Submission:
     digest = hashlib.sha256(_zipped(bundle.files)).hexdigest()
     files = _own_code()
-    if credentials:
-        variables = _credentials(files, variables) | variables
+    if variables.get(_GOOGLE_KEY) == _GOOGLE_KEY_FILE:
+        files[_GOOGLE_KEY_FILE] = Path(os.environ[_GOOGLE_KEY]).read_bytes()
     _warn(server, bundle, variables, say)
 
     label = re.sub(r"[^A-Za-z0-9]+", "-", out.partition("?")[0].rpartition("/")[2])[:40].strip("-")
@@ -166,6 +175,8 @@ def _submit(
         for job in earlier.values():
             if job["status"] not in ENDED:
                 return Submission(job["submission_id"], False, job["metadata"]["digest"] == digest)
+        names = ", ".join(sorted(variables)) or "none"
+        say(f"Credentials and variables sent to {server.address}: {names}.")
         working_dir = server.upload(_zipped({**bundle.files, **files}))
         request = {
             # Two who submit at once choose one id, and the server gives it to one of them.

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from ...errors import InputError
+from ...masking import without_secrets
 from ...naming import misspelt
 from .fields import child_of, entry_of, kinds_of, members_of, section_of, takes_text
 
@@ -123,4 +124,4 @@ def _explain(model: type[BaseModel], key: str, problems: list[Any]) -> str:
 
 
 def _shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)[:80]
+    return json.dumps(without_secrets(value), ensure_ascii=False, default=str)[:80]

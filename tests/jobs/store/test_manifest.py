@@ -1,8 +1,9 @@
 import pytest
 
+from manyvote.jobs.masking import without_secrets
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.manifest import Manifest, read_manifest, without_secrets, write_manifest
+from manyvote.jobs.store.manifest import Manifest, read_manifest, write_manifest
 
 
 @pytest.mark.parametrize(
@@ -12,7 +13,7 @@ from manyvote.jobs.store.manifest import Manifest, read_manifest, without_secret
         ("s3://KEY:SE/CRET@bucket/a", "s3://bucket/a"),
         ("https://SECRET@host/a", "https://host/a"),
         ("s3://b/a?access_key=SECRET&scheme=http", "s3://b/a?access_key=***&scheme=http"),
-        ("https://h/q.csv?v=1&X-Amz-Signature=SECRET", "https://h/q.csv?v=1&X-Amz-Signature=***"),
+        ("https://h/q.csv?v=1&X-Amz-Signature=SECRET", "https://h/q.csv?v=***&X-Amz-Signature=***"),
         ("https://h/q.csv?sig=SECRET", "https://h/q.csv?sig=***"),
     ],
 )
@@ -26,6 +27,8 @@ def test_a_secret_in_any_uri_is_masked(tmp_path, uri, masked):
     assert stored.continued_from == stored.job.prompt.examples.source == masked
 
 
-@pytest.mark.parametrize("uri", ["hf://datasets/a/b@main/c.csv", "http://host:8000/v1/a@b?x=1"])
+@pytest.mark.parametrize(
+    "uri", ["hf://datasets/a/b@main/c.csv", "http://host:8000/v1/a@b?api-version=1"]
+)
 def test_a_uri_without_one_is_left_as_it_is(uri):
     assert without_secrets(uri) == uri
