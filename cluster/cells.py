@@ -117,7 +117,8 @@ def _search(folder: Folder, name: str, depth: int, notes: list[str]) -> Iterator
         for entry in sorted({*folder.folders()} - {*records, *ticks}, key=natural):
             if not entry.startswith("."):
                 inner = f"{name}/{entry}".lstrip("/")
-                yield from _search(folder.child(entry), inner, depth - 1, notes)
+                for found in _search(folder.child(entry), inner, depth - 1, notes):
+                    yield replace(found, is_unlisted=True) if records else found
 
 
 def _records(folder: Folder, names: Sequence[str]) -> dict[str, CellRecord]:

@@ -35,7 +35,7 @@ def run(
     `job` is a file, a preset's name, a dict or a `Job`, and `overrides` changes any of its keys.
     `data` takes the place of `data.source`: a list, a dict of columns, a DataFrame, an Arrow
     table, a `Dataset` or a `DatasetDict`. Bad input raises `InputError`, and any other failure
-    `ManyvoteError`. Failed questions raise nothing: see `summary["failed"]`.
+    `ManyvoteError`. Failed and ungraded questions raise nothing: see `summary["incomplete"]`.
     """
     if not isinstance(out, str | os.PathLike | None):
         raise InputError("out is the run folder's path. Pass overrides= and data= by name.")

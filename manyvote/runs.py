@@ -8,7 +8,9 @@ from typing import Any
 
 from .arguments import Arguments, Location, Overrides
 from .jobs.errors import InputError
-from .jobs.results.summary_text import closing_lines, summary_facts
+from .jobs.formatting import listed
+from .jobs.results.marks import marks
+from .jobs.results.summary_text import closing_lines, headline_fact, summary_facts
 from .jobs.runs import run as stored
 from .jobs.runs.export.tables import Selection, export
 from .jobs.store.folder import Folder
@@ -19,7 +21,7 @@ from .sessions import address_for, session_pool
 class Run(stored.Run):
     """What a job left behind. `summary`, `job`, `location` and the methods are public."""
 
-    # Named here, so that `help` and the record of each release list them as this class's own.
+    # Named here, so that `help` lists them as this class's own.
     summary = stored.Run.summary
     questions = stored.Run.questions
     results = stored.Run.results
@@ -68,12 +70,23 @@ class Run(stored.Run):
         pairs: bool = False,
         min_margin: float | None = None,
         samples: bool = False,
+        force: bool = False,
     ) -> dict[str, Any]:
-        """Write results or training data, as `manyvote export` does, and return the counts."""
+        """Write results or training data, as `manyvote export` does, and return the counts.
+
+        A path that exists is replaced only with `force`, and a file that the job reads never is.
+        """
         selection = Selection(
             chat, min_agreement, only_correct, per_question, logits, pairs, min_margin, samples
         )
-        return export([(self, {})], Path(path), format, selection, say)
+        return export([(self, {})], Path(path), format, selection, say, force)
+
+    def __repr__(self) -> str:
+        try:
+            found = marks(self.summary)
+        except InputError:  # it is not finished
+            found = []
+        return f"Run({listed(repr(str(self.folder)), *found)})"
 
     def _repr_html_(self) -> str:
         try:
@@ -98,10 +111,11 @@ def open_run(location: Location) -> Run:
 def finished(folder: Folder) -> Run:
     """A run that has just ended. Its score and its warnings are said."""
     run = Run(folder)
-    for label, text in summary_facts(run.summary):
-        is_score = label == ("Vote accuracy" if run.summary["graded"] else "Agreement")
-        if is_score or label == "Warning":
-            say(f"{label}: {text}")
+    label, text = headline_fact(run.summary)
+    if text:
+        say(f"{label}: {text}")
+    for warning in run.summary["warnings"]:
+        say(f"Warning: {warning}")
     for line in closing_lines(run):
         say(line)
     return run

@@ -41,7 +41,7 @@ class Table:
         text, number = pa.string(), pa.float64()
         types = {"model": text, "benchmark": text, "metric": text, "value": number}
         types |= {"interval": pa.list_(number), "state": text, "notes": pa.list_(text)}
-        types |= {"questions": pa.int64(), "n": pa.int64(), "run": text}
+        types |= {"questions": pa.int64(), "n": pa.int64(), "run": text, "marks": pa.list_(text)}
         return pa.Table.from_pylist(self.rows, pa.schema(types))
 
     def to_pandas(self) -> Any:

@@ -36,6 +36,8 @@ _screen: ContextVar["Screen | None"] = ContextVar("screen", default=None)
 
 
 def progress_line(status: "Status", final: bool = False) -> str:
+    from ...jobs.results.marks import truncated_share_mark
+
     so_far = f"{percent(status.accuracy_so_far)} of {status.questions_graded:,}"
     return listed(
         f"{status.samples_done:,}/{status.samples_to_draw:,} samples",
@@ -43,6 +45,7 @@ def progress_line(status: "Status", final: bool = False) -> str:
         counted(status.tokens, "token"),
         status.tokens_per_second and f"{status.tokens_per_second:,.0f} tokens/s",
         status.questions_graded and not final and f"accuracy so far {so_far} (provisional)",
+        truncated_share_mark(status.truncated_so_far),
         status.seconds_left and f"about {rough_duration(status.seconds_left)} left",
         status.workers > 1 and f"{status.workers} workers",
         status.workers_starting and f"{counted(status.workers_starting, 'worker')} starting",

@@ -84,6 +84,7 @@ class Progress:
     def examine(self, symptoms: Symptoms) -> None:
         """Warn of a wasteful setting while there is still time to stop."""
         self._symptoms += symptoms
+        self.status.truncated_so_far = self._symptoms.truncated / max(self._symptoms.samples, 1)
         for code, warning in self._symptoms.warnings(self._manifest.job).items():
             if self._advises and code not in self._warned:
                 self._warned.add(code)
@@ -107,7 +108,9 @@ class Progress:
             then, tokens_then = self._recent[0]
             if now > then:
                 status.tokens_per_second = (status.tokens - tokens_then) / (now - then)
-        job = self._manifest.job
+        job, mean = self._manifest.job, status.tokens / max(status.samples_done, 1)
+        # The limit itself is so far above a short job's samples that it would hide the time left.
+        longest = min(job.sampling.limit, max(job.sampling.planned_tokens, round(8 * mean)))
         status.seconds_left = seconds_left(
             queue,
             questions=status.questions - self._done_before,
@@ -115,7 +118,7 @@ class Progress:
             tokens=status.tokens - self._tokens_before,
             tokens_per_second=(status.tokens_per_second or 0) if ready else 0,
             running=running,
-            longest=job.sampling.limit,
+            longest=longest,
         )
         waits = next(iter(starting), "waiting for a node" if waiting else "starting workers")
         has_begun = status.tokens > self._tokens_before

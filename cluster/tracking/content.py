@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ...jobs.masking import without_logins, without_secrets
 from ...jobs.report.findings import flatten
+from ...jobs.results.marks import is_incomplete, marks
 from ...jobs.runs.run import Run
-from ...jobs.store.manifest import REPORT_FILE, SUMMARY_FILE, without_secrets
+from ...jobs.store.manifest import REPORT_FILE, SUMMARY_FILE
 from .payload import Payload
 
 _CURVES = {"maj_at_k": "maj@k", "pass_at_k": "pass@k"}
@@ -28,7 +30,7 @@ def digest(run: Run) -> str:
 
 
 def payload(run: Run, run_id: str, earlier_scores: Iterable[str]) -> Payload:
-    job = without_secrets(run.job.model_dump(mode="json", exclude={"log_to"}))
+    job = without_logins(run.job.model_dump(mode="json", exclude={"log_to"}))
     scores = dict(_scores(run.summary))
     place = PurePosixPath(str(run.folder) if not run.folder.is_local else run.location)
     labels = {
@@ -36,6 +38,7 @@ def payload(run: Run, run_id: str, earlier_scores: Iterable[str]) -> Payload:
         "benchmark": _benchmark(job["data"]),
         "cell": place.name,
         "group": place.parent.name,
+        "marks": ", ".join(marks(run.summary)) or "none",
         "location": run.location if run.folder.is_local else str(run.folder),
     }
     # A cell's name often holds its model or its benchmark already.
@@ -87,9 +90,9 @@ def _benchmark(data: Mapping[str, Any]) -> str:
 
 
 def _scores(summary: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
-    values = dict(summary)
+    values = {**summary, "incomplete": int(is_incomplete(summary))}
     for key, interval in summary.items():
-        if key.endswith("_interval") and isinstance(interval, list):
+        if key.endswith(("_interval", "_bounds")) and isinstance(interval, list):
             name = key.removesuffix("_interval")
             values[f"{name}_low"], values[f"{name}_high"] = interval
     for section in _SECTIONS:

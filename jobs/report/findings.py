@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..formatting import counted, percent, points
+from ..results.marks import agreement_of, has_gold, is_incomplete, truncation_mark, why_incomplete
 from ..scoring.scorer import GRADER
 from ..store.manifest import Manifest
 from .details import Details
@@ -29,31 +30,49 @@ class Check:
 
 def headline(s: Summary) -> tuple[str, str]:
     """The answer to "did voting help?", and its grounds."""
+    answer, grounds = _headline(s)
+    mark = truncation_mark(s)
+    return f"{answer.removesuffix('.')} ({mark})." if mark else answer, grounds
+
+
+def _headline(s: Summary) -> tuple[str, str]:
     questions, mean = (
         counted(s["graded"] or s["questions"], "question"),
         s["stopping"]["mean_samples"],
     )
     if not s["samples"]:
         return "Every question failed.", "Nothing was sampled, so there is nothing to score."
-    answered = counted(s["questions"] - s["unanswered"] - s["failed"], "question")
+    if is_incomplete(s):
+        return "The score is incomplete.", (
+            f"There is {why_incomplete(s)}, so the vote's accuracy is withheld. The warnings "
+            "below say what is missing."
+        )
+    without_answer = s["unanswered"] + s["failed"] + s.get("undecided", 0)
+    answered = counted(s["questions"] - without_answer, "question")
+    lacking = "grader" if s["kind"] == "free" and GRADER not in s.get("scores", {}) else "gold"
     if not s["graded"] and mean == 1:
         return f"{answered} answered, from one sample each.", (
-            "With no gold there is no accuracy, and with one sample per question there is no vote."
+            f"With no {lacking} there is no accuracy, and with one sample per question there is "
+            "no vote."
         )
-    if not s["graded"] and s["agreement"] is None:
+    if not s["graded"] and s["agreement"] is None and s["kind"] == "free":
         return f"A reply was chosen for {answered}.", (
             f"By {s['method']}. With no grader there is no accuracy, and replies in prose are too "
             "seldom equal for agreement to mean anything."
         )
     if not s["graded"]:
-        return f"On average, {percent(s['agreement'])} of samples agree with the vote.", (
-            f"These {questions} have no gold, so this is agreement, not accuracy: "
+        return f"On average, {percent(agreement_of(s))} of samples agree with the vote.", (
+            f"These {questions} have no {lacking}, so this is agreement, not accuracy: "
             "samples can agree on a wrong answer."
         )
     vote, single = percent(s["accuracy"]), percent(s["sample_accuracy"])
     if mean == 1:
         return f"One sample per question scores {vote}.", (
             f"Over {questions}. Nothing was voted on: raise sampling.n to see what a vote adds."
+        )
+    if s["vote_gain"] is None:
+        return f"The vote scores {vote}.", (
+            f"One sample's accuracy is incomplete: there is {why_incomplete(s, 'sample_accuracy')}."
         )
     low, high = s["vote_gain_interval"]
     grounds = (
@@ -73,15 +92,19 @@ def headline(s: Summary) -> tuple[str, str]:
 def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterator[Check]:
     """The answer to "can I trust this number?"."""
     questions = s["questions"]
-    if s["graded"]:
+    if s["accuracy"] is not None:
         low, high = s["accuracy_interval"]
         enough = high - low < WIDE_INTERVAL
         detail = f"The 95% interval is {100 * (high - low):.1f} points wide."
         finding = counted(s["graded"], "graded question")
         yield Check(enough, finding if enough else f"Only {finding}", detail)
     if s["failed"]:
-        detail = "A failed question counts as wrong." if s["graded"] else ""
-        yield Check(False, f"{counted(s['failed'], 'question')} failed", detail, "Failed")
+        detail = "One that may pass next time is left out. Any other counts as wrong."
+        finding = f"{counted(s['failed'], 'question')} failed"
+        yield Check(False, finding, detail if has_gold(s) else "", "Failed")
+    if ungraded := counts["Ungraded"]:
+        finding = f"{counted(ungraded, 'question')} ungraded"
+        yield Check(False, finding, "They are left out of every score.", "Ungraded")
     if not s["samples"]:
         return
     unparsed, truncated = s["unparsed_rate"], s["truncated_rate"]
@@ -92,7 +115,7 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
         yield Check(True, "Every sample has an answer")
     if truncated:
         finding = f"{percent(truncated)} of samples truncated"
-        yield Check(truncated < MANY, finding, "They ran out of tokens before they ended.")
+        yield Check(truncated < MANY, finding, "They were cut off before they ended.")
     elif cap := (s["lengths"] or {}).get("cap"):
         share = cap["samples"] / s["samples"]
         finding = f"{percent(share)} of samples stop at {cap['tokens']:,} tokens"
@@ -100,10 +123,10 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
     elif endings_known:
         yield Check(True, "No sample was truncated")
     if tied := s["tied"]:
-        detail = "The answer that appeared first won."
+        detail = (
+            "A fixed hash chose." if s.get("members") else "The answer that appeared first won."
+        )
         yield Check(tied < MANY * questions, counted(tied, "tied vote"), detail, "Tied")
-    if s["kind"] == "free" and s["graded"] and GRADER not in s["scores"]:
-        yield Check(False, "Prose is graded word for word", "Set answers.grader.")
     for name, score in s.get("scores", {}).items():
         if lacking := score["failed"] + score["unreadable"]:
             detail = f"{score['failed']:,} failed, and {score['unreadable']:,} could not be read."

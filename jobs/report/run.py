@@ -6,9 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..masking import without_logins
+from ..results.marks import agreement_of, has_gold, truncation_mark
 from ..store.folder import Folder
 from ..store.index import read_index
-from ..store.manifest import REPORT_FILE, Manifest, without_secrets
+from ..store.manifest import REPORT_FILE, Manifest
 from ..voting.support import stored_signal
 from . import findings
 from .details import gather
@@ -40,9 +42,12 @@ def render_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]
         s=summary,
         manifest=manifest,
         job=manifest.job,
-        settings=findings.flatten(without_secrets(manifest.job.model_dump(mode="json"))),
+        settings=findings.flatten(without_logins(manifest.job.model_dump(mode="json"))),
         location=str(folder),
         headline=findings.headline(summary),
+        has_gold=has_gold(summary),
+        truncated=truncation_mark(summary),
+        agreement=agreement_of(summary),
         checks=list(findings.checks(summary, counts, endings_known)),
         endings_known=endings_known,
         left_out=list(findings.left_out(summary, manifest, listing, details)),

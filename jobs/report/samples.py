@@ -90,10 +90,15 @@ def read_questions(
                     }
                 )
             for entry in result["tally"]:
-                entry["right"] = bool(right and right[values.index(entry["answer"])])
+                entry["right"] = right[values.index(entry["answer"])] if right else None
                 entry["answer"] = clip(entry["answer"], _SHOWN_ANSWER if is_whole else sys.maxsize)
             result.pop("samples_vote", None)
-            yield {**result, **option, "right_samples": sum(right or ()), "samples": samples}
+            yield {
+                **result,
+                **option,
+                "right_samples": (right or []).count(True),
+                "samples": samples,
+            }
 
 
 def add_typesetting(question: Json, marks_answer: bool, folded_characters: int) -> bool:
@@ -133,7 +138,7 @@ def _in_pieces(text: str, answer: Span | None) -> Json:
     return {"text": pieces, **({"thinks": True} if is_thinking else {})}
 
 
-def _varied(votes: Sequence[str | None], right: Sequence[bool] | None) -> list[int]:
+def _varied(votes: Sequence[str | None], right: Sequence[bool | None] | None) -> list[int]:
     """Sample indices, so that any prefix covers the most answers: the commonest first, a right
     one next, and then by votes."""
     voters: dict[str | None, list[int]] = {}

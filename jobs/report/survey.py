@@ -39,11 +39,12 @@ FLAGS = (
     Flag("Wrong", "The vote's answer is not the gold, or there is none.", 2),
     Flag("Outvoted", "Some sample was right, and the vote was wrong.", 2),
     Flag("Rescued", "The vote was right, though at most half of the samples were.", 1),
-    Flag("Tied", "The leading answers were level, and the one that appeared first won.", 2),
+    Flag("Tied", "The leading answers were level.", 2),
     Flag("Split", "Fewer than half of the samples gave the winning answer.", 1),
     Flag("Unparsed", "No answer could be read from at least one sample.", 2),
     Flag("Failed", "The question could not be sampled.", 1),
     Flag("Right", "The vote's answer is the gold.", 0.5),
+    Flag("Ungraded", "The grader gave no verdict, or the vote lacked a score that it needs.", 2),
 )
 """A question's flags are bits, the first of these lowest."""
 
@@ -115,6 +116,9 @@ def _measure(batch: pa.RecordBatch) -> NDArray[np.int32]:
         parsed = sums(batch["answers"], batch["answers"].flatten().is_valid())
     counted = array(batch["agreement"].is_valid(), False)
     confident = counted & (votes >= CONFIDENT_SHARE * samples) & (votes >= CONFIDENT_VOTES)
+    has_error, has_grades = (
+        array(batch[n].is_valid(), False) for n in ("error", "samples_correct")
+    )
     marks = {
         "Confidently wrong": wrong & confident,
         "Wrong": wrong,
@@ -123,8 +127,9 @@ def _measure(batch: pa.RecordBatch) -> NDArray[np.int32]:
         "Tied": array(batch["tied"], False),
         "Split": counted & (votes > 0) & (2 * votes < samples),
         "Unparsed": parsed < samples,
-        "Failed": array(batch["error"].is_valid(), False),
+        "Failed": has_error & (samples == 0),
         "Right": right,
+        "Ungraded": ~right & ~wrong & (samples > 0) & (has_error | has_grades),
     }
     flags = sum(marks[flag.name].astype(np.int32) << bit for bit, flag in enumerate(FLAGS))
     tokens = array(batch["tokens_used"]) // np.maximum(samples, 1)

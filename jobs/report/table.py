@@ -32,7 +32,7 @@ class Shown(NamedTuple):
     score: Score
     text: str
     interval: str
-    marks: str
+    letters: str
     entry: Entry
 
 
@@ -66,12 +66,12 @@ class View:
         for note in score.notes:
             self.footnotes[note] = self.footnotes.get(note) or next(self._letters)
         ends = score.interval if self._intervals else None
+        letters = ",".join(sorted(map(self.footnotes.__getitem__, score.notes)))
         return Shown(
             score,
             score.state if score.value is None else percent(score.value).removesuffix("%"),
             f"[{100 * ends[0]:.1f}, {100 * ends[1]:.1f}]" if ends else "",
-            f"({','.join(sorted(map(self.footnotes.__getitem__, score.notes)))})"
-            * bool(score.notes),
+            f"({letters})" if letters else "",
             entry,
         )
 
@@ -89,7 +89,7 @@ class View:
 
 
 def _plain(shown: Shown) -> str:
-    return " ".join(filter(None, (shown.text, shown.interval, shown.marks)))
+    return " ".join(filter(None, (shown.text, shown.interval, *shown.score.marks, shown.letters)))
 
 
 def as_text(view: View) -> str:
@@ -136,7 +136,8 @@ def as_latex(view: View) -> str:
         text, value, ends = _latex(shown.text), shown.score.value, shown.score.interval
         if shown.interval and value is not None and ends:
             text += f"$^{{+{100 * (ends[1] - value):.1f}}}_{{-{100 * (value - ends[0]):.1f}}}$"
-        return text + rf"\,{{\scriptsize {shown.marks}}}" * bool(shown.marks)
+        small = _latex(" ".join([*shown.score.marks, shown.letters]).strip())
+        return rf"{text}\,{{\scriptsize {small}}}" if small else text
 
     blocks = [[list(map(_latex, view.heads))], *(view.lines(m, _latex, cell) for m in view.blocks)]
     lines = [r"{\renewcommand{\arraystretch}{1.3}"]
@@ -157,7 +158,11 @@ def as_csv(view: View) -> str:
     lines: list[list[object]] = [["model", "metric", *columns, *ends, "notes"]]
     for metric, row in itertools.product(view.layout.metrics, view.layout.rows):
         scores = [row.entries[column].scores[metric] for column in columns]
-        notes = (f"{c}: {n}" for c, s in zip(columns[:-1], scores, strict=False) for n in s.notes)
+        notes = (
+            f"{column}: {note}"
+            for column, score in zip(columns[:-1], scores, strict=False)
+            for note in (*(f"{mark}." for mark in score.marks), *score.notes)
+        )
         values = (score.state if score.value is None else score.value for score in scores)
         limits = (end for score in scores for end in score.interval or (None, None))
         lines.append([row.name, metric, *values, *limits, " ".join(notes)])

@@ -12,6 +12,7 @@ from typing import Self
 from ..formatting import percent
 from ..sample import TRUNCATED, VOID
 from ..spec import Job
+from ..spec.decoding import LONGEST_SAMPLE
 from ..voting.ballots import Ballot
 
 MANY = 0.1
@@ -32,6 +33,7 @@ class Symptoms:
     stop_string: int = 0
     max_tokens: int = 0
     context: int = 0
+    repetition: int = 0
     filtered: int = 0
     nan: int = 0
     unparsed: int = 0
@@ -65,6 +67,10 @@ class Symptoms:
             **Counter(ballot.ended_by for ballot in ballots),
         )
 
+    @property
+    def truncated(self) -> int:
+        return sum(getattr(self, ending) for ending in TRUNCATED)
+
     def __add__(self, other: Self) -> "Symptoms":
         return Symptoms(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
@@ -84,27 +90,36 @@ class Symptoms:
             return f"{count:,} of {self.samples:,} samples ({percent(count / self.samples)})"
 
         recorded = job.engine.traits.recorded
-        limit = job.sampling.limit
-        if not recorded and self.max_tokens + self.context == self.samples and self.max_tokens:
+        # Samples that are cut off in several ways add up, and each large part gets its advice.
+        enough = many * self.samples
+        if self.truncated >= enough:
+            enough = min(enough, self.truncated / len(TRUNCATED))
+        if not recorded and self.truncated == self.samples and self.max_tokens:
             yield (
                 "never_stops",
                 f"The model never emitted its stop token: all {self.samples:,} samples were "
-                f"truncated. If they had not finished, raise sampling.max_tokens (now {limit:,}). "
+                f"truncated. If they had not finished, {_limit_advice(job)}. "
                 "If they ran on after the answer, set sampling.stop or sampling.stop_token_ids, "
                 "and check prompt.chat.",
             )
-        elif self.max_tokens >= many * self.samples:
+        elif self.max_tokens >= enough:
             yield (
                 "truncated",
                 f"{share(self.max_tokens)} were truncated, and those with no stated answer do not "
-                "vote. Raise sampling.max_tokens "
-                + ("where they are drawn." if recorded else f"(now {limit:,})."),
+                f"vote. {_limit_advice(job).capitalize()}.",
             )
-        if self.context >= many * self.samples:
+        if self.context >= enough:
             yield (
                 "context",
                 f"{share(self.context)} filled the model's context. Shorten the prompt "
                 "(prompt.examples), or raise engine.args.max_model_len if the model allows.",
+            )
+        if self.repetition >= enough:
+            yield (
+                "repetition",
+                f"{share(self.repetition)} were truncated, as they only repeated themselves. Use "
+                "the model's own settings (sampling.defaults=model), or raise sampling.temperature "
+                "or sampling.presence_penalty. If they ran on after the answer, set sampling.stop.",
             )
         if self.filtered:
             yield (
@@ -118,9 +133,7 @@ class Symptoms:
             yield (
                 "cut_off_thinking",
                 f"{share(self.cut_off_thinking)} were cut off before they closed their think "
-                "block, and do not vote, whatever they had guessed."
-                + " sampling.thinking_budget makes such a sample answer."
-                * (not recorded),
+                f"block, and do not vote, whatever they had guessed.{_budget_advice(job)}",
             )
         if self.stopped_thinking >= (1 if final else many * self.samples):
             yield (
@@ -180,6 +193,25 @@ def cap_warnings(cap: Mapping[str, int] | None, samples: int) -> Iterator[str]:
             f"at or just below {cap['tokens']:,} tokens, and were probably truncated. Raise the "
             "limit where they are drawn, or give their endings in data.finish_reason."
         )
+
+
+def _limit_advice(job: Job) -> str:
+    sampling = job.sampling
+    if job.engine.traits.recorded:
+        return "raise sampling.max_tokens where they are drawn"
+    if sampling.max_tokens is None:
+        return f"set sampling.max_tokens above its default of {sampling.limit:,}"
+    if sampling.max_tokens < LONGEST_SAMPLE:
+        return f"raise sampling.max_tokens (now {sampling.max_tokens:,}), or set it to null"
+    return f"raise sampling.max_tokens (now {sampling.max_tokens:,})"
+
+
+def _budget_advice(job: Job) -> str:
+    if job.engine.traits.recorded:
+        return ""
+    if (budget := job.sampling.thinking_budget) is None:
+        return " sampling.thinking_budget makes such a sample answer."
+    return f" Lower sampling.thinking_budget (now {budget:,}), to leave them room to answer."
 
 
 def _loosen(job: Job) -> str:

@@ -6,6 +6,7 @@ Each function takes `Run.summary`, which also marks a summary that an earlier re
 from collections.abc import Mapping
 from typing import Any
 
+from ..formatting import counted, interval, listed, percent
 from .diagnosis import MANY
 
 INCOMPLETE = "incomplete"
@@ -24,9 +25,49 @@ def marks(summary: Mapping[str, Any]) -> list[str]:
 
 def truncation_mark(summary: Mapping[str, Any]) -> str | None:
     """Return a mark if many samples were cut off, or pile up at one length as if they were."""
-    if (share := summary.get("truncated_rate") or 0) >= MANY:
-        return f"{share:.0%} truncated"
+    if mark := truncated_share_mark(summary.get("truncated_rate")):
+        return mark
     pile = (summary.get("lengths") or {}).get("cap")
-    if pile and (share := pile["samples"] / summary["samples"]) >= MANY:
-        return f"probably {share:.0%} truncated"
-    return None
+    mark = truncated_share_mark(pile["samples"] / summary["samples"]) if pile else None
+    return mark and f"probably {mark}"
+
+
+def truncated_share_mark(share: float | None) -> str | None:
+    return f"{share:.0%} truncated" if share and share >= MANY else None
+
+
+def why_incomplete(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
+    """Say what is ungraded, for `accuracy` or `sample_accuracy`."""
+    ungraded, questions = summary.get("ungraded"), counted(summary["questions"], "question")
+    if figure != "accuracy" and summary.get("ungraded_samples"):
+        return f"no verdict on {summary['ungraded_samples']:,} of {summary['samples']:,} samples"
+    some = f"{ungraded:,}" if ungraded else "some"  # an older summary does not count them
+    return f"no verdict on {some} of {questions}"
+
+
+def score_text(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
+    """Return `accuracy` or `sample_accuracy` in words, with its interval or bounds, and marked."""
+    if summary[figure] is None:
+        bounds = interval(summary[f"{figure}_bounds"])
+        text = f"{INCOMPLETE}  ({why_incomplete(summary, figure)}; could be {bounds})"
+    else:
+        text = f"{percent(summary[figure])}  (95%: {interval(summary[f'{figure}_interval'])})"
+    return listed(text, truncation_mark(summary))
+
+
+def has_gold(summary: Mapping[str, Any]) -> bool:
+    """Whether the run has something to be graded by, even if it got no verdict."""
+    return bool(summary["graded"]) or is_incomplete(summary)
+
+
+def agreement_of(summary: Mapping[str, Any]) -> float | None:
+    """Return the mean agreement, corrected where a stopping rule would inflate it."""
+    corrected: float | None = summary.get("corrected_agreement")
+    return summary.get("agreement") if corrected is None else corrected
+
+
+def needs_retry(summary: Mapping[str, Any]) -> bool:
+    """Whether a question, a verdict or a score that the vote reads is missing: exit status 3."""
+    own_method = summary.get("methods", {}).get(summary.get("method"), {})
+    lacking = ("failed", "undecided", "ungraded", "ungraded_samples")
+    return any(map(summary.get, lacking)) or bool(own_method.get("failed_samples"))

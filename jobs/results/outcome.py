@@ -1,16 +1,18 @@
 """One question's vote, by every method at once. It is pure, and is graded only afterwards."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..runs.plan import is_lasting
+from ..runs.scores import QuestionScores
 from ..scoring.grading import Grades
 from ..spec.vote import Method
 from ..store.manifest import Manifest
 from ..store.questions import NOT_RECORDED
 from ..voting.ballots import Ballot, Ballots, in_order, spellings
-from ..voting.methods import Winner, vote, voters
+from ..voting.methods import PICK_ONE, Winner, vote, voters
 
 EXHAUSTED = "exhausted"
 """`stopped_by` where the stored samples ran out before the rule fired."""
@@ -22,7 +24,7 @@ class MissingSampleError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """With no ballots, that of a failed question: wrong by every measure."""
+    """With no ballots, that of a failed question: wrong if it must fail again, else ungraded."""
 
     error: str | None = None
     ballots: Sequence[Ballot] = ()
@@ -33,6 +35,10 @@ class Outcome:
     counts_votes: bool = True
     winner: Winner = Winner()  # noqa: RUF009
     winners: Mapping[Method, Winner] = field(default_factory=dict)
+    undecided: Collection[Method] = ()
+    """The methods whose answer depends on a score that is missing. They have no winner."""
+    failed_scores: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By signal: the samples whose score failed or could not be read."""
     other_answer: str | None = None
     """The vote's answer with `answers.strict` the other way round."""
     unbiased: int = 0
@@ -47,21 +53,44 @@ class Outcome:
             return None
         return ballot.answer if self.by_sample else self.spelled[ballot.answer_class]
 
-    def wins_rightly(self, grades: Grades, index: int | None) -> bool:
+    @property
+    def may_be_retried(self) -> bool:
+        """Whether the question failed for a cause that may pass, such as a server's error."""
+        return not self.ballots and not is_lasting(self.error or NOT_RECORDED)
+
+    def wins_rightly(self, grades: Grades, index: int | None) -> bool | None:
         answer = self.answer_at(index)
         return answer is not None and grades.is_right(answer, index)
 
-    def is_right(self, grades: Grades, method: Method | None = None) -> bool:
-        """By the job's own method, or by another."""
+    def is_right(self, grades: Grades, method: Method | None = None) -> bool | None:
+        """The grade of the job's own method, or of another. None if there is no verdict."""
+        is_undecided = method in self.undecided if method else self.is_undecided
+        if self.may_be_retried or is_undecided:
+            return None
         winner = self.winners.get(method, self.winner) if method else self.winner
         return self.wins_rightly(grades, winner.first)
 
-    def sample_grades(self, grades: Grades) -> list[bool]:
+    def sample_grades(self, grades: Grades) -> list[bool | None]:
         return [grades.is_right(ballot.answer, index) for index, ballot in enumerate(self.ballots)]
 
     @property
+    def is_undecided(self) -> bool:
+        """Whether the job's own method is."""
+        return bool(self.ballots and self.error)
+
+    @property
     def agreement(self) -> float | None:
-        return self.winner.votes / len(self.ballots) if self.ballots and self.counts_votes else None
+        if not self.ballots or not self.counts_votes or self.is_undecided:
+            return None
+        return self.winner.votes / len(self.ballots)
+
+    @property
+    def unbiased_agreement(self) -> float:
+        """The share of the first `unbiased` samples that voted for the winner."""
+        if self.winner.first is None:
+            return 0.0
+        first, winning = self.ballots[: self.unbiased], self.ballots[self.winner.first].answer_class
+        return sum(ballot.answer_class == winning for ballot in voters(first)) / max(len(first), 1)
 
     @property
     def winning_index(self) -> int | None:
@@ -72,6 +101,7 @@ class Outcome:
         classes = [ballot.answer_class for ballot in voters(self.ballots)]
         tally = Counter(answer for answer in classes if answer is not None).most_common()
         places: dict[int | None, int] = {answer: place for place, (answer, _) in enumerate(tally)}
+        can_grade = grades.has_gold and not self.may_be_retried
         return {
             "answer": self.answer_at(self.winner.first),
             "correct": self.is_right(grades) if grades.has_gold else None,
@@ -82,7 +112,7 @@ class Outcome:
             "tally": [{"answer": self.spelled[c], "votes": n} for c, n in tally],
             "answers": [ballot.answer for ballot in self.ballots],
             "answer_rules": [ballot.found_by for ballot in self.ballots],
-            "samples_correct": self.sample_grades(grades) if grades.has_gold else None,
+            "samples_correct": self.sample_grades(grades) if can_grade else None,
             "samples_vote": [places.get(b.answer_class) for b in self.ballots],
             "tokens_used": sum(ballot.tokens for ballot in self.ballots),
             "stopped_by": self.stopped_by,
@@ -123,7 +153,10 @@ def count_question(
 
 
 def vote_question(
-    manifest: Manifest, methods: Mapping[Method, str | None], counted: Outcome
+    manifest: Manifest,
+    methods: Mapping[Method, str | None],
+    counted: Outcome,
+    scores: QuestionScores | None = None,
 ) -> Outcome:
     """`methods` are those to compare, the job's own among them, each with its score."""
     job, spec = manifest.job, manifest.job.vote
@@ -141,7 +174,7 @@ def vote_question(
             vote(others, spec.method, methods[spec.method], spec),
             spellings(others),
         )
-    return replace(
+    outcome = replace(
         counted,
         spelled=spelled,
         by_sample=job.grades_by_sample,
@@ -152,3 +185,32 @@ def vote_question(
         if other.first is None
         else other_spelled[others[other.first].answer_class],
     )
+    return _without_fall_backs(outcome, spec.method, methods, scores or QuestionScores())
+
+
+def _without_fall_backs(
+    outcome: Outcome, own: Method, methods: Mapping[Method, str | None], scores: QuestionScores
+) -> Outcome:
+    """Withdraw the winner of each method whose answer a missing score could have changed."""
+    outcome = replace(outcome, failed_scores=scores.failed)
+    undecided = [
+        method
+        for method, signal in methods.items()
+        if scores.pooling_failed or (signal and _could_change(outcome, method, signal))
+    ]
+    if own not in undecided:
+        return replace(outcome, undecided=undecided)
+    error = f"The vote is undecided, as a score that vote.method={own} needs is missing."
+    return replace(outcome, undecided=undecided, winner=Winner(), other_answer=None, error=error)
+
+
+def _could_change(outcome: Outcome, method: Method, signal: str) -> bool:
+    """Whether the scores that are missing could have given `method` another answer."""
+    voting = [i for i, ballot in enumerate(outcome.ballots) if ballot.answer_class is not None]
+    failed = {*outcome.failed_scores.get(signal, ())} & {*voting}
+    has_scores = any(outcome.ballots[index].scores[signal] is not None for index in voting)
+    if has_scores and not failed:
+        return False
+    could_win = [outcome.winners[method].first, *failed]
+    rivals = could_win if has_scores and method in PICK_ONE else voting
+    return len({outcome.answer_at(index) for index in rivals}) > 1

@@ -98,7 +98,7 @@ class _Part:
                 counted = replace(counted, unbiased=unbiased)
             if scores:
                 self._scores[row] = scores.annotate(row, counted.ballots)
-            yield vote_question(manifest, methods, counted)
+            yield vote_question(manifest, methods, counted, self._scores.get(row))
 
     def _grade(self, some: slice, outcomes: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
         manifest, table = self._manifest, self.questions[some]

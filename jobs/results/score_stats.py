@@ -91,9 +91,9 @@ class ScoreStats:
             name, title = scorer.name, scorer.key if isinstance(scorer, Judge) else scorer.title
             unit, effect = "sample", "They have no score."
             if name in (GRADER, TESTS):
-                effect = "They count as wrong, so accuracy may be too low."
+                effect = "They are ungraded, and left out of every score."
             elif name == CHOICE:
-                unit, effect = "question", "Those are voted by majority."
+                unit, effect = "question", "Those have no answer."
             if failed := self.counts[name, "failed"]:
                 yield (
                     f"{title} failed on {counted(failed, unit)}, {self.first_failures[name][1]}. "
@@ -102,8 +102,8 @@ class ScoreStats:
             if unreadable := self.counts[name, "unreadable"]:
                 yield (
                     f"The verdict of {title} was unreadable for {counted(unreadable, unit)}. "
-                    f"{effect} `manyvote show` has its replies: if they are cut off, raise "
-                    f"{title}.max_tokens."
+                    f"{effect} The same command asks again, and `manyvote show` has its replies."
+                    f"{_length_advice(scorer)}"
                 )
             if cut := self.counts[name, "cut"]:
                 yield f"{title} saw only a part of {counted(cut, unit)}, too long for its model."
@@ -112,6 +112,12 @@ class ScoreStats:
                 f"In {self.without_outputs:,} of {questions:,} questions there is no input, or no "
                 "program gave an output, so the commonest text wins. data.inputs names the calls."
             )
+
+
+def _length_advice(scorer: Scorer) -> str:
+    if isinstance(scorer, Judge) and (limit := scorer.job.sampling.max_tokens):
+        return f" If they are cut off, raise or unset {scorer.key}.max_tokens (now {limit:,})."
+    return ""
 
 
 def _kind_of_result(result: str) -> str:

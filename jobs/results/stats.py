@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..scoring.grading import Grades
+from ..scoring.grading import Grades, assuming
 from ..spec.vote import Method
-from ..voting.ballots import evidence_aurocs
+from ..voting.ballots import Ballot, evidence_aurocs
 from ..voting.curves import maj_at_k, output_vote_at_k, pass_at_k
+from .bounds import BoundedMean
 from .diagnosis import NEAR_LONGEST, Symptoms
-from .means import Mean
 from .outcome import Outcome
 from .score_stats import ScoreStats
 
@@ -20,21 +20,26 @@ LENGTH_BITS = 5
 """Lengths are counted by their leading bits, which is all that a histogram of 32 bins shows."""
 MOST_GROUPS = 200
 LONGEST_LABEL = 200
+UNDECIDED = -1
+"""In `member_winners`: the member's own vote lacked a score that it needs."""
+_GRADES = {True: "correct", False: "wrong", None: "ungraded"}
 
 Key = str | tuple[Any, ...]
-Means = defaultdict[Key, Mean]
+Means = defaultdict[Key, BoundedMean]
 
 
 @dataclass
 class PartStats:
     counts: Counter[Key] = field(default_factory=Counter)
-    means: Means = field(default_factory=lambda: defaultdict(Mean))
+    means: Means = field(default_factory=lambda: defaultdict(BoundedMean))
     largest: dict[str, float] = field(default_factory=dict)
     longest: Counter[int] = field(default_factory=Counter)
     """Samples by exact length, of those within `NEAR_LONGEST` of the longest."""
     longest_length: int = 0
     cost: Counter[str] = field(default_factory=Counter)
     symptoms: Symptoms = field(default_factory=Symptoms)
+    unbiased_symptoms: Symptoms = field(default_factory=Symptoms)
+    """Those of the samples drawn before a stopping rule can fire. Rates come from these."""
     groups: dict[str, dict[str | None, Means] | None] = field(default_factory=dict)
     """By `keep` column and value. None for a column of ids or free text."""
     scores: ScoreStats = field(default_factory=ScoreStats)
@@ -44,6 +49,7 @@ class PartStats:
         self.cost.update(other.cost)
         self._add_lengths(other.longest)
         self.symptoms += other.symptoms
+        self.unbiased_symptoms += other.unbiased_symptoms
         self.scores += other.scores
         _add_means(self.means, other.means)
         for name, value in other.largest.items():
@@ -74,21 +80,28 @@ class PartStats:
         step = votes * AGREEMENT_STEPS // max(used, 1)
         self.counts["questions"] += 1
         self.counts["agreement", step] += 1
-        own: Means = defaultdict(Mean, {"questions": Mean(count=1)})
+        own: Means = defaultdict(BoundedMean)
+        own["questions"].add(1)
         if outcome.agreement is not None:
             own["agreement"].add(outcome.agreement)
+            stopped = outcome.unbiased < used
+            corrected = outcome.unbiased_agreement if stopped else outcome.agreement
+            self.means["corrected_agreement"].add(corrected)
         if used:
             self._add_samples(outcome, grader)
             self._add_methods(outcome, methods)
         else:
             self.counts["failed"] += 1
+            self.counts["failed_for_now"] += outcome.may_be_retried
         if grader.has_gold:
             self._add_grades(outcome, grader, sizes, own)
             self.means["by_agreement", step] += own["accuracy"]
             for method in methods:
                 self.means["method", method].add(outcome.is_right(grader, method))
             if both_ways:
-                self.means["accuracy_otherwise"].add(grader.is_right(outcome.other_answer, None))
+                otherwise = grader.is_right(outcome.other_answer, None)
+                has_verdict = outcome.is_right(grader) is not None
+                self.means["accuracy_otherwise"].add(otherwise if has_verdict else None)
         _add_means(self.means, own)
         for column, value in keep.items():
             self._add_to_group(column, _label(value), own)
@@ -103,25 +116,31 @@ class PartStats:
             self.counts["member_samples", member] += len(own)
             self.counts["member_tokens", member] += sum(outcome.ballots[i].tokens for i in own)
             if grader.has_gold:
-                right = winner is not None and grades[winner]
-                unbiased = [grades[index] for index in own if index < outcome.unbiased]
+                right: bool | None = None
+                if winner != UNDECIDED and not outcome.may_be_retried:
+                    right = winner is not None and grades[winner]
+                unbiased = [grades[index] for index in own if index < outcome.unbiased] or [right]
                 self.means["member", member].add(right)
-                self.means["member_gain", member].add(whole - right)
-                self.means["member_sample", member].add(sum(unbiased) / max(len(unbiased), 1))
+                if whole is not None and right is not None:
+                    self.means["member_gain", member].add(whole - right)
+                self.means["member_sample", member].add_between(*_share_bounds(unbiased))
 
     def _add_samples(self, outcome: Outcome, grader: Grades) -> None:
         ballots, counts = outcome.ballots, self.counts
-        self.symptoms += Symptoms.of(ballots)
+        unbiased, symptoms = ballots[: outcome.unbiased], Symptoms.of(ballots)
+        self.symptoms += symptoms
+        self.unbiased_symptoms += Symptoms.of(unbiased) if ballots[outcome.unbiased :] else symptoms
+        counts["unbiased_tokens"] += sum(ballot.tokens for ballot in unbiased)
+        counts["undecided"] += outcome.is_undecided
         counts["tied"] += outcome.winner.tied
-        counts["unanswered"] += outcome.winner.first is None
-        counts["forced"] += sum(ballot.forced for ballot in ballots)
+        counts["unanswered"] += outcome.winner.first is None and not outcome.is_undecided
+        counts["forced"] += sum(ballot.forced for ballot in unbiased)
         counts["unreadable_gold"] += grader.unreadable_gold
         counts["stopped_by", outcome.stopped_by] += 1
         counts.update(("found_by", ballot.found_by) for ballot in ballots)
-        not_right = "wrong" if grader.has_gold else "ungraded"
         for ballot, right in zip(ballots, outcome.sample_grades(grader), strict=True):
             dropped = max(ballot.tokens.bit_length() - LENGTH_BITS, 0)
-            grade = "correct" if right else not_right
+            grade = _GRADES[right if grader.has_gold else None]
             grade = "unparsed" if ballot.answer is None else grade
             counts["length", (ballot.tokens >> dropped << dropped, grade)] += 1
             counts["tokens_used"] += ballot.tokens
@@ -137,8 +156,12 @@ class PartStats:
         classes = {None: None} | dict(enumerate(ballot.answer_class for ballot in outcome.ballots))
         plain = classes[outcome.winners["majority"].first]
         for method, signal in methods.items():
-            self.counts["changed", method] += classes[outcome.winners[method].first] != plain
+            if method in outcome.undecided:
+                self.counts["undecided_by", method] += 1
+            else:
+                self.counts["changed", method] += classes[outcome.winners[method].first] != plain
             if signal:
+                self.counts["failed_scores", method] += len(outcome.failed_scores.get(signal, ()))
                 self.counts["unscored", method] += sum(v.scores[signal] is None for v in voters)
             if signal == "margin":
                 self.counts["stale", method] += sum(voter.stale_margin for voter in voters)
@@ -147,29 +170,28 @@ class PartStats:
         self, outcome: Outcome, grader: Grades, sizes: Sequence[int], own: Means
     ) -> None:
         correct, grades, means = outcome.is_right(grader), outcome.sample_grades(grader), self.means
-        # Later samples were drawn because of what earlier ones said, so they would bias these.
-        unbiased = outcome.ballots[: outcome.unbiased]
-        classes = [ballot.answer_class for ballot in unbiased]
-        right = grades[: outcome.unbiased]
-        share = sum(right) / max(len(right), 1)
         own["accuracy"].add(correct)
-        own["sample_accuracy"].add(share)
-        means["vote_gain"].add(correct - share)
-        self.counts["unbiased_samples"] += len(right)
-        self.counts["unbiased_right"] += sum(right)
-        for evidence, value in evidence_aurocs(outcome.ballots, grades).items():
+        self.counts["ungraded_samples"] += grades.count(None)
+        graded = [(b, g) for b, g in zip(outcome.ballots, grades, strict=True) if g is not None]
+        aurocs = evidence_aurocs([ballot for ballot, _ in graded], [grade for _, grade in graded])
+        for evidence, value in aurocs.items():
             means["auroc", evidence].add(value)
-        # A vote is graded by its class's spelling, and a lone sample by its own.
+        # Later samples were drawn because of what earlier ones said, so they would bias the rest.
+        unbiased, right = outcome.ballots[: outcome.unbiased], grades[: outcome.unbiased]
+        self.counts["unbiased_samples"] += len(right) - right.count(None)
+        self.counts["unbiased_right"] += right.count(True)
         voted = [outcome.wins_rightly(grader, index) for index in range(len(unbiased))]
-        fallback, outputs = [b.fallback for b in unbiased], [b.outputs or () for b in unbiased]
-        if any(voted) and any(len(own) > 1 for own in outputs):
-            majority = output_vote_at_k(outputs, voted, sizes, fallback)
-        else:
-            majority = maj_at_k(classes, voted, sizes, fallback)
-        curves = majority, pass_at_k(len(right), sum(right), sizes)
-        for name, curve in zip(("maj_at_k", "pass_at_k"), curves, strict=True):
-            for k, value in zip(sizes, curve, strict=True):
-                means[name, k].add(share if k == 1 else value)
+        if not unbiased:  # a failed question counts as one sample with the question's own grade
+            unbiased, right, voted = [Ballot("", 0)], [correct], [correct]
+        own["sample_accuracy"].add_between(*_share_bounds(right))
+        if correct is not None and (known := len(right) - right.count(None)):
+            means["vote_gain"].add(correct - right.count(True) / known)
+        lows = highs = _curves(unbiased, assuming(False, right), assuming(False, voted), sizes)
+        if None in right:
+            highs = _curves(unbiased, assuming(True, right), assuming(True, voted), sizes)
+        for name in lows:
+            for k, low, high in zip(sizes, lows[name], highs[name], strict=True):
+                means[name, k].add_between(low, high)
 
     def _add_lengths(self, lengths: Counter[int]) -> None:
         before = self.longest_length
@@ -184,9 +206,32 @@ class PartStats:
 
     def _add_to_group(self, column: str, label: str | None, means: Means) -> None:
         if (groups := self.groups.setdefault(column, {})) is not None:
-            _add_means(groups.setdefault(label, defaultdict(Mean)), means)
+            _add_means(groups.setdefault(label, defaultdict(BoundedMean)), means)
             if len(groups) > MOST_GROUPS or len(label or "") > LONGEST_LABEL:
                 self.groups[column] = None
+
+
+def _share_bounds(grades: Sequence[bool | None]) -> tuple[float, float]:
+    """Return the share that is right, if those with no verdict are wrong, and if they are right."""
+    right = grades.count(True)
+    return right / len(grades), (right + grades.count(None)) / len(grades)
+
+
+def _curves(
+    ballots: Sequence[Ballot], right: Sequence[bool], voted: Sequence[bool], sizes: Sequence[int]
+) -> dict[str, list[float]]:
+    """`voted` grades each sample as a winner, by its class's spelling, and `right` by its own."""
+    fallback, outputs = [b.fallback for b in ballots], [b.outputs or () for b in ballots]
+    if any(voted) and any(len(own) > 1 for own in outputs):
+        majority = output_vote_at_k(outputs, voted, sizes, fallback)
+    else:
+        majority = maj_at_k([ballot.answer_class for ballot in ballots], voted, sizes, fallback)
+    curves = {"maj_at_k": majority, "pass_at_k": pass_at_k(len(right), sum(right), sizes)}
+    share = sum(right) / len(right)
+    return {
+        name: [share if k == 1 else value for k, value in zip(sizes, curve, strict=True)]
+        for name, curve in curves.items()
+    }
 
 
 def _add_means(into: Means, means: Means) -> None:

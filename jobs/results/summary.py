@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
-from ..sample import VOID
+from ..sample import VOID, Ending
 from ..scoring.scorer import CHOICE
 from ..scoring.scorers import scorers_of
 from ..spec.stopping import Evidence
@@ -20,13 +20,18 @@ from ..voting.support import (
     stored_signal,
     supported_methods,
 )
+from .bounds import BoundedMean
 from .diagnosis import cap_warnings, length_cap
+from .marks import marks
 from .means import Mean
 from .outcome import EXHAUSTED
 from .part import unbiased_sizes
 from .stats import AGREEMENT_STEPS, LENGTH_BITS, Means, PartStats
 
 Json = dict[str, Any]
+
+_RARE_ENDINGS = ("repetition", *VOID)
+"""These are listed only in a run that has them."""
 
 
 def summarise(
@@ -42,14 +47,23 @@ def summarise(
     judged = total.scores.judge_tokens("generated_tokens")
     spent = drawn + judged
     signals = [*get_args(Evidence), *(stored_signal(s.name) for s in scorers if s.name != CHOICE)]
-    aurocs = {name: mean for name in signals if (mean := means["auroc", name]).count}
-    accuracy, otherwise = means["accuracy"], means["accuracy_otherwise"]
+    accuracy, single = means["accuracy"], means["sample_accuracy"]
+    own, otherwise = accuracy.shown, means["accuracy_otherwise"].shown
+    gain = Mean() if accuracy.is_incomplete or single.is_incomplete else means["vote_gain"].shown
+    first, is_stopped = total.unbiased_symptoms, bool(total.tallied("biased_past"))
+    # A rule stops where the samples that it likes agree, which hides how well they predict.
+    has_auroc = not (is_stopped or single.is_incomplete)
+    aurocs = {n: means["auroc", n].shown for n in signals if has_auroc and means["auroc", n].graded}
+    pooled = _ratio(counts["unbiased_right"], counts["unbiased_samples"])
     unmarked = job.engine.traits.recorded and not (seen.max_tokens or counts["lengths_guessed"])
     cap = length_cap(total.longest, seen.samples) if unmarked else None
-    return {
+    summary = {
         "questions": counts["questions"],
-        "graded": accuracy.count,
+        "graded": accuracy.graded,
+        "ungraded": accuracy.ungraded,
+        "ungraded_samples": counts["ungraded_samples"],
         "failed": counts["failed"],
+        "undecided": counts["undecided"],
         "samples": seen.samples,
         "samples_stored": total.cost["samples"],
         "generated_tokens": spent,
@@ -57,25 +71,30 @@ def summarise(
         "method": job.vote.method,
         "n": job.sampling.n,
         "capture": capture_of(job, manifest.engine),
-        "accuracy": accuracy.value,
-        "accuracy_interval": accuracy.interval,
-        "sample_accuracy": means["sample_accuracy"].value,
-        "sample_accuracy_interval": means["sample_accuracy"].interval,
-        "pooled_sample_accuracy": _ratio(counts["unbiased_right"], counts["unbiased_samples"]),
-        "vote_gain": means["vote_gain"].value,
-        "vote_gain_interval": means["vote_gain"].difference_interval,
-        "strict_accuracy": (accuracy if job.answers.strict else otherwise).value,
-        "lenient_accuracy": (otherwise if job.answers.strict else accuracy).value,
-        "agreement": means["agreement"].value,
+        "incomplete": accuracy.is_incomplete,
+        "marks": [],
+        "accuracy": own.value,
+        "accuracy_interval": own.interval,
+        "accuracy_bounds": accuracy.bounds,
+        "sample_accuracy": single.shown.value,
+        "sample_accuracy_interval": single.shown.interval,
+        "sample_accuracy_bounds": single.bounds,
+        "pooled_sample_accuracy": None if single.is_incomplete else pooled,
+        "vote_gain": gain.value,
+        "vote_gain_interval": gain.difference_interval,
+        "strict_accuracy": (own if job.answers.strict else otherwise).value,
+        "lenient_accuracy": (otherwise if job.answers.strict else own).value,
+        "agreement": means["agreement"].shown.value,
+        "corrected_agreement": means["corrected_agreement"].shown.value if is_stopped else None,
         "tied": counts["tied"],
         "unanswered": counts["unanswered"],
-        "unparsed_rate": _ratio(seen.unparsed, seen.samples),
-        "truncated_rate": _ratio(seen.max_tokens + seen.context, seen.samples),
-        "forced_rate": _ratio(counts["forced"], seen.samples),
+        "unparsed_rate": _ratio(first.unparsed, first.samples),
+        "truncated_rate": _ratio(first.truncated, first.samples),
+        "forced_rate": _ratio(counts["forced"], first.samples),
         **_methods(manifest, total),
         "auroc": {name: mean.value for name, mean in aurocs.items()},
         "auroc_interval": {name: mean.interval for name, mean in aurocs.items()},
-        "auroc_questions": means["auroc", "length"].count,
+        "auroc_questions": means["auroc", "length"].graded if has_auroc else 0,
         **_curves(manifest, total),
         "by_agreement": list(_by_agreement(total)) if job.counts_votes else [],
         "breakdown": {
@@ -98,8 +117,8 @@ def summarise(
         "time": _time(manifest, total, drawn),
         "endings": {
             name: getattr(seen, name)
-            for name in ("stop_token", "stop_string", "max_tokens", "context", *VOID)
-            if name not in VOID or getattr(seen, name)
+            for name in get_args(Ending)
+            if name not in _RARE_ENDINGS or getattr(seen, name)
         },
         "extraction": {"rules": total.tallied("found_by"), "given_up": counts["given_up"]},
         "stopping": {
@@ -116,15 +135,19 @@ def summarise(
             *total.scores.warnings(scorers, counts["questions"]),
         ],
     }
+    summary["marks"] = marks(summary)
+    return summary
 
 
 def _members(manifest: Manifest, total: PartStats) -> Iterator[Json]:
     for number, member in enumerate(manifest.members):
-        gain = total.means["member_gain", number]
+        alone, gain = total.means["member", number], total.means["member_gain", number].shown
+        if alone.is_incomplete or total.means["accuracy"].is_incomplete:
+            gain = Mean()
         yield {
             **member.model_dump(exclude={"shuffled"}),
-            **_score(total.means["member", number]),
-            "sample_accuracy": total.means["member_sample", number].value,
+            **_score(alone),
+            "sample_accuracy": total.means["member_sample", number].shown.value,
             "gain": gain.value,
             "gain_interval": gain.difference_interval,
             "samples": total.counts["member_samples", number],
@@ -136,8 +159,10 @@ def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _score(mean: Mean) -> Json:
-    return {"accuracy": mean.value, "interval": mean.interval}
+def _score(mean: BoundedMean) -> Json:
+    """`bounds` are there only if something is ungraded."""
+    score = {"accuracy": mean.shown.value, "interval": mean.shown.interval}
+    return score | {"bounds": mean.bounds} if mean.bounds else score
 
 
 def _methods(manifest: Manifest, total: PartStats) -> Json:
@@ -158,9 +183,14 @@ def _methods(manifest: Manifest, total: PartStats) -> Json:
                 NO_REWARDS if signal == "rewards" else f"a {signal} score, and no sample has one"
             )
         else:
-            changed = _ratio(counts["changed", method], counts["questions"])
-            score = _score(total.means["method", method])
-            scores[method] = {**score, "changed": changed, "unscored_samples": unscored}
+            undecided = counts["undecided_by", method]
+            scores[method] = {
+                **_score(total.means["method", method]),
+                "changed": _ratio(counts["changed", method], counts["questions"] - undecided),
+                "unscored_samples": unscored,
+                "failed_samples": counts["failed_scores", method],
+                "undecided": undecided,
+            }
     if job.vote.method in lacking:
         raise refusal(job, lacking[job.vote.method])
     reasons = {method: f"It needs {lack}." for method, lack in lacking.items()}
@@ -172,12 +202,18 @@ def _curves(manifest: Manifest, total: PartStats) -> Json:
     limit = min(total.tallied("biased_past"), default=None)
     # A question uses all its samples for any larger k, so the curve ends where they all have.
     points: dict[int, int] = {}
-    for size in unbiased_sizes(manifest) if most and total.means["accuracy"].count else ():
+    for size in unbiased_sizes(manifest) if most and total.means["sample_accuracy"].graded else ():
         if limit is None or min(size, most) <= limit:
             points.setdefault(min(size, most), size)
+    names = "maj_at_k", "pass_at_k"
+    complete = {
+        k: size
+        for k, size in points.items()
+        if not any(total.means[name, size].is_incomplete for name in names)
+    }
     curves = {
-        name: [{"k": k, **_score(total.means[name, size])} for k, size in points.items()]
-        for name in ("maj_at_k", "pass_at_k")
+        name: [{"k": k, **_score(total.means[name, size])} for k, size in complete.items()]
+        for name in names
     }
     if not manifest.job.counts_votes:
         curves["maj_at_k"] = []
@@ -185,15 +221,16 @@ def _curves(manifest: Manifest, total: PartStats) -> Json:
         ("sample_accuracy", *curves), "complete" if limit is None else "corrected"
     )
     estimates["note"] = limit and (
-        "Stopping early would bias single-sample accuracy, maj@k and pass@k. They are corrected "
-        "by counting only the samples that a question draws before its rule can fire, and the "
-        f"curves are withheld beyond k={max(points, default=limit)}."
+        "Stopping early would bias single-sample accuracy, maj@k, pass@k, agreement, the rates "
+        "and the mean length. They are corrected by counting only the samples that a question "
+        "draws before its rule can fire. The AUROC is withheld, and the curves are "
+        f"withheld beyond k={max(points, default=limit)}."
     )
     return {**curves, "estimates": estimates}
 
 
 def _by_agreement(total: PartStats) -> Iterator[Json]:
-    kept, accuracy = 0, Mean()
+    kept, accuracy = 0, BoundedMean()
     for step, questions in sorted(total.tallied("agreement").items(), reverse=True):
         kept += questions
         accuracy += total.means["by_agreement", step]
@@ -213,10 +250,10 @@ def _breakdown(groups: dict[str | None, Means]) -> list[Json]:
     return [
         {
             "value": label,
-            "questions": groups[label]["questions"].count,
+            "questions": groups[label]["questions"].graded,
             **_score(groups[label]["accuracy"]),
-            "sample_accuracy": groups[label]["sample_accuracy"].value,
-            "agreement": groups[label]["agreement"].value,
+            "sample_accuracy": groups[label]["sample_accuracy"].shown.value,
+            "agreement": groups[label]["agreement"].shown.value,
         }
         for label in sorted(groups, key=order)
     ]
@@ -234,7 +271,7 @@ def _lengths(total: PartStats, cap: Json | None) -> Json | None:
     for (length, outcome), count in counted.items():
         for name in {"samples", outcome} - {"ungraded"}:
             bins[length // width][name] += count
-    mean = total.counts["tokens_used"] / sum(counted.values())
+    mean = _ratio(total.counts["unbiased_tokens"], total.unbiased_symptoms.samples)
     return {"mean": mean, "max": longest, "cap": cap, "histogram": bins}
 
 
@@ -261,14 +298,10 @@ def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
     yield from facts.warnings if facts else ()
     if facts and facts.capture == "synthetic":
         yield "The logits are synthetic: they load the storage path and say nothing of a model."
-    yield from total.symptoms.warnings(job, final=True).values()
-    if failed := counts["failed"]:
-        yield f"{failed:,} {of_all} failed, and count as wrong. The `error` column says why."
-    if 0 < (graded := total.means["accuracy"].count) < counts["questions"]:
-        needed = "tests (data.tests)" if manifest.kind == "code" else "a gold (data.gold)"
-        yield f"Only {graded:,} {of_all} have {needed}. Accuracy is over those."
-    if manifest.kind == "free" and graded and not job.answers.grader:
-        yield "A whole reply is right only if it is the gold, word for word. Set answers.grader."
+    # A single void sample is worth a warning. The others are about rates.
+    void = {k: w for k, w in total.symptoms.warnings(job, final=True).items() if k in VOID}
+    yield from (total.unbiased_symptoms.warnings(job, final=True) | void).values()
+    yield from _ungraded_warnings(manifest, total)
     if not job.counts_votes and job.vote.method == "majority" and job.sampling.n > 1:
         yield "A majority counts only identical replies. Set vote.method=similarity, or judge."
     if any(not spec.model and not job.engine.traits.recorded for spec in job.judges.values()):
@@ -289,8 +322,27 @@ def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
         yield f"{abandoned:,} answers or comparisons were too costly, and count as not equal."
     if raised := counts["found_by", "function_error"]:
         yield f"answers.function raised an error on {raised:,} samples, which do not vote."
-    if job.vote.method != "judge" and (unscored := counts["unscored", job.vote.method]):
+    if (unscored := counts["unscored", job.vote.method]) > counts["failed_scores", job.vote.method]:
         yield (
             f"{unscored:,} samples have no score for vote.method={job.vote.method}. Each takes "
-            "its question's lowest, and a question with no score at all is voted by majority."
+            "its question's lowest."
         )
+
+
+def _ungraded_warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
+    job, counts, accuracy = manifest.job, total.counts, total.means["accuracy"]
+    of_all, why = f"of {counts['questions']:,} questions", "The `error` column says why."
+    if for_now := counts["failed_for_now"]:
+        yield f"{for_now:,} {of_all} failed, and are left out of every score. {why}"
+    if for_good := counts["failed"] - for_now:
+        yield f"{for_good:,} {of_all} failed, and count as wrong. {why}"
+    if undecided := counts["undecided"]:
+        yield (
+            f"{undecided:,} {of_all} have no answer, and are left out, as a score that "
+            f"vote.method={job.vote.method} needs is missing. Mend the score, or vote another way."
+        )
+    if 0 < (with_gold := accuracy.graded + accuracy.ungraded) < counts["questions"]:
+        needed = "tests (data.tests)" if manifest.kind == "code" else "a gold (data.gold)"
+        yield f"Only {with_gold:,} {of_all} have {needed}. Accuracy is over those."
+    if manifest.kind == "free" and manifest.gold_column and not job.answers.grader:
+        yield "Replies in prose are not graded without a grader. Set answers.grader."

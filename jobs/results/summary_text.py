@@ -6,14 +6,16 @@ from typing import Any
 from ..formatting import duration, interval, listed, percent, points
 from ..runs.plan import is_lasting
 from ..runs.run import Run
+from ..scoring.scorer import GRADER
 from ..store.errors import read_errors
 from ..terminal import print_facts
+from .marks import INCOMPLETE, agreement_of, has_gold, score_text, truncation_mark
 
 Summary = Mapping[str, Any]
 
 
 def summary_facts(summary: Summary) -> list[tuple[str, str | None]]:
-    notes = [("Note", summary["estimates"]["note"] if summary["graded"] else None)]
+    notes = [("Note", summary["estimates"]["note"])]
     warnings = [("Warning", warning) for warning in summary["warnings"]]
     facts = (_scores, _members, _samples, _stored_scores, _cost)
     return [*(fact for some in facts for fact in some(summary)), *notes, *warnings]
@@ -27,23 +29,37 @@ def closing_lines(run: Run) -> Iterator[str]:
     yield f"Results are in {run.folder}; open report.html there."
     if failed := run.summary["failed"]:
         may_pass = not all(map(is_lasting, read_errors(run.folder).values()))
-        again = ", and the same command tries again" * may_pass
+        again = ", and the same command tries again" if may_pass else ""
         yield f"{failed:,} failed: errors/ says why{again}."
 
 
-def _with_interval(share: float, ends: list[float]) -> str:
-    return f"{percent(share)}  (95%: {interval(ends)})"
+def headline_fact(s: Summary) -> tuple[str, str | None]:
+    """The run's one figure: its vote's accuracy, or without a gold its agreement."""
+    if has_gold(s):
+        return "Vote accuracy", f"{score_text(s)}, {s['method']}"
+    if not s["samples"]:
+        return "Agreement", None
+    is_prose = s["kind"] == "free"
+    agreement = percent(agreement_of(s))
+    if is_prose and s["agreement"] is None:
+        agreement = "withheld for prose"
+    lacking = "grader" if is_prose and GRADER not in s.get("scores", {}) else "gold"
+    return "Agreement", listed(f"{agreement}  (no {lacking}, so no accuracy)", truncation_mark(s))
+
+
+def _percent(score: float | None) -> str:
+    """For a run with golds, where only a score that is withheld is None."""
+    return INCOMPLETE if score is None else percent(score)
 
 
 def _scores(s: Summary) -> Iterator[tuple[str, str | None]]:
-    counted = [(s[key], key) for key in ("failed", "tied", "unanswered")]
-    yield "Questions", listed(f"{s['questions']:,}", *(n and f"{n:,} {key}" for n, key in counted))
-    if not s["graded"]:
-        agreement = "withheld for prose" if s["agreement"] is None else percent(s["agreement"])
-        yield "Agreement", f"{agreement}  (no gold, so no accuracy)" if s["samples"] else None
+    keys = "failed", "undecided", "ungraded", "tied", "unanswered"
+    counts = (f"{s[key]:,} {key}" for key in keys if s.get(key))
+    yield "Questions", listed(f"{s['questions']:,}", *counts)
+    yield headline_fact(s)
+    if not has_gold(s):
         return
-    yield "Vote accuracy", f"{_with_interval(s['accuracy'], s['accuracy_interval'])}, {s['method']}"
-    yield "Sample accuracy", _with_interval(s["sample_accuracy"], s["sample_accuracy_interval"])
+    yield "Sample accuracy", score_text(s, "sample_accuracy")
     if s["kind"] == "code":
         curve = s["pass_at_k"]
         yield "pass@k", listed(*(f"{p['k']}: {percent(p['accuracy'])}" for p in curve[1:]))
@@ -57,22 +73,22 @@ def _scores(s: Summary) -> Iterator[tuple[str, str | None]]:
         others = {name: score for name, score in s["methods"].items() if name != s["method"]}
         yield (
             "Other methods",
-            listed(*(f"{m} {percent(o['accuracy'])}" for m, o in others.items())),
+            listed(*(f"{m} {_percent(o['accuracy'])}" for m, o in others.items())),
         )
         yield (
             "AUROC",
             listed(*(f"{name} {value:.2f}" for name, value in s.get("auroc", {}).items())),
         )
-        yield "Agreement", None if s["agreement"] is None else percent(s["agreement"])
+        yield "Agreement", None if s["agreement"] is None else percent(agreement_of(s))
 
 
 def _members(s: Summary) -> Iterator[tuple[str, str | None]]:
     for number, member in enumerate(s.get("members", ())):
-        scores = member["accuracy"] is not None and (
-            f"{percent(member['accuracy'])} alone, one sample "
-            f"{percent(member['sample_accuracy'])}; together {points(member['gain'])} points "
-            f"(95%: {interval(member['gain_interval'], '+')})"
-        )
+        single = _percent(member["sample_accuracy"])
+        scores = f"{_percent(member['accuracy'])} alone, one sample {single}" if has_gold(s) else ""
+        if (gain := member["gain"]) is not None:
+            ends = interval(member["gain_interval"], "+")
+            scores += f"; together {points(gain)} points (95%: {ends})"
         yield f"Member {number}", listed(member["run"], f"{member['samples']:,} samples", scores)
 
 

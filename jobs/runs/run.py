@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..store.drafts import EARLIER_RESULTS, latest_state
 from ..store.folder import Folder
 from ..store.manifest import MANIFEST_FILE, SUMMARY_FILE, part_path, read_manifest
 from ..store.parquet import read_table
+from ..terminal import say
 from .inspection.logits import Logits, logits
+from .older_summary import as_of_today
 
 _CHUNK_BYTES = 128 << 20
 
@@ -36,12 +39,15 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The scores. Only a finished run has them."""
         try:
-            return dict(self.folder.read_json(SUMMARY_FILE))
+            stored = dict(self.folder.read_json(SUMMARY_FILE))
         except FileNotFoundError:
             raise InputError(
                 f"{self.folder} is not finished, so it has no results yet. Run its job again with "
                 "the same --out to finish it; or, if `manyvote vote` was stopped on it, vote again."
             ) from None
+        if latest_state(self.folder).draft:
+            say(f"Warning: the latest run in {self.folder} has not finished. {EARLIER_RESULTS}")
+        return as_of_today(self.folder, stored)
 
     def questions(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each question."""

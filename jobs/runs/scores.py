@@ -28,6 +28,8 @@ class Case(NamedTuple):
 
     place: Place
     inputs: Inputs
+    earlier: Score | None = None
+    """The unreadable verdict that is stored for it, if any."""
 
 
 def _said(texts: Texts, row: int, ballots: Sequence[Ballot]) -> list[Said]:
@@ -50,7 +52,7 @@ def missing_cases(
     questions, errors = read_asked(folder, manifest, rows), read_errors(folder)
     choices = [question.choices for question in questions]
     stored, _ = read_ballots(folder, manifest, files, rows, choices, texts=texts)
-    known, cases = set(scorer.table(folder).read(rows)), []
+    table, seen, cases = scorer.table(folder).read(rows), set(), []
     for row, question, cap in zip(
         rows, questions, sample_caps(folder, manifest, part), strict=True
     ):
@@ -59,9 +61,12 @@ def missing_cases(
             continue
         inputs = scorer.inputs(question, _said(texts, row, pooled.counted))
         for index, (key, each) in enumerate(zip(_keys(inputs), inputs, strict=True)):
-            if key and each is not None and (row, key) not in known:
-                known.add((row, key))
-                cases.append(Case(Place(row, index, key), each))
+            if not key or each is None or (row, key) in seen:
+                continue
+            seen.add((row, key))
+            earlier = scorer.as_read_now(each, table[row, key]) if (row, key) in table else None
+            if not earlier or earlier.status == "unreadable":
+                cases.append(Case(Place(row, index, key), each, earlier))
     return cases
 
 
@@ -73,6 +78,10 @@ class QuestionScores:
     """What is stored for them, each once."""
     grades: StoredGrades | None = None
     has_no_outputs: bool = False
+    failed: dict[str, list[int]] = field(default_factory=dict)
+    """By signal: the samples whose score failed or could not be read."""
+    pooling_failed: bool = False
+    """What some sample does is unknown, so it is in no class."""
 
 
 class StoredScores:
@@ -95,8 +104,12 @@ class StoredScores:
             found.by_name[scorer.name] = scores = scorer.scores(question, samples, stored)
             values = [score.value if score else None for score in scores]
             if scorer.name in (GRADER, TESTS):
-                found.grades = StoredGrades(scorer.grades(question), list(map(bool, values)))
-            elif not scorer.sees_gold and scorer.name not in (OUTPUTS, self._vote.pool_by):
+                found.grades = StoredGrades(scorer.grades(question), list(map(_verdict, scores)))
+            elif scorer.name in (OUTPUTS, self._vote.pool_by):
+                found.pooling_failed = any(map(_has_failed, scores))
+            elif not scorer.sees_gold:
+                failed = [index for index, score in enumerate(scores) if _has_failed(score)]
+                found.failed[stored_signal(scorer.name)] = failed
                 for ballot, value in zip(ballots, values, strict=True):
                     ballot.scores[stored_signal(scorer.name)] = value
                     if ballot.stored_scores:
@@ -118,13 +131,27 @@ class StoredScores:
         question: Asked,
         samples: Sequence[Said],
     ) -> list[Score | None]:
-        keys = _keys(scorer.inputs(question, samples))
+        keys = _keys(inputs := scorer.inputs(question, samples))
         if any(key and (row, key) not in table for key in keys):
             raise ManyvoteError(
                 f"Question {question.id!r} lacks a score of {scorer.title} in {self._folder}. Run "
                 "the same command again to work it out."
             )
-        return [table[row, key] if key else None for key in keys]
+        pairs = zip(keys, inputs, strict=True)
+        asked = {key: each for key, each in pairs if key and each is not None}
+        scores = {key: scorer.as_read_now(each, table[row, key]) for key, each in asked.items()}
+        return [scores[key] if key else None for key in keys]
+
+
+def _verdict(score: Score | None) -> bool | None:
+    """A sample with no score had no answer to grade, and is wrong."""
+    if score is None:
+        return False
+    return None if score.value is None else bool(score.value)
+
+
+def _has_failed(score: Score | None) -> bool:
+    return score is not None and score.status in ("failed", "unreadable")
 
 
 def _output(score: Score | None) -> str | None:

@@ -6,6 +6,19 @@ from dataclasses import dataclass
 from ..answer_format import AnswerFormat
 from ..answers import is_correct, matches_odd_gold, normalise_gold
 
+MOST_UNGRADED = 0.005
+"""Missing verdicts may be able to move a score this far, before the score is withheld."""
+
+
+def is_too_wide(bounds: Sequence[float] | None) -> bool:
+    """Whether a score that missing verdicts could put anywhere in `bounds` is incomplete."""
+    return bounds is not None and round(bounds[1] - bounds[0], 9) > MOST_UNGRADED
+
+
+def assuming(verdict: bool, grades: Sequence[bool | None]) -> list[bool]:
+    """Return the grades, with `verdict` in place of each that is missing."""
+    return [verdict if grade is None else grade for grade in grades]
+
 
 class Grader:
     """Grades one question's answers, each distinct one once. Any of its golds is right."""
@@ -20,7 +33,8 @@ class Grader:
         self._kind, self._choices = answer_format.kind_for(choices), choices
         self._odd = answer_format.odd_golds and not choices
         self._grades: dict[str | None, bool] = {}
-        self.has_gold = bool(self._golds)
+        # Right prose is hardly ever the gold word for word, so only a grader can grade it.
+        self.has_gold = bool(self._golds) and self._kind != "free"
         readable = (normalise_gold(gold, self._kind, choices) for gold in self._golds)
         self.unreadable_gold = self.has_gold and not self._odd and not any(readable)
 
@@ -41,10 +55,11 @@ class StoredGrades:
     """Stands in for a `Grader` where tests, a function or a judge have graded each sample."""
 
     has_gold: bool
-    verdicts: Sequence[bool]
+    verdicts: Sequence[bool | None]
+    """None where the grader failed, or its verdict could not be read."""
     unreadable_gold: bool = False
 
-    def is_right(self, answer: str | None, index: int | None) -> bool:
+    def is_right(self, answer: str | None, index: int | None) -> bool | None:
         return index is not None and self.verdicts[index]
 
 

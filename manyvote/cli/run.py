@@ -18,7 +18,7 @@ def run_help() -> str:
         "\b\nExamples:\n"
         "  manyvote run demo\n"
         "  manyvote run gsm8k model=Qwen/Qwen3-8B sampling.n=16 --out runs/gsm8k\n"
-        "  manyvote run job.yaml data.limit=50 sampling.max_tokens=4096\n\n"
+        "  manyvote run job.yaml data.limit=50 sampling.temperature=0.6\n\n"
         f"Presets: {', '.join(presets())}.\n\n"
         "A job needs `model` and `data.source`. Its other sections are prompt, sampling, answers, "
         "vote, stopping, scores, logits, engine and workers: see docs/job-file.md."
@@ -56,6 +56,7 @@ def run(
         stderr.own.enter("starting", checks_input=True)
         from ..cluster.driver import run_job
         from ..jobs.model import keep_torch_out
+        from ..jobs.results.marks import needs_retry
         from ..jobs.results.summary_text import closing_lines, print_summary
 
         keep_torch_out(loaded)
@@ -67,5 +68,5 @@ def run(
         print_summary(summary)
     for line in closing_lines(finished):
         say(line)
-    if summary["failed"]:
+    if needs_retry(summary):
         raise typer.Exit(FAILED_QUESTIONS)

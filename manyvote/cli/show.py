@@ -19,6 +19,7 @@ _ENDINGS = {
     "stop_string": "ended by a stop string",
     "max_tokens": "truncated at max_tokens",
     "context": "truncated by the context",
+    "repetition": "truncated, as it repeated itself",
     "filtered": "withheld by the server's filter",
     "nan": "its logits held NaN",
 }
@@ -37,7 +38,7 @@ def show(
             "--filter",
             metavar="NAME",
             help="List only these: confidently-wrong, wrong, outvoted, rescued, tied, split, "
-            "unparsed, failed or right.",
+            "unparsed, failed, right or ungraded.",
         ),
     ] = None,
     limit: Annotated[
@@ -121,7 +122,7 @@ def _print_vote(question: Shown, whole: bool) -> None:
         return _print(f"Error  {one_line(question['error'])}")
     used, stopped_by = question["num_samples"], question["stopped_by"]
     outcome = listed(
-        _GRADES[question["correct"]],
+        "ungraded" if question["ungraded"] else _GRADES[question["correct"]],
         question["agreement"] is not None and f"{question['votes']:,} of {used:,} samples",
         question["tied"] and "tied",
         stopped_by not in (None, "cap") and f"stopped by {stopped_by}",
@@ -149,7 +150,7 @@ def _print_sample(sample: Shown, whole: bool) -> None:
     facts = listed(
         sample.get("member") and f"of {one_line(sample['member'])}",
         f"{read} ({sample['rule']})" if sample["voted"] else "not in the vote",
-        _GRADES[sample["correct"]],
+        "ungraded" if sample["ungraded"] else _GRADES[sample["correct"]],
         sample["generated_tokens"] is not None and f"{sample['generated_tokens']:,} tokens",
         "forced to answer" if sample.get("forced") else None,
         _ENDINGS.get(sample["ended_by"]),

@@ -17,6 +17,8 @@ _ANSWER = 16
 
 def list_questions(run: "Run", only: str | None, limit: int, as_json: bool) -> None:
     from ..jobs.report.survey import FLAGS, survey
+    from ..jobs.results.marks import marks
+    from ..jobs.results.summary_text import headline_fact
 
     names = {flag.key: flag.name for flag in FLAGS}
     wanted = only and "-".join(only.lower().replace("_", " ").split())
@@ -35,9 +37,11 @@ def list_questions(run: "Run", only: str | None, limit: int, as_json: bool) -> N
         print_json(questions)
     elif questions:
         _print_questions(questions, run.job.counts_votes)
-    more = "; --limit 0 lists all" * (len(first) < len(rows))
+    if marks(run.summary):
+        say(": ".join(filter(None, headline_fact(run.summary))))
+    more = "; --limit 0 lists all" if len(first) < len(rows) else ""
     say(f"{len(first):,} of {counted(len(rows), 'question')}{more}.")
-    counts = (f"{key} {marks.sum():,}" for key, marks in having.items() if marks.any())
+    counts = (f"{key} {has.sum():,}" for key, has in having.items() if has.any())
     say(f"For --filter: {', '.join(counts) or 'none applies'}.")
 
 

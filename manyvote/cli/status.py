@@ -4,13 +4,14 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from ..jobs.formatting import count, duration, percent, rough_duration
+from ..jobs.formatting import count, duration, listed, percent, rough_duration
 from ..jobs.terminal import print_facts, print_table, say
 from .options import Json, RunsArgument, print_json
 from .sweep import timing_facts
 
 if TYPE_CHECKING:
     from ..jobs.results.table.cell import FoundCell
+    from ..jobs.store.folder import Folder
 
 _AGAIN = "run the same command again to finish it"
 
@@ -19,12 +20,36 @@ def status(run: RunsArgument, as_json: Json = False) -> None:
     """Show how far a run, sweep or schedule is, and whether its driver is alive."""
     from ..jobs.runs.run import is_run
     from ..jobs.store.folder import Folder
-    from ..jobs.store.status import look_at
 
     if is_run(run):
-        (print_json if as_json else _print_run)(look_at(Folder(run)))
+        (print_json if as_json else _print_run)(_look_at_run(Folder(run)))
     else:
         (print_json if as_json else _print_cells)(_look_at_cells(run))
+
+
+def _look_at_run(folder: "Folder") -> dict[str, Any]:
+    """A finished run has its own score, in place of the provisional one."""
+    from ..jobs.results.marks import is_incomplete, marks, truncated_share_mark
+    from ..jobs.runs.run import Run
+    from ..jobs.store.manifest import SUMMARY_FILE
+    from ..jobs.store.status import look_at
+
+    seen = look_at(folder)
+    if seen["state"] != "finished" or not folder.exists(SUMMARY_FILE):
+        mark = truncated_share_mark(seen["truncated_so_far"])
+        return seen | {"accuracy": None, "incomplete": False, "marks": [mark] if mark else []}
+    summary = Run(folder).summary
+    return seen | {
+        "accuracy_so_far": None,
+        "accuracy": summary["accuracy"],
+        "incomplete": is_incomplete(summary),
+        "marks": marks(summary),
+    }
+
+
+def _marked_accuracy(seen: dict[str, Any]) -> str:
+    accuracy = seen.get("accuracy")
+    return listed(None if accuracy is None else percent(accuracy), *seen.get("marks", ()))
 
 
 def _print_run(seen: dict[str, Any]) -> None:
@@ -41,7 +66,9 @@ def _print_run(seen: dict[str, Any]) -> None:
         lines["time left"] = f"about {rough_duration(seen['seconds_left'])}"
     if seen["driver_alive"] and seen["questions_graded"]:
         share, graded = percent(seen["accuracy_so_far"]), seen["questions_graded"]
-        lines["accuracy so far"] = f"{share} of {graded:,} (provisional)"
+        lines["accuracy so far"] = listed(f"{share} of {graded:,} (provisional)", *seen["marks"])
+    if seen["state"] == "finished":
+        lines["accuracy"] = _marked_accuracy(seen)
     lines["workers"] = (
         "{workers} ready, {workers_starting} starting, {workers_waiting} waiting for a node, "
         "{workers_lost} lost".format(**seen)
@@ -75,22 +102,20 @@ def _look_at_cells(source: str) -> dict[str, Any]:
 
 
 def _look_at_cell(cell: "FoundCell") -> dict[str, Any]:
-    from ..jobs.store.status import look_at
+    from ..jobs.results.comparison.regression import gate_verdict
 
     seen = {"state": cell.state, "message": cell.error, "driver_alive": False}
     if cell.state in ("finished", "unfinished"):
-        seen = look_at(cell.folder)
+        seen = _look_at_run(cell.folder)
     if cell.state == "unfinished" and seen["state"] == "finished":
         seen |= {"state": "unfinished", "message": "It holds the results of an earlier job."}
-    return {"cell": cell.name, "location": str(cell.folder), "gate": _gate(cell), **seen}
-
-
-def _gate(cell: "FoundCell") -> str | None:
-    from ..jobs.results.comparison.regression import GATE_FILE
-
-    if not cell.folder.exists(GATE_FILE):
-        return None
-    return "tripped" if cell.folder.read_json(GATE_FILE)["tripped"] else "passed"
+        seen |= {"accuracy": None, "incomplete": False, "marks": []}
+    return {
+        "cell": cell.name,
+        "location": str(cell.folder),
+        "gate": gate_verdict(cell.folder),
+        **seen,
+    }
 
 
 def _print_cells(seen: dict[str, Any]) -> None:
@@ -103,6 +128,7 @@ def _print_cells(seen: dict[str, Any]) -> None:
             if "questions" in cell
             else None,
             "Failed": count(cell.get("errors") or None),
+            "Accuracy": _marked_accuracy(cell) if cell["state"] == "finished" else None,
             "Samples": count(cell.get("samples")),
             "Tokens/s": count(cell.get("tokens_per_second")),
             "Time left": duration(cell.get("seconds_left")),

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from ..jobs.formatting import count, interval, percent
+from ..jobs.formatting import count, interval, listed, percent
 from ..jobs.terminal import print_table, say
 from .options import print_json
 
@@ -62,10 +62,12 @@ def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:
 
 
 def score_columns(row: dict[str, Any]) -> dict[str, str | None]:
+    found = row.get("marks") or ()
+    is_withheld = row["accuracy"] is None and row.get("incomplete")
     return {
         "Questions": count(row["questions"]),
         "Failed": count(row["failed"] or None),
-        "Accuracy": percent(row["accuracy"]),
+        "Accuracy": listed(None if is_withheld else percent(row["accuracy"]), *found),
         "95%": interval(row["accuracy_interval"]),
         "One sample": percent(row["sample_accuracy"]),
         "Tokens used": count(row.get("tokens_used")),

@@ -44,6 +44,7 @@ def vote(
     from ..cluster.ensemble import vote_together
     from ..cluster.progress.display import phase, screen
     from ..cluster.revote import revote
+    from ..jobs.results.marks import needs_retry
     from ..jobs.results.summary_text import print_summary
 
     others = list(filter(_is_source, more or ()))
@@ -55,7 +56,7 @@ def vote(
             run = revote(source, overrides, out, address, say)
     (print_json if as_json else print_summary)(run.summary)
     say(f"Results are in {run.folder}.")
-    if run.summary["failed"]:
+    if needs_retry(run.summary):
         raise typer.Exit(FAILED_QUESTIONS)
 
 

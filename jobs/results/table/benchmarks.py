@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+from ...masking import without_secrets
 from ...presets import presets
 from ...runs.recorded import file_stem
 from ...spec import Job
@@ -19,6 +20,8 @@ K = TypeVar("K", bound=Hashable)
 AVERAGE = "average"
 SUBSETS = {"config": None, "split": "test", "sheet": None}
 """The keys of `data` that choose a part of a source, and what each means when it is left out."""
+_WHOLE = ("all", "main", "default", "full", "raw", "rc.nocontext")
+"""Configurations that are a benchmark itself, and not one of its languages or subjects."""
 
 
 def varying(pairs: Iterable[tuple[K, Hashable]]) -> set[K]:
@@ -33,14 +36,16 @@ def with_benchmarks(cells: list[FoundCell]) -> list[FoundCell]:
     """A name that a sweep gave stands. Else it is the job's, else the data source's."""
     jobs = [(cell, cell.job) for cell in cells if cell.job]
     given = {job.data.source: cell.benchmark for cell, job in jobs if cell.benchmark}
-    names = source_names([job for _, job in jobs]) | _job_names(jobs) | given
+    of_sources = source_names([job for _, job in jobs])
+    names = of_sources | _job_names(jobs) | given
     known = {*names.values()}
 
     def benchmark(cell: FoundCell) -> str:
         name = cell.benchmark or (names[cell.job.data.source] if cell.job else _guess(cell, known))
         return f"{name} (benchmark)" if name.casefold() == AVERAGE else name
 
-    return _with_subsets([replace(cell, benchmark=benchmark(cell)) for cell in cells])
+    named = [replace(cell, benchmark=benchmark(cell)) for cell in cells]
+    return _with_subsets(named, {*of_sources.values()})
 
 
 def _job_names(jobs: list[tuple[FoundCell, Job]]) -> dict[str, str]:
@@ -67,11 +72,15 @@ def source_names(jobs: Iterable[Job]) -> dict[str, str]:
     def name(source: str) -> str:
         if depths[source] == 1 and source in preset:
             return preset[source]
-        path = PurePosixPath(source.partition("?")[0] if "://" in source else source)
+        shown = without_secrets(source)
+        path = PurePosixPath(shown.partition("?")[0] if "://" in shown else shown)
         parts = [part for part in map(file_stem, path.parts) if part.strip("/")]
-        return "/".join(parts[-depths[source] :]) if depths[source] <= len(parts) else source
+        return "/".join(parts[-depths[source] :]) if depths[source] <= len(parts) else shown
 
-    while shared := {key[1] for key in varying(((m, name(s)), s) for m, s in used)}:
+    # Two sources that differ only in a secret are one benchmark.
+    while shared := {
+        key[1] for key in varying(((m, name(s)), without_secrets(s)) for m, s in used)
+    }:
         depths |= {source: depth + 1 for source, depth in depths.items() if name(source) in shared}
     return {source: name(source) for source in depths}
 
@@ -92,11 +101,17 @@ def _guess(cell: FoundCell, known: set[str]) -> str:
     return max(inside, key=len, default=rest.strip("_") or name.strip("_"))
 
 
-def _with_subsets(cells: list[FoundCell]) -> list[FoundCell]:
-    """`mgsm/ja` and `mgsm/de`, where several parts of one source are used."""
+def _with_subsets(cells: list[FoundCell], of_sources: set[str]) -> list[FoundCell]:
+    """Name the part of a source, as in `mgsm/ja`, where several parts are used.
+
+    A name that stands for a whole source gets its configuration even where only one is used.
+    """
     for key, default in SUBSETS.items():
         parts = [(cell, cell.job and (getattr(cell.job.data, key) or default)) for cell in cells]
         split = varying((cell.benchmark, part) for cell, part in parts if cell.job)
+        if key == "config":
+            narrowed = {c.benchmark for c, part in parts if part not in (*_WHOLE, c.benchmark)}
+            split |= narrowed & of_sources
         cells = [
             replace(cell, benchmark=f"{cell.benchmark}/{part}")
             if part and cell.benchmark in split

@@ -26,6 +26,8 @@ class FoundCell:
     """What else sets its row apart. No two cells share a model, a benchmark and these."""
     axes: dict[str, Any] | None = None
     """Its values on a sweep's axes. None for a run that no sweep is known to have planned."""
+    is_unlisted: bool = False
+    """It lies in a sweep's or a tick's folder, and is not among the cells planned there."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from ...answers import normalise_gold
+from ...data.choices import LETTERS
 from ...errors import InputError
 from ...formatting import clip, counted, setting
 from ...runs.run import Run
 from ...store.parquet import DamagedFileError
+from ...store.questions import GOLDS, golds_of, read_part
 from ...terminal import one_line
 from .benchmarks import AVERAGE, varying
 from .cell import Found, FoundCell
@@ -28,6 +31,7 @@ class Entry:
     cell: FoundCell | None = None
     questions: int | None = None
     question_set: bytes | None = None
+    gold_set: bytes | None = None
 
     @property
     def n(self) -> int | None:
@@ -65,6 +69,7 @@ class Layout:
                 "value": score.value,
                 "interval": score.interval and list(score.interval),
                 "state": score.state,
+                "marks": list(score.marks),
                 "notes": list(score.notes),
                 "settings": row.settings,
                 "questions": entry.questions,
@@ -104,7 +109,10 @@ def lay_out(found: Found, metrics: list[str]) -> Layout:
         )
     ordered = [row for _, row in sorted(rows, key=lambda pair: pair[0])]
     for benchmark in benchmarks:
-        _note_other_questions([row.entries[benchmark] for row in ordered])
+        column = [row.entries[benchmark] for row in ordered]
+        _withhold_stale(column)
+        _note_other_questions(column)
+        _note_other_golds(column)
     for row in ordered:
         _note_origins(row)
         means = {m: macro_average([e.scores[m] for e in row.entries.values()]) for m in metrics}
@@ -118,7 +126,7 @@ def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
             run = Run(cell.folder)
             scores = RunScores(run)
             by_metric = {metric: scores.score(metric) for metric in metrics}
-            return Entry(by_metric, cell, run.manifest.questions, _question_set(run))
+            return Entry(by_metric, cell, run.manifest.questions, *_digests(run))
         except (InputError, DamagedFileError, FileNotFoundError, ValueError, KeyError) as error:
             cell = replace(cell, state="failed", error=f"{cell.folder} cannot be read: {error}")
     why = clip(one_line(cell.error), _LONGEST_ERROR) if cell and cell.error else None
@@ -126,14 +134,28 @@ def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
     return Entry(dict.fromkeys(metrics, score), cell)
 
 
-def _question_set(run: Run) -> bytes:
-    """Equal for the same questions in any order, with their options in any order."""
-    columns = run.questions(["question", "question_id", "choices"]).to_pydict().values()
-    asked = (
-        repr((text or key, sorted(options or ())))
-        for text, key, options in zip(*columns, strict=True)
-    )
-    return hashlib.sha256("".join(sorted(asked)).encode()).digest()
+def _digests(run: Run) -> tuple[bytes, bytes]:
+    """Hash the questions, and their golds. The order of questions and of options plays no part."""
+    asked, graded = [], []
+    for part in run.manifest.parts:
+        names = ["question", "question_id", "choices"]
+        table = read_part(run.folder, run.manifest, part, [*names, *GOLDS])
+        columns = table.select(names).to_pydict().values()
+        for text, key, options, golds in zip(*columns, golds_of(table), strict=True):
+            asked.append(repr((text or key, sorted(options or ()))))
+            meanings = {_meaning(run, gold, options) for gold in golds if gold}
+            graded.append(asked[-1] + repr(sorted(meanings)))
+    questions, golds = (hashlib.sha256("".join(sorted(x)).encode()) for x in (asked, graded))
+    return questions.digest(), golds.digest()
+
+
+def _meaning(run: Run, gold: str, options: Sequence[str] | None) -> str:
+    """Return a gold in its normal form, and an option by its text, which a shuffle keeps."""
+    normal = normalise_gold(gold, run.manifest.answer_format.kind_for(options), options) or gold
+    by_letter = dict(zip(LETTERS, options or (), strict=False))
+    if all(letter in by_letter for letter in normal if letter.isalnum()):
+        return repr(sorted(by_letter.get(letter, letter) for letter in normal))
+    return normal
 
 
 def _note_other_questions(column: list[Entry]) -> None:
@@ -148,6 +170,29 @@ def _note_other_questions(column: list[Entry]) -> None:
                 )
 
 
+def _withhold_stale(column: list[Entry]) -> None:
+    """Withhold a run that its sweep has dropped, if the sweep's golds have changed since."""
+    runs = [(entry, entry.cell) for entry in column if entry.cell and entry.gold_set]
+    current = {(e.question_set, e.gold_set) for e, cell in runs if not cell.is_unlisted}
+    asked = {questions for questions, _ in current}
+    for entry, cell in runs:
+        if entry.question_set in asked and (entry.question_set, entry.gold_set) not in current:
+            why = f"{cell.name} was graded by other golds than the sweep's cells, which omit it."
+            entry.scores = dict.fromkeys(entry.scores, Score(state="stale", notes=(why,)))
+            entry.gold_set = None
+
+
+def _note_other_golds(column: list[Entry]) -> None:
+    """Among runs of the same questions, note each whose golds are not those of most."""
+    graded = [
+        e for e in column if e.gold_set and any(s.value is not None for s in e.scores.values())
+    ]
+    for entry in graded:
+        alike = [other.gold_set for other in graded if other.question_set == entry.question_set]
+        if 2 * alike.count(entry.gold_set) <= len(alike):
+            entry.note("Not comparable: other runs of the same questions have other golds.")
+
+
 def _note_origins(row: Row) -> None:
     runs = [(e, e.cell) for e in row.entries.values() if e.cell and e.questions]
     weights = [(e, c.job.revision, c.job.lora_revision) for e, c in runs if c.job]
@@ -155,8 +200,11 @@ def _note_origins(row: Row) -> None:
         for entry, *revisions in weights:
             own = " + ".join(str(revision)[:20] for revision in revisions if revision)
             entry.note(f"The row mixes revisions of its model. This one is {own or 'unknown'}.")
-    for entry, cell in runs if REPEAT in row.settings else ():
-        entry.note(f"Another run of the same job, in {cell.name}.")
+    for entry, cell in runs:
+        if cell.is_unlisted:
+            entry.note("The sweep does not list this run, so running the sweep does not update it.")
+        elif REPEAT in row.settings:
+            entry.note(f"Another run of the same job, in {cell.name}.")
 
 
 def _short_names(models: list[str | None]) -> dict[str | None, str | None]:

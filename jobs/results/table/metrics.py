@@ -15,15 +15,17 @@ from typing import Any
 from ...errors import InputError
 from ...formatting import counted
 from ...runs.run import Run
-from ...scoring.scorer import GRADER
+from ...scoring.grading import assuming
 from ...store.manifest import part_path
 from ...store.parquet import read_table
 from ...store.questions import sample_caps
 from ...voting.ballots import Ballot, Ballots, spellings
 from ...voting.curves import maj_at_k, pass_at_k
 from ...voting.stopping import Stopper
+from ..bounds import BoundedMean
 from ..diagnosis import MANY
-from ..means import Mean
+from ..marks import INCOMPLETE, has_gold, truncation_mark, why_incomplete
+from ..means import Mean, stratified_interval
 
 DEFAULT_METRICS = ("avg", "vote")
 _METRIC = re.compile(r"vote|avg|(avg|maj|pass)@(n|[1-9][0-9]{0,8})")
@@ -34,8 +36,11 @@ class Score:
     value: float | None = None
     interval: Sequence[float] | None = None
     state: str = "finished"
-    """Otherwise why there is no value: a cell's state, `no gold`, `withheld` or `incomplete`."""
+    """Otherwise why there is no value: a cell's state, `no gold`, `ungraded`, `withheld` or
+    `incomplete`."""
     notes: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()
+    """Written beside the value, as in "38% truncated"."""
 
 
 def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
@@ -52,17 +57,16 @@ def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
 
 
 def macro_average(scores: Sequence[Score]) -> Score:
-    """Every benchmark weighs the same, and one without a value leaves the mean without one.
-
-    The distances to the intervals' ends add in quadrature, each side on its own (MOVER).
-    """
+    """Every benchmark weighs the same, and one without a value leaves the mean without one."""
     known = [(s.value, s.interval) for s in scores if s.value is not None and s.interval]
     if len(known) < len(scores):
-        return Score(state="incomplete")
-    mean = math.fsum(value for value, _ in known) / len(known)
-    below, above = (math.hypot(*(v - ends[side] for v, ends in known)) for side in (0, 1))
-    ends = [max(mean - below / len(known), 0.0), min(mean + above / len(known), 1.0)]
-    return Score(mean, ends, notes=tuple(dict.fromkeys(n for s in scores for n in s.notes)))
+        return Score(state=INCOMPLETE)
+    return Score(
+        math.fsum(value for value, _ in known) / len(known),
+        stratified_interval(known),
+        notes=tuple(dict.fromkeys(note for score in scores for note in score.notes)),
+        marks=("partly truncated",) if any(score.marks for score in scores) else (),
+    )
 
 
 class RunScores:
@@ -70,14 +74,23 @@ class RunScores:
         self._run, self._summary, self._job = run, run.summary, run.job
 
     def score(self, metric: str) -> Score:
-        if not self._summary["graded"]:
+        if self._summary["kind"] == "free" and not self._job.answers.grader:
+            return Score(state="ungraded", notes=("Replies in prose need answers.grader.",))
+        if not has_gold(self._summary):
             return Score(state="no gold")
         score = self._score(*metric.partition("@")[::2])
-        if score.value is None:
+        if score.state != "finished":
             return score
-        return replace(score, notes=(*score.notes, *self._caveats()))
+        if score.value is None:
+            why = why_incomplete(
+                self._summary, "accuracy" if metric == "vote" else "sample_accuracy"
+            )
+            return Score(state=INCOMPLETE, notes=(f"There is {why}.",))
+        mark = truncation_mark(self._summary)
+        return replace(score, notes=(*score.notes, *self._caveats()), marks=(mark,) if mark else ())
 
     def _score(self, kind: str, size: str) -> Score:
+        """Its value is None, and its state still `finished`, where too much is ungraded."""
         summary, rule = self._summary, self._job.stopping.rule
         if kind == "vote":
             return Score(summary["accuracy"], summary["accuracy_interval"])
@@ -104,6 +117,8 @@ class RunScores:
                 return Score(point["accuracy"], point["interval"], notes=notes)
         if kind == "maj" and not self._job.counts_votes:
             return _withheld("Replies in prose have no majority.")
+        if single.value is None:
+            return single
         if kind == "maj" and self._job.answers.kind == "code" and not self._job.vote.pool_by:
             known = ", ".join(str(point["k"]) for point in summary["maj_at_k"])
             return _withheld(f"The vote on code is known at k = {known}.")
@@ -113,17 +128,14 @@ class RunScores:
     def _caveats(self) -> Iterator[str]:
         summary = self._summary
         of_all = f"of {summary['questions']:,} questions"
-        if summary["failed"]:
-            yield f"{summary['failed']:,} {of_all} failed, and count as wrong."
-        if summary["graded"] < summary["questions"]:
-            yield f"Over the {summary['graded']:,} {of_all} that have a gold."
+        if failed := summary["failed"]:
+            yield f"{failed:,} {of_all} failed. Those that must fail again count as wrong."
+        if ungraded := summary.get("ungraded"):
+            yield f"{ungraded:,} {of_all} are ungraded, and left out."
+        if (with_gold := summary["graded"] + (ungraded or 0)) < summary["questions"]:
+            yield f"Over the {with_gold:,} {of_all} that have a gold."
         if (summary["truncated_rate"] or 0) > MANY:
             yield f"Over {MANY:.0%} of the samples were truncated."
-        if summary["kind"] == "free" and not self._job.answers.grader:
-            yield "Prose with no answers.grader is right only if it is the gold, word for word."
-        grader = summary.get("scores", {}).get(GRADER, {})
-        if ungraded := grader.get("failed", 0) + grader.get("unreadable", 0):
-            yield f"The grader gave no verdict on {counted(ungraded, 'sample')}, counted as wrong."
 
     @cached_property
     def _limits(self) -> list[tuple[int, int]]:
@@ -152,26 +164,28 @@ class RunScores:
 
     def at_k(self, kind: str, k: int) -> Mean:
         """`kind` is `maj` or `pass`."""
-        mean, columns = (
-            Mean(),
-            ["row", "samples_correct", *["answers", "samples_vote"] * (kind == "maj")],
-        )
+        mean, columns = BoundedMean(), ["row", "num_samples", "samples_correct"]
+        columns += ["answers", "samples_vote"] if kind == "maj" else []
         for part in self._run.manifest.parts:
-            for question in read_table(
+            for result in read_table(
                 self._run.folder, part_path("results", part), columns
             ).to_pylist():
-                row, right = question["row"], question["samples_correct"]
-                if right is None:
+                if (grades := result["samples_correct"]) is None:
+                    if not result["num_samples"] and self._summary.get("ungraded"):
+                        mean.add(None)
                     continue
-                usable = self._limits[row][0]
-                if kind == "maj" and k > 1 and any(right):
-                    mean.add(self._majority(row, question, k))
-                else:
-                    mean.add(pass_at_k(usable, sum(right[:usable]), [k])[0])
-        return mean
+                low = high = self._at_k(kind, k, result, assuming(False, grades))
+                if None in grades:
+                    high = self._at_k(kind, k, result, assuming(True, grades))
+                mean.add_between(low, high)
+        return mean.shown
 
-    def _majority(self, row: int, result: dict[str, Any], k: int) -> float:
-        answers, right, usable = result["answers"], result["samples_correct"], self._limits[row][0]
+    def _at_k(self, kind: str, k: int, result: dict[str, Any], right: list[bool]) -> float:
+        row = result["row"]
+        usable = self._limits[row][0]
+        if kind == "pass" or k == 1 or not any(right):
+            return pass_at_k(usable, sum(right[:usable]), [k])[0]
+        answers = result["answers"]
         ballots = Ballots(self._run.manifest.kind).add(map(Ballot, answers)).counted
         classes = [ballot.answer_class for ballot in ballots]
         if self._job.vote.pool_by:

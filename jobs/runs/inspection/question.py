@@ -58,11 +58,13 @@ def describe_question(
         if indices
         else []
     )
+    grades = result["samples_correct"]
     for sample in samples:
         index = sample["sample_index"]
         sample["voted"] = index < used
         for name, column in _BY_SAMPLE.items():
             sample[name] = result[column][index] if index < used and result[column] else None
+        sample["ungraded"] = bool(sample["voted"] and grades) and sample["correct"] is None
         if members:
             sample["member"] = manifest.members[members[index]].run
         if index < used and result.get("samples_scores"):
@@ -71,6 +73,7 @@ def describe_question(
             found = logits(folder, manifest, question_id, index, temperature)
             sample |= {"temperature": temperature, "exact": found.exact, "steps": _steps(found)}
     vote = {name: result[name] for name in _VOTE}
+    vote["ungraded"] = bool(grades) and result["correct"] is None
     return {**question, "finished": finished, **vote, "samples": samples}
 
 

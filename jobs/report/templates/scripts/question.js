@@ -12,7 +12,7 @@ function showCommand(id) {
 }
 
 function tallyRow(question, entry, onPick) {
-  const graded = question.right != null && !entry.label;
+  const graded = question.right != null && !entry.label && entry.right != null;
   const tone = entry.label ? "faint" : graded ? (entry.right ? "good" : "bad") : "vote";
   const classes = `${tone} ${entry.place === null ? "abstained" : ""}`;
   const cells = [

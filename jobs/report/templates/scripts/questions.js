@@ -4,7 +4,7 @@ const PAGE = 25;
 const chips = [...document.querySelectorAll(".chips button")];
 const keeps = [...document.querySelectorAll("select.keep")];
 const BIT = Object.fromEntries(chips.map((chip) => [chip.dataset.flag, Number(chip.dataset.bit)]));
-const TONES = { "Confidently wrong": "bad", Failed: "bad", Rescued: "good", Tied: "reach" };
+const TONES = { "Confidently wrong": "bad", Failed: "bad", Rescued: "good", Tied: "reach", Ungraded: "reach" };
 const [dialog, list] = [byId("question"), byId("list")];
 const agreement = (question) => (question.samples ? question.votes / question.samples : 0);
 // As most_remarkable in survey.py, but that those whose samples are here lead their group.

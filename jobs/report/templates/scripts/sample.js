@@ -1,6 +1,6 @@
 // One sample: its answer first, then its thinking, folded, and its reply.
 
-const ENDINGS = { stop_string: "ended by a stop string", max_tokens: "truncated at max_tokens", context: "truncated by the context", filtered: "withheld by the server's filter", nan: "its logits held NaN" };
+const ENDINGS = { stop_string: "ended by a stop string", max_tokens: "truncated at max_tokens", context: "truncated by the context", repetition: "truncated, as it repeated itself", filtered: "withheld by the server's filter", nan: "its logits held NaN" };
 const KIND = byId("questions").dataset.kind;
 const IS_WHOLE = KIND === "code" || KIND === "free";
 const SCORE_NAMES = { "answers.tests": "Tests", "answers.grader": "Grader", "vote.outputs": "Outputs on the vote's inputs", "vote.similarity": "Similarity", "vote.judge": "Judge's choice" };

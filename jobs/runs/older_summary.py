@@ -1,0 +1,61 @@
+"""A summary from a release that counted a missing verdict as wrong, with those scores withheld."""
+
+from typing import Any
+
+from ..scoring.grading import is_too_wide
+from ..scoring.scorer import GRADER, TESTS
+from ..store.errors import read_errors
+from ..store.folder import Folder
+from .plan import is_lasting
+
+Json = dict[str, Any]
+
+_SCORES = ("accuracy", "interval", "gain")
+"""How the keys of scores end."""
+_FIX = "`manyvote vote` on this folder works them out again, and gives the exact figures."
+
+
+def as_of_today(folder: Folder, summary: Json) -> Json:
+    """Return the summary itself, unless it is an older one that holds a score known to be wrong."""
+    if "incomplete" in summary or not summary.get("graded"):
+        return summary
+    scores = summary.get("scores", {})
+    if summary["kind"] == "free" and GRADER not in scores:
+        return _without_scores(summary) | {"graded": 0}
+    lacking = {name: score["failed"] + score["unreadable"] for name, score in scores.items()}
+    # It counts samples and not questions, so each sample is taken to have decided a question.
+    counted_wrong = lacking.pop(GRADER, 0) + lacking.pop(TESTS, 0)
+    if summary["failed"]:
+        counted_wrong += sum(not is_lasting(error) for error in read_errors(folder).values())
+    methods, own_bounds = dict(summary["methods"]), None
+    for name, method in summary["methods"].items():
+        fell_back = method["unscored_samples"] if any(lacking.values()) else 0
+        low = method["accuracy"] - fell_back / summary["graded"]
+        high = method["accuracy"] + (fell_back + counted_wrong) / summary["graded"]
+        if is_too_wide(bounds := [max(low, 0.0), min(high, 1.0)]):
+            methods[name] = _without_scores(method)
+            own_bounds = bounds if name == summary["method"] else own_bounds
+    if not own_bounds:
+        return summary | {"methods": methods}
+    warning = f"An earlier release counted missing verdicts or scores in these results. {_FIX}"
+    return _without_scores(summary) | {
+        "incomplete": True,
+        "accuracy_bounds": own_bounds,
+        "sample_accuracy_bounds": [
+            summary["sample_accuracy"],
+            min(summary["sample_accuracy"] + counted_wrong / summary["graded"], 1.0),
+        ],
+        "warnings": [*summary["warnings"], warning],
+    }
+
+
+def _without_scores(value: Any) -> Any:
+    """Return a copy with every accuracy, at any depth, set to None, and with no curves."""
+    if isinstance(value, list):
+        return [_without_scores(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    emptied = {"maj_at_k": [], "pass_at_k": [], "auroc": {}, "auroc_interval": {}}
+    return {
+        key: None if key.endswith(_SCORES) else _without_scores(item) for key, item in value.items()
+    } | {key: empty for key, empty in emptied.items() if key in value}
