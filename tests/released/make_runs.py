@@ -1,8 +1,9 @@
 """Run folders of every kind, written by this checkout, for later releases to open.
 
-    python -m tests.released.make_runs /tmp/format-VERSION-runs
+    python -m tests.released.make_runs runs /tmp/format-VERSION-runs
+    python -m tests.released.make_runs scored /tmp/format-VERSION-scored
 
-Copy that folder into tests/data when the format's version changes.
+Copy those folders into tests/data when the format's version changes.
 """
 
 import json
@@ -10,13 +11,31 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.clusters import LocalCluster, keep_to_this_machine
 from tests.deployed import start_manyvote
 from tests.replays import Driver, recordings
+from tests.scored import judge_server, write
 
 NOON = "2026-06-01T12:00:00+00:00"
+NO_SERVER = "http://127.0.0.1:1/v1"
+"""Stands in the stored files for the address of `model_server`."""
+FUNCTIONS = """\
+def brevity(text):
+    return -len(text)
+
+
+def starts_alike(answer, gold):
+    return answer[:3] == gold.lower()[:3]
+"""
+CAPITALS = {"Peru": "Lima", "Norway": "Oslo", "Ukraine": "Kyiv"}
+SAID = {
+    "Peru": ["Cusco", "Lima", "Lima"],
+    "Norway": ["Bergen", "Bergen", "Oslo"],
+    "Ukraine": ["Kiev", "Kyiv", "Kiev"],
+}
 
 
 def save_model(folder):
@@ -83,29 +102,120 @@ def manyvote(*arguments):
     assert process.returncode == 0, errors
 
 
-def main(folder):
-    keep_to_this_machine()
-    Path(folder).mkdir()
-    os.chdir(folder)
+def make_runs():
     files = write_inputs()
-    with LocalCluster(num_cpus=2) as cluster:
-        os.environ["RAY_ADDRESS"] = cluster.address
-        for name in ("vllm", "transformers", "stopped", "sweep"):
+    for name in ("vllm", "transformers", "stopped", "sweep"):
+        manyvote("run", f"{name}.json", "--out", name)
+    manyvote("schedule", "schedule.json", "--once", "--now", NOON)
+    slowly = ["engine.args.step_seconds=0.02", "engine.args.batch=5"]
+    with Driver(Path(), files["interrupted"], "interrupted", *slowly) as driver:
+        driver.until_files(2)
+        driver.process.send_signal(signal.SIGTERM)
+        driver.finish(1)
+
+
+def model_server():
+    """A model that names capitals, and judges. It takes Kiev for Kyiv."""
+
+    def answer(prompt):
+        if "Verdict:" in prompt:
+            return "Verdict: yes" if "kiev" in prompt.lower() else "Verdict: no"
+        if "Score:" in prompt:
+            return "Score: 9" if any(city in prompt for city in CAPITALS.values()) else "Score: 2"
+        if "Choice:" in prompt:
+            return "Choice: 2"
+        return next(tagged(said[0]) for country, said in SAID.items() if country in prompt)
+
+    return judge_server(answer)
+
+
+def tagged(answer):
+    return f"It is <finalanswer>{answer}</finalanswer>"
+
+
+def write_scored_inputs(url):
+    Path("released_functions.py").write_text(FUNCTIONS)
+    asked = [{"id": c, "question": f"Capital of {c}?", "gold": g} for c, g in CAPITALS.items()]
+    write(Path("questions.jsonl"), asked)
+    write(Path("a.jsonl"), [q | {"samples": [*map(tagged, SAID[q["id"]])]} for q in asked])
+    write(Path("b.jsonl"), [q | {"samples": [tagged(q["gold"])] * 2} for q in asked])
+    program = {"question": "def double(x):\n", "test": "assert double(4) == 8"}
+    bodies = ["    return x * x", "    return 2 * x", "    return x + x"]
+    write(Path("code.jsonl"), [program | {"inputs": ["double(3)"], "samples": bodies}])
+    server = {"name": "openai", "args": {"base_url": url}}
+    judge = {"model": "judge", "engine": server}
+    replayed = {"data": {"source": "a.jsonl"}, "sampling": {"n": 3}, "engine": {"name": "replay"}}
+    files = {
+        "function": replayed
+        | {
+            "answers": {"grader": "released_functions:starts_alike"},
+            "scores": {"brevity": {"function": "released_functions:brevity"}},
+            "vote": {"method": "best_of_n"},
+        },
+        "code": replayed
+        | {"data": {"source": "code.jsonl"}, "answers": {"kind": "code", "execute": True}},
+        "judge": replayed
+        | {
+            "answers": {"grader": "judge", "judge": judge},
+            "scores": {"good": {"judge": judge}},
+            "vote": {"method": "judge", "judge": judge},
+        },
+        # It names no max_tokens, and its judge is its own model.
+        "sweep": {
+            "model": "served",
+            "data": {"source": "questions.jsonl"},
+            "sampling": {"n": 2},
+            "logits": {"top_k": 0},
+            "answers": {"grader": "judge"},
+            "engine": server,
+            "sweep": {"sampling.temperature": [0.5, 1.0]},
+        },
+    }
+    for name, content in files.items():
+        Path(f"{name}.json").write_text(f"{json.dumps(content, indent=2)}\n")
+    return files
+
+
+def make_scored():
+    with model_server() as server:
+        for name in write_scored_inputs(server.url):
             manyvote("run", f"{name}.json", "--out", name)
-        manyvote("schedule", "schedule.json", "--once", "--now", NOON)
-        slowly = ["engine.args.step_seconds=0.02", "engine.args.batch=5"]
-        with Driver(Path(), files["interrupted"], "interrupted", *slowly) as driver:
-            driver.until_files(2)
-            driver.process.send_signal(signal.SIGTERM)
-            driver.finish(1)
-    for pattern in ("driver-*", "**/logs", "**/staging", "**/report.html", "**/driver.lock"):
+        manyvote("vote", "judge", "b.jsonl", "--out", "ensemble", *typed_judge(server.url))
+    replace_in_files(server.url, NO_SERVER)
+
+
+def typed_judge(url, *keys):
+    """A stored judge is sent nothing unless its address is typed again."""
+    return [f"{key}.engine.args.base_url={url}" for key in keys or ["answers.judge"]]
+
+
+def replace_in_files(old, new):
+    for path in Path().glob("**/*.json"):
+        path.write_text(path.read_text().replace(old, new))
+
+
+def forget_this_machine():
+    leftovers = ("**/logs", "**/staging", "**/report.html", "**/driver.lock", "__pycache__")
+    for pattern in ("driver-*", *leftovers):
         for path in list(Path().glob(pattern)):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-    for path in Path().glob("**/status.json"):  # it names this machine
+    for path in Path().glob("**/status.json"):
         status = json.loads(path.read_text())
         status["driver"]["host"] = "elsewhere"
         path.write_text(f"{json.dumps(status, indent=2)}\n")
+    replace_in_files(f"{Path.cwd()}/", "")
+    replace_in_files(f"{tempfile.gettempdir()}/", "")  # where a judge's prompts were
+
+
+def main(kind, folder):
+    keep_to_this_machine()
+    Path(folder).mkdir()
+    os.chdir(folder)
+    with LocalCluster(num_cpus=2) as cluster:
+        os.environ["RAY_ADDRESS"] = cluster.address
+        {"runs": make_runs, "scored": make_scored}[kind]()
+    forget_this_machine()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

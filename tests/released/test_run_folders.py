@@ -74,7 +74,7 @@ def assert_holds(now, released):
     if isinstance(released, dict):
         for key in released.keys() - {"warnings", "note", "methods_unavailable"}:
             assert_holds(now[key], released[key])
-    elif isinstance(released, list):
+    elif isinstance(released, list | tuple):
         for pair in zip(now, released, strict=True):
             assert_holds(*pair)
     else:
