@@ -1,7 +1,7 @@
 """The aggregation stage: from `samples/` to `results/`, the report and the summary.
 
-It needs no GPU and can always be redone. The summary goes first and comes last, so a folder that
-has one has results that agree with it.
+It needs no GPU and can always be redone. The summary comes last, so a folder that has one has
+results and settings that agree with it. A finished folder keeps them until the new ones are whole.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,11 @@ from ..jobs.errors import InputError
 from ..jobs.report.run import write_report
 from ..jobs.results.part import aggregate_part
 from ..jobs.results.summary import summarise
-from ..jobs.store.folder import Folder
-from ..jobs.store.index import read_index
-from ..jobs.store.manifest import SUMMARY_FILE, Manifest, part_path
+from ..jobs.store.drafts import drafting, publish
+from ..jobs.store.folder import VOTE_DRAFT, Folder
+from ..jobs.store.index import SampleIndex, read_index
+from ..jobs.store.manifest import SUMMARY_FILE, Manifest, part_path, replace_manifest
+from .interrupts import deferred_interrupts
 from .progress.display import phase
 from .ray.tasks import map_parts
 
@@ -30,7 +32,17 @@ def aggregate(
             f"{folder}/{index.damaged[0]} is truncated or damaged. "
             "Run the job again to draw its samples anew."
         )
-    folder.delete(SUMMARY_FILE)
+    with drafting(folder, VOTE_DRAFT) as draft:
+        summary = _write_results(draft, manifest, index)
+        confirm_claim()
+        draft.write_json(SUMMARY_FILE, summary)
+        with deferred_interrupts():
+            publish(draft)
+    return summary
+
+
+def _write_results(folder: Folder, manifest: Manifest, index: SampleIndex) -> dict[str, Any]:
+    replace_manifest(folder, manifest)
     current = {part_path("results", part) for part in manifest.parts}
     for name in set(folder.files("results")) - current:
         folder.delete(name)
@@ -39,6 +51,4 @@ def aggregate(
         summary = summarise(folder, manifest, stats, index)
     with phase("writing the report"):
         write_report(folder, manifest, summary)
-    confirm_claim()
-    folder.write_json(SUMMARY_FILE, summary)
     return summary

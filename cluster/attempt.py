@@ -10,12 +10,13 @@ from ..jobs.errors import InputError
 from ..jobs.formatting import counted
 from ..jobs.runs.plan import Plan, is_lasting, set_aside
 from ..jobs.runs.prepare import prepare_run, source_to_resume, stored_manifest
-from ..jobs.runs.resolve import resolve_job
+from ..jobs.runs.resolve import resolve_job, with_stored_limit
 from ..jobs.runs.run import Run
 from ..jobs.spec import Job
 from ..jobs.store.claim import LOCK_FILE, claim
+from ..jobs.store.drafts import drafting, latest_state
 from ..jobs.store.errors import write_errors
-from ..jobs.store.folder import Folder
+from ..jobs.store.folder import RUN_DRAFT, Folder
 from ..jobs.store.manifest import write_manifest
 from ..jobs.store.parquet import DamagedFileError
 from ..workers.engines import select_engine
@@ -47,13 +48,16 @@ class Attempt:
         advises: bool = True,
     ) -> None:
         """A judge's run gives no advice, which would name keys that its user never set."""
-        self.folder, self._name = folder, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+        self._name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
         display.enter("reading the questions", checks_input=True)
+        job = with_stored_limit(job, folder)
         earlier = stored_manifest(folder) or (stored_manifest(source) if source else None)
         resolved = resolve_job(*select_engine(job, gpus, earlier.job if earlier else None), earlier)
         check_scorers(resolved.scorers)
         self.confirm_claim = stack.enter_context(_claimed(folder))
-        source = source or source_to_resume(folder)
+        source = source or source_to_resume(latest_state(folder))
+        self.folder = folder = stack.enter_context(drafting(folder, RUN_DRAFT))
+        """Where the run has results already, a draft, until `aggregate` replaces them."""
         self.manifest = manifest = prepare_run(folder, resolved, source)
         for note in resolved.notes if advises else ():
             log.info("%s", note)

@@ -38,7 +38,7 @@ def run_job(
     with sigterm_raises(), screen() as stderr, stderr.display() as display, ExitStack() as stack:
         attempt = Attempt(job, folder, has_gpus(job, address), display, stack, source)
         compute = Compute(stack, stderr, address, pool)
-        scoring = Scoring(folder, attempt.manifest, attempt.confirm_claim, compute)
+        scoring = Scoring(attempt.folder, attempt.manifest, attempt.confirm_claim, compute)
         compute.draw(attempt, keep_warm=bool(scoring.own_judges))
         if attempt.plan.index.samples >= FAN_OUT_SAMPLES:
             compute.need_ray()

@@ -154,7 +154,9 @@ def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
 
 def _part_rows(job: Job, questions: Dataset) -> int:
     """A part's answers and its recorded texts fit in memory, and long traces make several parts."""
-    n, longest = job.sampling.n, job.sampling.limit
+    n, longest = job.sampling.n, job.sampling.planned_tokens
+    if job.is_scored and not job.sampling.max_tokens:  # scorers hold a part's texts in memory
+        longest *= 4
     if job.engine.traits.recorded:
         by_size = _PART_BYTES * questions.count // max(questions.recorded_bytes, 1)
         return max(min(max(2**18 // n, 64), 2048, by_size), 1)

@@ -24,6 +24,7 @@ import pyarrow.fs as pafs
 import tenacity
 
 from ..errors import InputError, ManyvoteError
+from ..masking import without_secrets
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -49,6 +50,16 @@ _NO_OSERROR_TEXT = re.compile(r"google::cloud|S3 subsystem is finalized")
 # Google's client would retry for 15 minutes inside one call, in silence and deaf to Ctrl-C.
 _GCS_RETRY_SECONDS = 1
 
+VOTE_DRAFT, RUN_DRAFT, COPY_DRAFT = ".draft-vote", ".draft-run", ".draft-copy"
+_RESULTS = ("run.json", "results", "report.html", "summary.json")
+_INPUTS = ("questions", "errors", "stops.json")
+DRAFTED = {
+    VOTE_DRAFT: _RESULTS,
+    RUN_DRAFT: (*_INPUTS, *_RESULTS),
+    COPY_DRAFT: ("samples", *_INPUTS, *_RESULTS),
+}
+"""The entries of a run folder that each kind of draft has its own version of. See `drafts.py`."""
+
 
 class StorageError(ManyvoteError):
     """Storage failed for good, or for longer than we wait."""
@@ -67,17 +78,19 @@ def is_passing(error: BaseException) -> bool:
 class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location).removeprefix("file://")
+        self.draft = next((kind for kind in DRAFTED if location.endswith(f"#{kind}")), None)
+        """If it is a draft of the folder, the subfolder that holds the draft's own files."""
+        location = location.removesuffix(f"#{self.draft}") if self.draft else location
         self.is_local = "://" not in location
-        self.location = os.path.abspath(os.path.expanduser(location)) if self.is_local else location
-        """Opens the same folder from any process. A URI may hold a login: print `str(folder)`."""
-        self._shown = location if self.is_local else re.sub(r"(?<=://)[^/@]+@|\?.*", "", location)
+        self._place = os.path.abspath(os.path.expanduser(location)) if self.is_local else location
+        self._shown = location if self.is_local else without_secrets(location).partition("?")[0]
         # Storage that has never answered is more likely mistyped than down.
         self._answered = False
         if location.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in location:
             location += f"{'&' if '?' in location else '?'}retry_limit_seconds={_GCS_RETRY_SECONDS}"
         try:
             self.fs, root = (
-                (pafs.LocalFileSystem(), self.location)
+                (pafs.LocalFileSystem(), self._place)
                 if self.is_local
                 # It asks S3 for the bucket's region.
                 else self._retrier()(pafs.FileSystem.from_uri, location)
@@ -85,7 +98,7 @@ class Folder:
         except (pa.ArrowException, OSError) as error:
             if is_passing(error):
                 raise self._explain(error) from error
-            cause = str(error).replace(location, str(self))
+            cause = without_secrets(str(error).replace(location, str(self)))
             raise InputError(
                 f"Cannot open {self}: {cause}. Give a path, or an s3:// or gs:// URI."
             ) from None
@@ -97,16 +110,27 @@ class Folder:
     def __reduce__(self) -> tuple[Any, ...]:
         return Folder, (self.location,), {"_answered": self._answered}
 
+    @property
+    def location(self) -> str:
+        """Opens the same folder from any process. A URI may hold a login: print `str(folder)`."""
+        return f"{self._place}#{self.draft}" if self.draft else self._place
+
+    def as_draft(self, kind: str | None) -> "Folder":
+        """The folder as that kind of draft sees it; with None, as it is."""
+        view = object.__new__(Folder)  # opening it again would ask S3 for the region again
+        vars(view).update(vars(self), draft=kind)
+        return view
+
     def path(self, name: str) -> str:
+        if self.draft and name.partition("/")[0] in DRAFTED[self.draft]:
+            name = f"{self.draft}/{name}"
         return f"{self.root}/{name}" if name else self.root
 
     def child(self, name: str) -> "Folder":
         """The folder `name` inside this one; with no name, this one."""
         if not name:
             return self
-        base, mark, query = (
-            (self.location, "", "") if self.is_local else self.location.partition("?")
-        )
+        base, mark, query = (self._place, "", "") if self.is_local else self._place.partition("?")
         child = Folder(
             f"{base.rstrip('/')}/{name if self.is_local else quote(name, '/=,+@')}{mark}{query}"
         )

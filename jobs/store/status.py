@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from .claim import TIMEOUT_SECONDS, is_running, this_process
+from .drafts import EARLIER_RESULTS, latest_state
 from .folder import Folder
 from .index import read_index
 from .manifest import SUMMARY_FILE, read_manifest
@@ -31,6 +32,8 @@ class Status(BaseModel):
     accuracy_so_far: float | None = None
     """Of a plain majority, over the `questions_graded` that this driver has finished."""
     questions_graded: int = 0
+    truncated_so_far: float = 0
+    """The share of this driver's samples that were cut off."""
     errors: int = 0
     tokens: int = 0
     """Made since this driver started."""
@@ -65,6 +68,7 @@ def read_status(folder: Folder) -> Status | None:
 
 def look_at(folder: Folder) -> dict[str, Any]:
     """The run as any machine sees it: the driver's last word, corrected if it has since died."""
+    folder = latest_state(folder)
     manifest = read_manifest(folder)
     status = read_status(folder) or Status(state="interrupted", driver={})
     alive = status.driver_alive
@@ -77,6 +81,8 @@ def look_at(folder: Folder) -> dict[str, Any]:
             status.errors = folder.read_json(SUMMARY_FILE)["failed"]
         elif status.state != "failed":
             status.state = "interrupted"
+        if folder.draft:
+            status.message = " ".join(filter(None, (status.message, EARLIER_RESULTS)))
     return {
         **status.model_dump(exclude={"driver"}),
         "driver_alive": alive,
