@@ -63,7 +63,7 @@ class Adapter:
         folder = locate(self.name, self.revision, "lora")
         if is_folder(self.name):
             check_weights(self.name, folder, "lora")
-        return revision_of(self.name, folder)
+        return revision_of(self.name, folder, self.revision)
 
     def fetch(self) -> tuple[Path, str]:
         """Its folder with the weights, and their revision: one path may hold several in turn."""

@@ -5,10 +5,13 @@ import json
 import logging
 import os
 import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError, ManyvoteError
+from .file_hash import partial_hash, whole_hash
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +24,7 @@ _DESCRIPTION = [
 ]  # fmt: skip
 # Repositories often hold the same weights in several formats: the first that matches is used.
 _WEIGHTS = ["model*.safetensors", "*.safetensors", "*_model*.bin"]
-_BLOCK = 4096
-_HASHED_WHOLE = 64 << 20
+_HASHING_THREADS = 8
 
 
 class NoRouteError(ManyvoteError):
@@ -33,14 +35,14 @@ def locate(name: str, revision: str | None, key: str) -> Path:
     """The folder with the config and the tokenizer. `key` is the job key that gave `name`."""
     folder = Path(name).expanduser()
     if os.path.isdir(folder):
-        if revision and not revision.startswith(_HASH):
+        if revision and not is_hash(revision):
             raise InputError(
                 f"{key}={name} is a folder, which has no revision {revision}. Drop the revision."
             )
         return folder
     if os.path.exists(folder):
         raise InputError(f"{key}={name} is a file. Give the folder that holds the config.")
-    if name.startswith((".", "/", "~")) or name.count("/") > 1 or _HASH in (revision or ""):
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or is_hash(revision):
         raise InputError(
             f"{key}={name} does not exist on this machine. Give a hub name, or a folder that "
             "every node has."
@@ -51,7 +53,7 @@ def locate(name: str, revision: str | None, key: str) -> Path:
 def fetch_weights(name: str, revision: str | None, key: str) -> Path:
     """`locate`, with the weights. The hub client's file locks make that one download a node."""
     folder = locate(name, revision, key)
-    if revision and is_folder(name) and revision != revision_of(name, folder):
+    if revision and is_folder(name) and revision != revision_of(name, folder, revision):
         raise InputError(
             f"{key}={name} on {socket.gethostname()} does not hold the files that the run began "
             "with. Put the same model at that path on every node, and leave it unchanged."
@@ -98,42 +100,33 @@ def is_folder(name: str) -> bool:
     return os.path.isdir(os.path.expanduser(name))
 
 
-def revision_of(name: str, folder: Path) -> str:
-    """The hub's commit, or for a folder a hash of its content that survives copying."""
+def is_hash(revision: str | None) -> bool:
+    """Whether a revision names a folder's content, and no commit on the hub."""
+    return (revision or "").startswith(_HASH)
+
+
+def revision_of(name: str, folder: Path, stored: str | None = None) -> str:
+    """The hub's commit, or for a folder a hash of its content that survives copying.
+
+    An older release hashed only parts of large files. A `stored` revision of that kind is returned
+    as long as it fits the folder, so that its samples and scores still count.
+    """
     if not is_folder(name):
         return folder.name
-    digest = hashlib.sha256()
     patterns = [*(pattern for pattern in _DESCRIPTION if pattern != "*.py"), *_WEIGHTS]
     if not (folder / "config.json").is_file():  # beside one, it would change stored runs' revisions
         patterns.append(MISTRAL_CONFIG)
-    for path in sorted({path for pattern in patterns for path in folder.glob(pattern)}):
-        if path.is_file():
-            digest.update(path.name.encode() + _fingerprint(path))
-    return _HASH + digest.hexdigest()[:32]
+    files = sorted(
+        {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    )
 
+    def revision(hash_file: Callable[[Path], bytes]) -> str:
+        with ThreadPoolExecutor(_HASHING_THREADS) as threads:
+            hashes = zip(files, threads.map(hash_file, files), strict=True)
+            named = b"".join(path.name.encode() + digest for path, digest in hashes)
+        return _HASH + hashlib.sha256(named).hexdigest()[:32]
 
-def _fingerprint(path: Path) -> bytes:
-    """All of a small file. Of a large one, blocks from all over it and from every tensor."""
-    size = path.stat().st_size
-    with path.open("rb", buffering=0) as file:
-        if size <= _HASHED_WHOLE:
-            return hashlib.sha256(file.readall()).digest()
-        digest = hashlib.sha256(str(size).encode())
-        for offset in sorted([*range(0, size, size // 256), *_tensor_middles(path)]):
-            file.seek(offset)
-            digest.update(file.read(_BLOCK))
-    return digest.digest()
-
-
-def _tensor_middles(path: Path) -> list[int]:
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        try:
-            header = json.loads(file.read(min(length, _HASHED_WHOLE)))
-        except ValueError:  # not safetensors
-            return []
-    spans = [entry["data_offsets"] for entry in header.values() if "data_offsets" in entry]
-    return [8 + length + (start + end) // 2 for start, end in spans]
+    return stored if stored and stored == revision(partial_hash) else revision(whole_hash)
 
 
 def _download(name: str, revision: str | None, patterns: list[str], key: str) -> Path:

@@ -6,10 +6,12 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from ..checkpoint import is_folder, is_hash
 from ..errors import InputError
+from ..masking import without_secrets
 from ..spec import Job
 from ..store.folder import Folder
-from ..store.manifest import EngineFacts, without_secrets
+from ..store.manifest import EngineFacts
 from ..store.parquet import DamagedFileError, read_table
 
 # The engine arguments that change how fast samples are drawn, or where, and not what they say.
@@ -72,6 +74,16 @@ def differences(stored: Job, job: Job) -> dict[str, tuple[Any, Any]]:
         elif name in changed:
             changed.pop(revision, None)
     return changed
+
+
+def stored_hashes(job: Job, stored: Job | None) -> dict[str, str]:
+    """The revisions that the job's model folders keep if their files still match. A job update."""
+    return {
+        revision: getattr(stored, revision)
+        for key, revision in (("model", "revision"), ("lora", "lora_revision"))
+        if (name := getattr(job, key)) and is_folder(name) and not getattr(job, revision)
+        if is_hash(getattr(stored, revision, None))
+    }
 
 
 def name_differences(changed: dict[str, tuple[Any, Any]]) -> str:
