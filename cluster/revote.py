@@ -17,7 +17,7 @@ from ..jobs.runs.prepare import stored_manifest
 from ..jobs.runs.recorded import has_rewards, import_recorded, recorded_job, resolve_recorded
 from ..jobs.runs.resolve import with_prose_vote
 from ..jobs.runs.run import Run, is_run
-from ..jobs.runs.stored_job import load_stored_functions, without_stored_trust
+from ..jobs.runs.stored_job import load_stored_functions, why_unconfirmed, without_stored_trust
 from ..jobs.scoring.pins import resolve_scorers
 from ..jobs.scoring.scorer import Scorer
 from ..jobs.scoring.scorers import scorers_of
@@ -26,8 +26,9 @@ from ..jobs.spec.answers import READING_KEYS
 from ..jobs.spec.loading import apply_overrides, is_typed
 from ..jobs.spec.settings.differences import changes
 from ..jobs.store.claim import claim
+from ..jobs.store.drafts import drafting
 from ..jobs.store.errors import read_errors
-from ..jobs.store.folder import Folder
+from ..jobs.store.folder import COPY_DRAFT, RUN_DRAFT, Folder
 from ..jobs.store.index import SampleIndex, read_index
 from ..jobs.store.manifest import (
     SUMMARY_FILE,
@@ -45,7 +46,7 @@ from .compute import Compute
 from .interrupts import sigterm_raises
 from .progress.display import screen
 from .ray.tasks import map_parts
-from .scoring.stage import Scoring
+from .scoring.stage import Scoring, has_work
 from .tracking.sending import log_run, trackers_of_vote
 
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ if TYPE_CHECKING:
 _CODE_KEYS = ("data.tests.", "data.entry_point.", "data.inputs.")
 _OF_ANY_VOTE = ("answers.", "scores.", "vote.", "stopping.", "sampling.n.", "log_to.")
 _VOTE_KEYS = (*_OF_ANY_VOTE, *_CODE_KEYS)
-_FILE_KEYS = (*_OF_ANY_VOTE, "data.", "name.")
-_LONE_KEYS = ("sampling.n.", "log_to.", "name.", *_CODE_KEYS)
+_FILE_KEYS = (*_OF_ANY_VOTE, "data.", "name.", "model.")
+_LONE_KEYS = ("sampling.n.", "log_to.", "name.", "model.", *_CODE_KEYS)
 OF_MEMBERS = (*(f"answers.{key}." for key in READING_KEYS), "stopping.", "sampling.")
 """What decides a member's ballots, and so is fixed once an ensemble holds them."""
 
@@ -84,14 +85,14 @@ def score_and_aggregate(
     confirm_claim: Callable[[], None],
     address: str | None,
     pool: "Pool | None",
+    left_out: Sequence[Scorer] = (),
 ) -> None:
-    """The folder keeps its settings and its results until every score is stored."""
+    """The folder keeps its settings and its results until the new ones are whole."""
     with screen() as stderr, ExitStack() as stack:
         compute = Compute(stack, stderr, address, pool)
         if address or (len(manifest.parts) > 1 and read_index(folder).samples >= FAN_OUT_SAMPLES):
             compute.need_ray()
-        Scoring(folder, manifest, confirm_claim, compute).run()
-        replace_manifest(folder, manifest)
+        Scoring(folder, manifest, confirm_claim, compute, left_out).run()
         aggregate(folder, manifest, confirm_claim)
 
 
@@ -100,6 +101,26 @@ def check_new_scorers(scorers: Sequence[Scorer], *folders: Folder) -> None:
     finished = (read_manifest(folder) for folder in folders if folder.exists(SUMMARY_FILE))
     used = {scorer.table(folders[0]) for manifest in finished for scorer in scorers_of(manifest)}
     check_scorers(scorer for scorer in scorers if scorer.table(folders[0]) not in used)
+
+
+def refuse_unconfirmed(
+    folder: Folder, manifest: Manifest, overrides: Sequence[str], say: Say
+) -> list[Scorer]:
+    """A stored job may not choose where answers go. Returns the scorers that must not be called.
+
+    The vote can do without those, since each of their scores is stored or has had its try.
+    """
+    left_out = []
+    for scorer in scorers_of(manifest):
+        if not (reason := why_unconfirmed(scorer, manifest, overrides)):
+            continue
+        if has_work(scorer, folder, manifest):
+            raise InputError(f"{scorer.title} has samples still to score. {reason}")
+        parts = (scorer.table(folder).read(manifest.rows(part)) for part in manifest.parts)
+        if any(s.status in ("failed", "unreadable") for part in parts for s in part.values()):
+            say(f"What {scorer.title} failed to score is not tried again. {reason}")
+        left_out.append(scorer)
+    return left_out
 
 
 def is_same_folder(one: Folder, other: Folder) -> bool:
@@ -121,6 +142,7 @@ def _vote_on_run(
         # Samples never change once published, so a copy needs no claim on a folder it only reads.
         confirm_claim = stack.enter_context(claim(source)) if in_place else None
         manifest, index = _finished(source, overrides, say)
+        left_out = refuse_unconfirmed(source, manifest, overrides, say)
         check_new_scorers(scorers_of(manifest), source)
         trackers = trackers_of_vote(source, manifest.job, overrides, say)
         stored_manifest(target)  # refuses a folder of other files before a lock is left in it
@@ -130,9 +152,10 @@ def _vote_on_run(
                 f"{target} holds samples that {source} does not. Give --out a new or empty folder."
             )
         if not in_place:
+            target = stack.enter_context(drafting(target, COPY_DRAFT))
             replace_manifest(target, manifest)
             _copy(source, target, index)
-        score_and_aggregate(target, manifest, confirm_claim, address, pool)
+        score_and_aggregate(target, manifest, confirm_claim, address, pool, left_out)
         log_run(target, trackers, say, say)
     return Run(source if in_place else target)
 
@@ -154,9 +177,9 @@ def _vote_on_file(
     for note in resolved.notes:
         say(note)
     check_new_scorers(resolved.scorers, folder)
-    with claim(folder) as confirm_claim:
-        manifest = import_recorded(folder, resolved, confirm_claim)
-        score_and_aggregate(folder, manifest, confirm_claim, address, pool)
+    with claim(folder) as confirm_claim, drafting(folder, RUN_DRAFT) as draft:
+        manifest = import_recorded(draft, resolved, confirm_claim)
+        score_and_aggregate(draft, manifest, confirm_claim, address, pool)
         log_run(folder, job.log_to, say, say)
     return Run(folder)
 

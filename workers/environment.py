@@ -14,7 +14,16 @@ if TYPE_CHECKING:
     from ..jobs.runs.services import Service
     from ..jobs.spec import Job
 
-_PREFIXES = ("HF_", "HUGGING_FACE_", "AWS_", "GOOGLE_", "CLOUD_STORAGE_", "OPENAI_", "VLLM_")
+_PREFIXES = (
+    "HF_",
+    "HUGGING_FACE_",
+    "AWS_",
+    "GOOGLE_",
+    "CLOUD_STORAGE_",
+    "OPENAI_",
+    "VLLM_",
+    "MANYVOTE_FUNCTION_",
+)
 _OF_ONE_NODE = ("VLLM_HOST_IP", "VLLM_PORT", "VLLM_API_KEY")
 _OF_A_SERVICE: dict["Service", tuple[str, ...]] = {
     "aws": ("AWS_",),

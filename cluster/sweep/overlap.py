@@ -224,7 +224,8 @@ class _Sweep:
             attempt.end_drawing()
             self._take_scores(turn, attempt)
             with attempt.reading():
-                _scoring(attempt, compute).run()
+                scoring = _scoring(attempt, compute)
+                scoring.run(scoring.other_models)
             return attempt.aggregate().summary
 
         with ExitStack() as stack:

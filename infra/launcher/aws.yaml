@@ -8,7 +8,7 @@
 #       --address http://localhost:8265 --out s3://BUCKET/runs/first --wait
 #   ray down infra/launcher/aws.yaml
 #
-# The nodes share no disk, so runs go to S3. A reclaimed worker costs only its work in flight.
+# The nodes share no disk, so runs go to S3. A reclaimed worker costs at most its work in flight.
 # --no-credentials lets the nodes' roles reach the bucket; add --env HF_TOKEN for a gated model.
 cluster_name: manyvote
 auth_mode: token
@@ -70,3 +70,17 @@ head_start_ray_commands:
 worker_start_ray_commands:
   - ray stop
   - ray start --address="$RAY_HEAD_IP:6379" --disable-usage-stats
+  # Ray does not read EC2's two-minute spot notice. This does, and has Ray drain the node, so that
+  # its workers save what they hold. Without a notice the second request is a 404.
+  - |
+    cat > /tmp/spot-watcher.sh <<'END'
+    metadata=http://169.254.169.254/latest
+    ask() { wget --quiet --no-proxy --timeout=2 --tries=1 --output-document=- "$@"; }
+    until
+      token=$(ask --method=PUT --header="X-aws-ec2-metadata-token-ttl-seconds: 60" "$metadata/api/token") &&
+      ask --header="X-aws-ec2-metadata-token: $token" "$metadata/meta-data/spot/instance-action" &&
+      ray drain-node --address="$RAY_ADDRESS" --reason=DRAIN_NODE_REASON_PREEMPTION \
+        --reason-message="spot notice" --deadline-remaining-seconds=100
+    do sleep 5; done
+    END
+    RAY_ADDRESS="$RAY_HEAD_IP:6379" setsid --fork nohup sh /tmp/spot-watcher.sh > /tmp/spot-watcher.log 2>&1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from ..data.formats.files import DATA_SUFFIXES, suffix_of
-from ..scoring.judges.judge import judge_job
+from ..scoring.judges.jobs import judge_job
 from ..spec import Job
 from ..spec.scores import RewardModelSpec
 
@@ -43,15 +43,12 @@ def services_of(job: Job) -> set[Service]:
 
 def openai_variables(job: Job) -> set[str]:
     """Those that its servers' settings fall back on."""
-    names = set()
-    for each in _model_jobs(job):
-        if each.engine.name == "openai":
-            unset = {"api_key", "base_url"} - each.engine.args.keys()
-            names |= {f"OPENAI_{key.upper()}" for key in unset}
+    servers = [each.engine.args for each in _model_jobs(job) if each.engine.name == "openai"]
     own = os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
-    if own and any((reward.base_url or "").rstrip("/") == own for reward in _rewards(job)):
-        names |= {"OPENAI_API_KEY", "OPENAI_BASE_URL"}
-    return names
+    has_own_reward = own and any((r.base_url or "").rstrip("/") == own for r in _rewards(job))
+    if has_own_reward or any("api_key" not in args for args in servers):
+        return {"OPENAI_API_KEY", "OPENAI_BASE_URL"}  # the address says whose key it is
+    return {"OPENAI_BASE_URL"} if any("base_url" not in args for args in servers) else set()
 
 
 def _model_jobs(job: Job) -> list[Job]:

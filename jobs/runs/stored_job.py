@@ -1,4 +1,4 @@
-"""What a stored job may do: which functions it may load, and what its judges are trusted with.
+"""What a stored job may do: which functions it may load, and where its scorers may send answers.
 
 A run folder may be someone else's, and its samples are a function's arguments: `os:system` would
 run them. So it may name the user's own code, and nothing that is there on every machine or that
@@ -8,6 +8,7 @@ came with the folder.
 import json
 import os
 import re
+import shlex
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -16,18 +17,34 @@ from functools import partial
 from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from ..answers import import_function, module_of
 from ..errors import InputError
+from ..masking import without_secrets
+from ..scoring.code.programs import ProgramScorer
 from ..scoring.functions import is_absent
-from ..scoring.judges.judge import judge_job
+from ..scoring.judges.jobs import judge_job
+from ..scoring.judges.judge import Judge
+from ..scoring.reward import RewardScorer
+from ..scoring.scorer import Scorer
 from ..spec import Job
 from ..spec.inputs import IN_MEMORY
-from ..spec.loading import apply_overrides, is_typed
+from ..spec.loading import apply_overrides, is_typed, typed_value
 from ..store.folder import Folder
+from ..store.manifest import Manifest
 from ..terminal import Say
 
 _ALSO_EVERYWHERE = ("pip", "setuptools", "wheel")
+# The engine arguments that name no code and no account. An address is `why_unconfirmed`'s to judge.
+_PLAIN_ARGS = frozenset({
+    "base_url", "concurrency", "retries", "timeout", "server", "api", "extra_body",
+    "dtype", "quantization", "kv_cache_dtype", "seed", "max_model_len", "reasoning_parser",
+    "tokenizer", "tokenizer_mode", "config_format", "language_model_only", "limit_mm_per_prompt",
+    "gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "block_size",
+    "max_num_seqs", "max_num_batched_tokens", "enforce_eager", "enable_prefix_caching",
+    "enable_chunked_prefill", "enable_expert_parallel", "device", "device_map", "max_memory",
+})  # fmt: skip
 
 
 def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str], say: Say) -> None:
@@ -64,27 +81,62 @@ def without_stored_trust(job: Job, overrides: Sequence[str], say: Say) -> Job:
     changes = []
     for name, score in job.scores.items():
         key = f"scores.{name}.reward_model.trust_remote_code"
-        changes += [f"{key}=false"] * bool(score.reward_model and not is_typed(key, overrides))
+        if score.reward_model and not is_typed(key, overrides):
+            changes.append(f"{key}=false")
     for name, spec in job.judges.items():
         args, prefix = judge_job(job, spec, name).engine.args, f"{name}.engine.args"
-        stored = {
-            key: value for key, value in args.items() if not is_typed(f"{prefix}.{key}", overrides)
-        }
-        own = {"trust_remote_code": False, "headers": {}}
-        changed: dict[str, object] = {key: own[key] for key in own if stored.get(key)}
-        if "base_url" in args and not is_typed(f"{prefix}.api_key", overrides):
-            changed["api_key"] = os.environ.get("OPENAI_API_KEY", "")
-            if changed["api_key"] and stored.get("base_url") not in (
-                None,
-                os.environ.get("OPENAI_BASE_URL"),
-            ):
-                changed["api_key"] = ""
-                say(
-                    "OPENAI_API_KEY is not sent to an address that only the run folder names. If "
-                    f"the judge needs it, give {prefix}.base_url again."
-                )
-        changes += (f"{prefix}.{key}={json.dumps(value)}" for key, value in changed.items())
+        typed = typed_value(prefix, overrides) or {}
+        if not (doubted := [key for key in args if key not in _PLAIN_ARGS]):
+            continue
+        # Emptied first, so that a typed mapping is not merged with a stored one.
+        changes.append(f"{prefix}={json.dumps(dict.fromkeys(doubted))}")
+        if given := {key: typed[key] for key in doubted if key in typed}:
+            changes.append(f"{prefix}={json.dumps(given)}")
+        if left_out := [key for key in doubted if args[key] and key not in (*typed, "api_key")]:
+            say(
+                f"{prefix} is taken without {', '.join(left_out)}, which only the run folder "
+                "names. If the judge needs that, give it again."
+            )
     return apply_overrides(job, changes)
+
+
+def why_unconfirmed(scorer: Scorer, manifest: Manifest, overrides: Sequence[str]) -> str | None:
+    """Why a scorer of a stored job may not be given work, if the overrides leave a reason."""
+    is_allowed = not manifest.members or is_typed("answers.execute", overrides)
+    if isinstance(scorer, ProgramScorer) and not is_allowed:
+        return (
+            "One run's answers.execute does not hold for the programs of others. To run them, add "
+            "answers.execute=true."
+        )
+    for key, value in _addresses(scorer).items():
+        if value not in (os.environ.get("OPENAI_BASE_URL"), typed_value(key, overrides)):
+            shown = without_secrets(value if isinstance(value, str) else json.dumps(value))
+            return (
+                "They would go to an address that only a run folder names. If you trust it, give "
+                f"it again, with any login or key: {shlex.quote(f'{key}={shown}')}"
+            )
+    return None
+
+
+def _addresses(scorer: Scorer) -> dict[str, Any]:
+    """By key. A proxy may take the address to pass a request on to from the request's body."""
+    if isinstance(scorer, RewardScorer) and scorer.spec.base_url:
+        return {f"scores.{scorer.name}.reward_model.base_url": scorer.spec.base_url}
+    if not isinstance(scorer, Judge):
+        return {}
+    return {
+        f"{scorer.key}.engine.args.{key}": value
+        for key, value in scorer.job.engine.args.items()
+        if key == "base_url" or "://" in str(value)
+    }
+
+
+def access_overrides(job: Job, overrides: Sequence[str]) -> list[str]:
+    """What the overrides say about reaching the job's own judges and reward models."""
+    keys = [f"{name}.engine.args" for name in job.judges]
+    keys += (f"scores.{n}.reward_model.base_url" for n, s in job.scores.items() if s.reward_model)
+    typed = {key: typed_value(key, overrides) for key in keys}
+    return [f"{key}={json.dumps(value)}" for key, value in typed.items() if value]
 
 
 def _why_not(folder: Folder, module: str) -> str | None:

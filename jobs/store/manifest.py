@@ -83,6 +83,8 @@ class Manifest(BaseModel):
     pins: dict[str, str] = Field(default_factory=dict)
     """The version of each function and model that scores it."""
     members: list[Member] = Field(default_factory=list)
+    inputs: list[str] = Field(default_factory=list)
+    """The absolute paths and globs that the job read, so that an export can spare them."""
 
     @property
     def samples_schema(self) -> pa.Schema:

@@ -71,6 +71,25 @@ def test_every_aws_node_has_a_current_image_and_a_role_that_the_head_may_pass():
     assert all(fnmatch(node["ImageId"], f"resolve:ssm:{readable}") for node in (head, worker))
 
 
+def test_the_spot_watcher_drains_its_node_once_a_notice_comes(tmp_path):
+    """Its PATH holds only stand-ins, so nothing is asked of any address."""
+    stand_ins = {
+        "wget": 'case "$*" in *PUT*) echo T;; *"token: T "*) test -e slept;; *) exit 1;; esac',
+        "sleep": ": > slept",
+        "ray": 'test -e slept && echo "$@" >> drained',
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    watcher = re.search(r"(?s)<<'END'\n(.*)\nEND", LAUNCHER["worker_start_ray_commands"][-1])[1]
+    environment = {"PATH": tmp_path, "RAY_ADDRESS": "head:6379"}
+    subprocess.run(
+        ["/bin/sh", "-c", watcher], env=environment, cwd=tmp_path, timeout=30, check=True
+    )
+    (call,) = (tmp_path / "drained").read_text().splitlines()
+    assert call.startswith("drain-node --address=head:6379 --reason=DRAIN_NODE_REASON_PREEMPTION")
+
+
 def test_the_image_has_the_python_that_kuberay_waits_for(tmp_path):
     """The base image has python3 alone."""
     (tmp_path / "python3").symlink_to(sys.executable)

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ....jobs.answers.extract.function_process import TIME_LIMIT
 from ....jobs.errors import InputError
 from ....jobs.masking import without_secrets
 from ....jobs.runs.prepare import is_in_working_dir
@@ -162,6 +163,9 @@ def _submit(
     if variables.get(_GOOGLE_KEY) == _GOOGLE_KEY_FILE:
         files[_GOOGLE_KEY_FILE] = Path(os.environ[_GOOGLE_KEY]).read_bytes()
     _warn(server, bundle, variables, say)
+    settings = _STOP_GENTLY | (
+        {TIME_LIMIT: os.environ[TIME_LIMIT]} if TIME_LIMIT in os.environ else {}
+    )
 
     label = re.sub(r"[^A-Za-z0-9]+", "-", out.partition("?")[0].rpartition("/")[2])[:40].strip("-")
     prefix = f"manyvote-{label or 'run'}-{hashlib.sha256(out.encode()).hexdigest()[:8]}-"
@@ -182,7 +186,7 @@ def _submit(
             # Two who submit at once choose one id, and the server gives it to one of them.
             "submission_id": f"{prefix}{max(earlier, default=0) + 1}",
             "entrypoint": shlex.join(["python3", _LAUNCHER, *arguments]),
-            "runtime_env": {"working_dir": working_dir, "env_vars": _STOP_GENTLY | variables},
+            "runtime_env": {"working_dir": working_dir, "env_vars": settings | variables},
             "metadata": {"digest": digest, "out": out},
         }
         if server.start(request):

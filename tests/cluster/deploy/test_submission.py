@@ -84,6 +84,7 @@ def test_code_data_and_credentials_travel_and_waiting_rides_out_a_drop(cluster, 
     arguments = [job, "answers.function=reader:read", "engine.args.refuse=['0']", "--out", out]
     trackers = private_variables(tmp_path) | {"WANDB_API_KEY": "wandb-never-stored"}
     arguments += ["log_to=wandb", "--env", "WANDB_DIR"]
+    arguments += [word for name in SECRETS for word in ("--env", name)]
     arguments += ["--env", "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL"]
     with tunnel.listener:
         client = start_manyvote(
@@ -140,7 +141,7 @@ def test_repeats_share_one_driver_and_a_cancelled_job_resumes(cluster, job, tmp_
     server, said = JobsServer(cluster.address), []
     server.ray_version = "2.40.0"
     monkeypatch.setenv("AWS_SESSION_TOKEN", "dummy")
-    submit_grid(server, load_grid(str(job), [hang]), str(out), [], said.append)
+    submit_grid(server, load_grid(str(job), [hang]), str(out), ["AWS_SESSION_TOKEN"], said.append)
     assert "temporary" in said[0] and "has Ray 2.40.0" in said[1]
     other = command("submit", job, "sampling.n=2", *where)
     assert other.returncode == 2

@@ -24,7 +24,7 @@ from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 from tests.clusters import is_alive, wait_until
-from tests.deployed import command, end_tree, start_manyvote, write_job
+from tests.deployed import command, end_tree, start_manyvote, write_job, write_recorded
 from tests.replays import recordings, replay_job
 from tests.trackers import (
     WANDB_KEY,
@@ -287,6 +287,15 @@ def test_a_missing_package_is_refused_first_but_not_for_a_cluster(home, monkeypa
         assert result.returncode == 2 and "pip install 'manyvote[wandb]'" in result.stderr
     assert not Path("runs").exists() and open_run("a").summary
     check_for_cluster(Cell("", load_job(job)))
+
+
+def test_databricks_is_refused_first_unless_the_experiment_has_a_path(home, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME", raising=False)
+    job = write_job(home / "job.json", write_recorded(home / "d.jsonl"), log_to="mlflow")
+    assert "Set MLFLOW_EXPERIMENT_NAME" in command("check", job).stderr
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/evals")
+    assert command("check", job).returncode == 0
 
 
 def test_a_store_in_rays_working_folder_is_not_written(home, monkeypatch):
