@@ -19,13 +19,15 @@ import numpy as np
 
 from manyvote.jobs.answers import Classes, Extractor, decide_format, is_correct
 from manyvote.jobs.results.comparison.paired import mean_change, vote_change
-from manyvote.jobs.results.comparison.regression import is_worse
+from manyvote.jobs.results.comparison.regression import GateSpec, is_worse
 from manyvote.jobs.spec.answers import AnswersSpec
 
 VOTES = 8
 ALPHAS = (0.01, 0.05, 0.1)
 FEWEST_RECORDED = 8
 DROP = 0.05
+DEFAULT = GateSpec().metrics
+NIGHTS_AN_ANCHOR = 25
 
 
 class Pools(NamedTuple):
@@ -103,11 +105,23 @@ def trips(found, alpha):
     return any(is_worse(name, change, alpha / len(found)) for name, change in found.items())
 
 
+def schedule(nights, gated):
+    """Whether each night after the first trips, against the last good night or the first."""
+    anchor = good = nights[0]
+    for night in nights[1:]:
+        tripped = any(trips(changes(past, night, gated), 0.05) for past in (good, anchor))
+        good = good if tripped else night
+        yield tripped
+
+
 def measure(pools, nights, rng):
     """For each row of the tables, the share of nights."""
-    seen, good = defaultdict(list), draw(pools, rng)
-    names, shares = list(good), list(good)[1:]
-    last_good = {"accuracy": good, "all four": good}
+    seen, names = defaultdict(list), list(draw(pools, rng))
+    shares = names[1:]
+    for _ in range(max(nights // NIGHTS_AN_ANCHOR, 1)):
+        drawn = [draw(pools, rng) for _ in range(NIGHTS_AN_ANCHOR + 1)]
+        for label, gated in (("the default", DEFAULT), ("all four", names)):
+            seen["false", f"{label}, last good night and anchor", 0.05] += schedule(drawn, gated)
     for _ in range(nights):
         night = draw(pools, rng)
         even = changes(draw(pools, rng), night, names)
@@ -115,19 +129,18 @@ def measure(pools, nights, rng):
         for alpha in ALPHAS:
             for name, change in even.items():
                 seen["false", name, alpha].append(is_worse(name, change, alpha))
+            seen["false", "the default", alpha].append(trips({n: even[n] for n in DEFAULT}, alpha))
             seen["false", "all four", alpha].append(trips(even, alpha))
             seen["false", "64 samples against 1, rare truncation", alpha].append(
                 trips(uneven, alpha)
             )
-        for label, gated in (("accuracy", ["accuracy"]), ("all four", names)):
-            tripped = trips(changes(last_good[label], night, gated), 0.05)
-            seen["false", f"{label}, against the last good night", 0.05].append(tripped)
-            last_good[label] = last_good[label] if tripped else night
         for name, change in [*even.items(), *uneven.items()]:
             low, high = change["difference_interval"]
             label = f"{name}, {'8 against 8' if change is even[name] else '64 against 1'}"
             seen["missed", label, 0.05].append(not low <= 0 <= high)
-        for name, change in changes(night, worsened(pools, rng), names).items():
+        worse = changes(night, worsened(pools, rng), names)
+        seen["caught", "the default", 0.05].append(trips({n: worse[n] for n in DEFAULT}, 0.05))
+        for name, change in worse.items():
             seen["caught", name, 0.05].append(is_worse(name, change, 0.05))
     return {key: np.mean(values) for key, values in seen.items()}
 
@@ -137,9 +150,10 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--nights", type=int, default=1000)
     arguments = parser.parse_args()
-    rng, rates = np.random.default_rng(0), defaultdict(list)
+    rates = defaultdict(list)
     print("A 5-point change for the worse, caught at alpha 0.05")
     for path in sorted(arguments.folder.rglob("*.jsonl.gz")):
+        rng = np.random.default_rng(0)
         if not (pools := read_pools(path, rng)):
             continue
         print(f"{path.name.removesuffix('.jsonl.gz'):42}{len(pools.sizes):5} questions", end="")

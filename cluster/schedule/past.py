@@ -3,17 +3,23 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from ...jobs.errors import InputError
 from ...jobs.naming import natural
 from ...jobs.prompts.questions import question_tables
-from ...jobs.results.comparison.regression import GATE_FILE
+from ...jobs.results.comparison.regression import gate_verdict
+from ...jobs.results.comparison.verdicts import has_gaps, retryable_failures
+from ...jobs.results.marks import needs_retry
 from ...jobs.runs.resolve import ResolvedJob
+from ...jobs.runs.resume_check import stored_hashes
+from ...jobs.runs.run import Run
 from ...jobs.spec.job import unused_additions
 from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import SUMMARY_FILE
 from ..sweep.grid import Cell
+from ..sweep.running import resolve_cell
 from .ticks import is_tick_name
 
 TICK_FILE = "tick.json"
@@ -33,8 +39,9 @@ class PastRun:
 
     @property
     def is_good(self) -> bool:
-        tripped = self.folder.exists(GATE_FILE) and self.folder.read_json(GATE_FILE)["tripped"]
-        return self.is_kept and not tripped
+        """Whether it may be a baseline."""
+        passed = self.is_kept and gate_verdict(self.folder) in (None, "passed")
+        return passed and not has_gaps(Run(self.folder))
 
 
 def tick_names(root: Folder) -> list[str]:
@@ -58,16 +65,42 @@ def past_runs(root: Folder) -> Iterator[PastRun]:
 
 
 def last_run(past: list[PastRun], cell: Cell) -> PastRun | None:
-    return next((run for run in reversed(past) if run.cell == cell.name and run.is_kept), None)
+    """The run that an unchanged cell may reuse. None if trying again could make it whole."""
+    last = next((run for run in reversed(past) if run.cell == cell.name and run.is_kept), None)
+    return None if last and _can_improve(Run(last.folder)) else last
 
 
-def last_good_run(past: list[PastRun], cell: Cell) -> PastRun | None:
-    """The cell's own last good run; for a new checkpoint, the one before it."""
+def _can_improve(run: Run) -> bool:
+    """Whether anything is missing but questions that must fail again."""
+    return needs_retry(run.summary | {"failed": retryable_failures(run)})
+
+
+def is_unchanged(last: PastRun, cell: Cell, identity: str) -> bool:
+    """`identity` is the cell's fingerprint. An older run has another kind of hash."""
+    if last.fingerprint == identity:
+        return True
+    if not (kept := stored_hashes(cell.job, Run(last.folder).job)):
+        return False
+    as_stored = replace(cell, job=cell.job.model_copy(update=kept))
+    return last.fingerprint == fingerprint(resolve_cell(as_stored))
+
+
+def baseline_and_anchor(past: list[PastRun], cell: Cell) -> tuple[Run | None, Run | None]:
+    """Return the cell's last good run (for a new checkpoint, the one before it), and its anchor.
+
+    The anchor is the latest good run with no verdict of its own: the first, the first on new data,
+    or one whose verdict the user deleted to accept it. If that run is gone, it is the oldest left.
+    """
     own = natural(cell.name)
     series = [run for run in past if run.cell == cell.name or run.series == cell.job.name]
     earlier = [run for run in series if natural(run.cell) <= own]
     earlier.sort(key=lambda run: natural(run.cell))
-    return next((run for run in reversed([*series, *earlier]) if run.is_good), None)
+    for runs in (earlier, series):
+        if last := next((run for run in reversed(runs) if run.is_good), None):
+            accepted = (run for run in reversed(runs) if not gate_verdict(run.folder))
+            anchor = next(run for run in chain(accepted, runs) if run.is_good)
+            return Run(last.folder), None if anchor == last else Run(anchor.folder)
+    return None, None
 
 
 def fingerprint(resolved: ResolvedJob) -> str:
@@ -80,6 +113,9 @@ def fingerprint(resolved: ResolvedJob) -> str:
     del settings["prompt"]["examples"]
     for key in ("source", "wrong_choices", "shuffle_choices", "shuffle_seed"):
         del settings["data"][key]  # the questions show what these do
+    for score in settings.get("scores", {}).values():
+        if score["reward_model"] and score["reward_model"]["system"] is None:
+            del score["reward_model"]["system"]
     settings |= {"pins": resolved.pins} if resolved.pins else {}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     # The revision stands for the tokenizer, whose template may hold today's date.

@@ -9,7 +9,7 @@ from ...jobs.runs.resolve import ResolvedJob
 from ...jobs.store.folder import Folder
 from ..sweep.grid import Cell
 from ..sweep.running import refuse_run_folder
-from .past import TICK_FILE, fingerprint, last_run, past_runs, tick_names
+from .past import TICK_FILE, fingerprint, is_unchanged, last_run, past_runs, tick_names
 from .running import check_gate
 from .spec import Schedule
 from .ticks import last_tick, next_tick, tick_name
@@ -47,4 +47,4 @@ class Preview:
     def is_skipped(self, cell: Cell, resolved: ResolvedJob) -> bool:
         check_gate(self._schedule.gate, cell, resolved)
         last = last_run(self._past, cell) if self._schedule.skip_unchanged else None
-        return bool(last and last.fingerprint == fingerprint(resolved))
+        return bool(last and is_unchanged(last, cell, fingerprint(resolved)))

@@ -8,7 +8,15 @@ from datetime import datetime
 from typing import Any
 
 from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.results.comparison.regression import GATE_FILE, GateSpec, check_regression, describe
+from ...jobs.results.comparison.regression import (
+    GATE_FILE,
+    GateSpec,
+    check_regression,
+    describe,
+    verdict_of,
+)
+from ...jobs.results.comparison.verdicts import has_gaps
+from ...jobs.results.marks import INCOMPLETE
 from ...jobs.runs.resolve import ResolvedJob
 from ...jobs.runs.run import Run
 from ...jobs.store.claim import BusyError, claim
@@ -16,6 +24,7 @@ from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE
 from ...jobs.terminal import Say
 from ..sweep.grid import Cell, load_grid
+from ..sweep.renaming import rename_old_cells
 from ..sweep.running import (
     CellRecord,
     cell_record,
@@ -27,12 +36,23 @@ from ..sweep.running import (
     scores,
     worst,
 )
-from .past import TICK_FILE, PastRun, fingerprint, last_good_run, last_run, past_runs, tick_names
+from .past import (
+    TICK_FILE,
+    PastRun,
+    baseline_and_anchor,
+    fingerprint,
+    is_unchanged,
+    last_run,
+    past_runs,
+    tick_names,
+)
 from .spec import Schedule
 from .ticks import last_tick, tick_name
 from .webhook import call_webhook, webhook_url
 
 Tick = dict[str, Any]
+_STATUS = {"tripped": 4, INCOMPLETE: 3}
+"""The exit status of each verdict that does not pass."""
 
 
 def run_due(schedule: Schedule, now: datetime, say: Say) -> list[Tick]:
@@ -77,24 +97,25 @@ def _resume(schedule: Schedule, root: Folder, name: str, overtaken: bool, say: S
 
 
 def _run_tick(schedule: Schedule, root: Folder, name: str, say: Say) -> Tick:
-    folder, gate, past = root.child(name), schedule.gate, list(past_runs(root))
     cells = load_grid(schedule.job, schedule.overrides).cells()
+    for earlier in tick_names(root) if any(cell.old_name for cell in cells) else ():
+        rename_old_cells(root.child(earlier), cells, TICK_FILE, say)
+    folder, gate, past = root.child(name), schedule.gate, list(past_runs(root))
     if gate and gate.webhook:
         webhook_url(gate.webhook)
     identities: dict[str, tuple[str | None, str]] = {}
+    rows: dict[str, CellRecord] = {}
 
     def check(cell: Cell) -> None:
         resolved = resolve_cell(cell)
         check_gate(gate, cell, resolved)
         identities[cell.name] = resolved.model.revision, fingerprint(resolved)
-
-    problems = check_cells(cells, say, check)
-    rows: dict[str, CellRecord] = {}
-    for cell in cells:
         last = last_run(past, cell) if schedule.skip_unchanged else None
-        if last and cell.name in identities and last.fingerprint == identities[cell.name][1]:
+        if last and is_unchanged(last, cell, identities[cell.name][1]):
             rows[cell.name] = cell_record(cell, last.folder) | scores(Run(last.folder).summary)
             rows[cell.name]["state"] = "unchanged"
+
+    problems = check_cells(cells, say, check)
     changed = [cell for cell in cells if cell.name not in rows]
     record_cells(folder, cells, rows.values())
     say(f"Tick {name}: {len(changed)} to run, {len(rows)} unchanged.")
@@ -125,6 +146,12 @@ def check_gate(gate: GateSpec | None, cell: Cell, resolved: ResolvedJob) -> None
             "A gate on accuracy or sample_accuracy needs gold answers. Set data.gold, or "
             "gate.metrics to [truncated_rate, unparsed_rate]."
         )
+    answers = cell.job.answers
+    if gate and gate.needs_gold and answers.kind == "free" and not answers.grader:
+        raise InputError(
+            "A gate on accuracy or sample_accuracy needs grades, and prose has none without a "
+            "grader. Set answers.grader, or gate.metrics to [truncated_rate, unparsed_rate]."
+        )
     if gate and gate.baseline:
         _fixed_baseline(gate.baseline, cell)
 
@@ -140,7 +167,11 @@ def _fixed_baseline(location: str, cell: Cell) -> Run | None:
         else:
             raise InputError(f"gate.baseline {folder} holds no run. Give a finished run's folder.")
     run = Run(folder)
-    _ = run.summary
+    if has_gaps(run):
+        raise InputError(
+            f"gate.baseline {folder} is incomplete: some questions failed or are ungraded. Run its "
+            "job again with the same --out, or give another run."
+        )
     return run
 
 
@@ -148,13 +179,17 @@ def _gate(
     gate: GateSpec, cell: Cell, run: Run, past: list[PastRun], cells: int, say: Say
 ) -> CellRecord:
     try:
-        baseline = _fixed_baseline(gate.baseline, cell) if gate.baseline else None
-        if baseline is None and (good := last_good_run(past, cell)):
-            baseline = Run(good.folder)
-        outcome = baseline and check_regression(baseline, run, gate, cells)
+        fixed = _fixed_baseline(gate.baseline, cell) if gate.baseline else None
+        baseline, anchor = (fixed, None) if fixed else baseline_and_anchor(past, cell)
+        outcome = baseline and check_regression(baseline, run, gate, cells, anchor)
     except ManyvoteError as error:
         say(f"The gate could not check {run.folder}: {error}")
         return {"gate": None, "exit_status": error.exit_status, "error": str(error)}
+    if not outcome and has_gaps(run):
+        say(
+            f"Gate incomplete: {run.folder} has failed or ungraded questions, so it is no baseline."
+        )
+        return {"gate": INCOMPLETE, "exit_status": _STATUS[INCOMPLETE]}
     if not outcome:
         shared = "graded question" if gate.needs_gold else "question with readable samples"
         why = f"it shares no {shared} with {baseline.folder}" if baseline else "it is first"
@@ -163,10 +198,11 @@ def _gate(
 
     say(describe(outcome))
     notified = run.folder.exists(GATE_FILE) and run.folder.read_json(GATE_FILE)["notified"]
-    if outcome["tripped"] and gate.webhook and not notified:
+    verdict = verdict_of(outcome)
+    if verdict in _STATUS and gate.webhook and not notified:
         notified = not (problem := call_webhook(gate.webhook, outcome))
         if problem:
             say(f"The webhook failed ({problem}). Check gate.webhook.")
     run.folder.write_json(GATE_FILE, {**outcome, "notified": notified})
-    verdict = {"gate": "tripped", "exit_status": 4} if outcome["tripped"] else {"gate": "passed"}
-    return {**verdict, "gate_notes": outcome["notes"]}
+    status = {"exit_status": _STATUS[verdict]} if verdict in _STATUS else {}
+    return {"gate": verdict, "gate_notes": outcome["notes"], **status}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..formatting import clip, short_gold
 from ..store.folder import Folder
-from .comparison_text import cell_grid, metric_rows
+from .comparison_text import cell_grid, metric_rows, side_marks
 from .page import pack, render, report_link
 from .typeset import typeset_answer, typeset_text
 
@@ -50,7 +50,8 @@ def _shown(question: Mapping[str, Any]) -> dict[str, str | None]:
 def comparison_fragment(result: Mapping[str, Any]) -> str:
     """For a notebook: the figures alone, with no style or script."""
     grid, rows = (cell_grid(result), None) if "cells" in result else (None, metric_rows(result))
-    return "".join(render("comparison_fragment.html", [], r=result, grid=grid, rows=rows))
+    values = {"grid": grid, "rows": rows, "marked": [] if grid else side_marks(result)}
+    return "".join(render("comparison_fragment.html", [], r=result, **values))
 
 
 def history_page(rows: Sequence[Mapping[str, Any]], home: Folder | None = None) -> str:

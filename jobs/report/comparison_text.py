@@ -57,8 +57,9 @@ def cell_grid(result: Json) -> CellGrid:
     """The cells share the 5% level, or a large sweep would always seem to have changed."""
     compared = sum(bool(cell["comparison"]) for cell in result["cells"])
     level, cells, warnings = LEVEL / max(compared, 1), [], []
-    for cell in result["cells"]:
-        pair = cell["comparison"]
+    for each in result["cells"]:
+        pair = each["comparison"]
+        cell = {**each, "marks": side_marks(pair)}
         cells.append((cell, {r["Metric"]: r for r in metric_rows(pair, level)} if pair else {}))
         said = pair["warnings"] if pair else filter(None, [cell["error"]])
         warnings += [f"{cell['cell']}: {warning}" for warning in said]
@@ -86,7 +87,7 @@ def print_cells(result: Json) -> None:
         {"Cell": cell["cell"]}
         | dict.fromkeys(grid.labels)
         | {label: f"{row['change']} {row['Verdict']}" for label, row in rows.items()}
-        | {"State": cell["state"]}
+        | {"State": ", ".join([cell["state"], *cell["marks"]])}
         for cell, rows in grid.cells
     )
     print("", grid.headline, grid.legend, sep="\n")
@@ -95,13 +96,23 @@ def print_cells(result: Json) -> None:
             print(one_line(f"{kind}: {text}"))
 
 
+def marked(side: Json) -> str:
+    """Return a run's accuracy on the paired questions, with its marks."""
+    marks = f" ({', '.join(side['marks'])})" if side["marks"] else ""
+    return percent(side["accuracy"]) + marks
+
+
+def side_marks(pair: Json | None) -> list[str]:
+    return [f"{s.upper()} is {mark}" for s in "ab" for mark in pair[s]["marks"]] if pair else []
+
+
 def print_runs(result: Json) -> None:
     print_table(
         {
             "": side.upper(),
             "Run": result[side]["run"],
             "Model": result[side]["model"],
-            "Accuracy": percent(result[side]["accuracy"]),
+            "Accuracy": marked(result[side]),
             "Tokens used": count(result[side]["tokens_used"]),
         }
         for side in "ab"
@@ -117,7 +128,7 @@ def print_runs(result: Json) -> None:
             f"exact McNemar p = {result['p_value']:.2g}, {verdict} at 5%"
         )
     else:
-        print(f"No gold, so no accuracy. {result['changed_answers']:,} of ", end="")
+        print(f"No question is graded in both runs. {result['changed_answers']:,} of ", end="")
         print(f"{result['paired']:,} answers changed.")
     if rows := metric_rows(result):
         print()
@@ -125,7 +136,7 @@ def print_runs(result: Json) -> None:
     for note in result["notes"]:
         print(one_line(f"Note: {note}"))
     for warning in result["warnings"]:
-        print(f"Warning: {warning}")
+        print(one_line(f"Warning: {warning}"))
     if result["settings"]:
         print()
         print_table(

@@ -1,21 +1,21 @@
 """Several runs' ballots as one run folder, which is then voted on like any other.
 
-Each member's samples keep the answers that it read, with option letters put in the first's order.
+Each member's samples keep the answers that it read, with option letters put in the lead's order.
+Ballots are stored in the order of a hash, so a tie, which goes to the first, favours no member.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from ..answers import normalise_gold
-from ..data.choices import LETTERS
+from ..answer_format import Kind
 from ..errors import InputError
 from ..runs.run import Run
-from ..scoring.grading import Grader
-from ..scoring.judges.judge import judge_job
+from ..scoring.judges.jobs import judge_job
+from ..scoring.scorer import digest
 from ..scoring.scorers import scorers_of
 from ..spec import Job
 from ..spec.loading import apply_overrides, load_job
@@ -23,98 +23,30 @@ from ..store.errors import write_errors
 from ..store.folder import Folder
 from ..store.index import read_index
 from ..store.manifest import (
+    SUMMARY_FILE,
     EngineFacts,
     Manifest,
     Member,
     part_path,
     replace_manifest,
-    without_secrets,
 )
 from ..store.parquet import write_table
 from ..store.samples import Record, published_path, read_samples, stage_samples, to_records
 from ..store.schemas import ENSEMBLE, PER_TOKEN, QUESTIONS
-from ..store.scores import Place
+from ..store.scores import Place, Score
+from ..voting.ballots import Ballot, Ballots, spellings
 from .comparison.metrics import unbiased_counts
-from .comparison.runs import Result, pair_rows, read_results
+from .comparison.pairing import Result, pair_rows, read_results, translate
+from .comparison.verdicts import is_retryable
+from .members import Ensemble, SharedQuestion
+from .stats import UNDECIDED
 
 _RESULT = ["answers", "answer_rules", "answer", "sample_index", "error"]
 _OWN_TO_A_MEMBER = ("prompt_token_ids", "prompt_hash", "recorded_samples", "recorded_truncated")
 
 
-class Partner(NamedTuple):
-    """A member's row for one question."""
-
-    row: int
-    letters: dict[str, str]
-    """From its option letters to the first member's. Empty where they are the same."""
-
-    def translate(self, answer: str | None) -> str | None:
-        if not (answer and self.letters and {*answer} <= self.letters.keys()):
-            return answer
-        return "".join(sorted(self.letters[letter] for letter in answer))
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    runs: Sequence[Run]
-    questions: list[list[Partner]]
-    """For each, its row in every member."""
-    warnings: list[str]
-
-
-def pair_members(runs: Sequence[Run]) -> Ensemble:
-    first, rows, warnings = runs[0], read_results(runs[0]), []
-    partners = {result.row: [Partner(result.row, {})] for result in rows}
-    for run in runs[1:]:
-        if run.manifest.kind != first.manifest.kind:
-            raise InputError(
-                f"{first.folder} reads answers as {first.manifest.kind}, and {run.folder} as "
-                f"{run.manifest.kind}. If they ask the same questions, add answers.kind."
-            )
-        pairs = pair_rows(rows, read_results(run))
-        found = [(x, y, partner) for x, y in pairs if (partner := _partner(x, y, first.manifest))]
-        for x, _, partner in found:
-            partners[x.row].append(partner)
-        if unlike := len(pairs) - len(found):
-            warnings.append(
-                f"{unlike:,} questions of {run.folder} have another gold or other options than in "
-                f"{first.folder}, and are left out."
-            )
-        if reworded := sum(x.question != y.question for x, y, _ in found):
-            warnings.append(
-                f"{reworded:,} questions of {run.folder} have another text, and are paired by id."
-            )
-    shared = [each for each in partners.values() if len(each) == len(runs)]
-    if not shared:
-        raise InputError(
-            "These runs have no question in common, by id or by text, with the same gold and "
-            "options. Give runs of one data set."
-        )
-    if any(run.manifest.questions > len(shared) for run in runs):
-        sizes = ", ".join(f"{run.manifest.questions:,}" for run in runs)
-        warnings.append(
-            f"Every score is over the {len(shared):,} questions that all the runs have, of {sizes}."
-        )
-    return Ensemble(runs, shared, warnings)
-
-
-def _partner(x: Result, y: Result, manifest: Manifest) -> Partner | None:
-    """None if `y` is not the same question."""
-    ours, theirs = x.choices or [], y.choices or []
-    kind = manifest.answer_format.kind_for(ours)
-    if sorted(ours) != sorted(theirs):
-        return None
-    orders = (sorted(range(len(options)), key=options.__getitem__) for options in (theirs, ours))
-    moved = {LETTERS[old]: LETTERS[new] for old, new in zip(*orders, strict=True)}
-    partner = Partner(y.row, moved if ours != theirs and kind == "choice" else {})
-    if x.gold is None or y.gold is None or (x.gold == y.gold and not partner.letters):
-        return partner
-    gold = partner.translate(normalise_gold(y.gold, kind, y.choices))
-    return partner if Grader([x.gold], manifest.answer_format, x.choices).is_right(gold) else None
-
-
 def ensemble_job(runs: Sequence[Run], name: str) -> Job:
-    """It grades as the first member does, has the scores that all have, and votes plainly."""
+    """It grades as the first run does, has the scores that all have, and votes plainly."""
     first, jobs = runs[0].job, [run.job for run in runs]
     values = first.model_dump(include={"data", "prompt", "answers"})
     values["answers"] |= {"pattern": None, "function": None, "strict": False}
@@ -136,7 +68,7 @@ def ensemble_job(runs: Sequence[Run], name: str) -> Job:
 
 
 def with_judges_of(first: Job, job: Job) -> Job:
-    """An ensemble has no model of its own, so a judge without one is the first member's."""
+    """An ensemble has no model of its own, so a judge without one is the lead's."""
     for key, spec in job.judges.items():
         if not spec.model:
             named = judge_job(first, spec, key).model_dump_json(
@@ -146,7 +78,7 @@ def with_judges_of(first: Job, job: Job) -> Job:
     return job
 
 
-def ensemble_manifest(ensemble: Ensemble, job: Job, sources: Sequence[str]) -> Manifest:
+def ensemble_manifest(ensemble: Ensemble, job: Job) -> Manifest:
     runs, first = ensemble.runs, ensemble.runs[0].manifest
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -162,12 +94,12 @@ def ensemble_manifest(ensemble: Ensemble, job: Job, sources: Sequence[str]) -> M
         pins={name: pin for run in reversed(runs) for name, pin in run.manifest.pins.items()},
         members=[
             Member(
-                run=without_secrets(sources[number]),
-                model=run.job.model,
-                method=run.job.vote.method,
-                shuffled=any(partners[number].letters for partners in ensemble.questions),
+                run=ensemble.members[number].name,
+                model=runs[number].job.model,
+                method=runs[number].job.vote.method,
+                shuffled=any(ensemble.letters(each, number) for each in ensemble.questions),
             )
-            for number, run in enumerate(runs)
+            for number in ensemble.listed
         ],
     )
 
@@ -176,10 +108,11 @@ def write_ensemble(
     folder: Folder, manifest: Manifest, ensemble: Ensemble, confirm_claim: Callable[[], None]
 ) -> None:
     """Replaces the copies that the folder holds, and keeps its scores."""
+    scored = _score_sources(folder, ensemble)
     for name in (name for table in ("samples", "questions") for name in folder.files(table)):
         folder.delete(name)
     replace_manifest(folder, manifest)
-    members, errors = [_Source(run) for run in ensemble.runs], {}
+    members, errors = [_Source(ensemble, number) for number in ensemble.listed], {}
     keep = manifest.job.data.keep
     asked = ensemble.runs[0].questions(
         [n for n in (*QUESTIONS.names, *keep) if n not in _OWN_TO_A_MEMBER]
@@ -187,43 +120,75 @@ def write_ensemble(
     schema = pa.schema([*QUESTIONS, *ENSEMBLE, *map(asked.field, keep)])
     for part in manifest.parts:
         rows = manifest.rows(part)
-        partners = ensemble.questions[rows.start : rows.stop]
-        questions = asked.take([each[0].row for each in partners]).to_pylist()
-        drawn = [
-            member.ballots([each[n] for each in partners], n) for n, member in enumerate(members)
-        ]
+        shared = ensemble.questions[rows.start : rows.stop]
+        questions = asked.take([each.results[0].row for each in shared]).to_pylist()
+        drawn = [member.ballots(shared, listed) for listed, member in enumerate(members)]
         records: list[Record] = []
-        for row, question, *by_member in zip(rows, questions, *drawn, strict=True):
-            # Those that a stopping rule could not have spared come first, as in a lone run.
-            ballots = sorted((b for own in by_member for b in own), key=lambda b: b.is_biased)
-            question |= {"row": row, **_columns(ballots, members)}
+        for row, each, question, *by_member in zip(rows, shared, questions, *drawn, strict=True):
+            ballots = [ballot for own in by_member for ballot in own]
+            if error := _failure(ensemble, each, by_member):
+                errors[row], ballots = (question["question_id"], error), []
+            ballots = _in_hashed_order(ballots, each.results[0], manifest.kind)
+            question |= {"row": row, "gold": each.gold, **_columns(ballots, members)}
             records += (
                 Record(row, question["question_id"], index, b.record.seed, b.record.sample)
                 for index, b in enumerate(ballots)
             )
-            if not ballots:
-                errors[row] = question["question_id"], "It failed in every run."
         write_table(folder, part_path("questions", part), pa.Table.from_pylist(questions, schema))
         if records:
             name = stage_samples(folder, records, manifest.samples_schema)
             folder.move(f"staging/{name}", published_path(name), confirm_claim)
-        _take_scores(folder, manifest, rows, ensemble)
+        _take_scores(folder, manifest, rows, scored)
     write_errors(folder, errors)
 
 
 @dataclass(frozen=True)
 class _Ballot:
     member: int
+    """Its place in the manifest's list."""
+    rank: int
+    """Its member's place in `Ensemble.members`."""
     record: Record
     answer: str | None
     rule: str
     is_biased: bool
     has_won: bool
+    is_undecided: bool
+    """Its member's own vote lacked a score."""
+
+
+def _failure(
+    ensemble: Ensemble, question: SharedQuestion, by_member: Sequence[Sequence[_Ballot]]
+) -> str | None:
+    """Return why the question has no vote. Without a member, it would be another ensemble's."""
+    voted = {ballot.rank for own in by_member for ballot in own}
+    for rank, (member, result) in enumerate(zip(ensemble.members, question.results, strict=True)):
+        if rank not in voted and is_retryable(result.error):
+            return f"It failed in {member.name}: {result.error}"
+    return None if voted else question.results[0].error
+
+
+def _in_hashed_order(ballots: list[_Ballot], question: Result, kind: Kind) -> list[_Ballot]:
+    """Sort by a hash of the question and the answer, and equal answers by a hash of their text."""
+    ballots = sorted(ballots, key=lambda ballot: ballot.answer or "")
+    pooled = Ballots(kind).add(Ballot(ballot.answer) for ballot in ballots).counted
+    spelled = spellings(pooled)
+    answers = {ballot.answer: spelled[ballot.answer_class] for ballot in pooled}
+    own_id = None if question.is_numbered and question.text else question.question_id
+    salt = digest([own_id, question.unordered])
+
+    def place(ballot: _Ballot) -> tuple[bool, str, str, int]:
+        answer, text = answers[ballot.answer], ballot.record.sample.text
+        # Those that a stopping rule could not have spared come first, as in a lone run.
+        return ballot.is_biased, digest([salt, answer]), digest([salt, text]), ballot.rank
+
+    return sorted(ballots, key=place)
 
 
 def _columns(ballots: Sequence[_Ballot], members: Sequence["_Source"]) -> dict[str, Any]:
     samples = [ballot.record.sample for ballot in ballots]
     winners = {ballot.member: index for index, ballot in enumerate(ballots) if ballot.has_won}
+    winners |= {ballot.member: UNDECIDED for ballot in ballots if ballot.is_undecided}
     estimated = any(member.run.summary["tokens"]["estimated"] for member in members)
     return {
         "recorded_tokens": None if estimated else [sample.generated_tokens for sample in samples],
@@ -237,19 +202,21 @@ def _columns(ballots: Sequence[_Ballot], members: Sequence["_Source"]) -> dict[s
 
 
 class _Source:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, ensemble: Ensemble, rank: int) -> None:
+        self._ensemble, self._rank, run = ensemble, rank, ensemble.runs[rank]
         self.run, self._index, self._results = run, read_index(run.folder), run.results(_RESULT)
         self._unbiased = unbiased_counts(run, run.results(["num_samples"])[0].to_numpy())
         self._columns = [
             name for name in run.manifest.samples_schema.names if name not in PER_TOKEN
         ]
 
-    def ballots(self, partners: Sequence[Partner], member: int) -> Iterator[list[_Ballot]]:
-        """For each of these rows, those that the run's own vote used."""
-        results = self._results.take([partner.row for partner in partners]).to_pylist()
-        pairs = list(zip(partners, results, strict=True))
-        wanted = {(p.row, index) for p, result in pairs for index in range(len(result["answers"]))}
-        rows = range(min(p.row for p in partners), max(p.row for p in partners) + 1)
+    def ballots(self, shared: Sequence[SharedQuestion], member: int) -> Iterator[list[_Ballot]]:
+        """For each of these questions, those that the run's own vote used."""
+        own = [question.results[self._rank].row for question in shared]
+        results = self._results.take(own).to_pylist()
+        counts = zip(own, (len(result["answers"]) for result in results), strict=True)
+        wanted = {(row, index) for row, count in counts for index in range(count)}
+        rows = range(min(own), max(own) + 1)
         tables = read_samples(
             self.run.folder, self._index.files_of(rows), rows, self._columns, wanted
         )
@@ -258,19 +225,21 @@ class _Source:
             raise InputError(
                 f"{self.run.folder} has lost samples. Run its job again with the same --out."
             )
-        for partner, result in pairs:
-            answers = result["answers"]
+        for question, row, result in zip(shared, own, results, strict=True):
+            answers, letters = result["answers"], self._ensemble.letters(question, self._rank)
             won = result["sample_index"] if result["answer"] is not None else None
             if won is not None and answers[won] != result["answer"]:
                 won = answers.index(result["answer"])  # a vote is graded as it is spelled
             yield [
                 _Ballot(
                     member,
-                    records[partner.row, index],
-                    partner.translate(answer),
+                    self._rank,
+                    records[row, index],
+                    translate(answer, letters),
                     rule,
-                    bool(index >= self._unbiased[partner.row]),
+                    bool(index >= self._unbiased[row]),
                     index == won,
+                    result["error"] is not None,
                 )
                 for index, (answer, rule) in enumerate(
                     zip(answers, result["answer_rules"], strict=True)
@@ -278,15 +247,36 @@ class _Source:
             ]
 
 
-def _take_scores(folder: Folder, manifest: Manifest, rows: range, ensemble: Ensemble) -> None:
-    """What the members have worked out is not worked out again."""
+_Scored = list[tuple[Folder, dict[int, int]]]
+"""Folders that hold scores, each with a map from the ensemble's rows to its own."""
+
+
+def _score_sources(folder: Folder, ensemble: Ensemble) -> _Scored:
+    """Return the members, and the folder's earlier vote, whose rows may be in another order."""
+    sources = [
+        (run.folder, {row: each.results[rank].row for row, each in enumerate(ensemble.questions)})
+        for rank, run in enumerate(ensemble.runs)
+    ]
+    if (earlier := folder.as_draft(None)).exists(SUMMARY_FILE):
+        ours = [each.results[0]._replace(row=row) for row, each in enumerate(ensemble.questions)]
+        run = Run(earlier)
+        pairs = pair_rows(ours, read_results(run), run.manifest.answer_format)
+        sources.append((earlier, {x.row: y.row for x, y in pairs if x.row != y.row}))
+    return sources
+
+
+def _take_scores(folder: Folder, manifest: Manifest, rows: range, sources: _Scored) -> None:
+    """What has been worked out is not worked out again."""
     for scorer in scorers_of(manifest):
-        table, taken = scorer.table(folder), {}
+        table, taken = scorer.table(folder), dict[Place, Score]()
         known = table.read(rows)
-        for number, run in enumerate(ensemble.runs):
-            ours = {ensemble.questions[row][number].row: row for row in rows}
-            theirs = scorer.table(run.folder).read(range(min(ours), max(ours) + 1))
-            for (row, key), score in theirs.items():
-                if row in ours and (ours[row], key) not in known and score.status != "failed":
-                    taken[Place(ours[row], None, key)] = score
+        for source, own_rows in sources:
+            ours = {own_rows[row]: row for row in rows if row in own_rows}
+            span = range(min(ours, default=0), max(ours, default=-1) + 1)
+            for (row, key), score in scorer.table(source).read(span).items():
+                if row not in ours or (ours[row], key) in known or score.status == "failed":
+                    continue
+                place = Place(ours[row], None, key)
+                if place not in taken or taken[place].status == "unreadable":
+                    taken[place] = score
         table.write(taken)

@@ -51,11 +51,14 @@ def test_reordered_rows_are_paired_by_their_text_and_it_says_so(voted):
 
 
 def test_changed_text_and_gold_are_reported_and_text_stays_text(voted):
-    a = voted("a")
-    b = voted("b", question=lambda i: f"\x1b[2J[red]{i}", gold=lambda i: str(2 * i + (i == 4)))
-    shown = command("compare", a, b).stdout
-    assert "20 of 20 questions have one id but another text" in shown
-    assert "1 of 20 questions have another gold" in shown
+    ids = {"id": lambda i: f"q{i}"}
+    a = voted("a", **ids)
+    reworded = {"question": lambda i: f"\x1b[2J[red]{i}", "gold": lambda i: str(2 * i + (i == 5))}
+    shown = command("compare", a, voted("b", wrong={4}, **ids, **reworded)).stdout
+    assert "19 of 19 questions have one id but another text" in shown
+    assert "1 only in A, 1 only in B" in shown
+    regraded = voted("c", gold=lambda i: str(2 * i + (i == 4)))
+    assert "1 of 20 questions have another gold" in command("compare", a, regraded).stdout
     assert "[red]4" in shown
     assert "\x1b" not in shown
 

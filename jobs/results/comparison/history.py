@@ -8,7 +8,9 @@ from ...errors import InputError
 from ...runs.run import Run
 from ...store.folder import Folder, StorageError
 from ...store.manifest import MANIFEST_FILE, SUMMARY_FILE
-from .regression import GATE_FILE
+from ..marks import INCOMPLETE, is_incomplete, marks
+from .regression import gate_verdict
+from .verdicts import has_gaps
 
 _SCORES = ("failed", "accuracy", "accuracy_interval", "sample_accuracy", "generated_tokens")
 _DEPTH = 4
@@ -17,7 +19,12 @@ _DEPTH = 4
 def scores_of(summary: Mapping[str, Any]) -> dict[str, Any]:
     """A vote on fewer samples than its folder holds used fewer tokens than were generated."""
     used = summary.get("tokens", {}).get("used")
-    return {key: summary.get(key) for key in _SCORES} | {"tokens_used": used}
+    return {key: summary.get(key) for key in _SCORES} | {
+        "tokens_used": used,
+        "ungraded": summary.get("ungraded"),
+        "incomplete": is_incomplete(summary),
+        "marks": marks(summary),
+    }
 
 
 def read_history(root: Folder) -> list[dict[str, Any]]:
@@ -59,9 +66,9 @@ def _row(root: Folder, name: str) -> dict[str, Any]:
             questions=run.manifest.questions,
         )
         if folder.exists(SUMMARY_FILE):
-            row.update(scores_of(run.summary), state="complete")
-        if folder.exists(GATE_FILE):
-            row["gate"] = "tripped" if folder.read_json(GATE_FILE)["tripped"] else "passed"
+            state = INCOMPLETE if has_gaps(run) else "complete"
+            row.update(scores_of(run.summary), state=state)
+        row["gate"] = gate_verdict(folder)
     except (InputError, StorageError, ValueError, KeyError, TypeError):
         row["state"] = "unreadable"
     return row

@@ -1,7 +1,7 @@
 """What is compared between two runs, question by question.
 
 Only the samples that a question draws whatever they say are counted, as in the summary's sample
-accuracy, so a stopping rule biases nothing. A failed question is wrong, and has no rate or length.
+accuracy, so a stopping rule biases nothing. A question or sample with no verdict is left out.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,6 +20,7 @@ from ...store.parquet import DamagedFileError, read_table
 from ...store.questions import sample_caps
 from ...voting.stopping import Stopper
 from .paired import Change, mean_change, vote_change
+from .verdicts import read_verdicts
 
 
 class Metric(NamedTuple):
@@ -74,7 +75,7 @@ def measure(
 
 def _read_values(run: Run) -> dict[str, NDArray[np.float32]]:
     """By question and, but for the vote's accuracy, by sample. What is unknown is NaN."""
-    results = run.results(["correct", "answers", "samples_correct"])
+    results, verdicts = run.results(["answers"]), read_verdicts(run)
     counted = unbiased_counts(run, pc.list_value_length(results["answers"]).to_numpy())
     shape = len(results), counted.max(initial=1)
     values = {name: np.full(shape, np.nan, np.float32) for name in METRICS if name != "accuracy"}
@@ -84,10 +85,10 @@ def _read_values(run: Run) -> dict[str, NDArray[np.float32]]:
         keep[keep] = index[keep] < counted[row[keep]]
         values[name][row[keep], index[keep]] = _floats(column)[keep]
 
-    answers, grades = results["answers"], results["samples_correct"]
+    answers, grades = results["answers"], verdicts["samples_correct"]
     put("unparsed_rate", *_positions(answers), pc.list_flatten(answers).is_null())
     put("sample_accuracy", *_positions(grades), pc.list_flatten(grades))
-    values["accuracy"] = _floats(results["correct"])
+    values["accuracy"] = _floats(verdicts["correct"])
     values["sample_accuracy"][counted == 0, 0] = values["accuracy"][counted == 0]
     for samples in _endings(run):
         keys = samples["row"].to_numpy(), samples["sample_index"].to_numpy()

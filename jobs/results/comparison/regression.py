@@ -1,6 +1,7 @@
 """The regression gate: has a run got worse by more than chance explains?
 
-Every metric is tested and told. Those in `gate.metrics` can trip, and they share `alpha`.
+Every metric is tested and told. Those in `gate.metrics` can trip, and they share `alpha`. A run
+is tested against a baseline and against an anchor, which catches small falls that add up.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,9 +13,13 @@ from pydantic import Field, field_validator
 from ...formatting import points
 from ...runs.run import Run
 from ...spec.section import Section
+from ...store.folder import Folder
+from ..marks import INCOMPLETE, marks
 from .metrics import GRADED, METRICS, Metrics, describe_change, measure, p_text
 from .paired import Change
-from .runs import TEST, count_outcomes, pair_rows, read_results
+from .pairing import pair_rows, read_results
+from .runs import TEST, count_outcomes, left_out
+from .verdicts import has_gaps
 
 GATE_FILE = "gate.json"
 Gated = Literal["accuracy", "sample_accuracy", "truncated_rate", "unparsed_rate"]
@@ -24,8 +29,9 @@ class GateSpec(Section):
     """When a scheduled run counts as a regression."""
 
     baseline: str | None = None
-    """A finished run or sweep to compare with. Default: the last run that passed."""
-    metrics: list[Gated] = Field(default=["accuracy"])
+    """A finished run or sweep to compare with. Default: both the last run that passed, and the
+    first run or the last one that you accepted."""
+    metrics: list[Gated] = Field(default=["accuracy", "sample_accuracy"])
     """Which can trip the gate: a fall in an accuracy, or a rise in a rate."""
     alpha: float = Field(default=0.05, gt=0, lt=1)
     """The most false alarms a tick may have, as a share. The metrics and cells split it."""
@@ -38,7 +44,7 @@ class GateSpec(Section):
     @classmethod
     def _each_once(cls, metrics: list[Gated]) -> list[Gated]:
         if not metrics:
-            raise ValueError("gate.metrics is empty. Name one, or leave it out to gate accuracy.")
+            raise ValueError("gate.metrics is empty. Name one, or leave it out for the default.")
         return list(dict.fromkeys(metrics))
 
     @property
@@ -46,9 +52,20 @@ class GateSpec(Section):
         return any(name in GRADED for name in self.metrics)
 
 
+def verdict_of(outcome: Mapping[str, Any]) -> str:
+    if outcome["tripped"]:
+        return "tripped"
+    return INCOMPLETE if outcome.get("incomplete") else "passed"
+
+
+def gate_verdict(folder: Folder) -> str | None:
+    """Return "passed", "tripped" or "incomplete"; None for a run that was not gated."""
+    return verdict_of(folder.read_json(GATE_FILE)) if folder.exists(GATE_FILE) else None
+
+
 def is_worse(metric: str, change: Change | None, alpha: float, min_drop: float = 0) -> bool:
     # The two-sided p-value is the one `compare` prints. It also leaves half of alpha spare,
-    # which a "last good" baseline needs: lucky runs stay the baseline for longer.
+    # which pays for the second test, against the anchor.
     if change is None:
         return False
     drop = -METRICS[metric].better * change["difference"]
@@ -56,25 +73,41 @@ def is_worse(metric: str, change: Change | None, alpha: float, min_drop: float =
 
 
 def check_regression(
-    baseline: Run, run: Run, gate: GateSpec, cells: int = 1
+    baseline: Run, run: Run, gate: GateSpec, cells: int = 1, anchor: Run | None = None
 ) -> dict[str, Any] | None:
-    """The outcome, or None where no question has a gated metric in both runs.
+    """The outcome, or None where a whole run shares no gated metric with the baseline."""
+    outcome, incomplete = _against(baseline, run, gate, cells), has_gaps(run)
+    if not (incomplete or any(outcome["metrics"][name] for name in gate.metrics)):
+        return None
+    drift = anchor and _against(anchor, run, gate, cells)
+    for name in gate.metrics:
+        if drift and name in drift["worse"] and name not in outcome["worse"]:
+            outcome["worse"].append(name)
+            outcome["notes"].append(
+                f"{describe_change(name, drift['metrics'][name])} since the anchor, "
+                f"{drift['baseline']}. That tripped the gate."
+            )
+    return {
+        "tripped": any(name in gate.metrics for name in outcome["worse"]),
+        "incomplete": incomplete,
+        "marks": marks(run.summary),
+        **outcome,
+        "anchor": drift and {"run": drift["baseline"], "metrics": drift["metrics"]},
+    }
 
-    Questions whose text changed are left out, and from the accuracies those whose gold did: new
-    data is not a worse model.
-    """
-    pairs = pair_rows(read_results(baseline), read_results(run))
+
+def _against(baseline: Run, run: Run, gate: GateSpec, cells: int) -> dict[str, Any]:
+    """Questions whose text changed are left out, and from the accuracies those whose gold did:
+    new data is not a worse model."""
+    pairs = pair_rows(read_results(baseline), read_results(run), baseline.manifest.answer_format)
     pairs = [(x, y) for x, y in pairs if x.content == y.content]
     rows, same_gold = [(x.row, y.row) for x, y in pairs], [x.gold == y.gold for x, y in pairs]
     metrics = measure(baseline, run, rows, same_gold)
-    if not any(metrics[name] for name in gate.metrics):
-        return None
     alpha = gate.alpha / cells / len(gate.metrics)
     worse = [name for name in metrics if is_worse(name, metrics[name], alpha, gate.min_drop)]
     outcomes = count_outcomes(list(compress(pairs, same_gold)))
     accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
     return {
-        "tripped": any(name in gate.metrics for name in worse),
         "run": str(run.folder),
         "baseline": str(baseline.folder),
         "questions": outcomes.total(),
@@ -85,7 +118,10 @@ def check_regression(
         "gated": gate.metrics,
         "worse": worse,
         "metrics": metrics,
-        "notes": list(_notes(gate, metrics, worse, len(pairs))),
+        "notes": [
+            *_notes(gate, metrics, worse, len(pairs)),
+            *left_out(pairs, ("the baseline", "this run")),
+        ],
     }
 
 
@@ -107,18 +143,14 @@ def _notes(gate: GateSpec, metrics: Metrics, worse: list[str], pairs: int) -> It
 
 
 def describe(outcome: dict[str, Any]) -> str:
-    verdict = f"Gate {'tripped' if outcome['tripped'] else 'passed'}: {outcome['run']}"
-    if outcome["gated"] == ["accuracy"]:
-        verdict += (
-            f" is {points(outcome['difference'])} points from {outcome['baseline']} "
-            f"({outcome['lost']} lost, {outcome['gained']} gained of {outcome['questions']}; "
-            f"p = {outcome['p_value']:.2g})."
-        )
-    else:
-        changes = (
-            f"{name} {points(change['difference'])} points ({p_text(change['p_value'])})"
-            for name in outcome["gated"]
-            if (change := outcome["metrics"][name])
-        )
-        verdict += f" against {outcome['baseline']}: {', '.join(changes)}."
+    changes = [
+        f"{name} {points(change['difference'])} points ({p_text(change['p_value'])})"
+        for name in outcome["gated"]
+        if (change := outcome["metrics"][name])
+    ]
+    marked = f" ({', '.join(outcome['marks'])})" if outcome["marks"] else ""
+    verdict = (
+        f"Gate {verdict_of(outcome)}: {outcome['run']}{marked} against {outcome['baseline']}: "
+        f"{', '.join(changes) or 'nothing could be compared'}."
+    )
     return " ".join([verdict, *outcome["notes"]])

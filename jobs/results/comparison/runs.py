@@ -1,90 +1,34 @@
 """Two runs, paired by question. Whatever makes the pairing doubtful is said in `warnings`."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from ...answers import Classes
 from ...errors import InputError
+from ...formatting import clip
 from ...runs.run import Run
 from ...spec.settings.differences import changes
+from ..marks import marks
 from .metrics import measure, notes
+from .pairing import HOW_TO_PAIR, Pair, Result, pair_rows, read_results
+from .verdicts import is_retryable
 
-
-class Result(NamedTuple):
-    row: int
-    question_id: str
-    question: str | None
-    gold: str | None
-    answer: str | None
-    correct: bool | None
-    agreement: float | None
-    error: str | None
-    choices: list[str] | None
-    messages: list[dict[str, str]] | None
-    prompt_hash: str | None
-
-    @property
-    def content(self) -> Hashable:
-        return self.question, tuple(self.choices or ())
-
-    @property
-    def unordered(self) -> Hashable:
-        """The same however its options were shuffled."""
-        return self.question, tuple(sorted(self.choices or ()))
-
-
-Pair = tuple[Result, Result]
 TEST = ("difference", "difference_interval", "p_value")
 """The keys of a `Change` that, for accuracy, also stand at the top of a comparison."""
 
 
-def read_results(run: Run) -> list[Result]:
-    results = run.results(Result._fields[:8]).to_pydict()
-    questions = run.questions(Result._fields[8:]).to_pydict()
-    columns = {**results, **questions}
-    if run.job.engine.traits.recorded:  # its hashes are of recorded samples, not of prompts
-        columns["prompt_hash"] = [None] * run.manifest.questions
-    return [
-        Result(*values) for values in zip(*(columns[name] for name in Result._fields), strict=True)
-    ]
-
-
-def pair_rows(a: list[Result], b: list[Result]) -> list[Pair]:
-    """By id and text; then by text, since default ids are positions; then by id alone."""
-    partners: dict[str, Result] = {}
-    keys: list[Callable[[Result], Hashable]] = [
-        lambda row: (row.question_id, row.content),
-        lambda row: (row.question_id, row.unordered),
-        lambda row: row.content if row.question else (row.question_id,),
-        lambda row: row.unordered if row.question else (row.question_id,),
-        lambda row: row.question_id,
-    ]
-    for key in keys:
-        taken = {row.question_id for row in partners.values()}
-        free: dict[Hashable, list[Result]] = {}
-        for row in reversed(b):
-            if row.question_id not in taken:
-                free.setdefault(key(row), []).append(row)
-        for row in a:
-            if row.question_id not in partners and (candidates := free.get(key(row))):
-                partners[row.question_id] = candidates.pop()
-    return [(row, partners[row.question_id]) for row in a if row.question_id in partners]
-
-
 def compare_runs(a: Run, b: Run) -> dict[str, Any]:
-    """Differences are `b` minus `a`. A failed question counts as wrong, as in a run's summary."""
+    """Differences are `b` minus `a`. A question with no verdict in either run is left out."""
     rows_a, rows_b = read_results(a), read_results(b)
-    pairs = pair_rows(rows_a, rows_b)
+    pairs = pair_rows(rows_a, rows_b, a.manifest.answer_format)
     if not pairs:
-        raise InputError(
-            f"{a.folder} and {b.folder} have no question in common, by id or by text. "
-            "Compare two runs of one data set."
-        )
+        raise InputError(f"{a.folder} and {b.folder} have no question in common. {HOW_TO_PAIR}")
     outcomes = count_outcomes(pairs)
     metrics = measure(a, b, [(x.row, y.row) for x, y in pairs])
     accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
-    changed = [(x, y) for x, y in pairs if not _same_answer(x.answer, y.answer, b)]
+    voted = [(x, y) for x, y in pairs if not (is_retryable(x.error) or is_retryable(y.error))]
+    changed = [(x, y) for x, y in voted if not _same_answer(x.answer, y.answer, b)]
     flipped = [(x, y) for x, y in pairs if _is_graded(x, y) and bool(x.correct) != bool(y.correct)]
     flipped += [(x, y) for x, y in changed if not _is_graded(x, y)]
     return {
@@ -102,7 +46,7 @@ def compare_runs(a: Run, b: Run) -> dict[str, Any]:
         "changed_answers": len(changed),
         "metrics": metrics,
         "notes": list(notes(a, b, metrics, len(pairs))),
-        "warnings": list(_warnings(pairs, len(rows_a), len(rows_b))),
+        "warnings": [*left_out(pairs, ("A", "B")), *_warnings(pairs, len(rows_a), len(rows_b))],
         "settings": [
             {"key": key, "a": x, "b": y}
             for key, x, y in changes(a.job, b.job)
@@ -134,6 +78,7 @@ def _side(run: Run, accuracy: float | None) -> dict[str, Any]:
         "model": run.job.model,
         "questions": run.manifest.questions,
         "accuracy": accuracy,
+        "marks": marks(run.summary),
         "generated_tokens": run.summary.get("generated_tokens"),
         "tokens_used": run.summary.get("tokens", {}).get("used"),
     }
@@ -151,6 +96,25 @@ def _flip(x: Result, y: Result) -> dict[str, Any]:
         "agreement_a": x.agreement,
         "agreement_b": y.agreement,
     }
+
+
+def left_out(pairs: list[Pair], names: tuple[str, str]) -> Iterator[str]:
+    """Say how many of the paired questions each run failed or left ungraded."""
+    for name, rows in zip(names, zip(*pairs, strict=True), strict=False):
+        errors = [row.error for row in rows if is_retryable(row.error)]
+        ungraded = sum(bool(row.gold) and row.correct is None and not row.error for row in rows)
+        of_all = f"of {len(pairs):,} questions"
+        if errors:
+            yield (
+                f"{len(errors):,} {of_all} failed in {name}, and are left out. "
+                f"The first error: {clip(errors[0], 200)}"
+            )
+        if ungraded:
+            yield f"{ungraded:,} {of_all} are ungraded in {name}, and are left out of its accuracy."
+
+
+def _is_lost(result: Result) -> bool:
+    return result.error is not None and not is_retryable(result.error)
 
 
 def _warnings(pairs: list[Pair], count_a: int, count_b: int) -> Iterator[str]:
@@ -176,8 +140,11 @@ def _warnings(pairs: list[Pair], count_a: int, count_b: int) -> Iterator[str]:
                 and x.prompt_hash != y.prompt_hash
             )
         ),
-        "{} failed in A, and count as wrong.": lambda x, y: x.error is not None,
-        "{} failed in B, and count as wrong.": lambda x, y: y.error is not None,
+        "{} have no text to compare, and are paired by their row number.": (
+            lambda x, y: y.is_numbered and not (x.text and y.text)
+        ),
+        "{} cannot be sampled in A, and count as wrong.": lambda x, y: _is_lost(x),
+        "{} cannot be sampled in B, and count as wrong.": lambda x, y: _is_lost(y),
     }
     for message, applies in doubts.items():
         if count := sum(applies(x, y) for x, y in pairs):

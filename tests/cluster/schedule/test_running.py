@@ -111,6 +111,25 @@ def test_a_drop_trips_the_gate_once_and_never_becomes_the_baseline(
     )
 
 
+def test_slow_drift_trips_against_the_anchor_until_the_user_accepts_it(on_ray, nightly):
+    nightly.set(gate={})
+    for day, wrong in ((1, 0), (2, 4)):
+        write_recorded(nightly.data, wrong=range(wrong))
+        command("vote", nightly.data, "--out", nightly.tick(day))  # quicker than a tick
+        cell = {"cell": "", "series": "job", "state": "complete", "fingerprint": None}
+        (nightly.tick(day) / "tick.json").write_text(json.dumps({"cells": [cell]}))
+    (nightly.tick(2) / "gate.json").write_text('{"tripped": false}')
+    write_recorded(nightly.data, wrong=range(8))
+    assert nightly.once(3, status=4)[0]["gate"] == "tripped"
+    verdict = json.loads((nightly.tick(3) / "gate.json").read_text())
+    assert (verdict["baseline"], verdict["lost"]) == (str(nightly.tick(2)), 4)
+    assert verdict["anchor"]["run"] == str(nightly.tick(1))
+    assert "fell from 100.0% to 60.0%" in nightly.said
+
+    (nightly.tick(3) / "gate.json").unlink()
+    assert nightly.once(4)[0]["gate"] == "passed"
+
+
 def test_on_google_storage_the_gate_sees_last_night(on_ray, nightly, gcs):
     first = Folder(gcs.uri(f"nightly/{nightly.tick(1).name}"))
     command("vote", nightly.data, "--out", first.location)  # quicker than a tick

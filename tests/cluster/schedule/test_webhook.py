@@ -4,7 +4,8 @@ from manyvote.cluster.schedule.webhook import webhook_body
 from manyvote.jobs.results.comparison.regression import describe
 
 OUTCOME = {"tripped": True, "run": "b", "baseline": "a", "questions": 20, "gained": 0, "lost": 8}
-OUTCOME |= {"difference": -0.4, "p_value": 0.0078, "gated": ["accuracy"], "notes": []}
+OUTCOME |= {"gated": ["accuracy"], "marks": [], "notes": []}
+OUTCOME |= {"metrics": {"accuracy": {"difference": -0.4, "p_value": 0.0078}}}
 TEXT = describe(OUTCOME)
 
 

@@ -110,6 +110,17 @@ def test_30_questions_hold_the_level_with_rare_events_and_unequal_n(rate, sizes)
     assert covered >= 0.93 * 400
 
 
+@pytest.mark.parametrize("lost", [0.02, 0.05, 0.1])
+def test_the_interval_covers_a_rare_loss_of_whole_questions(lost):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        a, b = (rng.random((2, 30, 16)) < 0.97) * 1.0
+        b[rng.random(30) < lost] = 0
+        low, high = mean_change(a, b)["difference_interval"]
+        covered += low <= -0.97 * lost <= high
+    assert covered >= 0.94 * 300
+
+
 def test_a_rare_event_is_significant_once_enough_questions_have_it():
     a, b = np.zeros((2, 100, 64))
     b[:5, 0] = 1

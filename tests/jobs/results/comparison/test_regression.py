@@ -1,14 +1,19 @@
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from manyvote import open_run
 from manyvote.comparison import compare
 from manyvote.jobs.results.comparison.regression import GateSpec, check_regression, describe
+from manyvote.jobs.store.questions import NOT_RECORDED
 from tests.jobs.results.runs import says
 from tests.jobs.runs.runs import command, finished
+from tests.scored import module, vote_on
 
 RELEASED = Path(__file__).parents[3] / "data/format-1-runs"
 RIGHT = says(1)
@@ -30,14 +35,14 @@ def hidden(tmp_path_factory):
     return runs
 
 
-def test_a_fall_that_the_vote_hides_is_told_by_the_default_gate_and_trips_when_gated(hidden):
-    outcome = gated(*hidden)
+def test_a_fall_that_the_vote_hides_trips_the_default_gate_and_is_told_when_not_gated(hidden):
+    outcome = gated(*hidden, metrics=["accuracy"])
     assert (outcome["tripped"], outcome["p_value"], outcome["alpha"]) == (False, 1, 0.05)
     assert outcome["worse"] == ["sample_accuracy"]
     assert "Sample accuracy fell from 91.0% to 57.0%" in describe(outcome)
     assert "sample_accuracy is not in gate.metrics" in describe(outcome)
 
-    outcome = gated(*hidden, metrics=["accuracy", "sample_accuracy"])
+    outcome = gated(*hidden)
     assert outcome["tripped"]
     assert describe(outcome).startswith("Gate tripped")
     assert gated(*reversed(hidden), metrics=["sample_accuracy"])["worse"] == []
@@ -83,17 +88,59 @@ def test_a_stopping_rule_on_the_same_samples_changes_nothing(tmp_path):
     assert {change["p_value"] for change in metrics.values()} == {1}
 
 
-def test_a_failed_question_is_wrong_and_has_no_rate(tmp_path):
+def as_released(run):
+    """Stores what has no verdict as wrong, under a summary that does not know of verdicts."""
+    for path in Path(run.location).glob("results/*.parquet"):
+        rows = (table := pq.read_table(path)).to_pylist()
+        for row in rows:
+            row["correct"] = bool(row["correct"])
+            row["samples_correct"] = list(map(bool, row["samples_correct"] or ()))
+        pq.write_table(pa.Table.from_pylist(rows, table.schema), path)
+    old = json.loads((RELEASED / "vllm/summary.json").read_text())
+    kept = {key: run.summary[key] for key in ("questions", "failed", "scores", "truncated_rate")}
+    run.folder.write_json("summary.json", old | kept)
+    return open_run(run.location)
+
+
+@pytest.mark.parametrize("store", [lambda run: run, as_released])
+def test_a_servers_failures_are_left_out_and_told_and_the_gate_does_not_pass(tmp_path, store):
     a = finished(tmp_path / "a", [[RIGHT, CUT]] * 20, ["1"] * 20)
-    errors = dict.fromkeys(range(10), "Too long.")
-    b = finished(tmp_path / "b", [[]] * 10 + [[RIGHT, CUT]] * 10, ["1"] * 20, errors=errors)
+    errors = dict.fromkeys(range(10), "HTTP 503.")
+    b = store(finished(tmp_path / "b", [[]] * 10 + [[RIGHT, CUT]] * 10, ["1"] * 20, errors=errors))
     result = compare(a, b)
-    assert result["metrics"]["sample_accuracy"]["b"] == b.summary["sample_accuracy"] == 0.25
-    truncated = result["metrics"]["truncated_rate"]
-    assert (truncated["questions"], truncated["difference"]) == (10, 0)
-    assert "10 of 20 questions failed" in result["notes"][0]
+    assert {(c["questions"], c["difference"]) for c in result["metrics"].values()} == {(10, 0)}
+    assert (result["flipped"], result["changed_answers"]) == ([], 0)
+    assert "10 of 20 questions failed in B, and are left out. The first error: HTTP" in str(result)
+    assert "100.0% (incomplete" in str(result) and "100.0% (50% truncated)" in str(result)
+    assert "B is incomplete" in result._repr_html_()
+    assert describe(gated(a, b)).startswith("Gate incomplete")
     assert "checked on 10 of 20" in describe(gated(a, b, metrics=["truncated_rate"]))
-    assert gated(a, b, metrics=["sample_accuracy"])["tripped"]
+    rows = json.loads(command("history", tmp_path, "--json", "--html", tmp_path / "h.html"))
+    assert {r["run"]: r["state"] for r in rows} == {"a": "complete", "b": "incomplete"}
+    assert "50% truncated" in (tmp_path / "h.html").read_text()
+
+
+def test_a_question_that_must_fail_again_is_wrong(tmp_path):
+    a = finished(tmp_path / "a", [[RIGHT]] * 20, ["1"] * 20)
+    errors = dict.fromkeys(range(10), NOT_RECORDED)
+    b = finished(tmp_path / "b", [[]] * 10 + [[RIGHT]] * 10, ["1"] * 20, errors=errors)
+    assert compare(a, b)["difference"] == -0.5
+    assert describe(gated(a, b)).startswith("Gate tripped")
+
+
+@pytest.mark.parametrize("store", [lambda run: run, as_released])
+def test_questions_with_no_verdict_are_left_out(tmp_path, monkeypatch, store):
+    monkeypatch.chdir(tmp_path)
+    own = module(tmp_path, "def grade(answer, gold):\n    return 1 / int(answer) > 0")
+    rows = [{"question": f"Q{i}", "gold": "1", "samples": ["#### 1"]} for i in range(20)]
+    a = vote_on(tmp_path, rows, name="a")
+    rows[:8] = [row | {"samples": ["#### 0"]} for row in rows[:8]]
+    b = store(vote_on(tmp_path, rows, f"answers.grader={own}:grade", name="b"))
+    result = compare(a, b)
+    assert (result["graded"], result["lost"], result["b"]["marks"]) == (12, 0, ["incomplete"])
+    assert result["metrics"]["sample_accuracy"]["b"] == 1
+    assert "8 of 20 questions are ungraded in B" in result["warnings"][0]
+    assert describe(gated(a, b)).startswith("Gate incomplete")
 
 
 def test_a_new_gold_is_left_out_of_the_accuracies_only(tmp_path):
