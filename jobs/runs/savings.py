@@ -25,10 +25,12 @@ def savings(
             )
         stopping, seed = samples.job.stopping, samples.job.sampling.seed or 0
         specs = {rule: stopping.model_copy(update={"rule": rule}) for rule in get_args(RuleName)}
-        votes = {rule: samples.vote for rule in specs if rule not in PLAIN_RULES}
+        votes = {rule: samples.job.vote for rule in specs if rule not in PLAIN_RULES}
         recordings = samples.recordings() if max_loss is None else list(samples.recordings())
         orderings = orderings or simulation.default_orderings(samples.questions)
-        result = simulation.simulate(recordings, specs, samples.cap, orderings, seed, votes)
+        result = simulation.simulate(
+            recordings, specs, samples.cap, orderings, seed, votes, samples.voting
+        )
     given = stopping.model_dump(include={"horizon", "evidence"}, exclude_defaults=True)
     for rule, outcome in result["rules"].items():
         key = _SETTINGS.get(rule)
@@ -39,7 +41,8 @@ def savings(
     for note in result["notes"]:
         say(note)
     if max_loss is not None:
-        found = recommend(list(recordings), max_loss, samples.cap, -(-orderings // 2), seed)
+        half = -(-orderings // 2)
+        found = recommend(list(recordings), max_loss, samples.cap, half, seed, samples.voting)
         result["recommendation"], result["advice"] = found
     return result
 
@@ -50,20 +53,24 @@ def print_savings(result: dict[str, Any]) -> None:
         f"scores {percent(result['accuracy'])}" if graded else "has no gold to be scored against"
     )
     print(", ".join(f"{key} {result[key]:,}" for key in ("questions", "cap", "orderings")))
-    print(f"The full vote spends {result['tokens']:,.0f} tokens and {score}.\n")
-    shown = {k: o for k, o in result["rules"].items() if k != "none" or o["method"] != "majority"}
-    print_table(_row(rule, outcome) for rule, outcome in shown.items())
+    method = result["method"]
+    by = "" if method == "majority" else f", by {method},"
+    print(f"The full vote{by} spends {result['tokens']:,.0f} tokens and {score}.\n")
+    print_table(
+        _row(rule, each, method) for rule, each in result["rules"].items() if rule != "none"
+    )
     if graded:
         print("\nAccuracy is in points against the full vote, ± a standard error over questions.")
     if advice := result.get("advice"):
         print(f"\n{advice}")
 
 
-def _row(rule: str, outcome: dict[str, Any]) -> dict[str, str]:
+def _row(rule: str, outcome: dict[str, Any], method: str) -> dict[str, str]:
     settings = [
         f"{k}={to if isinstance(to, str) else f'{to:g}'}" for k, to in outcome["settings"].items()
     ]
-    settings += [f"vote={outcome['method']}"] * (outcome["method"] != "majority")
+    if outcome["method"] != method:
+        settings.append(f"vote={outcome['method']}")
     row = {
         "rule": " ".join([rule, *settings]),
         "fewer tokens": f"{outcome['tokens_saved']:.2f}×",

@@ -13,20 +13,20 @@ from ..formatting import percent
 from ..scoring.grading import Grader
 from ..spec import Job
 from ..spec.loading import apply_overrides
-from ..spec.stopping import Evidence
-from ..spec.vote import Signal, VoteSpec
+from ..spec.vote import Signal
 from ..store.errors import read_errors
 from ..store.folder import Folder
 from ..store.index import read_index
 from ..store.manifest import Manifest
 from ..store.questions import CHARACTERS_A_TOKEN, GOLDS, golds_of, read_part, sample_caps
 from ..terminal import Say
-from ..voting.ballots import Ballots, in_order, spellings
-from ..voting.simulation import Recording
-from ..voting.support import check_evidence, signal_read_by, why_unsupported
-from .ballots import read_ballots, rescore, with_job
+from ..voting.ballots import Ballot, Ballots, in_order, spellings
+from ..voting.simulation import Recording, Voting
+from ..voting.support import check_evidence, check_vote, signal_of, why_unsupported
+from .ballots import Texts, read_ballots, rescore, with_job
 from .recorded import has_rewards, import_recorded, recorded_job, resolve_recorded
 from .run import is_run, open_run
+from .scores import StoredScores
 from .stored_job import load_stored_functions
 
 _KEYS_READ = ("stopping", "answers", "vote", "sampling.n", "sampling.seed", "data.limit")
@@ -68,6 +68,11 @@ def _refuse_scored(job: Job, is_ensemble: bool) -> None:
         )
     if job.answers.grader:
         raise InputError("simulate compares with the gold alone. Add answers.grader=null.")
+    if job.vote.method in ("similarity", "judge"):
+        raise InputError(
+            f"vote.method={job.vote.method} chose among all the samples, and its choice among "
+            "fewer is unknown. To simulate a plain vote, add vote.method=majority."
+        )
 
 
 def _idle_keys(overrides: Sequence[str], *also_read: str) -> list[str]:
@@ -87,6 +92,14 @@ class Source:
     ) -> None:
         self.job, self._folder, self._index = job, folder, read_index(folder)
         self.questions = min(stored.questions, job.data.limit or stored.questions)
+        self._reads_scores = job.vote.method == "score" or (
+            job.vote.method == "best_of_n" and bool(job.best_score)
+        )
+        if self._reads_scores and job.scores != stored.job.scores:
+            raise InputError(
+                f"simulate works out no score, and vote.method={job.vote.method} needs one. Run "
+                "`manyvote vote` with these settings first, and simulate the folder that it writes."
+            )
         reread = stored.job.model_copy(update={"answers": job.answers, "vote": job.vote})
         self._manifest = manifest = with_job(folder, stored, reread)
         manifest.questions = self.questions
@@ -103,13 +116,13 @@ class Source:
         self._refuse_missing_samples()
         facts, rewards, evidence = stored.engine, has_rewards(folder, stored), job.stopping.evidence
         check_evidence(None if evidence == "length" else evidence, stored.job, facts, rewards)
+        check_vote(manifest.job, facts, rewards)
         self._signals: list[Signal] = [
             name
             for name in get_args(Signal)
             if not why_unsupported(name, stored.job, facts, rewards)
         ]
-        self.vote = job.vote if job.vote.method == evidence else VoteSpec()
-        """For rules that allow it: the job's own vote, if that weighs by `stopping.evidence`."""
+        self.voting = Voting(job.vote, signal_of(job.vote.method, manifest.job, facts))
 
     def _refuse_missing_samples(self) -> None:
         """The samples that stopped a question agree more than its others would have."""
@@ -134,8 +147,10 @@ class Source:
             table = read_part(folder, manifest, part, [*GOLDS, "choices", "recorded_tokens"])
             choices, lengths = table.select(["choices", "recorded_tokens"]).to_pydict().values()
             files = self._index.files_of(rows)
-            stored, _ = read_ballots(folder, manifest, files, rows, choices, self._signals)
-            rescore(folder, rows, stored, signal_read_by(self.vote.method), self.vote)
+            texts = Texts() if self._reads_scores else None
+            stored, _ = read_ballots(folder, manifest, files, rows, choices, self._signals, texts)
+            scores = None if texts is None else StoredScores(folder, manifest, rows, texts)
+            rescore(folder, rows, stored, self.voting.signal, self.voting.spec)
             for row, golds, options, known in zip(
                 rows, golds_of(table), choices, lengths, strict=True
             ):
@@ -143,6 +158,11 @@ class Source:
                     self._counts["left out"] += 1
                     continue
                 ballots = Ballots(kind).add(in_order(stored.pop(row))).counted
+                if scores:
+                    scores.annotate(row, ballots)
+                if self._is_unscored(ballots):
+                    self._counts["unscored"] += 1
+                    continue
                 self._counts.update(
                     samples=len(ballots),
                     unparsed=sum(ballot.answer is None for ballot in ballots),
@@ -154,6 +174,12 @@ class Source:
                     c for c in spelled if c is not None and grader.is_right(spelled[c])
                 )
                 yield Recording(ballots, right if grader.has_gold else None)
+
+    def _is_unscored(self, ballots: Sequence[Ballot]) -> bool:
+        """Whether the vote has answers to choose from, and no score to choose by."""
+        voters, signal = [b for b in ballots if b.answer is not None], self.voting.signal
+        is_contested = len({ballot.answer_class for ballot in voters}) > 1
+        return bool(signal and is_contested and all(b.scores[signal] is None for b in voters))
 
     def notes(self) -> list[str]:
         """What bears on the figures. Complete once the recordings have been read."""
@@ -172,8 +198,8 @@ class Source:
                 f"{percent(counts['unparsed'] / counts['samples'])} of samples have no answer "
                 "that could be read, and do not vote. If that is unexpected, check answers.kind."
             )
-        if (method := self.job.vote.method) != self.vote.method:
-            named = f" To simulate it, add stopping.evidence={method}."
-            named *= method in get_args(Evidence)
-            notes.append(f"The figures are for a plain majority, not {method}.{named}")
+        if counts["unscored"]:
+            notes.append(
+                f"Questions with no score to vote by are left out: {counts['unscored']:,}."
+            )
         return notes

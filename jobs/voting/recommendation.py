@@ -8,14 +8,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from ..spec.stopping import StoppingSpec
+from ..spec.stopping import Evidence, StoppingSpec
 from ..spec.vote import VoteSpec
 from .ballots import evidence_aurocs
-from .simulation import Recording, simulate
+from .simulation import MAJORITY, Recording, Voting, simulate
 
 FEWEST_QUESTIONS = 40
 _Z = 1.645  # one-sided, at a 5% significance level
@@ -27,7 +27,12 @@ Json = dict[str, Any]
 
 
 def recommend(
-    recordings: Sequence[Recording], max_loss: float, cap: int, orderings: int, seed: int
+    recordings: Sequence[Recording],
+    max_loss: float,
+    cap: int,
+    orderings: int,
+    seed: int,
+    own: Voting = MAJORITY,
 ) -> tuple[Json | None, str]:
     """The settings with their figures, if any can be vouched for; and a sentence on them."""
     graded = [recording for recording in recordings if recording.right is not None]
@@ -42,20 +47,21 @@ def recommend(
     def tried(questions: list[Recording], settings: dict[str, Json]) -> dict[str, Json]:
         specs = {name: StoppingSpec(**each["stopping"]) for name, each in settings.items()}
         votes = {name: VoteSpec(**each["vote"]) for name, each in settings.items()}
-        return dict(simulate(questions, specs, cap, orderings, seed, votes)["rules"])
+        return dict(simulate(questions, specs, cap, orderings, seed, votes, own)["rules"])
 
     def margin(outcome: Json) -> float:
         return _Z * math.hypot(outcome["accuracy_delta_error"], _UNSEEN_LOSS / len(choosing))
 
-    candidates = _candidates(_best_evidence(choosing))
+    candidates = _candidates(_best_evidence(choosing), own.spec.method)
     outcomes = tried(choosing, candidates)
     safe = [name for name, o in outcomes.items() if o["accuracy_delta"] - margin(o) >= -max_loss]
     if not safe:
         least = min(margin(outcome) - outcome["accuracy_delta"] for outcome in outcomes.values())
+        advice = ", or use stopping.rule=decided, which loses nothing"
         return None, (
             f"The pilot is too small to vouch for a loss of at most {max_loss:g} points: its "
-            f"{len(graded):,} questions can vouch for {least:.2f} at best. Add questions, or use "
-            "stopping.rule=decided, which loses nothing."
+            f"{len(graded):,} questions can vouch for {least:.2f} at best. "
+            f"Add questions{advice if own.spec.method == 'majority' else ''}."
         )
     name = max(safe, key=lambda name: outcomes[name]["tokens_saved"])
     found = tried(scoring, {name: candidates[name]})[name]
@@ -85,16 +91,17 @@ def _best_evidence(recordings: Sequence[Recording]) -> str:
             recording.ballots, [b.answer_class in right for b in recording.ballots]
         )
         for evidence, value in found.items():
-            aurocs[evidence].append(value)
+            if evidence in get_args(Evidence):
+                aurocs[evidence].append(value)
     return max(aurocs, key=lambda evidence: fmean(aurocs[evidence]), default="length")
 
 
-def _candidates(best: str) -> dict[str, Json]:
+def _candidates(best: str, own_method: str) -> dict[str, Json]:
     """By their overrides."""
     pairs = [("length", "majority"), ("length", "length"), (best, "majority"), (best, best)]
-    settings: list[tuple[Json, str]] = [
-        ({"rule": rule}, "majority") for rule in ("certified", "beta")
-    ]
+    pairs += [("length", own_method), (best, own_method)]
+    settings: list[tuple[Json, str]] = [({"rule": "certified"}, "majority")]
+    settings += (({"rule": "beta"}, method) for method in ("majority", own_method))
     for evidence, method in dict.fromkeys(pairs):
         for effort, horizon in _EFFORTS_AND_HORIZONS:
             auto = {"rule": "auto", "effort": effort, "horizon": horizon, "evidence": evidence}

@@ -6,9 +6,9 @@ vote and fixed n see the same orderings, so their differences are paired.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +22,23 @@ from .stopping.stopper import Stopper
 from .support import signal_read_by
 
 ABSTAINS = -1
-_PLAIN = VoteSpec()
 _ORDERINGS_AT_ONCE = 1024
+_PREFIXES = 16
+"""A weighted vote is slow, so fixed n takes it at this many sizes, and interpolates."""
 Ints = NDArray[np.int64]
+
+
+class Voting(NamedTuple):
+    """A vote's settings, and the score that its method reads."""
+
+    spec: VoteSpec = VoteSpec()
+    signal: str | None = None
+
+    def winner(self, ballots: Sequence[Ballot]) -> int:
+        return _number(ballots[vote(ballots, self.spec.method, self.signal, self.spec).first or 0])
+
+
+MAJORITY = Voting()
 
 
 @dataclass(frozen=True)
@@ -61,11 +75,17 @@ def simulate(
     orderings: int,
     seed: int = 0,
     votes: Mapping[str, VoteSpec] | None = None,
+    own: Voting = MAJORITY,
 ) -> dict[str, Any]:
     """Each ordering is `cap` of a question's samples, or all of them if it has fewer.
 
-    `votes` are the rules' own, by name. The full vote and fixed n are always a plain majority.
+    `own` is the run's vote, which the full vote and fixed n use. `votes` are the rules', by name:
+    by default, a plain majority.
     """
+    votings = dict.fromkeys(specs, MAJORITY) | {
+        name: own if spec.method == own.spec.method else Voting(spec, signal_read_by(spec.method))
+        for name, spec in (votes or {}).items()
+    }
     sums = {name: _Sums() for name in specs}
     # By n, from 0, for a vote over the first n samples.
     fixed_tokens, fixed_right = np.zeros(cap + 1), np.zeros(cap + 1)
@@ -82,13 +102,18 @@ def simulate(
             count = min(orderings - done, _ORDERINGS_AT_ONCE)
             order = generator.random((count, len(ballots))).argsort()[:, :cap]
             spent = tokens[order].cumsum(axis=1)
-            winners = running_winners(classes[order], fallback[order])
+            orders = _Orderings(ballots, order, (2 * classes + fallback)[order])
+            if own.spec.method == "majority":
+                sizes = np.arange(order.shape[1]) + 1
+                winners = running_winners(classes[order], fallback[order])
+            else:
+                sizes, winners = orders.prefix_winners(own)
             right = np.isin(winners, right_classes).astype(np.int64)
             upto = np.arange(cap).clip(max=order.shape[1] - 1)
             fixed_tokens[1:] += spent.sum(axis=0)[upto] / orderings
-            fixed_right[1:] += right.sum(axis=0)[upto] / orderings
-            stances = (2 * classes + fallback)[order]
-            for name, (used, reasons, won) in _stops(specs, votes or {}, ballots, order, stances):
+            fixed_right[1:] += np.interp(upto + 1, sizes, right.sum(axis=0)) / orderings
+            for name, spec in specs.items():
+                used, reasons, won = orders.stops(spec, votings[name])
                 total = sums[name]
                 total.tokens += spent[np.arange(count), used - 1].sum() / orderings
                 total.samples += used.sum() / orderings
@@ -128,6 +153,7 @@ def simulate(
     return {
         "questions": questions,
         "graded": graded,
+        "method": own.spec.method,
         "cap": cap,
         "orderings": orderings,
         "tokens": float(fixed_tokens[-1]),
@@ -137,7 +163,7 @@ def simulate(
 
 
 def running_winners(classes: Ints, fallback: NDArray[np.bool_]) -> Ints:
-    """The baseline: the class that a plain `vote` gives each prefix of each row, all at once."""
+    """The class that a plain `vote` gives each prefix of each row, all at once."""
     size = classes.shape[1]
     order, places = classes.argsort(kind="stable"), np.arange(size)
     opens = np.diff(np.take_along_axis(classes, order, 1), prepend=ABSTAINS - 1) != 0
@@ -152,33 +178,38 @@ def running_winners(classes: Ints, fallback: NDArray[np.bool_]) -> Ints:
     return np.where(best, np.take_along_axis(classes, size - 1 - best % size, 1), ABSTAINS)
 
 
-def _stops(
-    specs: Mapping[str, StoppingSpec],
-    votes: Mapping[str, VoteSpec],
-    ballots: Sequence[Ballot],
-    order: Ints,
-    stances: Ints,
-) -> Iterator[tuple[str, list[NDArray[Any]]]]:
-    """By rule, and for each ordering: the samples that it uses, why it stops, and who wins."""
-    # No rule reads evidence while all samples vote alike, so such orderings stop as the first does.
-    agreed = (stances == stances[0, 0]).all(axis=1)
-    rows = np.where(agreed, agreed.argmax(), np.arange(len(stances)))
-    replayed, source = np.unique(rows, return_inverse=True)
-    orderings = [[ballots[i] for i in row] for row in order[replayed].tolist()]
-    for name, spec in specs.items():
-        stops = (_stop(spec, votes.get(name, _PLAIN), ordering) for ordering in orderings)
-        yield name, [np.array(column)[source] for column in zip(*stops, strict=True)]
+class _Orderings:
+    """Some orderings of one question's ballots. Its methods return a row for each."""
+
+    def __init__(self, ballots: Sequence[Ballot], order: Ints, stances: Ints) -> None:
+        # No evidence matters while all samples vote alike, so such orderings end as the first does.
+        agreed = (stances == stances[0, 0]).all(axis=1)
+        rows = np.where(agreed, agreed.argmax(), np.arange(len(stances)))
+        replayed, self._source = np.unique(rows, return_inverse=True)
+        self._orderings = [[ballots[i] for i in row] for row in order[replayed].tolist()]
+
+    def stops(self, spec: StoppingSpec, voting: Voting) -> list[NDArray[Any]]:
+        """Return the samples that the rule uses, why it stops, and who wins."""
+        stops = (_stop(spec, voting, ordering) for ordering in self._orderings)
+        return [np.array(column)[self._source] for column in zip(*stops, strict=True)]
+
+    def prefix_winners(self, voting: Voting) -> tuple[Ints, Ints]:
+        """Return some numbers of samples, from one to all, and who wins with each."""
+        most = len(self._orderings[0])
+        spaced = np.geomspace(1, most, _PREFIXES).round().astype(np.int64)
+        sizes = np.arange(most) + 1 if most <= _PREFIXES else np.unique(spaced)
+        winners = [[voting.winner(each[:size]) for size in sizes] for each in self._orderings]
+        return sizes, np.array(winners)[self._source]
 
 
-def _stop(spec: StoppingSpec, how: VoteSpec, ballots: list[Ballot]) -> tuple[int, str, int]:
+def _stop(spec: StoppingSpec, voting: Voting, ballots: list[Ballot]) -> tuple[int, str, int]:
     reason = "cap"
     if spec.rule != "none":
         stopper = Stopper(spec, len(ballots))
         while not stopper.stop:
             ballots[stopper.used].count_in(stopper)
         ballots, reason = ballots[: stopper.used], stopper.stop.reason
-    winner = vote(ballots, how.method, signal_read_by(how.method), how)
-    return len(ballots), reason, _number(ballots[winner.first or 0])
+    return len(ballots), reason, voting.winner(ballots)
 
 
 def _number(ballot: Ballot) -> int:

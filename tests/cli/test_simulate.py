@@ -10,6 +10,7 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.errors import write_errors
 from tests.jobs.results.runs import aggregated, build_run, says
+from tests.scored import module, vote_on
 
 
 @pytest.fixture
@@ -108,16 +109,40 @@ def test_failed_questions_are_left_out_and_counted(tmp_path, simulated):
     assert "Failed or empty questions are left out: 1." in result["notes"]
 
 
-def test_a_rule_votes_by_its_evidence_against_the_plain_full_vote(tmp_path, simulated):
+@pytest.mark.parametrize("method", ["length", "rewards", "best_of_n"])
+def test_the_full_vote_and_the_rules_vote_by_the_runs_own_method(tmp_path, simulated, method):
     texts = ["#### 1"] * 6 + ["#### 2"] * 10
     row = {"samples": texts, "gold": "1", "tokens": [2000] * 6 + [30_000] * 10}
-    path = recorded(tmp_path, [row | {"rewards": [9] * 6 + [1] * 10}])
-    for overrides in (["vote.method=length"], ["vote.method=rewards", "stopping.evidence=rewards"]):
-        result = simulated(path, "stopping.horizon=16", *overrides)
-        deltas = {rule: outcome["accuracy_delta"] for rule, outcome in result["rules"].items()}
-        assert (result["accuracy"], deltas["decided"], deltas["none"]) == (0, 0, 100)
-        assert deltas["auto"] > 50 and result["rules"]["auto"]["settings"]["horizon"] == 16
-    assert simulated(path, "vote.method=rewards")["rules"]["none"]["accuracy_delta"] == 0
+    rows = [row | {"rewards": [9] * 6 + [1] * 10}]
+    run = vote_on(tmp_path, rows, f"vote.method={method}")
+    result = simulated(run.location, orderings=200)
+    assert (
+        result["accuracy"] == pytest.approx(run.summary["accuracy"]) == 1
+        and result["method"] == method
+    )
+    deltas = {rule: outcome["accuracy_delta"] for rule, outcome in result["rules"].items()}
+    assert (deltas["none"], deltas["decided"]) == (0, pytest.approx(-100))
+    assert deltas["auto"] > -50 and result["rules"]["auto"]["fixed"]["accuracy_delta"] > -50
+    assert simulated(run.location, "vote.method=majority")["accuracy"] == 0
+
+
+def test_a_vote_by_a_stored_score_is_simulated_from_that_score(tmp_path, simulated, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own = module(tmp_path, "def size(text):\n    return len(text)")
+    rows = [{"samples": ["#### 2", "#### 2", "After some thought:\n#### 1"], "gold": "1"}]
+    keys = f"scores.s.function={own}:size", "vote.method=best_of_n"
+    run = vote_on(tmp_path, rows, *keys)
+    assert simulated(run.location)["accuracy"] == pytest.approx(1)
+    with pytest.raises(InputError, match="works out no score"):
+        simulated(recorded(tmp_path, rows), *keys)
+    with pytest.raises(InputError, match=r"add vote\.method=majority"):
+        simulated(run.location, "vote.method=similarity")
+
+
+def test_a_recommendation_keeps_a_method_that_beats_the_majority(tmp_path, capsys):
+    row = {"samples": ["#### 1"] * 5 + ["#### 2"] * 7, "gold": "1", "rewards": [9] * 5 + [1] * 7}
+    simulate(str(recorded(tmp_path, [row] * 60)), ["vote.method=rewards"], 4, max_loss=40)
+    assert "vote.method=rewards" in capsys.readouterr().out.partition("Recommended: ")[2]
 
 
 def test_max_loss_prints_settings_that_a_run_takes(tmp_path, capsys):
