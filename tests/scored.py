@@ -54,17 +54,21 @@ def calls(folder):
 
 @contextmanager
 def judge_server(answer):
-    """`answer` turns a prompt into a reply, or what `Server` takes. `asked` has the prompts."""
+    """`answer` turns a prompt into a reply, or what `Server` takes.
+
+    `asked` has the prompts, and `judged` their whole requests.
+    """
 
     def reply(body):
         if is_probe(body):
             return None
         server.asked.append(prompt := body["messages"][-1]["content"])
-        said = answer(prompt)
+        server.judged.append(body)
+        said = server.answer(prompt)
         usage = {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 7}}
         return [text(said), end(), usage] if isinstance(said, str) else said
 
     with Server() as server:
-        server.reply, server.asked = reply, []
+        server.reply, server.answer, server.asked, server.judged = reply, answer, [], []
         server.judge = json.dumps({"model": "j", "engine": {"args": {"base_url": server.url}}})
         yield server

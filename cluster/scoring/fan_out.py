@@ -15,24 +15,29 @@ from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.runs.scores import Case
 from ...jobs.scoring.functions import FunctionScorer
 from ...jobs.scoring.scorer import Inputs, Scorer
+from ...jobs.spec import Job
 from ...jobs.spec.callables import held, keep_name
+from ...jobs.spec.engine import EngineSpec
 from ...jobs.store.manifest import Manifest
 from ...jobs.store.scores import Place, Score
+from ...workers.engines.select import gpus_per_worker
 from ...workers.environment import Environment
-from ...workers.scorers import load_scorer, loads_model
+from ...workers.scorers import load_scorer, loads_model, warn_if_large
 from ..compute import Compute
 from ..ray.session import ray_is_up
 from ..ray.tasks import result_of
 
 log = logging.getLogger(__name__)
 
-Scores = Generator[tuple[Place, Score], None, None]
+Scores = Generator[tuple[Place, Score | None], None, None]
+"""A place that comes without a score is still being worked on."""
 
 _LARGEST_BATCH = 256
 _WORTH_RAY_SECONDS = 15
 _SECONDS_AN_ACTOR = 1
 """Of work done, for each further actor that is started."""
 _MOST_LOSSES_IN_A_ROW = 8
+_REPORT_SECONDS = 2
 
 
 class _Batches:
@@ -80,9 +85,12 @@ def _here(scorer: Scorer, batches: _Batches, questions: int | None) -> Scores:
     work, first, spent = load_scorer(scorer), batches.waiting[0][0].place.row, 0.0
     while batches.any_left():
         batch, began = batches.waiting.popleft(), time.monotonic()
-        scores = work([case.inputs for case in batch])
+        done = 0
+        yield batch[0].place, None
+        for score in work([case.inputs for case in batch]):
+            yield batch[done].place, score
+            done += score is not None
         batches.took(len(batch), seconds := time.monotonic() - began)
-        yield from zip((case.place for case in batch), scores, strict=True)
         spent += seconds
         share = (batch[-1].place.row + 1 - first) / ((questions or 0) - first or 1)
         if questions and spent > 2 and spent / share > _WORTH_RAY_SECONDS:
@@ -96,8 +104,23 @@ class ScoringActor:
         self._work = load_scorer(scorer)
 
     def score(self, batch: Sequence[Inputs]) -> tuple[list[Score], float]:
-        began = time.monotonic()
-        return self._work(batch), time.monotonic() - began
+        """While a case lasts, it returns the scores so far. An empty batch goes on from there."""
+        began, scores = time.monotonic(), []
+        if batch:
+            self._running = iter(self._work(batch))
+        for score in self._running:
+            if score:
+                scores.append(score)
+            elif time.monotonic() - began > _REPORT_SECONDS:
+                break
+        return scores, time.monotonic() - began
+
+
+def _uses_gpus(job: Job, cluster_has_gpus: bool) -> bool:
+    """A scoring model goes where a Transformers engine would, even on a cluster that is at zero."""
+    workers = job.workers.model_copy(update={"tensor_parallel_size": 1})
+    like = job.model_copy(update={"engine": EngineSpec(name="transformers"), "workers": workers})
+    return gpus_per_worker(like, cluster_has_gpus) > 0
 
 
 class _Actors:
@@ -107,16 +130,19 @@ class _Actors:
         import ray
 
         self._scorer, self._keeps = scorer, loads_model(scorer)
-        resources, asked = ray.cluster_resources(), manifest.job.workers.gpus
+        resources, job = ray.cluster_resources(), manifest.job
+        self._environment = Environment.of(job, "")
         cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-        on_gpus = self._keeps and bool(gpus if asked is None else asked)
+        on_gpus = self._keeps and _uses_gpus(job, bool(gpus))
         nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
         self._most = max(gpus if on_gpus else nodes if self._keeps else cpus, 1)
         self._threads = max(cpus // self._most, 1)
         self._wanted = self._most if self._keeps else 1
-        # A sliver keeps them off a head that has no CPU, and never waits for an engine's.
+        # A sliver keeps them off a head that has no CPU, and never waits for an engine's. For a
+        # model it also has an autoscaler add a node.
+        needs_node = bool(cpus or (self._keeps and job.workers.max_count))
         self._class = ray.remote(
-            num_cpus=0.001 * bool(cpus and not on_gpus),
+            num_cpus=0.001 if needs_node and not on_gpus else 0,
             num_gpus=int(on_gpus),
             scheduling_strategy="SPREAD",
         )(ScoringActor)
@@ -125,6 +151,8 @@ class _Actors:
         self._idle = compute.actors_of(scorer) if self._keeps else []
         if self._keeps and not self._idle:
             log.info("Loading the model of %s%s.", scorer.title, " on each free GPU" * on_gpus)
+            if not on_gpus:
+                warn_if_large(scorer)
         self._calls: dict[Any, tuple[Any, list[Case]]] = {}
         """Each actor at work, with its batch. One that is loading has none."""
         self._losses: Counter[Place] = Counter()
@@ -138,6 +166,8 @@ class _Actors:
                 self._hand_out(batches)
                 for call in ray.wait(list(self._calls), timeout=0.2)[0]:
                     yield from self._hear(call, batches)
+                if places := [batch[0].place for _, batch in self._calls.values() if batch]:
+                    yield min(places), None
         finally:
             batches.waiting.extend(batch for _, batch in self._calls.values() if batch)
             busy = [actor for actor, _ in self._calls.values()]
@@ -150,7 +180,8 @@ class _Actors:
             self._calls[actor.score.remote([case.inputs for case in batch])] = actor, batch
         while len(self._calls) < self._wanted and batches.any_left():
             actor = self._class.remote()
-            self._calls[actor.load.remote(Environment(), self._scorer, self._threads)] = actor, []
+            load = actor.load.remote(self._environment, self._scorer, self._threads)
+            self._calls[load] = actor, []
 
     def _hear(self, call: Any, batches: _Batches) -> Iterator[tuple[Place, Score]]:
         import ray
@@ -167,15 +198,18 @@ class _Actors:
         except ManyvoteError:
             self._calls[call] = actor, batch
             raise
-        self._idle.append(actor)
+        scores, seconds = result or ([], 0)
+        if rest := batch[len(scores) :]:
+            self._calls[actor.score.remote([])] = actor, rest
+        else:
+            self._idle.append(actor)
         if batch:
-            scores, seconds = result
             batches.took(len(batch), seconds)
             self._losses_in_a_row, self._worked = 0, self._worked + seconds
             self._wanted = min(
                 max(self._wanted, int(self._worked / _SECONDS_AN_ACTOR) + 1), self._most
             )
-            yield from zip((case.place for case in batch), scores, strict=True)
+            yield from zip((case.place for case in batch), scores, strict=False)
 
     def _lose(
         self, batch: list[Case], batches: _Batches, cause: str

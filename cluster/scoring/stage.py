@@ -3,8 +3,9 @@
 Scores are stored every few seconds, and on the way out for any reason.
 """
 
+import logging
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -22,10 +23,24 @@ from ..attempt import Attempt
 from ..compute import Compute
 from ..progress.display import phase
 from ..ray.tasks import map_parts
-from .fan_out import work_through
-from .judging import ask
+from .fan_out import Scores, work_through
+from .first_calls import AllFailedError, spread_first, unless_all_fail
+from .judging import Cases, ask
+
+log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 3
+
+
+def has_work(scorer: Scorer, folder: Folder, manifest: Manifest) -> bool:
+    """Whether the vote cannot do without it. It can where all that is left has had a try."""
+    return any(not case.earlier for case in _missing(scorer, folder, manifest))
+
+
+def _missing(scorer: Scorer, folder: Folder, manifest: Manifest) -> Iterator[Case]:
+    work = partial(missing_cases, scorer)
+    for cases in map_parts(work, folder, manifest, read_index(folder), manifest.parts):
+        yield from cases
 
 
 class Scoring:
@@ -35,9 +50,11 @@ class Scoring:
         manifest: Manifest,
         confirm_claim: Callable[[], None],
         compute: Compute,
+        left_out: Sequence[Scorer] = (),
     ) -> None:
+        """Those that are `left_out` are not called, even to try again what failed."""
         self._folder, self._manifest, self._confirm_claim = folder, manifest, confirm_claim
-        self._compute, scorers = compute, scorers_of(manifest)
+        self._compute, scorers = compute, [s for s in scorers_of(manifest) if s not in left_out]
         judges = [scorer for scorer in scorers if isinstance(scorer, Judge)]
         engine = EngineConfig.of(manifest.job) if judges else None
         self.own_judges = [j for j in judges if engine and engine.serves(EngineConfig.of(j.job))]
@@ -56,28 +73,32 @@ class Scoring:
                 self.judge(scorer, partial(self._compute.draw, keep_warm=True))
             else:
                 self._compute.release()
-                self._store(
-                    scorer,
-                    work_through(scorer, self._missing(scorer), self._manifest, self._compute),
-                )
+                self._score(scorer, partial(self._work_through, scorer))
         self._compute.release()
 
     def judge(self, judge: Judge, draw: Callable[[Attempt], None]) -> None:
-        self._store(
-            judge, ask(judge, partial(self._missing, judge), self._folder, self._compute, draw)
-        )
+        self._score(judge, lambda cases: ask(judge, cases, self._folder, self._compute, draw))
 
-    def _missing(self, scorer: Scorer) -> Iterator[Case]:
-        folder, manifest = self._folder, self._manifest
-        scorer.table(folder).forget_failures()
-        work = partial(missing_cases, scorer)
-        for cases in map_parts(work, folder, manifest, read_index(folder), manifest.parts):
-            yield from cases
+    def _work_through(self, scorer: Scorer, cases: Cases) -> Scores:
+        return work_through(scorer, cases(), self._manifest, self._compute)
 
-    def _store(self, scorer: Scorer, scores: Generator[tuple[Place, Score], None, None]) -> None:
+    def _score(self, scorer: Scorer, work: Callable[[Cases], Scores]) -> None:
+        table = scorer.table(self._folder)
+        table.forget_failures()
+        missing = partial(_missing, scorer, self._folder, self._manifest)
+        scores = work(lambda: spread_first(missing()))
+        try:
+            self._store(scorer, scores if table.has_any_score() else unless_all_fail(scores))
+        except AllFailedError as error:
+            name = scorer.key if isinstance(scorer, Judge) else scorer.title
+            log.warning("%s is called no further, since %s", name, error)
+            skipped = Score(output=f"not called, since {error}", status="failed")
+            self._store(scorer, ((case.place, skipped) for case in missing()))
+
+    def _store(self, scorer: Scorer, scores: Scores) -> None:
         table = scorer.table(self._folder)
         held: dict[Place, Score] = {}
-        committed = time.monotonic()
+        committed, count = time.monotonic(), 0
 
         def commit() -> None:
             ready = dict(held)
@@ -87,9 +108,10 @@ class Scoring:
 
         try:
             with phase(f"scoring {scorer.title}") as display, closing(scores):
-                for count, (place, score) in enumerate(scores, 1):
-                    held[place], now = score, time.monotonic()
-                    if now - committed >= _COMMIT_SECONDS:
+                for place, score in scores:
+                    if score:
+                        held[place], count = score, count + 1
+                    if held and (now := time.monotonic()) - committed >= _COMMIT_SECONDS:
                         commit()
                         committed = now
                     if display:

@@ -1,31 +1,28 @@
-"""The user's own grader and scores. One that raises has failed, and has given no score."""
+"""The user's own grader and scores. One that raises, crashes or hangs has given no score."""
 
-import hashlib
 import inspect
-import json
-import math
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from ..answers import import_function, module_of
+from ..answers.extract.function_child import Outcome, Role
+from ..answers.extract.function_process import FunctionProcess, time_limit
 from ..errors import InputError
 from ..formatting import clip
 from ..spec.callables import Function, held
 from ..spec.inputs import IN_MEMORY
 from ..store.scores import Score
 from .scorer import GRADER, Asked, Inputs, Said, Scorer, Work
+from .sources import drop_stale_bytecode, hash_of, sources_of
 
 ARGUMENTS = ("text", "answer", "gold", "question", "row")
-_LARGEST = 1e100  # scores are summed and squared
 _imported_as: dict[str, str] = {}
-"""By module: the hash of its file when this process first used it."""
+"""By module: the hash of its sources when this process last imported it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,8 @@ class FunctionScorer(Scorer):
     key: str
     reference: str
     version: str
-    """A hash of its module's file, and the arguments that it takes."""
+    """A hash of its source files, and the arguments that it takes."""
+    seconds: float = field(default_factory=time_limit, compare=False)
 
     @property
     def _takes(self) -> list[str]:
@@ -76,35 +74,31 @@ class FunctionScorer(Scorer):
         function = _function(self.reference, self.key)
         if version_of(self.reference, self.key) != self.version:
             raise InputError(
-                f"{self.key}={self.reference} is not the same file everywhere, or has just "
-                "changed. Give every node the same one, and run the same command again."
+                f"{self.key}={self.reference} or a module that it imports is not the same "
+                "everywhere, or has just changed. Give every node the same files, "
+                "and run the same command again."
             )
-        return lambda batch: [self._call(function, inputs) for inputs in batch]
+        is_held = self.reference.startswith(IN_MEMORY)
+        home = None if is_held else (module_of(self.reference), self.reference.rpartition(":")[2])
+        role: Role = "grader" if self.name == GRADER else "score"
+        process = FunctionProcess(function, home, role, self.seconds)
 
-    def _call(self, function: Function, inputs: Inputs) -> Score:
-        row = {"row": json.loads(inputs["row"])} if "row" in inputs else {}
-        try:
-            return self._score(function(**inputs | row))
-        except BaseException as error:
-            if not isinstance(error, Exception) and type(error) is not SystemExit:
-                raise  # Ctrl-C or SIGTERM, and not the function's own `sys.exit`
-            blind = (
-                isinstance(error, KeyError) and row and self.name != GRADER and not self.sees_gold
-            )
-            hint = " (`row` holds the gold and the tests only if the function takes `gold`)"
-            cause = clip(f"{type(error).__name__}: {error}", 500)
-            return Score(output=f"{cause}{hint if blind else ''}", status="failed")
+        def work(batch: Sequence[Inputs]) -> Iterator[Score | None]:
+            for outcome in process.outcomes(batch):
+                yield self._score(outcome) if outcome else None
 
-    def _score(self, result: Any) -> Score:
-        if self.name == GRADER:
-            if result not in (True, False):
-                raise TypeError(f"a grader returns True or False, and this returned {result!r}")
-            return Score(float(bool(result)))
-        if result is None or isinstance(result, str):
-            return Score(output=result)
-        if math.isnan(value := float(result)) or abs(value) > _LARGEST:
-            raise ValueError(f"it returned {value}. Return None for a sample that has no score")
-        return Score(value)
+        weakref.finalize(work, process.close)
+        return work
+
+    def _score(self, outcome: Outcome) -> Score:
+        result, error = outcome
+        if error is None:
+            return Score(result) if isinstance(result, float) else Score(output=result)
+        is_blind = "row" in self._takes and self.name != GRADER and not self.sees_gold
+        cause = clip(error, 500)
+        if is_blind and error.startswith("KeyError"):
+            cause += " (`row` holds the gold and the tests only if the function takes `gold`)"
+        return Score(output=cause, status="failed")
 
 
 def _function(reference: str, key: str) -> Function:
@@ -131,21 +125,15 @@ def version_of(reference: str, key: str) -> str:
     """It imports the function, and refuses one whose arguments cannot be given."""
     function, content = _function(reference, key), "held"
     if not reference.startswith(IN_MEMORY):
-        module = sys.modules[module_of(reference, key)]
-        content = _file_hash(module)
-        if _imported_as.setdefault(module.__name__, content) != content:  # edited since
-            _imported_as[module.__name__] = content
-            del sys.modules[module.__name__]
+        module = module_of(reference, key)
+        content = hash_of(sources := sources_of(module))
+        drop_stale_bytecode(sources)
+        if _imported_as.setdefault(module, content) != content:  # edited since
+            for name in sources:
+                sys.modules.pop(name, None)
             function = _function(reference, key)
+            content = _imported_as[module] = hash_of(sources_of(module))
     return " ".join([content, *_arguments(function, f"{key}={reference}")])
-
-
-def _file_hash(module: object) -> str:
-    with suppress(OSError):
-        return hashlib.sha256(
-            Path(getattr(module, "__file__", None) or "").read_bytes()
-        ).hexdigest()
-    return "built-in"
 
 
 def _arguments(function: Function, title: str) -> list[str]:

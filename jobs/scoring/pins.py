@@ -1,6 +1,8 @@
 """The versions of the functions and models that score a job, found before any is loaded."""
 
-from ..checkpoint import is_folder, locate, read_json, revision_of
+from pathlib import Path
+
+from ..checkpoint import fetch_files, is_folder, locate, read_json, revision_of
 from ..engine_config import EngineConfig
 from ..errors import InputError
 from ..model import find_model
@@ -8,9 +10,12 @@ from ..spec import Job
 from ..spec.scores import RewardModelSpec
 from .code.programs import ProgramScorer
 from .functions import is_absent, version_of
-from .judges.judge import judge_job
+from .judges.jobs import judge_job
+from .reward import auto_class_of
 from .scorer import CHOICE
-from .scorers import Pins, job_scorers, pin_name
+from .scorers import Pins, job_scorers, pin_name, prompt_pin
+
+_ACEMATH_SYSTEM = r"Please reason step by step, and check your final answer within \boxed{}."
 
 
 def resolve_scorers(job: Job, earlier: Pins, gold_column: str | None) -> dict[str, str]:
@@ -54,6 +59,8 @@ def _pins(job: Job, earlier: Pins) -> dict[str, str]:
         model, revision = str(child.model), child.revision
         is_own = revision and revision == job.revision
         if child.engine.traits.loads_weights and not is_own and not is_known(model, revision):
+            stored = earlier.get(pin_name(model, revision), revision)  # kept while it fits a folder
+            child = child.model_copy(update={"revision": stored})
             try:
                 pins[pin_name(model, revision)] = str(find_model(EngineConfig.of(child)).revision)
             except InputError as error:
@@ -62,19 +69,41 @@ def _pins(job: Job, earlier: Pins) -> dict[str, str]:
         reward = score.reward_model
         if reward and not reward.base_url and not is_known(reward.model, reward.revision):
             pins[pin_name(reward.model, reward.revision)] = _classifier(
-                reward, f"scores.{name}.reward_model"
+                reward, f"scores.{name}.reward_model", earlier
             )
+        if reward and (system := _trained_system(reward, earlier)):
+            pins[prompt_pin(reward.model)] = system
     embedder = job.vote.embedding_model if job.vote.method == "similarity" else None
     if embedder and not is_known(embedder, None):
-        pins[embedder] = revision_of(embedder, locate(embedder, None, "vote.embedding_model"))
+        folder = locate(embedder, None, "vote.embedding_model")
+        pins[embedder] = revision_of(embedder, folder, earlier.get(embedder))
+        if prompt := _default_prompt(embedder, folder):
+            pins[prompt_pin(embedder)] = prompt
+    elif embedder and prompt_pin(embedder) in earlier:
+        pins[prompt_pin(embedder)] = earlier[prompt_pin(embedder)]
     return pins
 
 
-def _classifier(spec: RewardModelSpec, key: str) -> str:
+def _trained_system(spec: RewardModelSpec, earlier: Pins) -> str | None:
+    """The system message on a model's card. A run that began without it goes on so."""
+    if pin_name(spec.model, spec.revision) in earlier:
+        return earlier.get(prompt_pin(spec.model))
+    return _ACEMATH_SYSTEM if "acemath" in spec.model.lower() else None
+
+
+def _default_prompt(embedder: str, folder: Path) -> str | None:
+    name = "config_sentence_transformers.json"
+    fetch_files(embedder, folder, [name], "vote.embedding_model")
+    config = read_json(folder / name)
+    prompts: dict[str | None, str] = config.get("prompts") or {}
+    return prompts.get(config.get("default_prompt_name"))
+
+
+def _classifier(spec: RewardModelSpec, key: str, earlier: Pins) -> str:
     folder = locate(spec.model, spec.revision, key)
     config = read_json(folder / "config.json")
     kinds, outputs = config.get("architectures") or (), len(config.get("id2label") or "01")
-    has_code = "AutoModelForSequenceClassification" in config.get("auto_map", ())
+    has_code = auto_class_of(config) is not None
     if not has_code and not any(kind.endswith("ForSequenceClassification") for kind in kinds):
         raise InputError(
             f"{key}={spec.model} is not a sequence classifier (it is {kinds or 'no model'}), so "
@@ -90,4 +119,4 @@ def _classifier(spec: RewardModelSpec, key: str) -> str:
             f"{key}={spec.model} has the outputs {config.get('id2label', [0, 1])}. Set {key}.label "
             "to the number of the one that means good."
         )
-    return revision_of(spec.model, folder)
+    return revision_of(spec.model, folder, earlier.get(pin_name(spec.model, spec.revision)))

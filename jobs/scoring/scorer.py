@@ -6,7 +6,7 @@ Scorers are plain data, and import no function and load no model until one is pu
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -24,7 +24,8 @@ OUTPUTS, SIMILARITY, CHOICE = "vote.outputs", "vote.similarity", "vote.judge"
 """The built-in tables. A user's name has no dot."""
 
 Inputs = dict[str, Any]
-Work = Callable[[Sequence[Inputs]], list[Score]]
+Work = Callable[[Sequence[Inputs]], Iterable[Score | None]]
+"""Gives a batch's scores in order. A None between them means that the next is still under way."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,10 @@ class Scorer(ABC):
         self, question: Asked, samples: Sequence[Said], stored: list[Score | None]
     ) -> list[Score | None]:
         """Each sample's own, from what is stored for `inputs`."""
+        return stored
+
+    def as_read_now(self, inputs: Inputs, stored: Score) -> Score:
+        """A stored score, with its value read again from its output where that is how it came."""
         return stored
 
     def check(self, question: Asked) -> None:  # noqa: B027

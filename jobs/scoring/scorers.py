@@ -6,7 +6,8 @@ from ..spec import Job
 from ..store.manifest import Manifest
 from .code.programs import OutputScorer, TestScorer
 from .functions import FunctionScorer
-from .judges.judge import ChoosingJudge, GradingJudge, Judge, RatingJudge, judge_job
+from .judges.jobs import identifying_args, judge_job
+from .judges.judge import ChoosingJudge, GradingJudge, Judge, RatingJudge
 from .reward import RewardScorer
 from .scorer import CHOICE, GRADER, OUTPUTS, SIMILARITY, TESTS, Scorer
 from .similarity import EmbeddingScorer, RougeScorer
@@ -33,7 +34,7 @@ def job_scorers(job: Job, pins: Pins, gold_column: str | None) -> Iterator[Score
         child = child.model_copy(
             update={"revision": pins.get(pin_name(child.model, child.revision), child.revision)}
         )
-        return kind(name, key, child, spec.prompt, secret, *more)
+        return kind(name, key, child, spec.prompt, identifying_args(job, spec), secret, *more)
 
     def function(name: str, key: str) -> FunctionScorer:
         return FunctionScorer(name, key, job.functions[key], pins[f"{key}={job.functions[key]}"])
@@ -49,17 +50,24 @@ def job_scorers(job: Job, pins: Pins, gold_column: str | None) -> Iterator[Score
     if vote.method == "judge":
         yield judge(CHOICE, "vote.judge", ChoosingJudge, job.sampling.seed or 0)
     elif vote.method == "similarity" and (model := vote.embedding_model):
-        yield EmbeddingScorer(SIMILARITY, model, pins[model])
+        yield EmbeddingScorer(SIMILARITY, model, pins[model], pins.get(prompt_pin(model), ""))
     elif vote.method == "similarity":
         yield RougeScorer(SIMILARITY)
     for name, spec in job.scores.items():
         if reward := spec.reward_model:
             revision = pins.get(pin_name(reward.model, reward.revision))
-            yield RewardScorer(name, reward.model_copy(update={"revision": revision}))
+            system = pins.get(prompt_pin(reward.model)) if reward.system is None else reward.system
+            pinned = reward.model_copy(update={"revision": revision, "system": system})
+            yield RewardScorer(name, pinned)
         elif spec.judge:
             yield judge(name, f"scores.{name}.judge", RatingJudge)
         else:
             yield function(name, f"scores.{name}.function")
+
+
+def prompt_pin(model: str) -> str:
+    """Names the prompt that a reward or embedding model comes with."""
+    return f"{model} prompt"
 
 
 def pin_name(model: str | None, revision: str | None) -> str:

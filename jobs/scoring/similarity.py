@@ -67,8 +67,10 @@ class RougeScorer(Scorer):
                 found = regex.findall(_WORD, unicodedata.normalize("NFKC", text).casefold())
                 return [ids.setdefault(word, len(ids)) for word in found]
 
-            # Twice the longest common subsequence over the two lengths, which is ROUGE-L's F1.
-            rouge = Indel.normalized_similarity
+            def rouge(one: list[int], other: list[int]) -> float:
+                """Twice the longest common subsequence over the two lengths: ROUGE-L's F1."""
+                return Indel.normalized_similarity(one, other) if one and other else 0.0
+
             return [
                 Score(
                     vector=[rouge(words(each["reply"]), words(other)) for other in each["earlier"]]
@@ -83,9 +85,11 @@ class RougeScorer(Scorer):
 class EmbeddingScorer(Scorer):
     model: str
     revision: str
+    prompt: str = ""
+    """What the model's makers put before every text."""
 
     def settings(self) -> object:
-        return self.revision
+        return (self.revision, self.prompt) if self.prompt else self.revision
 
     def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
         return [None if sample.answer is None else {"reply": sample.reply} for sample in samples]

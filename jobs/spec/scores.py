@@ -31,8 +31,8 @@ class JudgeSpec(_ModelSpec):
     """GPUs for each copy of a model that is not the job's."""
     temperature: float = Field(default=0.0, ge=0)
     """0 is greedy."""
-    max_tokens: PositiveInt = 1024
-    """Its longest reply, thinking included."""
+    max_tokens: PositiveInt | None = None
+    """Its longest reply, thinking included. Default: its context, up to 32,768."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments for its chat template, such as `{enable_thinking: false}`."""
 
@@ -48,17 +48,23 @@ class RewardModelSpec(_ModelSpec):
     """Of several outputs, the one whose log-odds are the score. Default: the second of two."""
     max_tokens: PositiveInt | None = None
     """A question and its reply are cut to this. Default: the model's context."""
+    system: str | None = None
+    """A system message before the question, for a model that was trained with one. Default: none,
+    or for AceMath its own."""
     trust_remote_code: bool = False
     """Run the code that comes with the model."""
     base_url: str | None = None
     """A vLLM server that holds the model, as `http://localhost:8000/v1`. Default: load it."""
-    api: Literal["classify", "score"] = "classify"
-    """On a server: `classify` sends a chat, and `score` a pair of texts, for a cross-encoder."""
+    api: Literal["classify", "score", "pooling"] = "classify"
+    """On a server: `classify` sends a chat, and `score` a pair of texts, for a cross-encoder.
+    `pooling` sends a chat to a model that scores each token, and takes the last."""
 
     @model_validator(mode="after")
-    def _a_server_cuts_nothing(self) -> Self:
+    def _a_server_can_do_it(self) -> Self:
         if self.base_url and self.max_tokens:
             raise ValueError("a server would not say which texts it has cut. Drop max_tokens.")
+        if self.base_url and self.system and self.api == "score":
+            raise ValueError("api=score sends no chat, so it has no system message. Drop system.")
         return self
 
 

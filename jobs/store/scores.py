@@ -3,6 +3,7 @@
 Files are written whole and never changed. A file's name gives its settings and its range of rows.
 """
 
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,10 @@ from .folder import Folder
 from .parquet import DamagedFileError, read_table, write_table
 from .schemas import STORED_SCORES
 
+NO_SCORE = ("unreadable", "failed")
 _FAILED = "-failed.parquet"
+_WORTH = {"failed": 0, "unreadable": 1, "cut": 2, "scored": 2}
+"""Of several tries at one piece of work, the best counts, and of equals the latest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +29,7 @@ class Score:
     output: str | None = None
     """A function's text, a program's result, a judge's reply, or why it failed."""
     status: Literal["scored", "cut", "unreadable", "failed"] = "scored"
-    """`cut`: scored on a part of the reply. Only `failed` is tried again."""
+    """`cut`: scored on a part of the reply. `unreadable` and `failed` are tried again."""
     vector: Sequence[float] | None = None
     prompt_tokens: int = 0
     generated_tokens: int = 0
@@ -54,15 +58,27 @@ class ScoreTable:
 
     def read(self, rows: range) -> dict[tuple[int, str], Score]:
         """By row and key. What a damaged file held is missing, and so is worked out again."""
-        found = {}
-        for path in sorted(self.files(rows), key=lambda path: not path.endswith(_FAILED)):
+        found: dict[tuple[int, str], Score] = {}
+        for path in sorted(
+            self.files(rows), key=lambda path: path.rpartition("/")[2].split("-")[3]
+        ):
             with suppress(DamagedFileError):
                 table = read_table(self.folder, path)
                 table = table.filter(pc.is_in(table["row"], pa.array(rows, pa.int64())))
                 for stored in table.to_pylist():
                     score = Score(**{name: stored[name] for name in Score.__slots__})
-                    found[stored["row"], stored["key"]] = score
+                    place = stored["row"], stored["key"]
+                    if place not in found or _WORTH[score.status] >= _WORTH[found[place].status]:
+                        found[place] = score
         return found
+
+    def has_any_score(self) -> bool:
+        for path in self.files():
+            with suppress(DamagedFileError):
+                statuses = read_table(self.folder, path, ["status"])["status"].to_pylist()
+                if {*statuses} - {*NO_SCORE}:
+                    return True
+        return False
 
     def write(self, scores: Mapping[Place, Score]) -> None:
         records: list[dict[str, Any]] = [
@@ -76,7 +92,8 @@ class ScoreTable:
             if some := [record for record in records if (record["status"] == "failed") == failed]:
                 span = f"{some[0]['row']:09d}-{some[-1]['row']:09d}"
                 ending = _FAILED if failed else ".parquet"
-                name = f"{self.settings}-{span}-{uuid.uuid4().hex[:12]}{ending}"
+                unique = f"t{time.time_ns()}{uuid.uuid4().hex[:8]}"  # sorts after any earlier file
+                name = f"{self.settings}-{span}-{unique}{ending}"
                 table = pa.Table.from_pylist(some, STORED_SCORES)
                 write_table(self.folder, f"scores/{self.name}/{name}", table)
 
@@ -90,5 +107,5 @@ def copy_scores(source: Folder, target: Folder) -> None:
     for name in source.names("scores"):
         have = set(target.files(f"scores/{name}"))
         for path in source.files(f"scores/{name}", ".parquet"):
-            if path not in have and not path.endswith(_FAILED):
+            if path not in have:
                 target.copy_from(source, path, path)

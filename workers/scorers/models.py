@@ -14,7 +14,7 @@ from transformers.utils import logging
 from ...jobs.checkpoint import fetch_files, fetch_weights, read_json
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.model_config import context_of
-from ...jobs.scoring.reward import RewardScorer, reward_of
+from ...jobs.scoring.reward import RewardScorer, auto_class_of, chat_of, reward_of
 from ...jobs.scoring.scorer import Inputs
 from ...jobs.scoring.similarity import EmbeddingScorer
 from ...jobs.store.scores import Score
@@ -59,18 +59,22 @@ class RewardModel:
         with _loading(key, spec.model) as device:
             folder = fetch_weights(spec.model, spec.revision, key)
             self._tokenizer = AutoTokenizer.from_pretrained(folder, **trust)
-            model, report = AutoModelForSequenceClassification.from_pretrained(
+            is_plain = auto_class_of(read_json(folder / "config.json")) == "AutoModel"
+            loader = AutoModel if is_plain else AutoModelForSequenceClassification
+            model, report = loader.from_pretrained(
                 folder,
                 dtype="float32" if device == "cpu" else "auto",
                 output_loading_info=True,
                 **trust,
             )
-            self._model, self._label = model.to(device).eval(), spec.label
+            self._model, self._spec = model.to(device).eval(), spec
         if missing := sorted(report["missing_keys"]):
             raise InputError(
                 f"{key}={spec.model} lacks the weights {missing[0]}, so its scores would be "
                 "random. Give a whole checkpoint of a sequence classifier."
             )
+        if spec.system and not self._tokenizer.chat_template:
+            raise InputError(f"{key}={spec.model} has no chat template. Drop {key}.system.")
         config = model.config.get_text_config()
         limits = (spec.max_tokens, context_of(config), self._tokenizer.model_max_length)
         self._longest = min(filter(None, limits))
@@ -78,13 +82,13 @@ class RewardModel:
         self._padding = config.pad_token_id
 
     def score(self, batch: Sequence[Inputs]) -> list[Score]:
-        encoded = [self._encode(inputs["question"], inputs["reply"]) for inputs in batch]
+        encoded = [self._encode(inputs) for inputs in batch]
         lengths = [len(tokens["input_ids"]) for tokens, _ in encoded]
         scores = {}
         for places in _alike(lengths, 0 if self._padding is None else _BATCH_TOKENS):
             rows = self._logits([encoded[place][0] for place in places], lengths[places[0]])
             for place, logits in zip(places, rows, strict=True):
-                value, status = reward_of(logits, self._label), encoded[place][1]
+                value, status = reward_of(logits, self._spec.label), encoded[place][1]
                 scores[place] = (
                     Score(value, status="cut" if status else "scored")
                     if math.isfinite(value)
@@ -92,12 +96,11 @@ class RewardModel:
                 )
         return [scores[place] for place in range(len(batch))]
 
-    def _encode(self, question: str, reply: str) -> tuple[dict[str, list[int]], bool]:
+    def _encode(self, inputs: Inputs) -> tuple[dict[str, list[int]], bool]:
         """With whether it was cut. A chat loses its start, since its last token is scored."""
-        tokenizer = self._tokenizer
+        tokenizer, question, reply = self._tokenizer, inputs["question"], inputs["reply"]
         if tokenizer.chat_template:
-            turns = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
-            text = tokenizer.apply_chat_template(turns, tokenize=False)
+            text = tokenizer.apply_chat_template(chat_of(self._spec, inputs), tokenize=False)
             whole = tokenizer(text, add_special_tokens=False, verbose=False)
             kept = {name: values[-self._longest :] for name, values in whole.items()}
         else:
@@ -112,7 +115,8 @@ class RewardModel:
             values = [row[name] + filler * (length - len(row[name])) for row in rows]
             return torch.tensor(values, device=self._model.device)
 
-        return self._model(**{name: padded(name) for name in rows[0]}).logits.float().tolist()
+        logits = self._model(**{name: padded(name) for name in rows[0]}).logits
+        return logits.reshape(len(rows), -1).float().tolist()  # some give a bare number a text
 
 
 class EmbeddingModel:
@@ -124,7 +128,7 @@ class EmbeddingModel:
         with _loading(key, name) as device:
             folder = fetch_weights(name, scorer.revision, key)
             fetch_files(name, folder, ["modules.json", "*Pooling/config.json"], key)
-            self._pooling = _pooling_of(folder)
+            self._pooling, pools_prompt = _pooling_of(folder)
             self._tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="right")
             dtype = "float32" if device == "cpu" else "auto"
             self._model = AutoModel.from_pretrained(folder, dtype=dtype).to(device).eval()
@@ -132,10 +136,18 @@ class EmbeddingModel:
         self._lowers = settings.get("do_lower_case", False)
         limits = (context_of(self._model.config), self._tokenizer.model_max_length)
         self._longest = settings.get("max_seq_length") or min(filter(None, limits))
+        self._prompt, self._first_pooled = scorer.prompt, 0
+        if self._prompt and not pools_prompt:
+            ids = self._tokenizer(self._text(""))["input_ids"]
+            self._first_pooled = len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
+
+    def _text(self, reply: str) -> str:
+        text = self._prompt + reply
+        return text.lower() if self._lowers else text
 
     @torch.inference_mode()
     def score(self, batch: Sequence[Inputs]) -> list[Score]:
-        replies = [row["reply"].lower() if self._lowers else row["reply"] for row in batch]
+        replies = [self._text(row["reply"]) for row in batch]
         lengths = [len(ids) for ids in self._tokenizer(replies, verbose=False)["input_ids"]]
         scores = {}
         for places in _alike([min(length, self._longest) for length in lengths], _BATCH_TOKENS):
@@ -149,14 +161,15 @@ class EmbeddingModel:
             states = self._model(**tokens).last_hidden_state.float()
             for place, state in zip(places, states, strict=True):
                 vector = torch.nn.functional.normalize(
-                    self._pooling(state[: lengths[place]]), dim=0
+                    self._pooling(state[self._first_pooled : lengths[place]]), dim=0
                 )
                 is_cut = lengths[place] > self._longest
                 scores[place] = Score(vector=vector.tolist(), status="cut" if is_cut else "scored")
         return [scores[place] for place in range(len(batch))]
 
 
-def _pooling_of(folder: Path) -> Pooling:
+def _pooling_of(folder: Path) -> tuple[Pooling, bool]:
+    """With whether it takes in the tokens of the model's prompt."""
     listing = folder / "modules.json"
     modules = json.loads(listing.read_bytes()) if listing.is_file() else []
     paths = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
@@ -168,4 +181,4 @@ def _pooling_of(folder: Path) -> Pooling:
             f"vote.embedding_model has a {min(unknown)} layer, which manyvote cannot run. Give a "
             f"model that is a transformer with one pooling: {', '.join(_POOLINGS)}."
         )
-    return _POOLINGS[mode]
+    return _POOLINGS[mode], config.get("include_prompt", True)

@@ -1,4 +1,4 @@
-"""A reward model behind vLLM's `/classify` or `/score`. The OpenAI API itself has neither."""
+"""A reward model behind vLLM's `/classify`, `/score` or `/pooling`. The OpenAI API has none."""
 
 import os
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.formatting import clip
-from ...jobs.scoring.reward import RewardScorer, reward_of
+from ...jobs.masking import MASK, secrets_in, without_secrets
+from ...jobs.scoring.reward import RewardScorer, chat_of, reward_of
 from ...jobs.scoring.scorer import Inputs, Work
-from ...jobs.store.manifest import without_secrets
 from ...jobs.store.scores import Score
 
 _AT_ONCE, _TRIES, _SECONDS = 16, 5, 300
@@ -20,13 +20,19 @@ _AT_ONCE, _TRIES, _SECONDS = 16, 5, 300
 
 def served_reward_model(scorer: RewardScorer) -> Work:
     spec, base = scorer.spec, str(scorer.spec.base_url).rstrip("/")
-    url = f"{base.removesuffix('/v1')}/{spec.api}"
+    address, mark, query = base.partition("?")
+    url = f"{address.rstrip('/').removesuffix('/v1')}/{spec.api}{mark}{query}"
     is_known = os.environ.get("OPENAI_BASE_URL", "").rstrip("/") == base
     key = os.environ.get("OPENAI_API_KEY") if is_known else None
     client = httpx.Client(
         headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=_SECONDS
     )
     title = f"{scorer.title}: {without_secrets(url)}"
+
+    def masked(text: str) -> str:
+        for secret in filter(None, (key, *secrets_in(base))):
+            text = text.replace(secret, MASK)
+        return text
 
     @retry(
         retry=retry_if_exception_type(httpx.HTTPError),
@@ -40,16 +46,17 @@ def served_reward_model(scorer: RewardScorer) -> Work:
         return response.raise_for_status() if is_passing else response
 
     def score(inputs: Inputs) -> Score:
-        question, reply = inputs["question"], inputs["reply"]
-        turns = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
-        body: dict[str, Any] = {"text_1": question, "text_2": reply}
-        if spec.api == "classify":
-            body = {"messages": turns}
+        body: dict[str, Any] = {"text_1": inputs["question"], "text_2": inputs["reply"]}
+        if spec.api != "score":
+            body = {"messages": chat_of(spec, inputs)}
         try:
             response = post(body)
             if response.status_code == 400:
-                return Score(output=clip(response.text, 300), status="failed")
+                return Score(output=clip(masked(response.text), 300), status="failed")
             data = response.raise_for_status().json()["data"][0]
+            if spec.api == "pooling":
+                last = data["data"][-1]  # of an entry for each token
+                return Score(reward_of(last if isinstance(last, list) else [last], spec.label))
             return Score(reward_of(data["probs"], spec.label) if "probs" in data else data["score"])
         except (httpx.TransportError, httpx.HTTPStatusError, ValueError, LookupError) as error:
             status = getattr(getattr(error, "response", None), "status_code", None)

@@ -5,10 +5,15 @@ import logging
 import os
 import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable
+from functools import lru_cache
 
 from ...errors import InputError
 from ..limits import CPU_SECONDS, give_up
+from .function_child import Outcome
+from .function_process import FunctionProcess, time_limit
 
 Found = tuple[str, tuple[int, int] | None]
 """An answer's text, and where in the sample it stands."""
@@ -18,7 +23,7 @@ _importing = threading.Lock()
 
 
 class FunctionFailed(Exception):
-    """The user's function raised on one sample."""
+    """The user's function raised, crashed or hung on one sample."""
 
 
 def by_pattern(pattern: str) -> Callable[[str], Found | None]:
@@ -52,18 +57,17 @@ def by_pattern(pattern: str) -> Callable[[str], Found | None]:
 def by_function(reference: str) -> Callable[[str], Found | None]:
     function = import_function(reference)
     _check_arguments(function, reference)
-    warned = threading.Event()
+    call, warned = _caller(reference, id(function), os.getpid()), threading.Event()
 
     def find(text: str) -> Found | None:
-        try:
-            result = function(text)
-        except Exception as error:
+        result, error = call(text)
+        if error:
             if not warned.is_set():
                 warned.set()
                 _log.warning(
-                    "answers.function %s raised %r; such samples abstain.", reference, error
+                    "answers.function %s failed, and such samples abstain: %s", reference, error
                 )
-            raise FunctionFailed from error
+            raise FunctionFailed
         if result is None:
             return None
         answer = str(result)
@@ -71,6 +75,31 @@ def by_function(reference: str) -> Callable[[str], Found | None]:
         return answer, None if start < 0 else (start, start + len(answer))
 
     return find
+
+
+@lru_cache(maxsize=2)
+def _caller(reference: str, identity: int, pid: int) -> Callable[[str], Outcome]:
+    """One child process serves all of this process's extractors.
+
+    A function that is imported anew has another `identity`, and a fork has another `pid`.
+    """
+    seconds, lock = time_limit(), threading.Lock()
+    home = module_of(reference), reference.rpartition(":")[2]
+    process = FunctionProcess(import_function(reference), home, "answer", seconds)
+    hung: dict[str, Outcome] = {}  # a sample is read several times, and should hang only once
+
+    def call(text: str) -> Outcome:
+        with lock:
+            if text in hung:
+                return hung[text]
+            began = time.monotonic()
+            (outcome,) = filter(None, process.outcomes([{"text": text}]))
+            if time.monotonic() - began > seconds:
+                hung[text] = outcome
+            return outcome
+
+    weakref.finalize(call, process.close)
+    return call
 
 
 def module_of(reference: str, key: str = "answers.function") -> str:

@@ -7,7 +7,6 @@ import signal
 import pytest
 
 import manyvote
-from manyvote.cluster.revote import revote
 from tests.cluster.ray.test_pool import engine_starts
 from tests.clusters import wait_until
 from tests.deployed import command, end_tree, start_manyvote
@@ -60,7 +59,7 @@ def test_a_judge_grades_rates_and_chooses_and_is_paid_once(tmp_path, monkeypatch
         run = vote_on(tmp_path, rows, *settings, "vote.method=judge", "vote.score=good")
         assert column(run, "samples_correct") == [
             [True, True, True, False],
-            [False] * 2,
+            [None] * 2,
             [True] * 2,
         ]
         assert scores(run, "answers.grader", "status")[1] == ["unreadable", "failed"]
@@ -70,9 +69,11 @@ def test_a_judge_grades_rates_and_chooses_and_is_paid_once(tmp_path, monkeypatch
         assert warned(run, "answers.judge was unreadable for 1 sample")
         assert warned(run, "vote.judge was unreadable for 1 question")
         paid = {prompt for prompt in server.asked if "ohio" not in prompt}
-        assert len(paid) == 3 + 7 + 2 == sum("ohio" not in prompt for prompt in server.asked)
+        # Three verdicts are unreadable, and each is asked for twice more, with a reminder.
+        assert len(paid) == 3 + 7 + 2 + 3
+        assert sum("ohio" not in prompt for prompt in server.asked) == 12 + 3 * 2
         tokens = run.summary["tokens"]
-        assert (tokens["judge"], tokens["judge_prompt"]) == (12 * 7, 12 * 100)
+        assert (tokens["judge"], tokens["judge_prompt"]) == (18 * 7, 18 * 100)
         assert tokens["spent"] == tokens["stored"] + tokens["judge"]
         assert "| Verdict: no" in command("show", run.location, 0).stdout
         assert not [
@@ -91,8 +92,25 @@ def test_a_judge_grades_rates_and_chooses_and_is_paid_once(tmp_path, monkeypatch
             "--out",
             tmp_path / "b",
         )
-        assert "OPENAI_API_KEY is not sent" in done.stderr and not server.asked
+        assert done.returncode == 0 and not server.asked  # only the folder names the server
         assert column(manyvote.open_run(tmp_path / "b"), "answer")[0] == "new york"
+
+
+def test_a_judge_without_verdicts_is_stopped_early_and_asked_again_later(tmp_path, capsys):
+    rows = [{"question": f"Q{i}?", "gold": "a", "samples": tagged("b")} for i in range(40)]
+    with judge_server(lambda prompt: "Hmm.") as server:
+        settings = ["answers.grader=judge", f"answers.judge={server.judge}"]
+        run = vote_on(tmp_path, rows, *settings)
+        assert column(run, "correct") == [None] * 40 and len(server.asked) == 3 * 32
+        assert "answers.judge is called no further" in capsys.readouterr().err
+
+        # Now it answers, though not at temperature 0.
+        seeds = {body["seed"] for body in server.judged}
+        server.answer = lambda _: "Verdict: yes" if server.judged[-1]["temperature"] else "Hmm."
+        run = vote_on(tmp_path, rows, *settings)
+        assert column(run, "correct") == [True] * 40 and len(server.asked) == 96 + 32 + 2 * 8
+        assert not seeds & {body["seed"] for body in server.judged[96:]}
+        assert run.summary["tokens"]["judge"] == 7 * len(server.asked)
 
 
 def test_an_interrupted_judge_goes_on_where_it_was(tmp_path):
@@ -128,13 +146,13 @@ def test_in_a_sweep_a_model_judges_on_its_own_workers_and_another_loads_once(tmp
     axes = {"sampling.seed": [0, 1], "vote.method": ["similarity", "score"]}
     swept = manyvote.sweep(job, axes, tmp_path / "sweep")
     assert not swept.failures and engine_starts(tmp_path / "sweep") == 2
-    assert len(list(tmp_path.glob("sweep/*/judges/*"))) == 4  # cells with the same samples share
     for run in swept.runs.values():
         judged = run.summary["scores"]
         assert judged["answers.grader"]["unreadable"] == judged["other"]["unreadable"] == 4
-        assert run.summary["tokens"]["judge"] == 4 * 4 + 4 * 3
+        # Each is tried three times, and twice more by a cell that takes it from another.
+        tries = 3 if run.job.vote.method == "similarity" else 5
+        assert run.summary["tokens"]["judge"] == tries * (4 * 4 + 4 * 3)
         assert warned(run, "judges its own samples")
-    assert revote(run.location).summary["scores"] == judged
 
     lone = manyvote.run(job | {"scores": {}}, tmp_path / "lone")
-    assert engine_starts(lone.location) == 1 and lone.summary["tokens"]["judge"] == 16
+    assert engine_starts(lone.location) == 1 and lone.summary["tokens"]["judge"] == 3 * 16

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -110,7 +111,7 @@ def test_one_that_raises_is_counted_named_and_tried_again(own, tmp_path):
         run, f"{own}:fussy failed on 4 samples, first on question 'a': ValueError: no elevens"
     )
     assert "returned None" in scores(run, "answers.grader", "output")[1][0]
-    assert "gave no verdict on 4 samples" in str(manyvote.table([run]))
+    assert "no verdict on 4 of 6 samples" in str(manyvote.table([run]))
 
     outage = tmp_path / "outage"
     outage.touch()
@@ -122,6 +123,48 @@ def test_one_that_raises_is_counted_named_and_tried_again(own, tmp_path):
         opened.vote().summary["scores"]["s"] | {"mean": 1, "failed": 0}
         == opened.summary["scores"]["s"]
     )
+
+
+def test_one_whose_first_calls_all_fail_is_called_no_further(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    source = "def picky(answer, row):\n    called()\n    return 1 / row['ok'] > 0\n"
+    grader = f"answers.grader={module(tmp_path, source)}:picky"
+
+    def rows(good):
+        samples = [f"#### {number}" for number in range(40)]
+        return [{"gold": "1", "ok": int(i in good), "samples": samples} for i in range(10)]
+
+    run = vote_on(tmp_path, rows(()), grader)
+    assert 32 <= len(calls(tmp_path)) < 64 and column(run, "correct") == [None] * 10
+    assert "its first 32 calls all failed (ZeroDivisionError" in capsys.readouterr().err
+    # The 40 failures of one odd question at the start stop nothing.
+    run = vote_on(tmp_path, rows(range(1, 10)), grader, name="odd")
+    assert column(run, "correct") == [None] + [True] * 9
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from NAME.rules import same",
+        "from NAME import same",
+        "import NAME.rules as rules; same = rules.same",
+        "import importlib; same = importlib.import_module('NAME.rules').same",
+    ],
+)
+def test_editing_a_module_that_a_grader_imports_grades_anew(tmp_path, monkeypatch, statement):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    (package := tmp_path / f"helpers_{uuid.uuid4().hex}").mkdir()
+    (package / "__init__.py").write_text("from .rules import same")
+    (package / "rules.py").write_text("def same(a, b): return a != b")
+    body = f"{statement.replace('NAME', package.name)}\n    called()\n    return same(answer, gold)"
+    own = module(tmp_path, f"def right(answer, gold):\n    {body}")
+    run = vote_on(tmp_path, [{"gold": "1", "samples": ["#### 1"]}], f"answers.grader={own}:right")
+    assert run.summary["accuracy"] == 0 and calls(tmp_path)
+    (package / "rules.py").write_text("def same(a, b): return a == b")
+    assert revote(run.location).summary["accuracy"] == 1 and calls(tmp_path)
+    (package / "unused.py").write_text("x = 1")
+    assert revote(run.location).summary["accuracy"] == 1 and not calls(tmp_path)
 
 
 def test_no_vote_sees_a_gold(own, tmp_path):

@@ -59,3 +59,9 @@ def test_similarity_is_mean_rouge_l_and_more_samples_redo_nothing(tmp_path, anyw
     assert len(table_of(anywhere, "scores/vote.similarity")) == 7
     assert run.summary["maj_at_k"] == [] and warned(run, "Set answers.grader")
     assert {row["value"] for row in table([run], "maj@3").rows} == {None}
+
+
+def test_replies_without_a_word_are_not_alike(tmp_path):
+    samples = ["...", "?!", "red fox", "red hen"]
+    run = vote_on(tmp_path, [{"samples": samples}], "answers.kind=free")
+    assert scores(run, "vote.similarity") == [pytest.approx([0, 0, 1 / 6, 1 / 6])]
