@@ -39,6 +39,8 @@ class EngineConfig:
     """Set for the rare adapter that can share an engine with no other, nor with its base model."""
     features: frozenset[Feature] = field(default=frozenset(), compare=False)
     """What its jobs use that is best tried out while the engine is still empty."""
+    closes_thinking: bool = field(default=False, compare=False)
+    """Whether a job has a thinking budget. Any engine serves one, and this one does so faster."""
     workers_on_node: int = field(default=1, compare=False)
     """How many share the node's memory, where they have no GPU."""
 
@@ -52,6 +54,7 @@ class EngineConfig:
             max_logprobs=max(20, job.logits.top_k),
             max_ban_bytes=max(512, bans),
             features=features_of(job.sampling, job.logits.top_k),
+            closes_thinking=job.sampling.thinking_budget is not None,
         )
         if adapter := Adapter.of(job):
             with suppress(ManyvoteError):  # resolving the job says what is wrong with it
@@ -74,6 +77,7 @@ class EngineConfig:
             lora_slots=min(self.lora_slots + other.lora_slots, most_slots),
             lora_embeddings=self.lora_embeddings or other.lora_embeddings,
             features=self.features | other.features,
+            closes_thinking=self.closes_thinking or other.closes_thinking,
         )
 
     def serves(self, other: "EngineConfig") -> bool:
@@ -117,7 +121,7 @@ class EngineConfig:
 def features_of(sampling: SamplingSpec, top_logits: int) -> frozenset[Feature]:
     used: dict[Feature, object] = {
         "capture": top_logits,
-        "bans": sampling.bad_words,
+        "bans": sampling.bad_words or sampling.thinking_budget is not None,
         "penalties": sampling.presence_penalty or sampling.frequency_penalty,
     }
     return frozenset(feature for feature, value in used.items() if value)

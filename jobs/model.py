@@ -14,7 +14,7 @@ from .adapter import Adapter
 from .checkpoint import MISTRAL_CONFIG, NoRouteError, is_folder, locate, read_json, revision_of
 from .engine_config import EngineConfig as EngineConfig
 from .errors import InputError, ManyvoteError
-from .model_config import can_generate, context_of, read_config
+from .model_config import can_generate, context_of, override, read_config, vllm_contexts
 from .model_tokenizer import ChatFormat, complete_chat_template, load_tokenizer
 from .spec import Job
 from .spec.engine import TRAITS
@@ -39,6 +39,8 @@ class Model:
     tokenizer: Any = None
     context: int | None = None
     """The most tokens that a prompt and its sample may have together."""
+    longer_context: int | None = None
+    """What vLLM gives a LongRoPE model only when asked to."""
     vocab_size: int | None = None
     eos_token_ids: frozenset[int] = frozenset()
     """Every EOS that the config, the generation config or the tokenizer declares."""
@@ -93,8 +95,11 @@ def resolve_model(job: Job) -> Model:
     return model
 
 
-def with_model_defaults(job: Job, model: Model) -> tuple[Job, list[str]]:
-    """Under `sampling.defaults=model`: the job with those spelled out, and a note of them."""
+def with_model_defaults(job: Job, model: Model, stored: Job | None = None) -> tuple[Job, list[str]]:
+    """Under `sampling.defaults=model`: the job with those spelled out, and a note of them.
+
+    `stored` is the job that this one resumes.
+    """
     sampling, config = job.sampling, model.generation_config
     if sampling.defaults != "model" or job.engine.traits.recorded:
         return job, []
@@ -111,10 +116,41 @@ def with_model_defaults(job: Job, model: Model) -> tuple[Job, list[str]]:
         if key in draws or key.endswith(("penalty", "tokens"))
     ]
     note = f"From the model's generation_config: {' '.join(taken) or 'nothing that the job lacks'}."
+    is_given = "temperature" in sampling.model_fields_set or config.get("temperature") is not None
+    if draws and not is_given:
+        if stored and stored.sampling.defaults == "model":
+            temperature, why = stored.sampling.temperature, "the run began with"
+        else:
+            temperature, why = 1.0, "Transformers and vLLM then take"
+        taken.append(f"sampling.temperature={temperature}")
+        note += f" It names no temperature, and {why} {taken[-1]}."
     try:
         return apply_overrides(job, taken), [note]
     except InputError as error:
         raise InputError(f"{error} {note}") from None
+
+
+def with_long_context(job: Job, model: Model, stored: Job | None) -> tuple[Job, Model, list[str]]:
+    """The job with a LongRoPE model's whole context, if its samples may need that, and a note.
+
+    That changes the logits at every position, so a stored run stays as it began.
+    """
+    if not (model.context and model.longer_context):
+        return job, model, []
+    if stored:
+        is_wanted = stored.engine.args.get("max_model_len") == model.longer_context
+    else:
+        is_wanted = 2 * job.sampling.limit > model.context  # half is left for the prompt
+    if not is_wanted:
+        return job, model, []
+    setting = f"engine.args.max_model_len={model.longer_context}"
+    note = (
+        f"Set {setting}, since samples may outgrow the {model.context:,} tokens that vLLM gives "
+        "this model by default. That turns LongRoPE's long factors on at every position; "
+        f"engine.args.max_model_len={model.context} keeps the short ones."
+    )
+    longer = replace(model, context=model.longer_context, longer_context=None)
+    return apply_overrides(job, [setting]), longer, [note]
 
 
 def _check_token_ids(job: Job, vocab_size: int) -> None:
@@ -168,8 +204,12 @@ def _describe(engine: EngineConfig, name: str, key: str, needs_class: bool) -> M
     if TRAITS[engine.name].loads_weights and is_folder(name):
         check_weights(name, folder, key)
     tokenizer, chat_format = _tokenizer(engine, name, folder, key, config)
-    asked = engine.args.get("max_model_len")
     text_config = config.get_text_config()
+    context = longest = context_of(text_config)
+    if engine.name == "vllm":
+        context, longest = vllm_contexts(text_config)
+    if isinstance(asked := engine.args.get("max_model_len"), int) and asked > 0:
+        context = longest = asked
     generation_config = read_json(folder / "generation_config.json")
     declared = [
         getattr(config, "eos_token_id", None),
@@ -180,9 +220,10 @@ def _describe(engine: EngineConfig, name: str, key: str, needs_class: bool) -> M
     eos = {i for ids in declared for i in (ids if isinstance(ids, list) else [ids])}
     vocab_size = getattr(text_config, "vocab_size", None) or len(tokenizer)
     return Model(
-        revision=revision_of(name, folder),
+        revision=revision_of(name, folder, engine.revision),
         tokenizer=tokenizer,
-        context=asked if isinstance(asked, int) and asked > 0 else context_of(text_config),
+        context=context,
+        longer_context=longest if longest != context else None,
         vocab_size=vocab_size,
         eos_token_ids=frozenset(i for i in eos if i is not None and 0 <= i < vocab_size),
         generation_config=generation_config,
@@ -209,7 +250,7 @@ def _config(engine: EngineConfig, name: str, folder: Path, key: str, needs_class
     with _explained(name, key):
         config = read_config(folder, bool(engine.args.get("trust_remote_code")), needs_class)
         if isinstance(overrides := engine.args.get("hf_overrides"), dict):
-            config.architectures = overrides.get("architectures", config.architectures)
+            override(config, overrides)
         if not can_generate(config, needs_class):
             what = ", ".join(config.architectures or [config.model_type])
             other = ", or try engine.name=vllm" if can_generate(config, False) else ""

@@ -64,10 +64,42 @@ def can_generate(config: Any, needs_class: bool) -> bool:
     )
 
 
+def override(config: Any, values: dict[str, Any]) -> None:
+    """Apply `hf_overrides` as vLLM does: a nested config is updated, and all else is replaced."""
+    for key, value in values.items():
+        nested = getattr(config, key, None)
+        if isinstance(value, dict) and hasattr(nested, "get_text_config"):
+            override(nested, value)
+        elif isinstance(value, dict) and isinstance(nested, dict) and key in _TEXT_KEYS:
+            nested.update(value)
+        else:
+            setattr(config, key, value)
+
+
 def context_of(config: Any) -> int | None:
-    context = next(filter(None, (getattr(config, key, None) for key in _CONTEXT_KEYS)), None)
-    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
-    if context and rope.get("rope_type", rope.get("type")) == "yarn":
+    """The positions that Transformers can give the model."""
+    context, (kind, rope) = _positions(config), _rope(config)
+    if context and kind == "yarn":
         trained = rope.get("original_max_position_embeddings") or context
-        context = max(context, trained * (rope.get("factor") or 1))
-    return int(context) if context else None
+        context = max(context, int(trained * (rope.get("factor") or 1)))
+    return context
+
+
+def vllm_contexts(config: Any) -> tuple[int | None, int | None]:
+    """The context that vLLM gives the model by default, and the longest that it allows."""
+    longest, (kind, rope) = _positions(config), _rope(config)
+    if longest and kind in ("linear", "dynamic") and "gemma3" not in config.model_type:
+        longest = int(longest * (rope.get("factor") or 1))
+    if kind in ("longrope", "su"):
+        return getattr(config, "original_max_position_embeddings", longest), longest
+    return longest, longest
+
+
+def _positions(config: Any) -> int | None:
+    found = next(filter(None, (getattr(config, key, None) for key in _CONTEXT_KEYS)), None)
+    return int(found) if found else None
+
+
+def _rope(config: Any) -> tuple[str | None, dict[str, Any]]:
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    return rope.get("rope_type", rope.get("type")), rope

@@ -9,5 +9,3 @@ prompt:
     {question}
 
     {instruction} If the options have letters, give only the letter.
-sampling:
-  max_tokens: 16384

@@ -4,5 +4,6 @@ data:
   source: cais/mmlu
   config: all
   split: test
+  gold_as: index
 answers:
   kind: choice

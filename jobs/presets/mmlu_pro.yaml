@@ -12,5 +12,3 @@ prompt:
     {choices}
 
     Think step by step. End with "the answer is (X)", where X is the right option's letter.
-sampling:
-  max_tokens: 16384

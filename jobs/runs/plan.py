@@ -109,7 +109,7 @@ class Plan:
         self.failed = dict(failed or {})
         """Questions that this attempt has given up on."""
         self.longest_sequence = 0
-        """The most tokens that a prompt and its sample may come to."""
+        """The context that a worker must have memory for: a prompt and its planned sample."""
         self.index = sound_index(folder)
         self.caps = np.concatenate([self._part_caps(part, context) for part in manifest.parts])
         stops, counts = read_stops(folder), self.index.counts(self.caps)
@@ -127,7 +127,7 @@ class Plan:
         caps = np.array(sample_caps(self.folder, self.manifest, part), np.int32)
         tokens = read_part(self.folder, self.manifest, part, ["prompt_token_ids"])[0]
         lengths = pc.list_value_length(tokens).fill_null(0).to_numpy()
-        longest = int(lengths.max()) + self.manifest.job.sampling.limit
+        longest = int(lengths.max()) + self.manifest.job.sampling.planned_tokens
         self.longest_sequence = max(self.longest_sequence, longest)
         for position in np.flatnonzero(caps == 0):
             self.failed[rows[position]] = NOT_RECORDED
@@ -135,7 +135,7 @@ class Plan:
             caps[position] = 0
             self.failed[rows[position]] = (
                 f"Its prompt has {lengths[position]} tokens, {_NO_ROOM} of {context}. "
-                "Shorten it, or use a model with a longer context."
+                "Shorten it, or use a longer context (engine.args.max_model_len) or another model."
             )
         return caps
 

@@ -1,5 +1,6 @@
 """A job checked against its data, its model and its scorers, with no Ray and no weights."""
 
+import logging
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -10,21 +11,25 @@ from ..checkpoint import is_folder
 from ..data.code import code_columns
 from ..data.dataset import Dataset
 from ..errors import InputError
-from ..model import Model, resolve_model, with_model_defaults
+from ..model import Model, resolve_model, with_long_context, with_model_defaults
 from ..prompts.chat_checks import format_warnings, unused_arguments
 from ..prompts.questions import read_questions
+from ..scoring.judges.jobs import with_judge_defaults
 from ..scoring.pins import resolve_scorers
 from ..scoring.scorer import GRADER, TESTS, Scorer
 from ..scoring.scorers import job_scorers
 from ..spec import Job
 from ..spec.loading import apply_overrides
 from ..spec.trackers import require_trackers
-from ..store.manifest import (
-    Manifest,
-)
+from ..store.checkpoints import FOLDER as CHECKPOINTS
+from ..store.folder import Folder
+from ..store.manifest import MANIFEST_FILE, Manifest, read_manifest
 from ..voting.support import check_vote
 from .asked import asked_in
 from .gold_checks import lopsided_options, unreachable_golds
+from .resume_check import stored_hashes
+
+log = logging.getLogger(__name__)
 
 _UNLIMITED_TOKENS = 2**30
 
@@ -63,14 +68,17 @@ def resolve_job(
         job = with_prose_vote(job)
     if traits.recorded and job.sampling.max_tokens is None:
         job = apply_overrides(job, [f"sampling.max_tokens={_UNLIMITED_TOKENS}"])
+    job = with_judge_defaults(job, stored)
     questions = read_questions(job)
     check_vote(job, has_rewards=questions.has_rewards)
     decided = decide_format(job.answers, ((q.gold, q.choices) for _, _, q in questions))
     Extractor(job.answers, decided)
     questions.warnings += lopsided_options(questions)
-    job = job.model_copy(update=_stored_revisions(job, stored))
+    job = job.model_copy(update=_stored_revisions(job, stored) | stored_hashes(job, stored))
     model = resolve_model(job)
-    job, from_model = with_model_defaults(job, model)
+    began = stored if earlier and earlier.engine else None
+    job, from_model = with_model_defaults(job, model, began)
+    job, model, on_context = with_long_context(job, model, began)
     questions.warnings += format_warnings(job, model)
     unused = list(unused_arguments(job, model.tokenizer, stored))
     questions.warnings += unused
@@ -78,7 +86,7 @@ def resolve_job(
     for key in ("model", "lora"):
         if traits.loads_weights and (path := getattr(job, key)) and is_folder(path):
             pinned[key] = os.path.abspath(os.path.expanduser(path))
-    notes = [*questions.notes, *from_model]
+    notes = [*questions.notes, *from_model, *on_context]
     if why_engine:
         notes.append(f"Engine: {job.engine.name} ({why_engine}).")
     if job.answers.kind == "auto":
@@ -100,6 +108,18 @@ def resolve_job(
     return ResolvedJob(
         job, model, questions, decided, notes, warnings, unused, pins, scorers, graded
     )
+
+
+def with_stored_limit(job: Job, folder: Folder) -> Job:
+    """A run goes on with the `max_tokens` that it began with, if the job names none."""
+    if job.sampling.max_tokens or not folder.exists(MANIFEST_FILE):
+        return job
+    limit = read_manifest(folder).job.sampling.max_tokens
+    if not limit or not (folder.files("samples") or folder.files(CHECKPOINTS)):
+        return job
+    if limit != _UNLIMITED_TOKENS:
+        log.info("%s keeps sampling.max_tokens=%d, which it began with.", folder, limit)
+    return apply_overrides(job, [f"sampling.max_tokens={limit}"])
 
 
 def with_prose_vote(job: Job) -> Job:

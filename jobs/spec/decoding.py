@@ -8,6 +8,7 @@ from .section import Section
 
 LONGEST_SAMPLE = 32_768
 """In tokens, where `sampling.max_tokens` is unset."""
+_PLANNED_TOKENS = 2048
 
 
 class SamplingSpec(Section):
@@ -59,6 +60,11 @@ class SamplingSpec(Section):
     def limit(self) -> int:
         """The most tokens that a sample may have, in a context with room for them."""
         return self.max_tokens or LONGEST_SAMPLE
+
+    @property
+    def planned_tokens(self) -> int:
+        """The length to make room for at first. Most jobs that set no limit have short samples."""
+        return self.max_tokens or _PLANNED_TOKENS
 
     @field_validator("stop", "stop_token_ids", "bad_words", mode="before")
     @classmethod

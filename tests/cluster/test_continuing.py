@@ -69,3 +69,13 @@ def test_checkpoints_are_continued_too_and_a_login_in_the_uri_is_never_stored(s3
     assert_whole(run.location, ROWS, 2)
     paid += run.folder.read_json("status.json")["tokens"]
     assert paid == sum(sum(row["tokens"][:2]) for row in ROWS)
+
+
+def test_a_run_keeps_its_limit_when_the_job_names_none_and_from_lifts_it(tmp_path):
+    short = tmp_path / "short"
+    run_simulated(job(tmp_path, max_tokens=20), short)
+    run = manyvote.run(job(tmp_path, n=4, max_tokens=None), short)
+    assert run.manifest.job.sampling.max_tokens == 20
+    assert max(run.samples()["generated_tokens"].to_pylist()) == 20
+    manyvote.run(job(tmp_path, n=4, max_tokens=None), tmp_path / "long", continue_from=short)
+    assert_whole(tmp_path / "long", ROWS)

@@ -12,7 +12,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import resolve_model, with_model_defaults
+from manyvote.jobs.model import resolve_model, with_long_context, with_model_defaults
 from manyvote.jobs.model_config import PlainConfig, can_generate
 from manyvote.jobs.spec import Job
 from tests.jobs.test_checkpoint import Hub
@@ -91,7 +91,7 @@ def test_a_model_that_transformers_does_not_know_is_left_to_vllm(folder):
     (folder / "config.json").write_text(json.dumps(config))
     edit(folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizerFast")
     model = resolve(folder, engine={"name": "vllm"})
-    assert (model.context, model.vocab_size, model.eos_token_ids) == (2000, 50_000, {2, 7, 8})
+    assert (model.context, model.vocab_size, model.eos_token_ids) == (500, 50_000, {2, 7, 8})
     truth = Tokenizer.from_file(str(folder / "tokenizer.json"))
     assert model.tokenizer.encode("It is 12") == truth.encode("It is 12").ids
     with pytest.raises(InputError, match="cannot be read"):
@@ -185,9 +185,38 @@ def test_the_models_defaults_fill_only_what_the_job_leaves_out(folder):
         job, notes = with_model_defaults(job, resolve_model(job))
         return job.sampling.model_dump(include={"temperature", "top_k", "max_tokens"}), notes
 
-    assert sampling() == ({"temperature": 0.7, "top_k": 0, "max_tokens": 2048}, [])
+    assert sampling() == ({"temperature": 0.7, "top_k": 0, "max_tokens": None}, [])
     found, (note,) = sampling(defaults="model", temperature=0.7)
     assert found == {"temperature": 0.7, "top_k": 20, "max_tokens": 900}
     assert "sampling.top_p=0.95" in note and "temperature" not in note
     with pytest.raises(InputError, match=r"no room to answer.*generation_config"):
         sampling(defaults="model", thinking_budget=900)
+
+
+def test_a_model_that_names_no_temperature_is_sampled_at_one_unless_its_run_began_otherwise(folder):
+    (folder / "generation_config.json").write_text('{"do_sample": true}')
+    job = Job(model=str(folder), data={"source": "s"}, sampling={"defaults": "model"})
+    model = resolve_model(job)
+    new, (note,) = with_model_defaults(job, model)
+    assert (new.sampling.temperature, new.sampling.max_tokens) == (1, None)
+    assert "sampling.temperature=1.0" in note
+    assert with_model_defaults(job, model, stored=job)[0].sampling.temperature == 0.7
+
+
+def test_a_longrope_model_gets_its_whole_context_when_samples_may_need_it(folder):
+    rope = {"rope_type": "longrope", "short_factor": [1], "long_factor": [2]}
+    keys = {"max_position_embeddings": 131_072, "original_max_position_embeddings": 4096}
+    edit(folder / "config.json", model_type="new", rope_parameters=rope, **keys)
+
+    def resolved(stored=None, **sampling):
+        sections = {"data": {"source": "s"}, "engine": {"name": "vllm"}, "sampling": sampling}
+        job = Job(model=str(folder), **sections)
+        return with_long_context(job, resolve_model(job), stored)
+
+    long, model, (note,) = resolved()
+    assert long.engine.args == {"max_model_len": 131_072} and model.context == 131_072
+    assert "long factors" in note
+    short, model, notes = resolved(max_tokens=2048)
+    assert (short.engine.args, model.context, notes) == ({}, 4096, [])
+    assert resolved(stored=short)[1].context == 4096
+    assert resolved(stored=long)[1].context == 131_072

@@ -21,6 +21,8 @@ _SHARERS = 4  # samples counted on to share a prompt's cache
 class Lengths:
     """Of one run's samples."""
 
+    planned: int
+    """Until some have been drawn, samples are taken to be half as long as this."""
     max_tokens: int
     samples_a_question: int
     in_flight: dict[int, Request] = field(default_factory=dict)
@@ -39,7 +41,7 @@ class Lengths:
     def mean(self) -> float:
         """Short samples finish first, so the tokens of unfinished ones count towards the mean."""
         unfinished = sum([request.tokens_made for request in self.in_flight.values()])
-        tokens = self.max_tokens / 2 + self._finished_tokens + unfinished
+        tokens = self.planned / 2 + self._finished_tokens + unfinished
         return min(tokens / (1 + self._finished), self.max_tokens)
 
     def cache_tokens(self) -> float:
@@ -55,9 +57,9 @@ class Capacity:
 
     def open(self, settings: Settings) -> None:
         sampling = settings.sampling
-        self._runs.setdefault(
-            settings, Lengths(min(sampling.limit, self._longest), sampling.n)
-        )
+        longest = min(sampling.limit, self._longest)
+        lengths = Lengths(min(sampling.planned_tokens, longest), longest, sampling.n)
+        self._runs.setdefault(settings, lengths)
 
     def release(self, settings: Settings) -> None:
         self._runs.pop(settings, None)
@@ -65,7 +67,7 @@ class Capacity:
     @contextmanager
     def drawing(self, request: Request) -> Iterator[Lengths]:
         """Counts the request as in flight, and gives its run's lengths to add to."""
-        lengths = self._runs.get(request.settings) or Lengths(1, 1)
+        lengths = self._runs.get(request.settings) or Lengths(1, 1, 1)
         lengths.in_flight[id(request)] = request
         try:
             yield lengths

@@ -12,6 +12,7 @@ from ...jobs.sample import TIMES, Ending, Sample
 from ...jobs.store.schemas import TEMPERED
 from .protocol import NaNError, Request, RequestError
 from .stop_and_ban import StopsAndBans
+from .thinking_budget import closing_of
 
 WHOLE_VOCABULARY = ("logsumexp", "entropy", "mean_logit", TEMPERED)
 
@@ -63,8 +64,8 @@ class PartialSample:
             self.token_ids.extend(self._earlier["token_ids"].tolist())
         self._kept = self._length = len(self.token_ids)
         self._budget, self._closing = stops.sampling.thinking_budget, tuple[int, ...]()
-        self.forced_token: int | None = None
-        """What the next token must be, while the think block is being closed."""
+        self.forced_tokens: tuple[int, ...] = ()
+        """What the next tokens must be, while the think block is being closed."""
         self._check_end()
         if not stops.sampling.use_beam_search:
             request.so_far = self._so_far
@@ -131,18 +132,27 @@ class PartialSample:
         stops, token_ids, length = self.stops, self.token_ids, self._length
         past = -1 if self._budget is None else length - self._budget
         if past > 0 and length == self._kept:
-            self._closing = stops.closing_tokens(self.request, token_ids[:-past])
+            self._close_thinking()
         was_drawn = length and not 0 < past <= len(self._closing)
         if was_drawn and token_ids[-1] in stops.stop_tokens:
             self.ended_by, self._stop_reason = "stop_token", stops.text(token_ids[-1:])
-        elif stops.sampling.stop and (found := stops.stop_string(token_ids)):
+        elif was_drawn and stops.sampling.stop and (found := stops.stop_string(token_ids)):
             self.ended_by = "stop_string"
             self._stop_reason, self._cut = found
         elif length >= self._limit:
             self.ended_by = "max_tokens" if self._limit == stops.sampling.limit else "context"
         elif not past:
-            self._closing = stops.closing_tokens(self.request, token_ids)
-        self.forced_token = self._closing[past] if 0 <= past < len(self._closing) else None
+            self._close_thinking()
+        elif stops.loops(token_ids):
+            self.ended_by = "repetition"
+        if self._closing:
+            self.forced_tokens = self._closing[past:]
+
+    def _close_thinking(self) -> None:
+        """If the sample was thinking at its budget, plan how that ends, and keep it ended."""
+        if closing := closing_of(self.request, self.stops, self.token_ids):
+            self._closing = closing.tokens
+            self.stops = self.stops.also_banning(closing.banned)
 
     def _columns(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
         token_ids = np.array(self.token_ids[start:stop], np.int32)

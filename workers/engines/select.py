@@ -28,6 +28,8 @@ _JOB_KEYS = {
     "generation_config": "the sampling section",
     "override_generation_config": "the sampling section",
 }
+_MORE_GPUS = ("nnodes", "prefill_context_parallel_size")
+_MODEL_CONFIG = ("rope_scaling", "rope_parameters", "rope_theta")
 
 
 class _OnTheCluster(EngineSpec):
@@ -125,6 +127,23 @@ def _vllm_cannot_honour(job: Job) -> str | None:
         return f"vLLM is not installed: {_INSTALL_VLLM}. Or set engine.name=transformers."
     if taken := [key for key in args if key in _JOB_KEYS]:
         return f"engine.args.{taken[0]} is decided by the job. Use {_JOB_KEYS[taken[0]]} instead."
+    if spread := [key for key in _MORE_GPUS if args.get(key, 1) != 1]:
+        return (
+            f"engine.args.{spread[0]} needs more GPUs than a worker holds: it has "
+            "workers.tensor_parallel_size of them, on one node. Drop it."
+        )
+    if args.get("distributed_executor_backend") in ("ray", "external_launcher"):
+        return (
+            "manyvote places a worker's GPUs itself, so vLLM cannot. Drop "
+            "engine.args.distributed_executor_backend."
+        )
+    if moved := [key for key in _MODEL_CONFIG if key in args]:
+        return (
+            f"engine.args.{moved[0]} is a setting of the model's config, not of vLLM. For a longer "
+            "context by YaRN, give engine.args.hf_overrides={max_position_embeddings: 131072, "
+            "rope_parameters: {rope_type: yarn, factor: 4.0, original_max_position_embeddings: "
+            "32768, rope_theta: 1000000}}, with the model's own numbers."
+        )
     if job.logits.top_k:
         for key, value in args.items():
             if value and key.startswith(("spec", "enable_batch_sharded_sampling")):

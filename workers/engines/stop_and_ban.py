@@ -1,13 +1,16 @@
 """What ends a sample and what it may not say. Engines share this, so they cannot disagree."""
 
+import copy
+from array import array
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Self
 
-from ...jobs.answers import closing_marker
 from ...jobs.errors import InputError
 from ...jobs.model import Model
 from ...jobs.spec.decoding import SamplingSpec
-from .protocol import Request, Settings
+from .protocol import Settings
+from .repetition import CHECK_EVERY, LOOP_TOKENS, is_looping
 
 _BROKEN = "\ufffd"  # what part of a character decodes to
 
@@ -17,21 +20,25 @@ class StopsAndBans:
         self.sampling = sampling
         self.context = context
         self.stop_tokens = model.eos_token_ids | set(sampling.stop_token_ids)
-        self._tokenizer = model.tokenizer
+        self.tokenizer = model.tokenizer
         self._backend = getattr(model.tokenizer, "backend_tokenizer", None)
         self.bad_words = sorted(
-            {self._encode(form) for word in sampling.bad_words for form in _forms(word)}
+            {self.encode(form) for word in sampling.bad_words for form in _forms(word)}
         )
         if () in self.bad_words:
             raise InputError("sampling.bad_words has a word that makes no token. Remove it.")
         # SentencePiece drops the space that starts a text, so decoding starts one token earlier.
-        self._lead = list(self._encode("a")[-1:])
+        self._lead = list(self.encode("a")[-1:])
         self._lead_length = len(self._decode(self._lead))
         self._window = max((len(stop.encode()) for stop in sampling.stop), default=0) + 1
         self._may_stop: dict[int, bool] = {}
+        self._stricter: dict[tuple[tuple[int, ...], ...], Self] = {}
 
     def text(self, token_ids: Sequence[int]) -> str:
         return self._decode([*self._lead, *token_ids])[self._lead_length :]
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def stop_string(self, token_ids: Sequence[int]) -> tuple[str, int] | None:
         """The stop string that the last token completes, and the characters to cut from the end.
@@ -54,11 +61,22 @@ class StopsAndBans:
         _, start, stop = min(found)
         return stop, len(now) - start
 
-    def closing_tokens(self, request: Request, token_ids: Sequence[int]) -> tuple[int, ...]:
-        """Those that close the think block that `token_ids` end in; none if they are in none."""
-        prefill = request.settings.prompt.prefill or ""
-        marker = closing_marker(request.prompt.text or "", prefill, self.text(token_ids))
-        return self._encode(marker) if marker else ()
+    def loops(self, token_ids: Sequence[int]) -> bool:
+        """Whether a sample ends here for repeating itself. A job that sets a limit runs to it."""
+        length = len(token_ids)
+        if length % CHECK_EVERY or self.sampling.max_tokens:
+            return False
+        if length <= max(LOOP_TOKENS, self.sampling.min_tokens):
+            return False
+        tokens = array("i", token_ids)
+        return is_looping(tokens.tobytes(), LOOP_TOKENS * tokens.itemsize)
+
+    def also_banning(self, words: tuple[tuple[int, ...], ...]) -> Self:
+        """A copy with more bans. Samples with the same bans share it, and so are drawn together."""
+        if words not in self._stricter:
+            self._stricter[words] = copy.copy(self)
+            self._stricter[words].bad_words = sorted({*self.bad_words, *words})
+        return self._stricter[words]
 
     def unfinished_bad_words(self, token_ids: Sequence[int]) -> list[tuple[int, ...]]:
         """What remains of each bad word that `token_ids` ends in the middle of."""
@@ -83,11 +101,8 @@ class StopsAndBans:
             )
         return self._may_stop[token_id]
 
-    def _encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False))
-
     def _decode(self, token_ids: list[int]) -> str:
-        return str((self._backend or self._tokenizer).decode(token_ids, skip_special_tokens=False))
+        return str((self._backend or self.tokenizer).decode(token_ids, skip_special_tokens=False))
 
 
 def stops_for(model: Model, context: int | None) -> Callable[[Settings], StopsAndBans]:

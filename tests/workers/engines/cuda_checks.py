@@ -73,6 +73,38 @@ def test_a_family_gets_the_whole_gpu_large_batches_and_cuda_graphs(arguments_of,
     assert "cpu" not in config.parallel_config.worker_extension_cls
 
 
+def test_only_a_thinking_budget_turns_trace_replay_on(arguments_of):
+    for sampling in ({}, {"thinking_budget": 0}):
+        config = launch.configure(arguments_of("qwen3", sampling=sampling))
+        assert config.model_config.enable_trace_replay == bool(sampling)
+        assert config.scheduler_config.async_scheduling
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32_768}
+YARN |= {"rope_theta": 1_000_000}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1] * 48, "long_factor": [2] * 48}
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "overrides", "context"),
+    [
+        ("Phi3", {"max_position_embeddings": 131_072, "rope_parameters": LONGROPE}, {}, 4096),
+        ("Qwen3", {"max_position_embeddings": 40_960, "rope_parameters": YARN}, {}, 40_960),
+        ("Qwen3", {}, {"max_position_embeddings": 131_072, "rope_parameters": YARN}, 131_072),
+        ("Llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}, {}, 4096),
+    ],
+)
+def test_our_context_is_the_one_that_vllm_takes(tmp_path, kind, keys, overrides, context):
+    shutil.copytree(tiny_llama(), tmp_path, dirs_exist_ok=True)
+    named = {"architectures": [f"{kind}ForCausalLM"], "dtype": "bfloat16"}
+    AutoConfig.for_model(kind.lower(), **named, **keys).save_pretrained(tmp_path)
+    engine = {"name": "vllm", "args": {"hf_overrides": overrides}}
+    job = Job(model=str(tmp_path), data={"source": "unused"}, engine=engine)
+    model = resolve_model(job)
+    config = launch.configure(engine_arguments(EngineConfig.of(job), model, tmp_path, False))
+    assert model.context == config.model_config.max_model_len == context
+
+
 def test_half_a_gpu_with_adapters(arguments_of, tmp_path):
     def configured(targets, **sections):
         keys = {"peft_type": "LORA", "r": 20, "target_modules": targets}

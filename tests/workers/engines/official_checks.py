@@ -3,11 +3,13 @@
 Its GPU model runner and sampler run on the CPU, under Triton's interpreter.
 """
 
+import itertools
 import multiprocessing
 import pickle
 from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import msgspec
 import numpy as np
@@ -29,7 +31,7 @@ from manyvote.jobs.adapter import Adapter
 from manyvote.jobs.model import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec.decoding import SamplingSpec
-from manyvote.workers.engines import capture, capture_kernel
+from manyvote.workers.engines import capture, capture_kernel, thinking_budget
 from manyvote.workers.engines.partial_sample import CapturedRows, PartialSample
 from manyvote.workers.engines.protocol import Request, Settings
 from manyvote.workers.engines.stop_and_ban import StopsAndBans
@@ -65,6 +67,7 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
     folder = tiny_llama(2, vocab_size=512)  # the interpreter is slow
     args = {
         "max_num_seqs": 4,
+        "enable_trace_replay": True,
         "worker_extension_cls": "tests.workers.engines.interpreted.Extension",
     }
     job = make_job("vllm", folder, SMALL_CACHE | args | LORA, sampling={"max_tokens": 4})
@@ -95,6 +98,15 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
     (continued,) = draw(engine.engine, [replace(request, continues=begun)])
     assert ids_of([continued]) == ids_of([whole]) and len(set(ids_of([whole])[0][:2])) == 2
 
+    budgeted = Settings(SamplingSpec(max_tokens=4, thinking_budget=1), 10)
+    thinks = Request(Prompt(0, "0", range(20, 27), "<think>"), budgeted, 0, 5)
+    submitted = engine.engine._hook._numbers = itertools.count(1000)
+    with patch.object(thinking_budget, "LAST_THOUGHT", " a the of"):  # in the tiny vocabulary
+        (forced,) = draw(engine.engine, [thinks])
+    assert ids_of([forced])[0][1:] == [token(" a"), token(" the"), token(" of")]
+    assert next(submitted) == 1002  # one request to think, and one for all the forced tokens
+    assert_captured(thinks, forced, reference(folder))
+
     loras = None, *(str(tiny_adapter(tmp_path / str(r), folder, seed=r, r=r)) for r in (4, 12))
     runs = [Settings(SamplingSpec(max_tokens=2), 10, adapter=a and Adapter(a)) for a in loras]
     for settings in runs:
@@ -105,7 +117,7 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
 
 
 def test_its_gpu_sampler_takes_a_forced_token():
-    sampler, batch = gpu_sampler([arguments.forcing_params(77, 0.7, 0)])
+    sampler, batch = gpu_sampler([arguments.forcing_params([77], 0.7, 0)])
     assert sampler(torch.randn(1, VOCABULARY), batch).sampled_token_ids.tolist() == [[77]]
 
 

@@ -94,3 +94,11 @@ def test_a_run_that_has_left_has_no_say(both):
     both.release(LONG)
     assert both.capacity() == 1280
     assert both.cheap_capacity(1e6) == pytest.approx(1e6 / (200 / 2 + 100), rel=0.01)
+
+
+def test_a_run_with_no_limit_starts_as_full_as_one_of_2048_tokens_and_follows_long_samples():
+    unset, limited = Settings(SamplingSpec(n=64)), Settings(SamplingSpec(n=64, max_tokens=2048))
+    estimate = h100(unset)
+    assert estimate.capacity() == h100(limited).capacity() > 500
+    finish(estimate, unset, 20_000)
+    assert 25 <= estimate.capacity() <= 40

@@ -11,9 +11,10 @@ import torch
 from scipy.stats import chisquare
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.sample import Sample
+from manyvote.jobs.sample import Prompt, Sample
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.protocol import RequestError, Settings
+from manyvote.workers.engines.thinking_budget import LAST_THOUGHT
 from manyvote.workers.engines.vllm.versions import untested
 from tests.devices import cpu_build_only
 from tests.models import tiny_adapter, tiny_llama
@@ -223,7 +224,9 @@ def thinking(requests, opening="<think>\n"):
 
 
 def test_a_thinking_budget_closes_the_block_and_every_token_has_raw_logits(engine_with, draw):
-    closing, usual = tokenizer().encode("</think>"), {"max_tokens": 14, "min_tokens": 14}
+    closing = tokenizer().encode(LAST_THOUGHT + "</think>")
+    whole = 5 + len(closing) + 5
+    usual = {"max_tokens": whole, "min_tokens": whole}
     free = draw(engine_with(**usual), thinking(requests()))
     engine = engine_with(**usual, thinking_budget=5, bad_words=["think"], presence_penalty=0.01)
     asked = thinking(requests())
@@ -232,25 +235,34 @@ def test_a_thinking_budget_closes_the_block_and_every_token_has_raw_logits(engin
         asked, samples, ids_of(samples), ids_of(free), strict=True
     ):
         assert ids[: 5 + len(closing)] == unforced[:5] + closing
-        assert sample.forced and request.tokens_made == len(ids) == 14
+        assert sample.forced and request.tokens_made == len(ids) == whole
         assert_captured(request, sample)
-    again = draw(engine, [begun(asked[0], samples[0], length) for length in range(4, 15)])
-    assert ids_of(again) == ids_of(samples)[:1] * 11 and all(sample.forced for sample in again)
+    lengths = [4, 5, 6, 12, *range(whole - 7, whole - 3), whole]
+    again = draw(engine, [begun(asked[0], samples[0], length) for length in lengths])
+    assert ids_of(again) == ids_of(samples)[:1] * 9 and all(sample.forced for sample in again)
     outside = draw(engine, thinking(requests(), opening="<think>\n\n</think>\n\n"))
     assert not any(sample.forced or "</think>" in sample.text for sample in (*free, *outside))
 
 
 def test_a_block_that_the_model_opens_is_closed_unless_it_has_closed_it(engine_with, draw):
     engine, (request,) = (
-        engine_with(0, max_tokens=20, min_tokens=20, thinking_budget=12),
+        engine_with(0, max_tokens=40, min_tokens=40, thinking_budget=12),
         requests(n=1),
     )
-    for text, closing in (("[THINK] Hm", "[/THINK]"), ("<think>a</think>b", None)):
+    for text, closing in (("[THINK] Hm", LAST_THOUGHT + "[/THINK]"), ("<think>a</think>b", None)):
         ids = np.array(tokenizer().encode(text), np.int32)
         start = Sample("", "max_tokens", len(ids), tokens={"token_ids": ids})
         (sample,) = draw(engine, [replace(request, continues=start)])
         assert sample.forced == bool(closing)
         assert tokenizer().decode(sample.tokens["token_ids"][12:]).startswith(closing or "")
+
+
+def test_a_forced_sample_cannot_begin_another_turn(engine_with, draw):
+    header = token("<|im_start|>")
+    engine = engine_with(0, max_tokens=32, thinking_budget=2, logit_bias={header: 100})
+    prompt = Prompt(0, "q", [50, header, 60], "<|im_start|>assistant\n<think>")
+    (ids,) = ids_of(draw(engine, [replace(requests()[0], prompt=prompt)]))
+    assert ids[:2] == [header] * 2 and len(ids) == 32 and header not in ids[2:]
 
 
 def test_a_cancelled_sample_goes_on_from_its_pieces_as_if_undisturbed(engine_with, draw, run):
@@ -447,7 +459,7 @@ def test_a_busy_vllm_refuses_a_setting_without_a_trial(vllm_with, monkeypatch):
 def test_on_a_cpu_both_engines_draw_the_same_samples_under_all_controls(
     vllm_with, transformers_with, draw
 ):
-    sampling = {"max_tokens": 16, "top_k": 40, "top_p": 0.9, "min_p": 0.02, "stop": ["ing"]}
+    sampling = {"max_tokens": 36, "top_k": 40, "top_p": 0.9, "min_p": 0.02, "stop": ["ing"]}
     sampling |= {"repetition_penalty": 1.3, "logit_bias": {900: 8}, "min_tokens": 4}
     sampling |= {"presence_penalty": 1, "frequency_penalty": 0.5, "thinking_budget": 6}
     embedded = transformers_with(**sampling)

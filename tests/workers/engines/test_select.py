@@ -46,6 +46,16 @@ def test_auto_gives_beam_search_to_transformers():
         (job("openai", SERVER, sampling={"bad_words": ["wait"]}), "bad_words"),
         (job("openai", SERVER | {"concurency": 4}), "Did you mean concurrency"),
         (job("openai", SERVER | {"concurrency": 0}), "engine.args.concurrency"),
+        (job("openai", SERVER | {"extra_body": {"tools": [{"function": {}}]}}), "runs none"),
+        *(
+            pytest.param(job("vllm", args), message, marks=pytest.mark.vllm)
+            for args, message in (
+                ({"nnodes": 2}, "nnodes needs more GPUs"),
+                ({"prefill_context_parallel_size": 2}, "needs more GPUs"),
+                ({"distributed_executor_backend": "ray"}, "places a worker's GPUs itself"),
+                ({"rope_scaling": {"type": "yarn"}}, "hf_overrides"),
+            )
+        ),
         pytest.param(
             job("vllm", {"speculative_config": {"method": "ngram"}}),
             "speculative",

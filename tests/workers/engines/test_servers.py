@@ -157,10 +157,59 @@ def test_a_query_in_the_url_stays_at_its_end(server, connect, ending):
     assert server.paths == ["/v1/deployments/m/chat/completions?api-version=2024-10-21"]
 
 
-def test_a_servers_own_top_k_is_pointed_out(server, connect):
+def test_llama_cpp_is_sent_the_jobs_cuts_in_place_of_its_own(server, connect):
     server.models = [{"id": "m", "owned_by": "llamacpp"}]
-    assert "its own top_k" in connect().facts.warnings[0]
-    assert "its own top_k" not in str(connect(extra_body={"top_k": 0}).facts.warnings)
+    connect({"min_p": 0.1})
+    sent = {key: server.bodies[-1][key] for key in ("top_k", "min_p", "repeat_penalty")}
+    assert sent == {"top_k": 0, "min_p": 0.1, "repeat_penalty": 1}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "max_tokens is too large: 32768. This model supports at most 16384 completion tokens",
+        "This model's maximum context length is 8192 tokens",
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+    ],
+)
+def test_a_server_that_refuses_the_default_limit_is_sent_none(server, connect, draw, words):
+    engine = connect(concurrency=1)
+    server.reply = lambda body: Refusal(400, words) if body.get("max_tokens", 0) > 8192 else None
+    server.bodies.clear()
+    assert [sample.text for sample in draw(engine, chats(3))] == [SAID] * 3
+    assert [body.get("max_tokens") for body in server.bodies] == [32_768, None, None, None]
+
+
+def test_a_completions_api_is_sent_a_limit_that_it_takes(server, connect, draw):
+    engine, refusal = connect(prompt={"chat": False}), Refusal(400, "max_tokens is too large")
+    server.reply = lambda body: refusal if body["max_tokens"] > 4000 else None
+    assert draw(engine, chats(1))[0].text == SAID
+    assert 3000 <= server.bodies[-1]["max_tokens"] <= 4000
+
+
+@pytest.mark.parametrize("part", ["content", "reasoning"])
+def test_a_loop_is_ended_unless_the_job_sets_a_limit(server, connect, draw, part):
+    words = [f"{i} " for i in range(100)] + ["Wait, ", "let me ", "see. "] * 1000
+    server.reply = unless_probe([*(text(word, part) for word in words), end()])
+    (sample,) = draw(connect(), chats(1))
+    assert (sample.ended_by, sample.truncated) == ("repetition", True)
+    assert 2148 < sample.generated_tokens <= 2148 + 67 and "</think>" not in sample.text
+    (sample,) = draw(connect({"max_tokens": 4000}), chats(1))
+    assert (sample.ended_by, sample.generated_tokens) == ("stop_token", 3100)
+
+
+@pytest.mark.parametrize("reason", ["tool_calls", "stop"])
+def test_what_precedes_a_tool_call_is_no_answer(server, connect, draw, reason):
+    call = text([{"function": {"name": "python"}}], "tool_calls")
+    server.reply = unless_probe([text("I will try N up to 30."), call, end(reason)])
+    with pytest.raises(RequestError, match="called a tool"):
+        draw(connect(), chats(1))
+
+
+def test_a_servers_own_top_k_is_pointed_out(server, connect):
+    server.models = [{"id": "m", "owned_by": "library"}]
+    assert "own top_k" in connect().facts.warnings[0]
+    assert "own top_k" not in str(connect(extra_body={"top_k": 0}).facts.warnings)
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,34 @@ def test_the_run_with_the_longest_samples_sets_the_capacity(start, run, monkeypa
     assert engine.capacity == 40
 
 
+def test_samples_with_no_limit_that_outgrow_the_memory_take_turns_and_stay_the_same(
+    start, draw, monkeypatch
+):
+    asked = requests((5, 9), n=2)
+    roomy = start(make_job("transformers", args={"max_model_len": 70}))
+    whole = draw(roomy, asked)
+    monkeypatch.setattr("manyvote.jobs.spec.decoding._PLANNED_TOKENS", 20)
+    monkeypatch.setattr(f"{ENGINE}.memory_for_cache", lambda *_: 130 * 1024)  # 130 tokens
+    engine = start(make_job("transformers", args={"max_model_len": 70}))
+    assert engine.engine.capacity == 6
+    batch, held = engine.engine._base.decoder.batch, []
+    step = batch.step
+    monkeypatch.setattr(batch, "step", lambda ids: held.append(batch._own.lengths) or step(ids))
+    samples = draw(engine, asked := requests((5, 9), n=2))
+    assert max(map(len, held)) == 4 and max(len(own) * max(own) for own in held) <= 130
+    assert ids_of(samples) == ids_of(whole) and samples[0].ended_by == "context"
+    for request, sample in zip(asked, samples, strict=True):
+        assert request.tokens_made == sample.generated_tokens
+        assert_captured(request, sample)
+
+
+def test_beams_with_no_limit_go_past_the_planned_length(start, draw, monkeypatch):
+    monkeypatch.setattr("manyvote.jobs.spec.decoding._PLANNED_TOKENS", 3)
+    sampling = {"use_beam_search": True, "n": 2}
+    engine = start(make_job("transformers", args={"max_model_len": 15}, sampling=sampling))
+    assert [sample.generated_tokens for sample in draw(engine, requests(n=2))] == [6, 6]
+
+
 def test_beams_are_the_samples_best_first(start, draw):
     sampling = {"use_beam_search": True, "n": 3, "max_tokens": 6}
     asked = requests((9, 14), n=3)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from ....jobs.errors import InputError
 from ....jobs.naming import misspelt
@@ -28,6 +28,9 @@ class ServerArgs(Section):
     trust_remote_code: bool = False
     max_model_len: int | None = Field(default=None, ge=2)
 
+    # httpx would refuse a key that ends in a line break, and quote it.
+    model_config = ConfigDict(str_strip_whitespace=True, validate_default=True)
+
 
 def read_args(args: Mapping[str, Any]) -> ServerArgs:
     for key in args.keys() - ServerArgs.model_fields.keys():
@@ -48,7 +51,15 @@ def read_args(args: Mapping[str, Any]) -> ServerArgs:
 
 def check_job(job: Job) -> None:
     """Refuses what no server can honour."""
-    read_args(job.engine.args)
+    extra = read_args(job.engine.args).extra_body
+    offers_functions = extra.get("functions") or any(
+        isinstance(tool, dict) and "function" in tool for tool in extra.get("tools") or ()
+    )
+    if offers_functions and "none" not in (extra.get("tool_choice"), extra.get("function_call")):
+        raise InputError(
+            "engine.args.extra_body offers the model tools, and manyvote runs none: a sample that "
+            "calls one would have no answer. Drop them."
+        )
     if job.lora:
         raise InputError(
             "A server loads its own adapters. Drop lora, and set model to the name that it serves "

@@ -12,6 +12,7 @@ from .arguments import ServerArgs
 from .errors import RefusalError
 
 _VLLM_ONLY = ("top_k", "min_p", "repetition_penalty", "min_tokens", "stop_token_ids")
+_LLAMA_CPP = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
 _WHEN_SET = {"stop", "logit_bias", "presence_penalty", "frequency_penalty"}
 _NEUTRAL = {"top_p": 1, "temperature": 1, "stream_options": {"include_usage": True}}
 """At these values, a field can be left out and the samples are the same."""
@@ -26,6 +27,9 @@ class Dialect:
     vllm: bool
     tokenized: bool
     """Whether prompts come rendered and tokenized."""
+    llama_cpp: bool = False
+    needs_limit: bool = True
+    """False where a request with no limit gets the model's own, and ours would be in the way."""
     limit_key: str = "max_tokens"
     seed_bits: int = 63
     most_logprobs: int | None = None
@@ -67,6 +71,7 @@ class Dialect:
             f"sampling.{key}"
             for key in _VLLM_ONLY
             if getattr(settings.sampling, key) not in (getattr(usual, key), -1)
+            if not (self.llama_cpp and key in _LLAMA_CPP)
         ]
         if chat:
             own += [
@@ -110,6 +115,8 @@ class Dialect:
                 "return_token_ids": True,
                 "return_tokens_as_token_ids": True,
             }
+        if self.llama_cpp:  # it has cuts of its own for those that are not sent
+            body |= {theirs: getattr(sampling, key) for key, theirs in _LLAMA_CPP.items()}
         body |= {key: None for key in self.left_out if body[key] == _NEUTRAL[key]}
         kept = () if chat else ("max_tokens",)  # left out, it would be 16
         body = {

@@ -17,7 +17,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from tenacity.wait import wait_random_exponential
 
 from ....jobs.errors import ManyvoteError
-from ....jobs.store.manifest import without_secrets
+from ....jobs.masking import secrets_in, without_secrets
 from ..protocol import Request
 from .arguments import ServerArgs
 from .errors import BusyError, PassingError, ServerError, SilenceError, read_error
@@ -34,7 +34,8 @@ _NO_TOKEN = "the server may be queueing requests (engine.args.concurrency), or r
 class Client:
     def __init__(self, args: ServerArgs) -> None:
         self.url: str = without_secrets(args.base_url)
-        self.secrets = [args.api_key, *args.headers.values()]
+        tokens = (word for value in args.headers.values() for word in value.split()[1:])
+        self.secrets = [args.api_key, *args.headers.values(), *tokens, *secrets_in(args.base_url)]
         login = {"Authorization": f"Bearer {args.api_key}"} if args.api_key else {}
         base, _, query = args.base_url.partition("?")  # Azure's has an api-version
         self._http = httpx.AsyncClient(
@@ -139,6 +140,8 @@ class Client:
                     async for payload in payloads:
                         _take(payload, reply)
                         self._last_token = max(self._last_token, reply.last_token)
+                        if reply.is_ended_here:  # closing the stream ends the server's work too
+                            break
         except ServerError as error:
             if not reply.ends_with(error, body):
                 raise

@@ -24,6 +24,9 @@ _PROBE = Prompt(0, "probe", None, "Say hello.", [{"role": "user", "content": "Sa
 _PROBE_TOKENS, _PROBE_TOKENS_TO_REASON = 16, 512  # GPT-5 refuses a limit below 16
 _PROBE_SEED = 2**63 - 25  # as large as a sample's
 _TOO_LONG = r"context.(length|size|window)|max_model_len|max_new_tokens"
+_TOO_MANY = rf"{_TOO_LONG}|max.(completion.|output.)?tokens|too (large|long|many tokens)"
+"""How a server refuses the limit that we chose for a job that sets none."""
+_LEAST_LIMIT = 64
 _FIXES = {
     r"^401:": "Set OPENAI_API_KEY to a key that it accepts.",
     r"^402:|quota|credit|balance": "Add credit to the account, and run the job again.",
@@ -33,16 +36,10 @@ _FIXES = {
     "temperature": "Change sampling.temperature: a reasoning model takes only 1.",
 }
 _WAIT_LONGER = "Raise engine.args.timeout, or lower engine.args.concurrency if it queues requests."
-_OWN_CUTS = {  # by the owner that a server gives for its models
-    "llamacpp": (
-        "llama.cpp samples with its own top_k and min_p (40 and 0.05 by default). To turn them "
-        "off, set engine.args.extra_body={top_k: 0, min_p: 0}."
-    ),
-    "library": (
-        "Ollama samples with the model's own top_k (40 by default), and ignores "
-        "sampling.logit_bias. Set top_k in the model's Modelfile."
-    ),
-}
+_OLLAMA_CUTS = (
+    "Ollama samples with the model's own top_k (40 by default), and ignores sampling.logit_bias. "
+    "Set top_k in the model's Modelfile."
+)
 
 
 async def start(config: EngineConfig) -> Engine:
@@ -61,18 +58,20 @@ class ServerEngine:
         # A folder's name was made absolute on its way here.
         named = (c for c in cards if name in (c.get("id"), os.path.abspath(c.get("id", ""))))
         card: dict[str, Any] = next(named, {"id": name})
-        vllm = any(c.get("owned_by") == "vllm" for c in cards)
-        vllm = vllm if args.server == "auto" else args.server == "vllm"
+        owners = {str(c.get("owned_by")) for c in cards}
+        vllm = "vllm" in owners if args.server == "auto" else args.server == "vllm"
         names = ", ".join(str(c.get("id")) for c in cards[:10])
         self.capacity = args.concurrency
         self._served = f" It serves: {names}." if cards and card not in cards else ""
         self._dialect = Dialect(args, card["id"], vllm, model.tokenizer is not None)
+        self._dialect.llama_cpp = "llamacpp" in owners
+        self._dialect.needs_limit = "openai" not in owners  # its rate limits count the limit
         self._adapted: dict[Settings, Dialect] = {}
         """Each run's own: what the server refuses one must not change another's requests."""
         self._context = args.max_model_len or card.get("max_model_len")
         self._client, self._model, self._places = client, model, asyncio.Semaphore(self.capacity)
-        owners = {str(c.get("owned_by")) for c in cards} if "top_k" not in args.extra_body else ()
-        self._warnings = [warning for owner, warning in _OWN_CUTS.items() if owner in owners]
+        is_ollama = "library" in owners and "top_k" not in args.extra_body
+        self._warnings = [_OLLAMA_CUTS] if is_ollama else []
         self._probing, self._well_at = asyncio.Lock(), 0.0
 
     async def prepare(self, settings: Settings) -> EngineFacts:
@@ -132,17 +131,27 @@ class ServerEngine:
         await self._client.close()
 
     async def _draw(self, request: Request) -> Reply:
-        limit, context = request.settings.sampling.limit, self._context
-        if context and request.prompt.token_ids is not None:  # too long is the server's to say
-            limit = max(1, min(limit, context - len(request.prompt.token_ids)))
-        try:
-            return await self._ask(request, limit, self._dialect.args.retries)
-        except RefusalError as error:
-            chat = self._dialect.chat(request.settings.prompt)
-            # With no limit, these two give the sample whatever room the prompt leaves.
-            if not (error.says(_TOO_LONG) and (chat or self._dialect.vllm)):
-                raise
-            return await self._ask(request, None, self._dialect.args.retries)
+        sampling, context = request.settings.sampling, self._context
+        dialect = self._adapted.get(request.settings, self._dialect)
+        # With no limit, these two give the sample whatever room the prompt leaves.
+        may_omit = dialect.chat(request.settings.prompt) or dialect.vllm
+        limit: int | None = sampling.limit
+        if may_omit and not (sampling.max_tokens or dialect.needs_limit):
+            limit = None
+        elif context and request.prompt.token_ids is not None:  # too long is the server's to say
+            limit = max(1, min(sampling.limit, context - len(request.prompt.token_ids)))
+        while True:
+            try:
+                return await self._ask(request, limit, dialect.args.retries)
+            except RefusalError as error:
+                if limit is None or not error.says(_TOO_LONG if sampling.max_tokens else _TOO_MANY):
+                    raise
+                if may_omit:
+                    limit, dialect.needs_limit = None, False
+                elif not sampling.max_tokens and limit > _LEAST_LIMIT:
+                    limit = limit * 3 // 4
+                else:
+                    raise
 
     async def _ask(self, request: Request, limit: int | None, retries: int) -> Reply:
         dialect = self._adapted.get(request.settings, self._dialect)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ....jobs.masking import without_secrets
+
 _SHORTEST_SECRET = 12
 
 
@@ -26,7 +28,7 @@ class ServerError(Exception):
                 text = text.replace(secret, "***")
             elif self.status == 401:
                 text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", "***", text)
-        return text[:500]
+        return str(without_secrets(text))[:500]
 
 
 class PassingError(ServerError):

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from ....jobs.sample import Ending, Sample
 from ..protocol import Request, RequestError
+from ..repetition import CHECK_EVERY, LOOP_TOKENS, is_looping
 from .errors import ServerError
 from .logprobs import Logprobs
 
-_STOPPED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call")
+_STOPPED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
+_TOOL_CALLS = ("tool_calls", "function_call", "tool_use")
 _CUT_SHORT = ("length", "model_length", "max_tokens")
 _BROKE_OFF = (None, "abort", "aborted", "error", "insufficient_system_resource")
 _FILTERED = r"content.?filter|safety|recitation|refusal|sensitive|prohibited|moderat|flagged"
@@ -30,6 +32,11 @@ class Reply:
         self._stop: str | int | None = None
         self._usage: dict[str, Any] = {}
         self._counted = 0
+        self._streamed, self._token_ends = bytearray(), array("i")
+        """Its reasoning and text as they came, and where each token ends in those."""
+        self._calls_a_tool = False
+        self.is_ended_here = False
+        """The server would go on, and the sample has reached our limit or is in a loop."""
         self._token_ids, self._logprobs = array("i"), Logprobs(request.settings.top_logits)
 
     @property
@@ -49,6 +56,7 @@ class Reply:
             self._text.append(text)
             self._reasoning.append(reasoning)
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            self._calls_a_tool |= any(map(message.get, _TOOL_CALLS))
             if choice.get("stop_reason") is not None:
                 self._stop = choice["stop_reason"]
             ids, scored = choice.get("token_ids") or [], len(self._logprobs)
@@ -58,6 +66,20 @@ class Reply:
                 self._count(count)
                 self.last_token = time.monotonic()
                 self._first = self._first or self.last_token
+                if not (self.finish_reason or self._request.settings.sampling.max_tokens):
+                    self._check_end(reasoning + text, count)
+
+    def _check_end(self, piece: str, tokens: int) -> None:
+        """With no limit set, a server may have been sent none, and none of them looks for loops."""
+        self._streamed += piece.encode(errors="replace")
+        self._token_ends.extend([len(self._streamed)] * tokens)
+        length, sampling = len(self._token_ends), self._request.settings.sampling
+        if length > sampling.limit:
+            self.finish_reason, self.is_ended_here = "length", True
+        elif length > max(LOOP_TOKENS, sampling.min_tokens) and length % CHECK_EVERY < tokens:
+            span = len(self._streamed) - self._token_ends[-LOOP_TOKENS - 1]
+            if span and is_looping(bytes(self._streamed), span):
+                self.finish_reason, self.is_ended_here = "repetition", True
 
     def ends_with(self, error: ServerError, body: dict[str, Any]) -> bool:
         """Takes an error that is only how the sample ended, and says whether it was one."""
@@ -75,12 +97,21 @@ class Reply:
         count = self._usage.get("completion_tokens") or self._counted
         self._count(max(0, count - self._counted))
         reasoning, text = "".join(self._reasoning), "".join(self._text)
-        text = f"<think>{reasoning}</think>{text}" if reasoning else text
         stop, reason, tokens = self._stop, str(self.finish_reason).lower(), self.columns()
+        if reasoning:
+            is_closed = text or reason in _STOPPED
+            text = f"<think>{reasoning}</think>{text}" if is_closed else f"<think>{reasoning}"
+        if self._calls_a_tool or reason in _TOOL_CALLS:
+            raise RequestError(
+                "The model called a tool in place of an answer, and manyvote runs no tools. "
+                "Have the server offer it none."
+            )
         ended_by: Ending = "stop_string" if isinstance(stop, str) else "stop_token"
         if reason in _CUT_SHORT:
             known = bool(self._usage or self._token_ids or self._logprobs)
             ended_by, stop = "context" if known and count < max_tokens else "max_tokens", None
+        elif reason == "repetition":
+            ended_by, stop = "repetition", None
         elif re.search(_FILTERED, reason):
             ended_by, stop, text, tokens = "filtered", self.finish_reason, "", {}
         elif reason not in _STOPPED:

@@ -40,7 +40,7 @@ class BeamSearch:
         row.partial.scheduled = time.monotonic()
         search = row.partial.request.settings, tuple(row.prefix)
         if search not in self._found:
-            beams = self._search(row)
+            beams = self._search(row, row.longest)
             if row.cancelled:  # the search was cut short
                 return [row]
             self._found[search] = beams
@@ -49,10 +49,13 @@ class BeamSearch:
         self._read(row, self._found[search][row.partial.request.sample_index])
         return [row]
 
-    def _search(self, row: Generation) -> list[list[int]]:
-        stops, start = row.partial.stops, len(row.prefix)
+    def _search(self, row: Generation, longest: int) -> list[list[int]]:
+        """A step costs more the larger `longest` is, so only a search that reaches it gets more."""
+        stops, start, steps = row.partial.stops, len(row.prefix), 0
 
         def controls(tokens: Tensor, scores: Tensor) -> Tensor:
+            nonlocal steps
+            steps += 1
             row.partial.request.tokens_made += 1
             seen = None
             if stops.sampling.repetition_penalty != 1:
@@ -61,7 +64,10 @@ class BeamSearch:
 
         def have_ended(tokens: Tensor, scores: Tensor, **_: Any) -> Tensor:
             beams = tokens[:, start:].tolist()
-            ended = [row.cancelled or stops.stop_string(beam) is not None for beam in beams]
+            ended = [
+                row.cancelled or stops.stop_string(beam) is not None or stops.loops(beam)
+                for beam in beams
+            ]
             return torch.tensor(ended, device=tokens.device)
 
         prompt = torch.tensor([row.prefix], device=self._model.device)
@@ -71,12 +77,14 @@ class BeamSearch:
             do_sample=False,
             num_beams=stops.sampling.n,
             num_return_sequences=stops.sampling.n,
-            max_new_tokens=row.partial.left,
+            max_new_tokens=longest,
             eos_token_id=sorted(stops.stop_tokens) or None,
             pad_token_id=min(stops.stop_tokens, default=0),
             logits_processor=[controls],
             stopping_criteria=[have_ended],
         )[:, start:].tolist()
+        if longest <= steps < row.partial.left:
+            return self._search(row, row.partial.left)
         return beams
 
     def _read(self, row: Generation, beam: list[int]) -> None:

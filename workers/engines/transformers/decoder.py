@@ -26,13 +26,23 @@ class Generation:
     cancelled: bool = False
     prefix: list[int] = field(init=False)
     seed: int = field(init=False)
-    longest: int = field(init=False)
     seen: Tensor | None = None
 
     def __post_init__(self) -> None:
         seed = self.partial.request.seed
         self.seed = secrets.randbits(63) if seed is None else seed
-        self.prefix, self.longest = self.partial.prefix(), self.partial.left
+        self.prefix = self.partial.prefix()
+
+    @property
+    def grown(self) -> int:
+        """Its tokens since it joined the batch."""
+        return len(self.partial.prompt) + len(self.partial.token_ids) - len(self.prefix)
+
+    @property
+    def longest(self) -> int:
+        """How many tokens of its own it needs room for. With no limit set, that can grow."""
+        planned = self.partial.stops.sampling.planned_tokens
+        return min(max(planned, self.grown + 1), self.grown + self.partial.left)
 
 
 class Decoder:
@@ -55,9 +65,20 @@ class Decoder:
         for row in waiting:
             (gone if row.cancelled else self._waiting).append(row)
         gone += self._drop()
+        self._make_room(taken)
         if not self._admit(taken) and self._rows:
             self._extend(self._rows, self.batch.step([r.partial.token_ids[-1] for r in self._rows]))
         return gone + self._drop()
+
+    def _make_room(self, taken: float) -> None:
+        """Where rows have outgrown the memory, the shortest wait, and later go on as prompts."""
+        while len(self._rows) > 1 and self.share + taken > 1:
+            if all(row.grown < row.partial.stops.sampling.planned_tokens for row in self._rows):
+                return
+            shortest = min(self._rows, key=lambda row: row.grown)
+            self._rows = [self._rows[i] for i in self.batch.drop([self._rows.index(shortest)])]
+            shortest.prefix = shortest.partial.prefix()
+            self._waiting.insert(0, shortest)
 
     def _admit(self, taken: float) -> bool:
         computed, before = 0, len(self._rows)
@@ -72,8 +93,9 @@ class Decoder:
             logits, reused = self.batch.add(prefix, len(rows))
             computed += len(prefix) - reused
             for row in rows:
-                row.partial.scheduled = scheduled
-                row.partial.cached_tokens = reused if row is rows[0] else len(prefix)
+                if row.partial.scheduled is None:
+                    row.partial.scheduled = scheduled
+                    row.partial.cached_tokens = reused if row is rows[0] else len(prefix)
                 if row.partial.stops.sampling.repetition_penalty != 1:
                     row.seen = torch.zeros_like(logits[0], dtype=torch.bool)
                     row.seen[prefix] = True
@@ -85,8 +107,8 @@ class Decoder:
         stops = [row.partial.stops for row in rows]
         tokens = in_groups(logits, stops, lambda own, at: _draw(own, [rows[i] for i in at]))
         for place, row in enumerate(rows):
-            if row.partial.forced_token is not None:
-                tokens[place] = row.partial.forced_token
+            if row.partial.forced_tokens:
+                tokens[place] = row.partial.forced_tokens[0]
         captured = captured_rows(logits, tokens, [row.partial.request.settings for row in rows])
         token_ids, now = tokens.tolist(), time.monotonic()
         for place, (row, token) in enumerate(zip(rows, token_ids, strict=True)):

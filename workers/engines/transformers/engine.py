@@ -101,7 +101,7 @@ class TransformersEngine:
                 self._rows_that_fit[settings] = sampling.n
             else:
                 batch = await self._batch_of(self._runner_of(settings))
-                longest = min(sampling.limit, self._facts.context or sampling.limit)
+                longest = min(sampling.planned_tokens, self._facts.context or sampling.limit)
                 self._rows_that_fit[settings] = batch.capacity(longest)
                 warnings = [_ONE_AT_A_TIME] * isinstance(batch, PlainBatch)
         except BaseException:

@@ -57,6 +57,8 @@ def engine_arguments(
         arguments |= cpu_arguments(model)
     elif config.gpus and config.gpus < 1:  # of a whole GPU, vLLM takes what is left after warm-up
         arguments["gpu_memory_utilization"] = _OF_A_SHARE * config.gpus
+    if config.closes_thinking and not cpu:  # the CPU build's model runner has no trace replay
+        arguments["enable_trace_replay"] = True
     if config.lora_rank:
         arguments |= _lora_arguments(config)
     return arguments | config.args
@@ -123,14 +125,18 @@ def sampling_params(
     )
 
 
-def forcing_params(token_id: int, temperature: float, logprobs: int | None) -> Any:
-    """For one token that is chosen already. Its logits are captured raw, like any other's."""
+def forcing_params(token_ids: Sequence[int], temperature: float, logprobs: int | None) -> Any:
+    """For tokens that are chosen already. Their logits are captured raw, like any other's.
+
+    More than one needs an engine with `enable_trace_replay`.
+    """
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+    key = "allowed_token_ids" if len(token_ids) == 1 else "trace_decode_token_ids"
     return SamplingParams(
         temperature=temperature,
-        allowed_token_ids=[token_id],
-        max_tokens=1,
+        **{key: list(token_ids)},
+        max_tokens=len(token_ids),
         ignore_eos=True,
         logprobs=logprobs,
         detokenize=False,

@@ -66,6 +66,7 @@ class VllmEngine:
         self._stats.follow(self._hook, capacity.saw)
         self._self_tests = SelfTests(llm, self._draw_trial, lambda: capacity.idle, features)
         self._replaces_draw = self._on_cpu
+        self._replays_traces: bool = config.model_config.enable_trace_replay
         self._untested = untested(vllm.__version__, self._on_cpu)
 
     @property
@@ -94,13 +95,24 @@ class VllmEngine:
                 "Raw logits cannot be captured from this vLLM (the worker's log says why), so the "
                 "run stores log-probabilities. For logits, install vllm 0.35."
             )
-        if self._shrunk and self._context < 2 * sampling.limit:
-            warnings.append(
+        if self._context < 2 * sampling.limit and (warning := self._why_context_is_short()):
+            warnings.append(warning)
+        return self._facts.model_copy(update={"capture": capture, "warnings": warnings})
+
+    def _why_context_is_short(self) -> str | None:
+        if self._shrunk:
+            return (
                 f"vLLM has memory for a context of only {self._context} tokens, which may cut "
                 "samples short. Give it more: raise workers.tensor_parallel_size, or set "
                 "engine.args.kv_cache_memory_bytes."
             )
-        return self._facts.model_copy(update={"capture": capture, "warnings": warnings})
+        if self._context < (self._model.context or 0):
+            return (
+                f"vLLM gives this model a context of only {self._context} tokens, which may cut "
+                f"samples short. Its config says {self._model.context}: to ask for that, set "
+                "engine.args.max_model_len."
+            )
+        return None
 
     def release(self, settings: Settings) -> None:
         self._capacity.release(settings)
@@ -126,6 +138,7 @@ class VllmEngine:
     async def _try_out(self, settings: Settings) -> None:
         if self._replaces_draw:
             await self.llm.collective_rpc("manyvote_replace_draw")
+            await self.llm.collective_rpc("manyvote_keep_freed_memory")
             self._replaces_draw = False
         if settings.adapter:
             await self._adapters.open(settings)
@@ -192,26 +205,32 @@ class VllmEngine:
         k = partial.request.settings.top_logits
         logprobs = (0 if self._self_tests.captures else k) if k else None
         while not partial.ended_by:
+            if partial.forced_tokens:
+                await self._force(partial, logprobs)
+                continue
             # vLLM looks for bad words in new tokens only. Where a continued sample broke off in
             # the middle of one, it goes a token at a time until it is past.
             begun = partial.stops.unfinished_bad_words(partial.token_ids)
-            if forced := partial.forced_token is not None:
-                temperature = partial.stops.sampling.temperature
-                params = forcing_params(partial.forced_token, temperature, logprobs)
-            else:
-                params = sampling_params(
-                    partial.stops,
-                    seed=partial.request.seed,
-                    max_tokens=1 if begun else partial.left,
-                    logprobs=logprobs,
-                    drawn=len(partial.token_ids),
-                    also_banned=[rest for rest in begun if len(rest) == 1],
-                )
+            params = sampling_params(
+                partial.stops,
+                seed=partial.request.seed,
+                max_tokens=1 if begun else partial.left,
+                logprobs=logprobs,
+                drawn=len(partial.token_ids),
+                also_banned=[rest for rest in begun if len(rest) == 1],
+            )
             reason = await self._submit(partial, params)
-            one_token = (begun or forced) and reason == "length"
-            out_of_budget = partial.forced_token is not None and not forced
-            if not (partial.ended_by or one_token or out_of_budget):
+            if not (partial.ended_by or partial.forced_tokens or (begun and reason == "length")):
                 raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
+
+    async def _force(self, partial: PartialSample, logprobs: int | None) -> None:
+        """All in one request where vLLM can: each request queues, and may lose its cache."""
+        at_once = partial.left if self._replays_traces else 1
+        forced, start = partial.forced_tokens[:at_once], len(partial.token_ids)
+        temperature = partial.stops.sampling.temperature
+        reason = await self._submit(partial, forcing_params(forced, temperature, logprobs))
+        if not partial.ended_by and tuple(partial.token_ids[start:]) != forced:
+            raise RuntimeError(f"vLLM did not write the tokens that end the thinking ({reason}).")
 
     async def _submit(self, partial: PartialSample, params: Any) -> str | None:
         prefix, settings = partial.prefix(), partial.request.settings

@@ -48,9 +48,10 @@ class OutputHook:
                 row = self._rows.pop(output.request_id, None)
                 rows, row = (own, 0) if row is None else (self._step, row)
                 for token in output.new_token_ids:  # one, but for speculative decoding
+                    was_forced = bool(partial.forced_tokens)
                     partial.add(token, now, rows, row)
                     self.tokens += 1
-                    if partial.ended_by or partial.forced_token is not None:
+                    if partial.ended_by or (partial.forced_tokens and not was_forced):
                         del self._partials[name]  # vLLM may be a step ahead: that token is dropped
                         if output.finish_reason is None:
                             output.finish_reason = FinishReason.STOP

@@ -12,9 +12,6 @@ def cpu_environment() -> dict[str, str]:
     variables = {
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-        # glibc would hand each step's large tensors back to the kernel, and fault them in again.
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     }
     torch = find_spec("torch")
     assert torch and torch.origin

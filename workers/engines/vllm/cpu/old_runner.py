@@ -5,6 +5,7 @@ over when a sample is continued. The runner of 0.35 has neither fault, also on a
 """
 
 import copy
+import ctypes
 import secrets
 from typing import Any
 
@@ -17,8 +18,19 @@ from ..sampler import CapturingSampler
 from ..worker_extension import Extension, own_sampler
 from .base_rows import mask_base_rows
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
 
 class CpuExtension(Extension):
+    def manyvote_keep_freed_memory(self) -> None:
+        """glibc would hand each step's large tensors back to the kernel, and fault them in again.
+
+        Call it once the weights are loaded: the copies that loading frees would be kept too.
+        """
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(_M_MMAP_MAX, 0)
+            mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
     def manyvote_replace_draw(self) -> None:
         if _is_old(self.model_runner):
             _replace_draw(self.model_runner, own_sampler(self.model_runner).topk_topp_sampler)
