@@ -96,7 +96,7 @@ def print_cells(result: Json) -> None:
             print(one_line(f"{kind}: {text}"))
 
 
-def marked(side: Json) -> str:
+def _marked(side: Json) -> str:
     """Return a run's accuracy on the paired questions, with its marks."""
     marks = f" ({', '.join(side['marks'])})" if side["marks"] else ""
     return percent(side["accuracy"]) + marks
@@ -107,12 +107,14 @@ def side_marks(pair: Json | None) -> list[str]:
 
 
 def print_runs(result: Json) -> None:
+    is_partial = any(0 < result["graded"] < result[side]["questions"] for side in "ab")
+    accuracy = f"Accuracy on {result['graded']:,}" if is_partial else "Accuracy"
     print_table(
         {
             "": side.upper(),
             "Run": result[side]["run"],
             "Model": result[side]["model"],
-            "Accuracy": marked(result[side]),
+            accuracy: _marked(result[side]),
             "Tokens used": count(result[side]["tokens_used"]),
         }
         for side in "ab"

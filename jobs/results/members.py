@@ -134,9 +134,9 @@ def _copies(ensemble: Ensemble) -> dict[str, str]:
     draws = [Draw(member.run) for member in members]
     fullest = sorted(range(len(members)), key=lambda n: -members[n].run.summary["samples"])
     for kept, other in combinations(fullest, 2):
-        if members[kept].name in copies or members[other].name in copies:
+        if members[other].name in copies:
             continue
         rows = [(each.results[kept].row, each.results[other].row) for each in ensemble.questions]
         if are_copies(draws[kept], draws[other], rows):
-            copies[members[other].name] = members[kept].name
+            copies[members[other].name] = copies.get(members[kept].name, members[kept].name)
     return copies

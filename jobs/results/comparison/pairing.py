@@ -56,7 +56,11 @@ def read_results(run: Run) -> list[Result]:
     columns = run.results(Result._fields[:7]).to_pydict()
     columns |= run.questions(Result._fields[7:10]).to_pydict()
     columns["correct"] = read_verdicts(run)["correct"].to_pylist()
-    counts_rows = {*columns["question_id"]} == {*map(str, range(count))}
+    ids = {*columns["question_id"]}
+    # An ensemble keeps its lead's row numbers, less those of the questions that it left out.
+    counts_rows = (
+        all(map(str.isdigit, ids)) if run.manifest.members else ids == {*map(str, range(count))}
+    )
     columns["is_numbered"] = [counts_rows and not run.job.data.id] * count
     if run.job.engine.traits.recorded:  # its hashes are of recorded samples, not of prompts
         columns["prompt_hash"] = [None] * count
