@@ -49,8 +49,12 @@ _REPLY = ["question_id", "text", "finish_reason", "prompt_tokens", "generated_to
 def ask(
     judge: Judge, cases: Cases, folder: Folder, compute: Compute, draw: Callable[[Attempt], None]
 ) -> Scores:
-    """The first cases are settled before the rest are paid for, since the caller may stop there."""
-    runs, first = _JudgeRuns(judge, folder, compute, draw), list(islice(cases(), FIRST_CALLS))
+    """A judge with no verdict yet settles its first cases before the rest are paid for."""
+    runs = _JudgeRuns(judge, folder, compute, draw)
+    if judge.table(folder).has_any_score():
+        yield from runs.settle(cases)
+        return
+    first = list(islice(cases(), FIRST_CALLS))
     yield from runs.settle(lambda: iter(first))
     if len(first) == FIRST_CALLS:
         settled = {case.place for case in first}
@@ -139,7 +143,8 @@ class _JudgeRuns:
     ) -> tuple[Replies, dict[str, str]]:
         """All stored replies, after drawing the `wanted` ones. With why some of those have none."""
         folder, replies = self._folder, Replies()
-        asked = json.dumps([sorted(wanted), without_secrets(job.engine.model_dump())], default=str)
+        engine = without_secrets(job.engine.model_dump())
+        asked = json.dumps([sorted(wanted), engine, job.sampling.max_tokens], default=str)
         own = self._prefix + hashlib.sha256(asked.encode()).hexdigest()[:8]
         for name in folder.names(JUDGES):
             if name.startswith(self._prefix) and name != own:

@@ -272,12 +272,12 @@ class Classifier(BaseHTTPRequestHandler):
 
 
 def test_a_reward_model_on_a_server(tmp_path):
-    rows = [{"question": "Q?", "samples": ["#### 1", "So #### 2", "x" * 100]}]
+    rows = [{"question": "Q?", "samples": ["#### 1", "So #### 2", "x " * 50 + "#### 2"]}]
     with ThreadingHTTPServer(("127.0.0.1", 0), Classifier) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         model = {"model": "rm", "base_url": f"http://127.0.0.1:{server.server_port}/v1"}
         run = vote_on(
-            tmp_path, rows, f"scores.rm.reward_model={json.dumps(model)}", "vote.method=score"
+            tmp_path, rows, f"scores.rm.reward_model={json.dumps(model)}", "vote.method=best_of_n"
         )
         assert scores(run, "rm") == [[6, 9, None]] and column(run, "answer") == ["2"]
         assert warned(run, "scores.rm failed on 1 sample")
