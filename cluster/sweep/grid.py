@@ -238,7 +238,7 @@ def _masked_label(key: str, value: Any, depth: int) -> str:
     masked = without_logins({key: value})[key]
     if masked == value:
         return _label(key, value, depth)
-    label = _label(key, masked, depth).replace(f"-{MASK}", "")
+    label = _label(key, masked, depth).replace(f"-{MASK}", "").replace(f"={MASK}", "")
     choice = without_credentials(value, key)
     if choice in (masked, without_credentials(masked, key)):
         return label

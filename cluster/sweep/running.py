@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.masking import without_logins, without_secrets
 from ...jobs.results.comparison.history import scores_of
-from ...jobs.results.marks import needs_retry
+from ...jobs.results.marks import agreement_of, needs_retry
 from ...jobs.runs.prepare import refuse_working_dir
 from ...jobs.runs.resolve import ResolvedJob, resolve_job
 from ...jobs.store.claim import BusyError, claim
@@ -139,7 +139,8 @@ def cell_record(cell: Cell, folder: Folder) -> CellRecord:
 
 
 def scores(summary: dict[str, Any]) -> CellRecord:
-    return {key: summary.get(key) for key in ("questions", "agreement")} | scores_of(summary)
+    shown = {"questions": summary.get("questions"), "agreement": agreement_of(summary)}
+    return shown | scores_of(summary)
 
 
 def _failure(error: Exception) -> CellRecord:

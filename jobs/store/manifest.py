@@ -51,6 +51,8 @@ class Member(BaseModel, frozen=True):
     method: str
     shuffled: bool
     """It was shown some options in another order than the ensemble has."""
+    stopped_early: bool = False
+    """It had a stopping rule, so some of its questions have fewer samples than its `n`."""
 
 
 class Manifest(BaseModel):
