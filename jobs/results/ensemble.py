@@ -92,16 +92,22 @@ def ensemble_manifest(ensemble: Ensemble, job: Job) -> Manifest:
         versions=first.versions,
         gold_column=first.gold_column,
         pins={name: pin for run in reversed(runs) for name, pin in run.manifest.pins.items()},
+        inputs=sorted({path for run in runs for path in run.manifest.inputs}),
         members=[
             Member(
                 run=ensemble.members[number].name,
                 model=runs[number].job.model,
                 method=runs[number].job.vote.method,
                 shuffled=any(ensemble.letters(each, number) for each in ensemble.questions),
+                stopped_early=_stopped_early(runs[number]),
             )
             for number in ensemble.listed
         ],
     )
+
+
+def _stopped_early(run: Run) -> bool:
+    return run.job.stopping.rule != "none" or any(m.stopped_early for m in run.manifest.members)
 
 
 def write_ensemble(

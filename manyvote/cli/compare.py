@@ -39,12 +39,8 @@ def compare(
 
 
 def write_page(path: Path, page_for: Callable[["Folder"], str]) -> None:
-    from ..jobs.errors import InputError
+    from ..jobs.runs.export import destination
     from ..jobs.store.folder import Folder
 
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page_for(Folder(path.parent)), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Give --html a file.") from None
+    destination.write_page(path, page_for(Folder(path.parent)).encode(errors="replace"))
     say(f"Wrote {path}.")
