@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .rows import Reading, Row, composed, get, unpack
+from ..errors import InputError
+from .rows import Label, Reading, Row, composed, get, unpack
 
 LETTERS = string.ascii_uppercase
 _LETTERED = re.compile(r"\s*[(\[]?([A-Za-z])\s*[).:\]）．]\s*(\S.*)", re.S)
@@ -90,6 +91,13 @@ def _number(gold: str) -> int | None:
     return int(float(gold)) if re.fullmatch(r"[0-9]{1,2}(\.0)?", gold) else None
 
 
+def _numbers(gold: str) -> list[int]:
+    """The option numbers in a gold: one, several as in `[1, 3]`, or none."""
+    if re.fullmatch(r"\[[0-9]{1,2}(, ?[0-9]{1,2})*\]", gold):
+        return [int(number) for number in re.findall("[0-9]+", gold)]
+    return [] if (number := _number(gold)) is None else [number]
+
+
 @dataclass
 class GoldMeaning:
     """Whether a data set's gold counts options from 0, from 1, or quotes them.
@@ -100,38 +108,67 @@ class GoldMeaning:
     index: bool = True
     position: bool = True
     text: bool = True
-    numbers: int = 0
     all_written_as_text: bool = True
+    are_labels: bool = True
+    """`datasets` counts its class labels from 0."""
+    first: tuple[str, list[str], Row] | None = None
+    """The first gold that is a number, with its options and its row."""
 
-    def see(self, gold: str, choices: list[str], is_integer: bool) -> None:
-        number = _number(gold)
-        if number is None and len(gold) == 1 and gold.isalpha():
+    def see(self, gold: str, choices: list[str], row: Row, cell: object) -> None:
+        numbers = _numbers(gold)
+        is_quoted = gold.strip() in map(str.strip, choices)
+        if not numbers:
+            if is_quoted and len(gold) > 1:
+                self.index = self.position = False
             return
-        self.numbers += number is not None
-        self.index &= number is not None and number < len(choices)
-        self.position &= number is not None and 1 <= number <= len(choices)
-        self.text &= gold.strip() in map(str.strip, choices)
-        self.all_written_as_text &= not is_integer
+        self.first = self.first or (gold, choices, row)
+        self.index &= all(number < len(choices) for number in numbers)
+        self.position &= all(1 <= number <= len(choices) for number in numbers)
+        self.text &= is_quoted
+        self.are_labels &= isinstance(cell, Label)
+        self.all_written_as_text &= not isinstance(cell, int)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        fits_both = self.index and self.position and not self.are_labels
+        return fits_both and self._likeliest() != "text"
 
     def decide(self, reading: Reading) -> str:
-        if reading.spec.gold_as != "auto" or not self.numbers:
-            return reading.spec.gold_as
-        quoted = self.text and (self.all_written_as_text or not self.index)
-        meaning = "text" if quoted else "position" if self.position and not self.index else "index"
-        if meaning != "index" or self.position:
-            how = {"text": "an option's text", "position": "counting options from 1"}
-            reading.note(
-                f"A number in gold is read as {how.get(meaning, 'counting options from 0')} "
-                f"({reading.key}.gold_as={meaning})."
+        """Return the meaning, as `data.gold_as` names it. Refuse golds that could mean either."""
+        given, meaning, key = reading.spec.gold_as, self._likeliest(), reading.key
+        if not self.first:
+            return given
+        if given != "auto":
+            if not getattr(self, given) and getattr(self, meaning):
+                raise InputError(
+                    f"{key}.gold_as is {given}, and some golds of {self.first[2].file} name no "
+                    f"option that way. They all do with {key}.gold_as={meaning}."
+                )
+            return given
+        if self.is_in_doubt:
+            gold, choices, row = self.first
+            number = _numbers(gold)[0]
+            raise row.refuse(
+                f"has the gold {gold}, and every gold fits counting options both from 0 and from "
+                f"1. Set {key}.gold_as=index if {number} is {choices[number][:40]!r} there, or "
+                f"{key}.gold_as=position if it is {choices[number - 1][:40]!r}."
             )
+        if meaning != "index":
+            how = "an option's text" if meaning == "text" else "counting options from 1"
+            reading.note(f"A number in gold is read as {how} ({key}.gold_as={meaning}).")
         return meaning
+
+    def _likeliest(self) -> str:
+        if self.text and (self.all_written_as_text or not self.index):
+            return "text"
+        return "position" if self.position and not self.index else "index"
 
 
 def settle_gold(gold: str | None, choices: list[str] | None, meaning: str) -> str | None:
     """Gold as shipped, unless it would pass for a 0-based index and is not one: then its letter."""
-    if gold is None or not choices or (number := _number(gold)) is None:
+    if gold is None or not choices or not (numbers := _numbers(gold)):
         return gold
-    if meaning == "position" and 1 <= number <= len(choices):
-        return LETTERS[number - 1]
+    if meaning == "position" and all(1 <= number <= len(choices) for number in numbers):
+        return "".join(LETTERS[number - 1] for number in sorted(numbers))
     texts = [choice.strip() for choice in choices]
     return LETTERS[texts.index(gold)] if meaning == "text" and gold in texts else gold

@@ -3,30 +3,36 @@
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from ..errors import InputError
+from ..masking import without_secrets
 from ..naming import natural
 from ..spec.inputs import IN_MEMORY, DataSpec
-from ..store.manifest import without_secrets
 from . import names
 from .choices import GoldMeaning
 from .columns import PROMPT, Columns, Layout
 from .decimals import DecimalDoubt
 from .formats import foreign_logs
 from .keep_columns import KeepColumns
+from .models import Models
 from .question import Example, Question, read_id, read_question
 from .recorded import Recorded, number, read_recorded, recorded_layout
 from .rows import MISSING, Reading, Row, find, fold_name, get, head_of
 from .shuffle import settled
 from .sources import source_rows
 from .spool import Spool, Stored
-from .unused import unused_columns
+from .unused import about_turns, unused_columns
 
 HEAD_ROWS = 100
 LARGEST_UNUSED_ROW = 1 << 16
 """A run that has no use for its rows keeps those up to this size, for a later vote that has."""
+_MANY_REPEATS = 0.02
+"""Published benchmarks repeat a few questions, which hardly narrows an interval."""
 
 
 class Dataset:
@@ -49,9 +55,7 @@ class Dataset:
         head, rows, is_batch = _open(reading)
         columns = Columns(head, reading)
         self._recorded = (
-            recorded_layout(columns, head[0].file, reading.spec.decimal)
-            if reading.recorded
-            else None
+            recorded_layout(columns, head[0].file, reading.spec) if reading.recorded else None
         )
         taken = self._recorded.samples if self._recorded else ()
         self._gathers = bool(
@@ -69,12 +73,20 @@ class Dataset:
         else:
             self.layout = columns.layout(taken, self._gathers)
             self.warnings += unused_columns(columns, self.layout, reading)
+            for note in about_turns(columns, self.layout, reading):
+                reading.note(note)
         self._recorded_columns = {fold_name(name.partition(".")[0]) for name in taken}
         if columns.guesses:
             guessed = (f"{reading.key}.{key}={name}" for key, name in columns.guesses.items())
             reading.note(f"Guessed {' '.join(guessed)}")
-        self._read(rows, columns)
-        self._meaning = self._gold.decide(reading)
+        self._models = Models(columns, taken, reading)
+        if reading.model and self._models.columns and not self._models.choose(reading.model, head):
+            is_pipe = Path(reading.spec.source).is_fifo()  # which can be read only once
+            self._models.choose(reading.model, () if is_pipe else _open(reading)[1])
+        self._read(rows, columns, taken)
+        self._settle_past_the_limit(rows)
+        self.gold_as = self._gold.decide(reading)
+        """What a number in gold has turned out to mean."""
         self.count = self._spool.count
         self.most_samples = self._spool.most_samples()
         """The longest list of recorded samples; 0 where there are none."""
@@ -88,10 +100,7 @@ class Dataset:
 
     @property
     def gold_column(self) -> str | None:
-        if self._joined:
-            return self._joined.gold_column
-        ends_chat = self.has_messages and self.graded
-        return self.layout.gold or (self.layout.question[0] if ends_chat else None)
+        return self._joined.gold_column if self._joined else self.layout.gold
 
     def recorded(self, row: int) -> list[Recorded] | None:
         return self._spool.samples(row) if self._recorded else None
@@ -107,9 +116,9 @@ class Dataset:
     def _settled(self, question: Question, question_id: str) -> Question:
         if self._joined:  # it has settled them
             return question
-        return settled(question, question_id, self._meaning, self.layout, self._reading.spec)
+        return settled(question, question_id, self.gold_as, self.layout, self._reading.spec)
 
-    def _read(self, rows: Iterator[Row], columns: Columns) -> None:
+    def _read(self, rows: Iterator[Row], columns: Columns, taken: tuple[str, ...]) -> None:
         spec, layout, gathers = self._reading.spec, self.layout, self._gathers
         if gathers and not (layout.id or layout.question):
             raise InputError(
@@ -124,23 +133,43 @@ class Dataset:
             unseen = {
                 name: key for name, key in unseen.items() if find(row.values, name) is MISSING
             }
+            if not self._joined and columns.add_late(row):
+                wider = columns.layout(taken, gathers)
+                self.layout = replace(
+                    self.layout, question=wider.question, system=wider.system, history=wider.history
+                )
             self._take(row, gathers)
             if self._spool.count == spec.limit and not gathers:
                 break
         for name, key in unseen.items():
             raise columns.missing(name, key)
 
+    def _settle_past_the_limit(self, rows: Iterator[Row]) -> None:
+        """The rows that `data.limit` leaves out may show how the golds count options."""
+        with suppress(InputError):  # a fault in such a row is not this job's
+            while self._reading.spec.gold_as == "auto" and self._gold.is_in_doubt:
+                if (row := next(rows, None)) is None:
+                    break
+                self._see_options(read_question(row, self.layout, self._reading), row)
+
     def _take(self, row: Row, gathers: bool) -> None:
         spec, layout = self._reading.spec, self.layout
+        samples = read_recorded(row, self._recorded, spec.decimal) if self._recorded else []
+        if (samples_of_model := self._models.pick(row, samples)) is None:
+            return
         question = read_question(row, layout, self._reading)
         given = read_id(row, layout.id, self._reading.key) if layout.id else None
         question_id = _cut_id(given, spec.id_pattern, row) if given else str(self._spool.count)
-        key = f"{question.text}{question.choices}" if gathers and not given else question_id
+        key = _as_asked(question) if gathers and not given else question_id
         stored = self._spool.find(key) if given or gathers else None
+        if self._models.columns:
+            first = stored.question if stored else question
+            self._models.check(row, first.digest() or key, self._spool)
         if stored:
             self._check_repeat(stored, question, question_id, row, gathers)
             self._blank_what_varies(stored, row)
         elif self._spool.count == spec.limit:
+            self._see_options(question, row)
             return
         else:
             if self._joined:
@@ -152,7 +181,7 @@ class Dataset:
             place = f"{row.file}, {row.place}" if self._reading.files > 1 else row.place
             self._spool.add(key, question_id, place, question)
         if self._recorded:
-            samples = read_recorded(row, self._recorded, spec.decimal)
+            samples = samples_of_model
             self.has_rewards |= any(sample.reward is not None for sample in samples)
             index = get(row, self._recorded.sample_index)
             rank: float | str = natural(given or "") if spec.id_pattern else ""
@@ -181,9 +210,10 @@ class Dataset:
         first = stored.question
         for what, key, earlier, now in (
             ("question", "id", first.text, question.text),
+            ("conversation", "id", _turns(first), _turns(question)),
             ("gold", "gold", first.gold, question.gold),
         ):
-            if now is not None and earlier != now:
+            if now is not None and earlier != now and _plain(earlier) != _plain(now):
                 raise row.refuse(
                     f"is a sample for the same question as {stored.place}, but has another {what}. "
                     f"Make them agree, or set data.{key} to the right column."
@@ -210,10 +240,14 @@ class Dataset:
                 f"{row.file}, {row.place}, has the gold {gold}, which is graded as it is. "
                 "Leave it empty if the question has no gold."
             )
-        if question.choices:
-            self._gold.see(gold, question.choices, isinstance(get(row, self.layout.gold), int))
-        elif row.from_table and not self._reading.spec.decimal:
+        self._see_options(question, row)
+        if row.from_table and not (question.choices or self._reading.spec.decimal):
             self._decimals.see(gold, row)
+
+    def _see_options(self, question: Question, row: Row) -> None:
+        if question.gold and question.choices and not self._joined:  # it has settled its own
+            for gold in (question.gold, *question.other_golds):
+                self._gold.see(gold, question.choices, row, get(row, self.layout.gold))
 
     def _review(self, file: str) -> None:
         reading, count = self._reading, self.count
@@ -225,6 +259,8 @@ class Dataset:
                 "Every question has one sample, so there is nothing to vote on. Samples that share "
                 r"data.id are gathered; data.id_pattern='(.+)-\d+' reads q7-0 and q7-1 as q7."
             )
+        self.warnings += self._models.warnings()
+        self._review_repeats()
         if self._varying:
             self.warnings.append(
                 f"data.keep names {', '.join(sorted(self._varying))}, which differs between the "
@@ -244,6 +280,32 @@ class Dataset:
             reading.note(
                 f"{count - self.graded:,} of {count:,} questions have no gold to grade by."
             )
+
+    def _review_repeats(self) -> None:
+        repeats, count = self._spool.repeats(), self.count
+        distinct = f"Only {count - repeats:,} of the {count:,} questions are distinct"
+        if repeats >= _MANY_REPEATS * count:
+            fix = "give each question one row" if self._recorded else "raise sampling.n instead"
+            self.warnings.append(
+                f"{distinct}. Each repeat counts as a question of its own, so intervals will be "
+                f"too narrow. Remove the repeats, and {fix}."
+            )
+        elif repeats:
+            self._reading.note(f"{distinct}.")
+
+
+def _as_asked(question: Question) -> str:
+    return f"{question.text}{question.choices}{_turns(question)}"
+
+
+def _turns(question: Question) -> str | None:
+    turns = [*question.earlier, *(question.messages or ())]
+    return json.dumps(turns) if turns else None
+
+
+def _plain(text: str | None) -> str | None:
+    """Without what differs between two people who type it: full-width forms, spaces, `.0`."""
+    return text and re.sub(r"(?<=\d)\.0+$", "", unicodedata.normalize("NFKC", text).strip())
 
 
 def _open(reading: Reading) -> tuple[list[Row], Iterator[Row], bool]:

@@ -1,6 +1,8 @@
 """One question, read from one row."""
 
+import hashlib
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +10,11 @@ from .choices import LETTERS, read_choices, with_wrong_choices
 from .columns import Layout
 from .decimals import with_decimal_point
 from .golds import acceptable_golds
+from .messages import Message, earlier_turns, last_reply, last_user_turn, read_messages
 from .rows import Label, Reading, Row, as_text, composed, get, unpack
 
-Message = dict[str, str]
-
 MAX_QUESTION_CHARACTERS = 16 << 20
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
+_FULL_WIDTH_NUMBER = re.compile(r"[－＋-]?[０-９][０-９，．,.]*")
 _CELL_ERROR = re.compile(r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|DATE!.*)")
 
 
@@ -31,11 +32,21 @@ class Question:
     """Further answers, any of which is as right as `gold`."""
     row_json: str | None = None
     """All its columns, for graders, scores and tests."""
+    earlier: list[Message] = field(default_factory=list)
+    """The system message and the earlier turns that other columns give."""
+
+    def digest(self) -> str | None:
+        """Return a hash of what is asked, whatever its spacing and the order of its options."""
+        if not (self.text or self.fields):
+            return None
+        turns = [turn["content"] for turn in (*self.earlier, *(self.messages or ()))]
+        asked = [*turns, self.text or "", *self.fields.values(), *sorted(self.choices or ())]
+        words = "\0".join(" ".join(text.split()) for text in asked)
+        return hashlib.blake2b(words.encode(), digest_size=12).hexdigest()
 
 
 def read_question(row: Row, layout: Layout, reading: Reading) -> Question:
-    values = [get(row, column) for column in layout.question]
-    messages = read_messages(values[0], row) if len(values) == 1 else None
+    text, messages = _asked(row, layout)
     choices, labels = read_choices(row, layout.choices, reading.key)
     golds = _golds(row, layout, reading, bool(choices))
     if labels != list(LETTERS[: len(labels)]):  # the prompt letters them, whatever their labels
@@ -45,17 +56,6 @@ def read_question(row: Row, layout: Layout, reading: Reading) -> Question:
         both := with_wrong_choices(row, layout.wrong_choices, gold, reading.key)
     ):
         choices, gold, others = both, LETTERS[0], []
-    if messages:
-        # A conversation that ends with the reply would hand the model its answer.
-        if messages[-1]["role"] == "assistant":
-            reply = messages.pop()["content"]
-            gold = gold if layout.gold or reading.spec.gold is False else reply or None
-        text = next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
-    else:
-        parts = [part for value in values if (part := composed(value)) and part.strip()]
-        text = ("\n\n" if any("\n" in part for part in parts) else " ").join(parts)
-        if " " not in text:  # pasted from a web page that made every space a no-break one
-            text = text.replace("\xa0", " ")
     if layout.question and not text.strip() and reading.needs_question:
         raise row.refuse(
             f"has no question in {' or '.join(layout.question)}. Fill it in, or remove the row."
@@ -66,27 +66,35 @@ def read_question(row: Row, layout: Layout, reading: Reading) -> Question:
             "for. Shorten it, or remove the row."
         )
     fields = {name: _field(get(row, name)) for name in reading.fields}
-    return Question(text or None, gold, choices, messages, fields, other_golds=others)
+    earlier = earlier_turns(row, layout.history) if layout.history else []
+    if (system := _field(get(row, layout.system))).strip():
+        earlier = [{"role": "system", "content": system}, *earlier]
+    return Question(
+        text or None, gold, choices, messages, fields, other_golds=others, earlier=earlier
+    )
 
 
-def read_messages(value: Any, row: Row) -> list[Message] | None:
-    """A list of chat messages, in OpenAI's or ShareGPT's spelling; `None` for anything else."""
-    value = unpack(value)
-    if not (isinstance(value, list) and value and all(isinstance(m, dict) for m in value)):
-        return None
-    messages = []
-    for message in value:
-        role = message.get("role") or message.get("from")
-        content = message.get("content", message.get("value"))
-        if not isinstance(role, str):
-            return None
-        if isinstance(content, list):
-            if not all(isinstance(part, dict) and part.get("text") is not None for part in content):
-                raise row.refuse("has a message that is not text. Remove images and the like.")
-            content = "".join(str(part["text"]) for part in content)
-        role = role.lower()
-        messages.append({"role": _ROLES.get(role, role), "content": composed(content) or ""})
-    return messages
+def _asked(row: Row, layout: Layout) -> tuple[str, list[Message] | None]:
+    """Return the question's text, and its conversation if its last column holds one."""
+    values = [get(row, column) for column in layout.question]
+    messages = read_messages(values[-1], row) if values else None
+    if not messages:
+        return _joined([*map(_field, values[:-1]), *map(composed, values[-1:])]), None
+    if last_reply(messages) is not None and not layout.keeps_reply:
+        messages.pop()
+    if (last := last_user_turn(messages)) is None:
+        return "", messages
+    if context := _joined([*map(_field, values[:-1])]):
+        first = next(message for message in messages if message["role"] == "user")
+        first["content"] = f"{context}\n\n{first['content']}"
+    return messages[last]["content"], messages
+
+
+def _joined(texts: list[str | None]) -> str:
+    parts = [text for text in texts if text and text.strip()]
+    text = ("\n\n" if any("\n" in part for part in parts) else " ").join(parts)
+    # A web page that it was pasted from may have made every space a no-break one.
+    return text if " " in text else text.replace("\xa0", " ")
 
 
 def _field(value: Any) -> str:
@@ -98,6 +106,8 @@ def _field(value: Any) -> str:
 def _golds(row: Row, layout: Layout, reading: Reading, has_choices: bool) -> list[str]:
     column, key = layout.gold, reading.key
     value = unpack(get(row, column)) if layout.printed_golds else get(row, column)
+    if column in layout.question and (messages := read_messages(value, row)):
+        value = last_reply(messages)
     if isinstance(value, Label) and not has_choices:
         value = value.name
     # Numbers in a list are one answer, such as a point.
@@ -129,6 +139,8 @@ def _gold(value: Any, row: Row, column: str | None, reading: Reading) -> str | N
         raise row.refuse(
             f"has the spreadsheet error {gold} in {column}. Type the answer again, as text."
         )
+    if _FULL_WIDTH_NUMBER.fullmatch(gold):
+        gold = unicodedata.normalize("NFKC", gold)
     return with_decimal_point(gold) if reading.spec.decimal == "comma" else gold
 
 

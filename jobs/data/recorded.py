@@ -2,18 +2,26 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..spec.inputs import DataSpec
 from . import names
 from .columns import Columns
 from .decimals import COMMA_FIX, with_decimal_point
+from .endings import is_truncated
 from .rows import Row, as_text, fold_name, get, unpack
 
 _NUMBERED = re.compile(rf"({'|'.join(names.SAMPLE)})(\d+)")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([,\s]\d{3})+(\.\d+)?")
-_CUT_SHORT = ("length", "max_tokens", "max_output_tokens", "true")
+_OWN_KEYS = {
+    "tokens": ("tokens",),
+    "rewards": ("reward",),
+    "finish_reason": ("finish_reason", "truncated", "is_truncated"),
+}
+"""Where a sample that is an object says these of itself."""
 
 
 class Recorded(NamedTuple):
@@ -28,14 +36,17 @@ class Recorded(NamedTuple):
 @dataclass(frozen=True)
 class RecordedLayout:
     samples: tuple[str, ...]
-    tokens: str | None
-    rewards: str | None
-    finish_reason: str | None
+    tokens: tuple[str, ...]
+    """One column, or one for each column of samples; so are the next two."""
+    rewards: tuple[str, ...]
+    finish_reason: tuple[str, ...]
     sample_index: str | None
     one_a_row: bool
+    reads_endings: bool = True
+    """`data.finish_reason=false` also turns off those inside the samples."""
 
 
-def recorded_layout(columns: Columns, file: str, decimal: str | None) -> RecordedLayout:
+def recorded_layout(columns: Columns, file: str, spec: DataSpec) -> RecordedLayout:
     def guess() -> list[str | None]:
         listed = columns.usual(names.SAMPLES)
         if listed:
@@ -55,22 +66,34 @@ def recorded_layout(columns: Columns, file: str, decimal: str | None) -> Recorde
     # In a text cell, [1, 2] may well be one sample's answer; a list of strings is not.
     listed = [isinstance(v, list) or _is_list_of_text(unpack(v)) for v in values]
     one_a_row = len(samples) == 1 and not (values and sum(listed) * 2 >= len(listed))
-    texts_alone = RecordedLayout(samples, None, None, None, None, one_a_row)
+    texts_alone = RecordedLayout(samples, (), (), (), None, one_a_row, reads_endings=False)
 
-    def beside(key: str, usual: tuple[str, ...]) -> str | None:
+    def beside(key: str, usual: tuple[str, ...], also: tuple[str, ...] = ()) -> tuple[str, ...]:
+        def find() -> Sequence[str | None]:
+            numbered = columns.series(re.compile(rf"({'|'.join(usual)})(\d+)"))
+            if len(numbered) == len(samples):
+                return numbered
+            typed = (f"{key}.type",) if key == "finish_reason" else ()  # as SGLang writes it
+            return [*filter(columns.has, typed)] or [columns.usual(usual) or columns.usual(also)]
+
         def read(row: Row, found: tuple[str, ...]) -> None:
-            only: dict[str, Any] = {key: found[0]}
-            read_recorded(row, replace(texts_alone, **only), decimal)
+            # An unknown finish reason is refused later: without it, fragments would vote.
+            if key == "finish_reason" and fold_name(found[0].rpartition(".")[2]) not in also:
+                _beside(row, found, _samples(row, texts_alone), texts_alone, key)
+            else:
+                only: dict[str, Any] = {key: found, "reads_endings": key == "finish_reason"}
+                read_recorded(row, replace(texts_alone, **only), spec.decimal)
 
-        return columns.pick_one(key, usual, read)
+        return columns.pick(key, find, read)
 
     return RecordedLayout(
         samples,
         beside("tokens", names.TOKENS),
         beside("rewards", names.REWARDS),
-        beside("finish_reason", names.FINISH_REASON),
+        beside("finish_reason", names.FINISH_REASON, names.FINISH_REASON_IF_KNOWN),
         columns.pick_one("sample_index", names.SAMPLE_INDEX) if one_a_row else None,
         one_a_row,
+        spec.finish_reason is not False,
     )
 
 
@@ -79,43 +102,55 @@ def _is_list_of_text(value: Any) -> bool:
 
 
 def read_recorded(row: Row, layout: RecordedLayout, decimal: str | None) -> list[Recorded]:
-    samples = [get(row, column) for column in layout.samples]
-    if len(samples) == 1 and not layout.one_a_row:
-        listed = unpack(samples[0])
-        samples = listed if isinstance(listed, list) else [] if listed is None else samples
-    tokens, rewards, endings = (
-        _beside(row, column, samples, layout.one_a_row, key, usual)
-        for column, key, usual in (
-            (layout.tokens, "tokens", "tokens"),
-            (layout.rewards, "rewards", "reward"),
-            (layout.finish_reason, "finish_reason", "finish_reason"),
-        )
-    )
+    samples = _samples(row, layout)
+    tokens = _beside(row, layout.tokens, samples, layout, "tokens")
+    rewards = _beside(row, layout.rewards, samples, layout, "rewards")
+    endings = _beside(row, layout.finish_reason, samples, layout, "finish_reason")
+    ending_column = next(iter(layout.finish_reason), layout.samples[0])
     return [
         Recorded(
             _text(sample, row),
             None if count is None else _count(_plain(count, decimal, whole=True), row),
             None if reward is None else number(_plain(reward, decimal), row, "rewards"),
-            None if ending is None else str(ending).lower() in _CUT_SHORT,
+            is_truncated(ending, ending_column, row) if layout.reads_endings else None,
         )
         for sample, count, reward, ending in zip(samples, tokens, rewards, endings, strict=True)
     ]
 
 
+def _samples(row: Row, layout: RecordedLayout) -> list[Any]:
+    cells = [get(row, column) for column in layout.samples]
+    if len(cells) > 1:
+        # A question with fewer samples than the table has columns leaves the last ones empty.
+        while cells and not (as_text(cells[-1]) or "").strip():
+            cells.pop()
+    elif not layout.one_a_row:
+        listed = unpack(cells[0])
+        return listed if isinstance(listed, list) else [] if listed is None else cells
+    return cells
+
+
 def _beside(
-    row: Row, column: str | None, samples: list[Any], one_a_row: bool, key: str, usual: str
+    row: Row, columns: Sequence[str], samples: list[Any], layout: RecordedLayout, key: str
 ) -> list[Any]:
-    """One value for each sample: from a column, else from a sample that is an object."""
-    value = unpack(get(row, column))
-    if value is None:
-        return [sample.get(usual) if isinstance(sample, dict) else None for sample in samples]
-    values = value if isinstance(value, list) and not one_a_row else [value]
+    """One value for each sample: from columns, else from a sample that is an object."""
+    cells = [unpack(get(row, column)) for column in columns]
+    if all(cell is None for cell in cells):
+        return [_own(sample, _OWN_KEYS[key]) for sample in samples]
+    values = cells[0] if isinstance(cells[0], list) and not layout.one_a_row else cells
+    if len(values) == len(layout.samples):  # one for each column, even an empty one
+        values = values[: len(samples)]
     if len(values) != len(samples):
         raise row.refuse(
-            f"has {len(samples)} samples but {len(values)} values in {column}. "
+            f"has {len(samples)} samples but {len(values)} values in {columns[0]}. "
             f"Give one for each sample, or set data.{key} to another column or to false."
         )
     return values
+
+
+def _own(sample: Any, keys: Sequence[str]) -> Any:
+    values = (sample.get(key) for key in keys) if isinstance(sample, dict) else ()
+    return next((value for value in values if value is not None), None)
 
 
 def _text(sample: Any, row: Row) -> str:

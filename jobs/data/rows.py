@@ -62,6 +62,10 @@ class Reading:
     """By tests or a function, which need no gold."""
     needs_rows: bool = False
     """Whether even a huge row is kept whole."""
+    whole_replies: bool = False
+    """Whether any reply can serve as a gold: for a judge, or where answers are prose or code."""
+    model: str | None = None
+    """The job's model, whose samples are read from a file of several models'."""
 
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < 30:

@@ -33,7 +33,10 @@ class Spool:
         self._db.executescript(
             """
             pragma journal_mode = off;
-            create table questions (row integer primary key, key text unique, id, place, question);
+            create table questions (
+                row integer primary key, key text unique, id, place, question, digest
+            );
+            create table models (question text primary key, model);
             create table samples (row integer, rank, count, samples);
             create index in_order on samples (row, rank);
             """
@@ -46,7 +49,7 @@ class Spool:
 
     def add(self, key: str, question_id: str, place: str, question: Question) -> int:
         values = (self.count, key, question_id, ascii(place)[1:-1], _packed(question))
-        self._insert("questions", values)
+        self._insert("questions", (*values, question.digest()))
         self.count += 1
         return self.count - 1
 
@@ -71,6 +74,19 @@ class Spool:
         query = "select row, id, question from questions order by row"
         for row, question_id, packed in self._db.execute(query):
             yield row, question_id, Question(*pickle.loads(packed))
+
+    def repeats(self) -> int:
+        """Count the questions that ask what an earlier one asks."""
+        query = "select count(digest) - count(distinct digest) from questions"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def first_model(self, question: str, model: str) -> str:
+        """Return the first model that was given for `question`, which may be this one."""
+        query = "select model from models where question = ?"
+        if found := self._db.execute(query, (question,)).fetchone():
+            return str(found[0])
+        self._insert("models", (question, model))
+        return model
 
     def samples(self, row: int) -> list[Recorded]:
         query = "select samples from samples where row = ? order by rank, rowid"

@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from ..answer_format import WHOLE, AnswerFormat
-from ..answers import Extractor
+from ..answers import Extractor, normalise_gold
 from ..data import names
-from ..data.choices import LETTERS, GoldMeaning
+from ..data.choices import GoldMeaning
 from ..data.columns import PROMPT, Columns
+from ..data.dataset import Dataset
 from ..data.question import Example, Question, read_question
 from ..data.rows import Reading, Row, composed, get
 from ..data.shuffle import settled
@@ -21,7 +22,7 @@ from .rendering import shows_choices
 _KEY = "prompt.examples"
 
 
-def read_examples(job: Job, fields: tuple[str, ...], notes: list[str]) -> list[Example]:
+def read_examples(job: Job, fields: tuple[str, ...], questions: Dataset) -> list[Example]:
     """From a data set, one more than asked for, to stand in where an example is the question."""
     given = job.prompt.examples
     if isinstance(given, list):
@@ -42,8 +43,8 @@ def read_examples(job: Job, fields: tuple[str, ...], notes: list[str]) -> list[E
         rows = []
     if not rows:
         return []
-    examples = _from_rows(rows, reading, job)
-    notes.extend(note for note in reading.notes if note not in notes)
+    examples = _from_rows(rows, reading, job, questions.gold_as)
+    questions.notes.extend(note for note in reading.notes if note not in questions.notes)
     return examples
 
 
@@ -67,7 +68,7 @@ def _source(data: DataSpec, given: ExamplesSpec) -> DataSpec:
     return DataSpec(**own, split=given.split, id=False, gold_as=data.gold_as)
 
 
-def _from_rows(rows: list[Row], reading: Reading, job: Job) -> list[Example]:
+def _from_rows(rows: list[Row], reading: Reading, job: Job, data_gold_as: str) -> list[Example]:
     columns = Columns(rows, reading)
     inherited = {
         key: value
@@ -78,7 +79,7 @@ def _from_rows(rows: list[Row], reading: Reading, job: Job) -> list[Example]:
     if job.data.wrong_choices is False or not shows_choices(job):
         inherited["wrong_choices"] = job.data.wrong_choices or False
     reading.spec = reading.spec.model_copy(update=inherited)
-    reading.needs_question = not reading.fields
+    reading.needs_question, reading.whole_replies = not reading.fields, True
     layout = columns.layout()
     for name in reading.fields:
         if not columns.has(name):
@@ -93,8 +94,12 @@ def _from_rows(rows: list[Row], reading: Reading, job: Job) -> list[Example]:
         if question.gold is None:
             raise row.refuse("has no answer to show. Give every example a question and an answer.")
         if question.choices:
-            meaning.see(question.gold, question.choices, isinstance(get(row, layout.gold), int))
-    gold_as = meaning.decide(reading)
+            meaning.see(question.gold, question.choices, row, get(row, layout.gold))
+    if meaning.is_in_doubt:  # a few examples seldom settle it, and the questions may have
+        gold_as = "position" if data_gold_as == "position" else "index"
+        reading.note(f"A number in an example's gold is read as data.gold_as={gold_as} reads it.")
+    else:
+        gold_as = meaning.decide(reading)
     for number, question in enumerate(questions):
         settled(question, f"example {number}", gold_as, layout, job.data)
     return [
@@ -105,8 +110,8 @@ def _from_rows(rows: list[Row], reading: Reading, job: Job) -> list[Example]:
 
 def _answer(question: Question) -> str:
     gold = question.gold or ""
-    if question.choices and gold in map(str, range(len(question.choices))):
-        return LETTERS[int(gold)]
+    if question.choices and re.fullmatch(r"\d+|\[[\d, ]+\]", gold):
+        return normalise_gold(gold, "choice", question.choices) or gold
     return {"true": "yes", "false": "no"}.get(gold, gold)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..answer_format import WHOLE
+from ..answers import decide_format
 from ..data.dataset import Dataset
 from ..data.keep_columns import kept_value
 from ..data.question import Question
@@ -30,7 +32,12 @@ def read_questions(job: Job) -> Dataset:
     """Reads and checks the job's data: recorded samples for the `replay` engine."""
     code, own_grader = job.answers.kind == "code", "answers.grader" in job.functions
     plain = Reading(
-        job.data, code=code, graded_otherwise=code or own_grader, needs_rows=job.is_scored
+        job.data,
+        code=code,
+        graded_otherwise=code or own_grader,
+        needs_rows=job.is_scored,
+        whole_replies=job.answers.kind in WHOLE or bool(job.answers.grader),
+        model=job.model,
     )
     if job.engine.traits.recorded:
         return Dataset(replace(plain, recorded=True, needs_question=False))
@@ -53,7 +60,7 @@ def read_questions(job: Job) -> Dataset:
             "The prompt has {choices}, and the questions have no options. "
             "Set data.choices, or take the field out."
         )
-    questions.examples = read_examples(job, reading.fields, questions.notes)
+    questions.examples = read_examples(job, reading.fields, questions)
     questions.notes.extend(_doubts(job, questions, fields))
     return questions
 
@@ -68,7 +75,7 @@ def _doubts(job: Job, questions: Dataset, fields: list[str]) -> Iterator[str]:
         yield "prompt.style reaches the model only through {instruction} in prompt.user."
     if prompt.chat is False and not job.sampling.stop:
         yield "A base model writes on past its answer. Set sampling.stop to save those tokens."
-    if questions.has_messages and not prompt.user:
+    if questions.has_messages and not (prompt.user or layout.keeps_reply):
         yield "Messages are sent as they are. prompt.user='{question} {instruction}' asks for tags."
     if questions.examples:
         shown = {example.question.text: example.question for example in questions.examples}
@@ -82,7 +89,7 @@ def question_tables(
     """`schemas.QUESTIONS` and the `keep` columns, `part_rows` rows to a table."""
     kept = questions.kept.fields()
     schema = pa.schema([*schemas.QUESTIONS, *kept])
-    prompter = Prompter(job, questions.examples, tokenizer)
+    prompter = Prompter(job, questions.examples, tokenizer, _has_several_right(questions, job))
 
     def record(row: int, question_id: str, question: Question) -> dict[str, Any]:
         values = {f.name: kept_value(v, f) for f, v in zip(kept, question.keep, strict=True)}
@@ -114,9 +121,21 @@ def question_tables(
         yield pa.Table.from_batches(map(batch, sizes), schema)
 
 
+def _has_several_right(questions: Dataset, job: Job) -> bool:
+    """Whether any gold names several options. Every prompt then says so, or it would be a hint."""
+    if questions.most_samples or not (questions.has_choices and questions.graded):
+        return False
+    golds = ((q.gold, q.choices) for _, _, q in questions if q.gold and q.choices)
+    first = list(itertools.islice(golds, 1))  # with no gold at all, it would allow several
+    return bool(first) and decide_format(job.answers, itertools.chain(first, golds)).several_options
+
+
 def _recorded_columns(question: Question, samples: list[Recorded]) -> dict[str, Any]:
     texts = [sample.text for sample in samples]
     columns: dict[str, Any] = {"recorded_samples": texts}
+    if question.messages or question.earlier:
+        asked = question.messages or [{"role": "user", "content": question.text or ""}]
+        columns["messages"] = [*question.earlier, *asked]
     for name, index in (("recorded_tokens", 1), ("recorded_rewards", 2), ("recorded_truncated", 3)):
         values = [sample[index] for sample in samples]
         columns[name] = values if any(value is not None for value in values) else None

@@ -1,12 +1,15 @@
 """A question as the model sees it: messages, their text, and its tokens."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..data.choices import lettered
-from ..data.question import Example, Message, Question
+from ..data.code import naming_sentence
+from ..data.messages import Message, last_user_turn, tool_response
+from ..data.question import Example, Question
 from ..errors import InputError
 from ..spec import Job
 from .templates import fields_of, fill
@@ -15,6 +18,7 @@ _INSTRUCTIONS = {
     "cot": "Think step by step, then give {what} inside <finalanswer></finalanswer> tags.",
     "direct": "Reply with nothing but {what}, inside <finalanswer></finalanswer> tags.",
 }
+_ALL_THAT_APPLY = "the letters of all options that apply (one or more)"
 _WHOLE_INSTRUCTIONS = {
     ("code", "cot"): "Think step by step, then give the whole solution in one ```python block.",
     ("code", "direct"): "Reply with nothing but the whole solution, in one ```python block.",
@@ -32,7 +36,10 @@ class Rendered:
 
 
 class Prompter:
-    def __init__(self, job: Job, examples: Sequence[Example], tokenizer: Any) -> None:
+    def __init__(
+        self, job: Job, examples: Sequence[Example], tokenizer: Any, several_right: bool = False
+    ) -> None:
+        self._job, self._several_right = job, several_right
         self._spec, self._examples, self._tokenizer = job.prompt, examples, tokenizer
         given = job.prompt.examples
         self._count = len(examples) if isinstance(given, list) else given.count
@@ -46,11 +53,15 @@ class Prompter:
                 f"{job.model} has no chat template, and prompt.chat is true. "
                 "Set prompt.chat=false, or use an instruction-tuned model."
             )
-        self._takes_system: bool | None = None
+        self._taken_roles: dict[str, bool] = {}
 
     def render(self, question: Question) -> Rendered:
         spec, values = self._spec, self._values(question)
-        system = fill(spec.system, values) if spec.system else None
+        conversation = self._conversation(question)
+        own = (message["content"] for message in conversation if message["role"] == "system")
+        system = (
+            "\n\n".join(dict.fromkeys(own)) if spec.system is None else fill(spec.system, values)
+        )
         prefill = spec.prefill or ""
         turns = [
             message
@@ -60,11 +71,10 @@ class Prompter:
                 {"role": "assistant", "content": example.reply},
             )
         ]
-        for message in self._conversation(question):
-            if message["role"] == "system":
-                system = system if spec.system else message["content"]
-            else:
-                turns.append(message)
+        asked = self._in_known_roles([m for m in conversation if m["role"] != "system"])
+        if self._job.answers.kind == "code":
+            self._name_function(question, system, asked)
+        turns += asked
         if not self._chat:
             is_bare = spec.user or question.messages or self._continues
             instruction = None if is_bare else values["instruction"]
@@ -88,7 +98,8 @@ class Prompter:
         return list(encoded)
 
     def _values(self, question: Question) -> dict[str, str]:
-        what = "the right option's letter" if question.choices else "the final answer"
+        letters = _ALL_THAT_APPLY if self._several_right else "the right option's letter"
+        what = letters if question.choices else "the final answer"
         return {
             **question.fields,
             "question": question.text or "",
@@ -113,24 +124,63 @@ class Prompter:
 
     def _conversation(self, question: Question) -> list[Message]:
         if not question.messages:
-            return [{"role": "user", "content": self._ask(question)}]
-        messages = list(question.messages)
-        if self._spec.user:
-            last = max(i for i, message in enumerate(messages) if message["role"] == "user")
+            return [*question.earlier, {"role": "user", "content": self._ask(question)}]
+        messages, values = [*question.earlier, *question.messages], self._values(question)
+        last = last_user_turn(messages)
+        if messages[-1]["role"] == "assistant" or last is None:  # the request needs its own turn
+            request = "\n\n".join(filter(None, (values["choices"], values["instruction"])))
+            asked = self._ask(question) if self._spec.user else request
+            messages.append({"role": "user", "content": asked})
+        elif self._spec.user:
             messages[last] = {"role": "user", "content": self._ask(question)}
+        else:
+            shown = "".join(message["content"] for message in messages)
+            lacks_options = not all(option in shown for option in question.choices or ())
+            options = f"\n{values['choices']}" if lacks_options else ""
+            messages[last] = {"role": "user", "content": values["question"] + options}
         return messages
 
-    def _with_system(self, system: str | None, turns: list[Message]) -> list[Message]:
+    def _name_function(self, question: Question, system: str, turns: list[Message]) -> None:
+        """No program could pass tests that call a function which the prompt never names."""
+        shown = "\n".join([system, *(turn["content"] for turn in turns)])
+        sentence = naming_sentence(json.loads(question.row_json or "{}"), shown, self._job.data)
+        if sentence and (last := last_user_turn(turns)) is not None:
+            content = turns[last]["content"]
+            asked = question.text if question.text and question.text in content else content
+            named = content.replace(asked, f"{asked}\n\n{sentence}", 1)
+            turns[last] = {"role": "user", "content": named}
+
+    def _in_known_roles(self, turns: list[Message]) -> list[Message]:
+        """A tool's result, and a turn that the template would drop, become the user's."""
+        known: list[Message] = []
+        for turn in turns:
+            role, text = turn["role"], turn["content"]
+            if role in ("user", "assistant") or (role != "tool" and self._takes(role)):
+                known.append(turn)
+                continue
+            text = tool_response(text) if role == "tool" else f"{role}: {text}"
+            if known and known[-1]["role"] == "user":
+                text = f"{known.pop()['content']}\n{text}"
+            known.append({"role": "user", "content": text})
+        return known
+
+    def _takes(self, role: str) -> bool:
+        """Whether the chat template shows a message in this role."""
+        if self._tokenizer is None or not self._chat:
+            return role == "system"
+        if role not in self._taken_roles:
+            probe = [{"role": role, "content": "§§"}, {"role": "user", "content": "?"}]
+            try:
+                self._taken_roles[role] = "§§" in self._apply_template(probe)
+            except InputError:
+                self._taken_roles[role] = False
+        return self._taken_roles[role]
+
+    def _with_system(self, system: str, turns: list[Message]) -> list[Message]:
         """Some templates refuse or drop a system message: it then opens the first user message."""
         if not system:
             return turns
-        if self._takes_system is None:
-            probe = [{"role": "system", "content": "§§"}, {"role": "user", "content": "?"}]
-            try:
-                self._takes_system = self._tokenizer is None or "§§" in self._apply_template(probe)
-            except InputError:
-                self._takes_system = False
-        if self._takes_system:
+        if self._takes("system"):
             return [{"role": "system", "content": system}, *turns]
         return [{**turns[0], "content": f"{system}\n\n{turns[0]['content']}"}, *turns[1:]]
 

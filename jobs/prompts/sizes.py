@@ -11,6 +11,7 @@ from ..spec import Job
 
 MEASURED_QUESTIONS = 10_000
 PART_ROWS = 1_000
+_ROOM_TO_REASON = 2_048
 
 
 def estimate(
@@ -27,6 +28,8 @@ def estimate(
             samples += n if recorded is None else min(n, recorded)
     limits = [max(0, min(cap, context - length)) if context else cap for length in prompts]
     tokens = n * (sum(limits) if prompts else cap * measured)
+    # With no limit of the job's own, any context is the limit, and only a nearly full one is short.
+    enough = job.sampling.max_tokens or min(_ROOM_TO_REASON, (context or cap) // 4)
     scale, is_recorded = count / measured, job.engine.traits.recorded
     # Before compression: a token's text, and four bytes for each number that is stored with it.
     token_bytes = 4 + 4 * (2 * job.logits.top_k + 5 if job.logits.top_k else 1)
@@ -38,7 +41,8 @@ def estimate(
         "longest_prompt": max(prompts, default=None),
         "context": context,
         "too_long": limits.count(0),
-        "shortened": sum(0 < limit < cap for limit in limits),
+        "shortened": sum(0 < limit < enough for limit in limits),
+        "enough_room": enough,
         "max_generated_tokens": None if is_recorded else round(tokens * scale),
         "max_bytes": None if is_recorded else round(tokens * scale) * token_bytes,
     }

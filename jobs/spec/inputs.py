@@ -40,7 +40,7 @@ class DataSpec(Section):
     revision: str | None = None
     """A branch, tag or commit of a hub data set."""
     question: str | list[str] | None = None
-    """The question's column, or several to join. Guessed from usual names when left out."""
+    """The question's column, or several to join. Guessed, with its context, when left out."""
     gold: str | Literal[False] | None = None
     """The column of the right answer, or of several acceptable ones; guessed. `false`: none."""
     id: str | Literal[False] | None = None
@@ -65,7 +65,8 @@ class DataSpec(Section):
     limit: int | None = Field(default=None, ge=1)
     """Use only the first questions."""
     gold_as: Literal["auto", "index", "position", "text"] = "auto"
-    """What a number in gold means beside choices: counted from 0, from 1, or an option's text."""
+    """What a number in gold means beside choices: counted from 0, from 1, or an option's text.
+    `auto` refuses golds that fit both ways of counting."""
     encoding: str | None = None
     """A text file's encoding, such as `cp949`. Default: detected."""
     delimiter: str | None = None
@@ -83,7 +84,7 @@ class DataSpec(Section):
     rewards: str | Literal[False] | None = None
     """Recorded samples: the column of their rewards; guessed."""
     finish_reason: str | Literal[False] | None = None
-    """Recorded samples: the column that says `length` for a truncated one; guessed."""
+    """Recorded samples: the column that says `length`, or `true`, for a truncated one; guessed."""
     sample_index: str | Literal[False] | None = None
     """Recorded samples, one per row: the column that orders them; guessed, else file order."""
     id_pattern: str | None = None
@@ -158,7 +159,7 @@ class PromptSpec(Section):
     style: Literal["cot", "direct"] = "cot"
     """Ask for reasoning first, or for the answer alone. Both ask for `<finalanswer>` tags."""
     system: str | None = None
-    """The system message's template."""
+    """The system message's template. Default: the row's own, if any. An empty text sends none."""
     user: str | None = None
     """The whole user message: `{question}`, `{choices}`, `{instruction}` or any column."""
     examples: list[dict[str, Any]] | ExamplesSpec = Field(default_factory=list)

@@ -13,13 +13,14 @@ from ..cluster.sweep.grid import Cell, Grid, load_grid
 from ..cluster.sweep.running import check_cells, planned, resolve_cell, worst
 from ..jobs.errors import ManyvoteError
 from ..jobs.formatting import count, counted
+from ..jobs.masking import without_secrets
 from ..jobs.model import keep_torch_out
 from ..jobs.results.table.cell import FoundCell
 from ..jobs.results.table.labels import labelled
 from ..jobs.store.folder import Folder
 from ..jobs.terminal import print_facts, print_table, say
 from ..workers.engines.select import checkable_here
-from .check_job import measure, print_first
+from .check_job import measure, print_first, size_facts
 from .options import print_json
 from .sweep import timing_facts
 
@@ -95,12 +96,12 @@ def _rows(
     for cell, found in zip(cells, named, strict=True):
         yield {
             "cell": cell.name,
-            "model": cell.job.model,
+            "model": without_secrets(cell.job.model),
             "benchmark": found.benchmark,
             "axes": planned(cell)["axes"],
             "questions": None,
             "n": cell.job.sampling.n,
-            "error": str(problems[cell.name]) if cell.name in problems else None,
+            "error": without_secrets(str(problems[cell.name])) if cell.name in problems else None,
             "state": "cannot run",
         } | measured.get(cell.name, {})
 
@@ -155,16 +156,13 @@ def _columns(row: Row) -> dict[str, str | None]:
 
 
 def _total_facts(total: Row, rows: list[Row], ready: list[Row]) -> Iterator[tuple[str, str]]:
-    from rich.filesize import decimal
-
-    about = "about " * any(row["measured_questions"] < row["questions"] for row in ready)
+    about = "about " if any(row["measured_questions"] < row["questions"] for row in ready) else ""
     yield "To run", f"{len(ready):,} of {counted(len(rows), 'cell')}"
     yield "Samples", f"at most {about}{total['samples']:,}"
     if total["prompt_tokens"]:
         yield "Prompt tokens", f"{about}{total['prompt_tokens']:,}"
-    if total["max_bytes"]:
-        yield "Generated tokens", f"at most {about}{total['max_generated_tokens']:,}"
-        yield "Samples on disk", f"at most {decimal(total['max_bytes'])} before compression"
+    is_open_ended = any(row["job"]["sampling"]["max_tokens"] is None for row in ready)
+    yield from size_facts(total, about, is_open_ended).items()
 
 
 def _schedule_facts(schedule: Row) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ..jobs.runs.resolve import ResolvedJob
 
 _SHOWN_CHARACTERS = 20_000
+_TYPICAL_TOKENS = 1_000
 
 
 def check_job(source: str, overrides: list[str], as_json: bool) -> None:
@@ -31,9 +32,9 @@ def check_job(source: str, overrides: list[str], as_json: bool) -> None:
 
 def measure(found: "ResolvedJob") -> dict[str, Any]:
     from ..jobs.answers import normalise_gold
+    from ..jobs.masking import without_logins
     from ..jobs.prompts import sizes
     from ..jobs.prompts.questions import question_tables
-    from ..jobs.store.manifest import without_logins
 
     found.refuse_unused_arguments()
     job, questions = found.job, found.questions
@@ -74,9 +75,30 @@ def print_first(result: dict[str, Any], most: int = _SHOWN_CHARACTERS, cell: str
     print(harmless("\n".join([heading, divider, text, divider])))
 
 
-def _print(result: dict[str, Any]) -> None:
+def size_facts(sizes: dict[str, Any], about: str, is_open_ended: bool) -> dict[str, str]:
+    """With no `sampling.max_tokens`, the upper bound is far above what a model writes."""
     from rich.filesize import decimal
 
+    tokens, size = sizes["max_generated_tokens"], sizes["max_bytes"]
+    if not size:
+        return {}
+    if not is_open_ended:
+        return {
+            "Generated tokens": f"at most {about}{tokens:,}",
+            "Samples on disk": f"at most {decimal(size)} before compression",
+        }
+    typical = min(_TYPICAL_TOKENS, tokens // sizes["samples"])
+    written = typical * sizes["samples"]
+    return {
+        "Generated tokens": f"{about}{written:,} at {typical:,} a sample (at most {tokens:,})",
+        "Samples on disk": (
+            f"{decimal(size * written // tokens)} at that length, before compression "
+            f"(at most {decimal(size)})"
+        ),
+    }
+
+
+def _print(result: dict[str, Any]) -> None:
     first, job = result["first"], result["job"]
     about = "" if result["measured_questions"] == result["questions"] else "about "
     among = f" of the first {result['measured_questions']:,}" if about else ""
@@ -91,11 +113,15 @@ def _print(result: dict[str, Any]) -> None:
         facts["Prompt tokens"] = (
             f"{about}{result['prompt_tokens']:,} (longest {result['longest_prompt']:,}{context})"
         )
-    if result["max_bytes"] is not None:
-        facts["Generated tokens"] = f"at most {about}{result['max_generated_tokens']:,}"
-        facts["Samples on disk"] = f"at most {decimal(result['max_bytes'])} before compression"
+    is_open_ended = job["sampling"]["max_tokens"] is None
+    facts |= size_facts(result, about, is_open_ended)
     if result["shortened"]:
-        facts["Short of room"] = f"{result['shortened']:,}{among} cannot reach sampling.max_tokens"
+        lack = (
+            f"leave a sample fewer than {result['enough_room']:,} tokens"
+            if is_open_ended
+            else "cannot reach sampling.max_tokens"
+        )
+        facts["Short of room"] = f"{result['shortened']:,}{among} {lack}"
     if result["too_long"]:
         facts["Too long"] = f"{result['too_long']:,}{among} fill the context, and will fail"
     print_first(result)

@@ -16,6 +16,7 @@ from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -30,6 +31,9 @@ from .workbooks import workbook_rows
 
 BATCH_ROWS = 256
 _BATCH_BYTES = 128 << 20
+_NARROW = {pa.float16(): np.float16, pa.float32(): np.float32}
+_LONGEST_ANSWER = 32
+"""A longer list of floats is an embedding or the like, and would be slow to respell."""
 _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv", ".txt")
 _BINARY = (".xlsx", ".xlsm", ".parquet", ".pq", ".arrow", ".feather")
@@ -137,12 +141,31 @@ def arrow_rows(batches: Iterable[Any], name: str, schema: Any = None) -> Iterato
             for column, feature in metadata.get("info", {}).get("features", {}).items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         }
+        narrow = [field for field in batch.schema if _has_narrow_floats(field.type)]
         for start in range(0, batch.num_rows, BATCH_ROWS):
             for values in batch.slice(start, BATCH_ROWS).to_pylist(maps_as_pydicts="lossy"):
+                for field in narrow:
+                    values[field.name] = _as_written(values[field.name], field.type)
                 for column, label_names in labels.items():
                     values[column] = _label(values.get(column), label_names)
                 number += 1
                 yield Row(values, name, f"row {number}")
+
+
+def _has_narrow_floats(kind: pa.DataType) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return kind in _NARROW or any(map(_has_narrow_floats, inner))
+
+
+def _as_written(value: Any, kind: pa.DataType) -> Any:
+    """Read a float by its shortest decimal: 0.1 in 32 bits is 0.1, and not 0.10000000149."""
+    if isinstance(value, float) and kind in _NARROW:
+        return float(str(_NARROW[kind](value)))
+    if isinstance(value, list) and len(value) <= _LONGEST_ANSWER and kind.num_fields:
+        return [_as_written(item, kind.value_type) for item in value]
+    if isinstance(value, dict) and pa.types.is_struct(kind):
+        return {field.name: _as_written(value[field.name], field.type) for field in kind}
+    return value
 
 
 def _label(number: int | None, label_names: list[str]) -> Label | None:

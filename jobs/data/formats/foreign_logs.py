@@ -60,6 +60,7 @@ def batch_rows(rows: Iterator[Row], reading: Reading) -> Iterator[Row]:
         samples = _replies(row)
         failed += not samples
         ours = {"question_id": get(row, "custom_id"), "samples": samples}
+        ours |= {"model": model} if (model := get(row, "response.body.model")) else {}
         rest = {key: value for key, value in row.values.items() if key not in ("response", "error")}
         yield replace(row, values={**rest, **ours})
     if failed:

@@ -1,13 +1,18 @@
 """Hub data sets and `save_to_disk` folders: the only sources that pay for importing `datasets`."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, ManyvoteError
 from ..rows import Reading, Row
 from .files import BATCH_ROWS, arrow_rows, local_rows
+
+_CONFIG_COUNTS = {"lukaemon/bbh": 27}
+"""For a preset's data set, in a cache that was copied without the card."""
 
 
 def saved_rows(path: str, reading: Reading) -> Iterator[Row]:
@@ -24,6 +29,9 @@ def hub_rows(name: str, reading: Reading) -> Iterator[Row]:
     if config == "all":
         with _datasets(name, reading) as datasets:
             configs = datasets.get_dataset_config_names(name, revision=reading.spec.revision)
+            # Without the hub, it gives that name for any data set.
+            if configs == ["default"] and not os.path.isdir(name):
+                configs = _cached_configs(name, datasets, reading) or configs
         if config not in configs:
             return (
                 replace(row, values={"config": each, **row.values})
@@ -31,6 +39,39 @@ def hub_rows(name: str, reading: Reading) -> Iterator[Row]:
                 for row in _config_rows(name, each, reading)
             )
     return _config_rows(name, config, reading)
+
+
+def _cached_configs(name: str, datasets: Any, reading: Reading) -> list[str]:
+    """Return the configurations in the cache. Refuse a set of them that may be incomplete."""
+    owner, slash, title = name.rpartition("/")
+    folder = f"{owner}{slash}{datasets.naming.camelcase_to_snakecase(title)}".replace("/", "___")
+    infos = Path(datasets.config.HF_DATASETS_CACHE, folder).glob("*/*/*/dataset_info.json")
+    cached = sorted({info.parts[-4] for info in infos})
+    if not cached or "all" in cached or cached == ["default"]:
+        return cached
+    declared = _declared_configs(name, reading.spec.revision)
+    if declared and {*declared} <= {*cached}:
+        return declared  # in the order that the hub gives
+    if not declared and len(cached) == _CONFIG_COUNTS.get(name):
+        return cached
+    total = len(declared) or _CONFIG_COUNTS.get(name)
+    share = f"{len(cached)} of its {total}" if total else "perhaps only some of its"
+    raise InputError(
+        f"The hub cannot be reached, and the cache of {name} has {share} configurations: "
+        f"{', '.join(cached[:60])}. Set {reading.key}.config to one of them, or run `manyvote "
+        "check` on this job once where the hub can be reached, which fills the cache."
+    )
+
+
+def _declared_configs(name: str, revision: str | None) -> list[str]:
+    """Return those that the data set's card lists, if the cache has the card."""
+    from huggingface_hub import constants, metadata_load
+
+    # `datasets` fetches the card by its commit, so the cache may not know the branch.
+    snapshots = Path(constants.HF_HUB_CACHE, f"datasets--{name.replace('/', '--')}", "snapshots")
+    cards = [*snapshots.glob(f"{revision}/README.md")] or [*snapshots.glob("*/README.md")]
+    card = metadata_load(max(cards, key=os.path.getmtime)) if cards else None
+    return [config["config_name"] for config in (card or {}).get("configs", ())]
 
 
 def _config_rows(name: str, config: str | None, reading: Reading) -> Iterator[Row]:

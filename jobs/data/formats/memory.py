@@ -133,12 +133,7 @@ def _check_names(columns: list[str]) -> None:
 
 
 def _table_rows(batches: Iterable[Any], schema: pa.Schema) -> Iterator[dict[str, Any]]:
-    narrow = {field.name: field.type for field in schema if pa.types.is_floating(field.type)}
-    for row in arrow_rows(batches, _NAME, schema):
-        for name, kind in narrow.items():
-            if row.values[name] is not None:
-                row.values[name] = kind.to_pandas_dtype()(row.values[name])
-        yield row.values
+    return (row.values for row in arrow_rows(batches, _NAME, schema))
 
 
 def _frame_rows(frame: Any, reading: Reading) -> list[dict[str, Any]]:

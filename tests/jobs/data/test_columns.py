@@ -1,6 +1,8 @@
 """The right question, gold, choices and id, from the shapes that data sets come in."""
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from manyvote.jobs.store import schemas
@@ -71,7 +73,6 @@ def test_a_missing_column_is_refused_with_the_nearest(desk, key):
         ([1, 3, 2], [], ["A", "C", "B"]),
         (["2", "1", "40"], [], ["A", "C", "B"]),
         ([2, 1, 40], [], ["A", "C", "B"]),
-        ([1, 2, 2], [], ["1", "2", "2"]),
         ([1, 2, 2], ["data.gold_as=position"], ["A", "B", "B"]),
         (["1", "2", "2"], ["data.gold_as=index"], ["1", "2", "2"]),
     ],
@@ -117,3 +118,36 @@ def test_kept_columns_have_one_type_in_every_part(desk):
 def test_a_kept_name_that_clashes_is_refused(desk, name):
     path = desk.save("q.jsonl", [{"question": Q, name: "x"}])
     assert f"data.keep names {name}" in desk.refusal(path, f"data.keep=[{name}]")
+
+
+def quiz(desk, *golds):
+    rows = [{"question": Q, "choices": ["ant", "bee", "cat"], "answer": gold} for gold in golds]
+    return desk.save("q.jsonl", rows)
+
+
+@pytest.mark.parametrize("golds", [[1, 2], ["1", "２", "N/A"], [1.0], [[1, 2]]])
+def test_golds_that_fit_both_ways_of_counting_are_refused(desk, golds):
+    message = desk.refusal(quiz(desk, *golds))
+    assert "gold_as=index if 1 is 'bee'" in message and "position if it is 'ant'" in message
+
+
+@pytest.mark.parametrize(("last", "first"), [(0, "1"), (3, "A")])
+def test_rows_past_the_limit_show_how_golds_count(desk, last, first):
+    assert desk.pairs(quiz(desk, *[1, 2] * 80, last), "data.limit=1") == [(Q, first)]
+
+
+def test_several_numbers_count_as_one_does_and_a_wrong_setting_is_refused(desk):
+    path = quiz(desk, [1, 3], 2)
+    assert desk.pairs(path) == [(Q, "AC"), (Q, "B")]
+    assert "data.gold_as=position" in desk.refusal(path, "data.gold_as=index")
+
+
+@pytest.mark.parametrize("width", ["float16", "float32"])
+def test_a_narrow_float_is_its_shortest_decimal(desk, width):
+    golds = pa.array(np.array([0.1, 2.7], width))
+    nested = {"truth": pa.StructArray.from_arrays([golds], ["value"])}
+    listed = {"point": pa.ListArray.from_arrays([0, 2, 2], golds)}
+    path = desk.folder / "q.parquet"
+    pq.write_table(pa.table({"question": ["a", "b"], "answer": golds} | nested | listed), path)
+    assert desk.pairs(path) == desk.pairs(path, "data.gold=truth") == [("a", "0.1"), ("b", "2.7")]
+    assert desk.pairs(path, "data.gold=point")[0] == ("a", "[0.1, 2.7]")

@@ -210,3 +210,75 @@ def test_counts_and_rewards_are_read_as_people_type_them(desk):
     (row,) = desk.rows(path, REPLAY)
     assert row["recorded_tokens"] == [1200, 30_000] and "data.decimal=comma" in desk.notes
     assert desk.rows(path, REPLAY, "data.decimal=comma")[0]["recorded_rewards"] == [0.25, -1.5]
+
+
+def test_empty_cells_at_a_rows_end_are_no_samples(desk):
+    table = "question,output_1,output_2,output_3,truncated_1,truncated_2,truncated_3\n"
+    path = desk.save("s.csv", f"{table}A?,1,,,1,,\nB?,1,2,3,0,0,1\n")
+    rows = [(r["recorded_samples"], r["recorded_truncated"]) for r in desk.rows(path, REPLAY)]
+    assert rows == [(["1"], [True]), (["1", "2", "3"], [False, False, True])]
+
+
+@pytest.mark.parametrize(
+    ("column", "cut", "whole"),
+    [
+        ("truncated", 1, 0),
+        ("truncated", 1.0, 0.0),
+        ("Is Truncated", "YES", "no"),
+        ("finished", False, True),
+        ("finish_reason", "MAX_TOKENS", "STOP"),
+        ("finish_reason", {"type": "length"}, {"type": "stop", "matched": 2}),
+        ("stop_reason", "max_tokens", "end_turn"),
+    ],
+)
+def test_a_truncated_sample_is_known_by_any_usual_spelling(desk, column, cut, whole):
+    long = [{"id": 1, "text": "x", column: value} for value in (cut, whole, None)]
+    for rows in (long, [{"samples": ["x"] * 3, column: [cut, whole, None]}]):
+        [row] = desk.rows(desk.save("s.jsonl", rows), REPLAY)
+        assert row["recorded_truncated"] == [True, False, None]
+
+
+@pytest.mark.parametrize(("column", "value"), [("truncated", "partly"), ("finish_reason", 1)])
+def test_an_ending_that_could_mean_either_is_refused(desk, column, value):
+    path = desk.save("s.jsonl", [{"id": 1, "text": "x", column: value}])
+    assert f"has '{value}' in {column}" in desk.refusal(path, REPLAY)
+    assert desk.rows(path, REPLAY, "data.finish_reason=false")[0]["recorded_truncated"] is None
+
+
+SAID = [("tiny", "1"), ("tiny", "2"), ("huge", "3")]
+SEVERAL_MODELS = {
+    "a row a sample": [{"question": "A?", "model": m, "text": text} for m, text in SAID],
+    "numbered samples": [
+        {"id": 1, "meta": {"model_name": m}, "sample_index": i % 2, "text": text}
+        for i, (m, text) in enumerate(SAID)
+    ],
+    "a row a model": [
+        {"question": "A?", "generator": "tiny", "samples": ["1", "2"]},
+        {"question": "A?", "generator": "huge", "samples": ["3"]},
+    ],
+    "a list of models": [{"samples": ["1", "2", "3"], "models": ["tiny", "tiny", "huge"]}],
+    "objects": [{"id": 1, "completions": [{"model": m, "response": text} for m, text in SAID]}],
+}
+
+
+@pytest.mark.parametrize("layout", SEVERAL_MODELS)
+def test_samples_of_several_models_are_refused_until_one_is_picked(desk, layout):
+    path = desk.save("s.jsonl", SEVERAL_MODELS[layout])
+    assert "holds tiny, huge" in desk.refusal(path, REPLAY)
+    for model, samples in (("tiny", ["1", "2"]), ("huge", ["3"])):
+        assert [row["samples"] for row in recorded(desk, path, f"model={model}")] == [samples]
+        assert not desk.questions.warnings
+
+
+def test_a_model_is_found_past_the_first_rows_and_a_mix_of_them_is_warned_of(desk):
+    rows = [{"question": f"{n}?", "model": "tiny", "text": "1"} for n in range(120)]
+    assert len(recorded(desk, desk.save("s.jsonl", rows))) == 120 and not desk.questions.warnings
+    path = desk.save("s.jsonl", [*rows, {"question": "Z?", "model": "huge", "text": "3"}])
+    assert [row["samples"] for row in recorded(desk, path, "model=huge")] == [["3"]]
+    assert len(recorded(desk, path)) == 121 and "(tiny, huge)" in desk.questions.warnings[0]
+
+
+@pytest.mark.parametrize("again", ["３６０", "360.0", " 360"])
+def test_a_gold_that_is_typed_another_way_is_the_same_gold(desk, again):
+    path = desk.save("s.jsonl", [{"id": 1, "gold": gold, "text": "x"} for gold in ("360", again)])
+    assert [(row["gold"], row["samples"]) for row in recorded(desk, path)] == [("360", ["x", "x"])]

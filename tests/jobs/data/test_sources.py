@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import string
 import subprocess
 import sys
 import threading
@@ -269,3 +270,46 @@ def test_an_object_store_serves_files_globs_and_folders(desk, s3):
     assert questions(desk, f"{root}/a") == ["first", "second"]
     assert questions(desk, f"{root}/q.parquet") == ["third"]
     assert "does not exist" in desk.refusal(f"{root}/b.csv")
+
+
+@pytest.fixture
+def cache(desk, datasets, monkeypatch):
+    """Leaves a hub data set in the cache, as loading it once does."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(desk.folder / "cards"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def fill(name, configs, declared=()):
+        owner, title = name.split("/")
+        for config in configs:
+            folder = f"cache/{owner}___{title}/{config}/0.0.0/abc"
+            info = {"config_name": config, "dataset_name": title, "builder_name": "parquet"}
+            info["splits"] = {"test": {"name": "test", "num_examples": 1}}
+            desk.save(f"{folder}/dataset_info.json", json.dumps(info))
+            table = pa.Table.from_pylist(one(config))
+            with pa.ipc.new_stream(desk.folder / folder / f"{title}-test.arrow", table.schema) as f:
+                f.write(table)
+        if declared:
+            card = "".join(f"- config_name: {config}\n" for config in declared)
+            readme = f"cards/datasets--{owner}--{title}/snapshots/abc/README.md"
+            desk.save(readme, f"---\nconfigs:\n{card}---\n")
+
+    return fill
+
+
+def test_the_presets_of_many_configs_load_from_the_cache(desk, cache):
+    tasks = [f"task_{letter}" for letter in string.ascii_lowercase]
+    cache("cais/mmlu", ["all", "anatomy"])
+    assert [q.text for _, _, q in read_questions(load_job("mmlu"))] == ["all"]
+    cache("lukaemon/bbh", tasks)
+    assert "26 of its 27" in desk.refusal("lukaemon/bbh", "data.config=all")
+    cache("lukaemon/bbh", ["word_sorting"])
+    assert [q.text for _, _, q in read_questions(load_job("bbh"))] == [*tasks, "word_sorting"]
+
+
+def test_all_from_the_cache_is_every_config_of_the_card_or_is_refused(desk, cache):
+    cache("some/quiz", ["dates"])
+    assert "perhaps only some" in desk.refusal("some/quiz", "data.config=all")
+    cache("some/quiz", [], declared=["sorting", "dates"])
+    assert "1 of its 2 configurations: dates" in desk.refusal("some/quiz", "data.config=all")
+    cache("some/quiz", ["sorting"])
+    assert questions(desk, "some/quiz", "data.config=all") == ["sorting", "dates"]

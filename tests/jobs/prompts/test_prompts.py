@@ -158,3 +158,29 @@ def test_the_hash_changes_with_what_the_model_sees_and_nothing_else(ask):
     other.append(ask(tokenizer=byte_tokenizer(TEMPLATE + ":")))
     assert len({row["prompt_hash"] for row in same}) == 1
     assert len({row["prompt_hash"] for row in other}) == len(other)
+
+
+@pytest.mark.parametrize(
+    ("gold", "several"), [("BC", True), ("A, C", True), ([0, 2], True), ("C", False), (None, False)]
+)
+def test_every_prompt_asks_for_all_that_apply_if_any_gold_names_several(desk, gold, several):
+    rows = [
+        {"question": "?", "choices": ["x", "y", "z"], "answer": g} for g in (gold and "A", gold)
+    ]
+    for row in desk.rows(desk.save("q.jsonl", rows)):
+        assert ("all options that apply" in row["messages"][0]["content"]) == several
+
+
+def test_examples_count_options_as_the_questions_do(desk):
+    rows = [{"question": f"{g}?", "choices": ["x", "y", "z"], "answer": g} for g in (1, 2, 3)]
+    last = desk.rows(desk.save("q.jsonl", rows), "prompt.examples.count=1")[-1]
+    assert last["messages"][1]["content"] == "<finalanswer>A</finalanswer>"
+
+
+@pytest.mark.parametrize("user", [None, "{question}\nBe quick."])
+def test_a_function_that_the_tests_call_is_named_once(desk, user):
+    tests = {"test_list": ["assert halve(4) == 2"]}
+    rows = [{"prompt": text} | tests for text in ("Divide by two.", "Write `halve(x)`.")]
+    for row in desk.rows(desk.save("q.jsonl", rows), "answers.kind=code", prompt={"user": user}):
+        content = row["messages"][0]["content"]
+        assert "halve" in content and ("Name the" in content) == content.startswith("Divide")
