@@ -7,7 +7,6 @@ import os
 import platform
 import tempfile
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -38,10 +37,12 @@ from ..store.manifest import (
 from ..store.parquet import DamagedFileError, encode, read_table
 from ..store.status import read_status
 from ..store.stops import STOPS_FILE
-from .ballots import starts_in_thinking
+from .ballots import with_thinking
+from .inputs import data_inputs
 from .plan import is_lasting
 from .resolve import ResolvedJob
 from .resume_check import check_continues, check_same_context, check_same_job, differences
+from .stored_prompts import KEPT_PROMPTS, with_stored_prompts
 
 _PART_BYTES, _PART_TOKENS, _ENOUGH_PARTS = 2**25, 2**23, 256
 _BEFORE_THE_MANIFEST = {LOCK_FILE, "claims", "staging", "logs", "status.json", "lost+found"}
@@ -113,9 +114,13 @@ def prepare_run(folder: Folder, resolved: ResolvedJob, source: Folder | None = N
             resolved.questions, job, resolved.model.tokenizer, manifest.part_rows
         )
         for part, table in enumerate(tables):
+            if begun := (folder if stored else source):
+                kept = with_stored_prompts(table, begun, job)
+                if kept is not table and KEPT_PROMPTS not in manifest.warnings:
+                    manifest.warnings = [*manifest.warnings, KEPT_PROMPTS]
+                table = kept
             if part == 0:
-                thinking = starts_in_thinking(job, table)
-                manifest.answers = replace(resolved.answer_format, starts_in_thinking=thinking)
+                manifest.answers = with_thinking(resolved.answer_format, job, table)
             for guard in guards:
                 _check_same_questions(table, *guard)
             if stored and len(table) < manifest.part_rows:
@@ -138,7 +143,7 @@ def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
     job, count = resolved.job, resolved.questions.count
     now: dict[str, Any] = {"job": job, "kind": resolved.answer_format.kind, "questions": count}
     now |= {"warnings": resolved.questions.warnings, "pins": resolved.pins}
-    now["gold_column"] = resolved.questions.gold_column
+    now |= {"gold_column": resolved.questions.gold_column, "inputs": data_inputs(job)}
     if stored:
         return stored.model_copy(update=now)
     by_rows = _PART_BYTES * count // max(resolved.questions.row_bytes, 1)
@@ -209,7 +214,8 @@ def _check_same_questions(
                 )
                 raise InputError(
                     f"{folder} holds samples of another job: {change}. "
-                    "Use another --out, or put the old data and prompt back."
+                    "Use another --out, or put the old data and prompt back. CHANGELOG.md has the "
+                    "settings for an earlier release's prompts."
                 )
 
 

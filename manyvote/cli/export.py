@@ -67,18 +67,23 @@ def export(
     logits: Annotated[
         bool, typer.Option("--logits", help="Add the per-token columns of each row's sample.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace FILE if it exists, unless the job reads it.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a run's results for a spreadsheet or a notebook, or its samples for training."""
+    from ..cluster.interrupts import sigterm_raises
     from ..jobs.runs.export.tables import Selection
     from ..jobs.runs.export.tables import export as write
     from ..jobs.runs.run import is_run, open_run
 
-    runs, left_out = ([(open_run(run), {})], None) if is_run(run) else _finished_cells(run)
+    runs, left_out = ([(open_run(run), {})], None) if is_run(run) else _finished_cells(run, file)
     selection = Selection(
         chat, min_agreement, only_correct, per_question, logits, pairs, min_margin, samples
     )
-    written = write(runs, file, form, selection, say)
+    with sigterm_raises():  # so that the half-written file is removed
+        written = write(runs, file, form, selection, say, force)
     if as_json:
         print_json(
             written | ({} if left_out is None else {"runs": len(runs), "left_out": left_out})
@@ -93,9 +98,11 @@ def export(
     print(f"Wrote {rows}{questions}{bar} to {file}.")
 
 
-def _finished_cells(source: str) -> "tuple[list[tuple[Run, Labels]], list[str] | None]":
-    """Those cells with their labels, and the names of the others."""
+def _finished_cells(source: str, file: Path) -> "tuple[list[tuple[Run, Labels]], list[str] | None]":
+    """Those cells with their labels, and the names of the others, whose inputs are spared too."""
     from ..cluster.cells import find_cells
+    from ..jobs.runs.export.destination import refuse_inputs
+    from ..jobs.runs.inputs import job_inputs
     from ..jobs.runs.run import Run
 
     found = find_cells(source)
@@ -105,6 +112,7 @@ def _finished_cells(source: str) -> "tuple[list[tuple[Run, Labels]], list[str] |
             f"No run of {source} is finished, so there are no results yet. `manyvote status` "
             "shows how far each is."
         )
+    refuse_inputs(file, {path for cell in left_out if cell.job for path in job_inputs(cell.job)})
     for note in found.notes:
         say(note)
     for cell in left_out:

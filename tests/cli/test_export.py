@@ -45,7 +45,7 @@ def lines(path):
 
 def test_every_format_holds_the_results(run, tmp_path):
     for name in ("a.jsonl", "a.csv", "a", "a"):
-        command("export", run.location, tmp_path / name)
+        command("export", run.location, tmp_path / name, "--force")
     names = ["question_id", "answer", "correct", "tally", "error", "level"]
     expected = run.results(names).to_pylist()
     assert [{n: row[n] for n in names} for row in lines(tmp_path / "a.jsonl")] == expected
@@ -124,7 +124,7 @@ def test_a_refused_export_leaves_what_was_there(run, tmp_path, monkeypatch, argu
     monkeypatch.chdir(tmp_path)
     (tmp_path / "old.jsonl").write_text("mine")
     with pytest.raises(InputError, match=message):
-        command("export", run.location, *arguments)
+        command("export", run.location, *arguments, "--force")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.jsonl": "mine"}
 
 

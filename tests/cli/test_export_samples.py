@@ -34,7 +34,7 @@ def run(tmp_path):
 
 
 def exported(run, path, *flags):
-    done = command("export", run.location, path, *flags)
+    done = command("export", run.location, path, "--force", *flags)
     assert done.returncode == 0, done.stderr
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pylist()

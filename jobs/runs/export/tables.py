@@ -13,16 +13,25 @@ import pyarrow.parquet as pq
 from ...errors import InputError
 from ...store.manifest import part_path
 from ...store.parquet import read_parquet
+from ...store.questions import sample_caps
 from ...store.schemas import TOKENS
 from ...terminal import Say
+from ...voting.agreement import least_agreement
+from ..inputs import run_inputs
 from ..run import Run
-from .destination import replacing
+from .destination import check_export_target, replacing
+from .replies import needs_thinking_field
 from .samples import sample_rows, samples_schema
 from .stacking import Labels, stacked, stacked_schema
-from .training import CHATS, PAIRS, chats, pairs
+from .template_check import checking_template
+from .training import chats, chats_schema, pairs, pairs_schema
 from .writers import LONGEST_CELL, WRITERS
 
 CONFIDENT = 0.75
+_OF_A_STOPPED_VOTE = (
+    "A vote that stopped early counts by a lower bound on its agreement: 3 of 3 shows about 0.65, "
+    "and passes --min-agreement 0.6. For exact shares, run the job again with stopping.rule=none."
+)
 _SUFFIXES = {
     ".csv": "csv",
     ".jsonl": "jsonl",
@@ -44,6 +53,10 @@ class Selection:
     samples: bool = False
 
     @property
+    def for_training(self) -> bool:
+        return self.chat or self.pairs
+
+    @property
     def flags(self) -> list[str]:
         """Those that choose what a row is."""
         return [f"--{name}" for name in ("chat", "pairs", "samples") if getattr(self, name)]
@@ -55,25 +68,32 @@ def export(
     form: str | None,
     selection: Selection,
     say: Say,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Write `target`, and say what it holds. Each run's labels are its first columns."""
     form = form or _SUFFIXES.get(target.suffix.lower())
     for run, _ in runs:
-        _check(run, target, form, selection)
+        _check(run, target, form, selection, say)
+    inputs = {path for run, _ in runs for path in run_inputs(run.manifest)}
+    check_export_target(target, inputs, force)
+    has_thinking = selection.for_training and any(needs_thinking_field(run) for run, _ in runs)
     least = selection.min_agreement
     if selection.chat and least is None and any(run.job.counts_votes for run, _ in runs):
         least = CONFIDENT
-    shape = stacked_schema(runs[0][1], [_schema(run, selection) for run, _ in runs])
+    shape = stacked_schema(runs[0][1], [_schema(run, selection, has_thinking) for run, _ in runs])
     counts = {"rows": 0, "questions": 0, "cut_cells": 0}
 
     def tables() -> Iterator[pa.Table]:
         for run, labels in runs:
-            for table in _tables(run, least if run.job.counts_votes else None, selection):
+            own = _tables(run, least if run.job.counts_votes else None, selection, has_thinking)
+            for table in checking_template(run, own, say) if selection.for_training else own:
                 counts["rows"] += len(table)
                 counts["questions"] += pc.count_distinct(table["question_id"]).as_py()
                 yield stacked(table, labels, shape)
         if not counts["rows"]:
             bar = f"agreement of {least:g} or more" if least else "an answer"
+            if least and any(_stopped_early(run) for run, _ in runs):
+                say(_OF_A_STOPPED_VOTE)
             where = runs[0][0].folder if len(runs) == 1 else "these runs"
             if selection.pairs:
                 raise InputError(
@@ -97,19 +117,21 @@ def export(
     return {"file": str(target), "format": form, "min_agreement": least, **counts}
 
 
-def _schema(run: Run, selection: Selection) -> pa.Schema:
+def _schema(run: Run, selection: Selection, has_thinking: bool) -> pa.Schema:
     if selection.samples:
         return samples_schema(run, selection.logits)
-    return (
-        CHATS if selection.chat else PAIRS if selection.pairs else _columns(run, selection.logits)
-    )
+    if selection.for_training:
+        return (chats_schema if selection.chat else pairs_schema)(has_thinking)
+    return _columns(run, selection.logits)
 
 
-def _tables(run: Run, least: float | None, selection: Selection) -> Iterator[pa.Table]:
+def _tables(
+    run: Run, least: float | None, selection: Selection, has_thinking: bool
+) -> Iterator[pa.Table]:
     kept = _kept(
         run, _columns(run, selection.logits and not selection.samples).names, least, selection
     )
-    limits = selection.per_question, selection.only_correct
+    limits = selection.per_question, selection.only_correct, has_thinking
     if selection.pairs:
         return pairs(run, kept, *limits, selection.min_margin or 0)
     if selection.samples:
@@ -122,7 +144,7 @@ def _columns(run: Run, logits: bool) -> pa.Schema:
     return pa.schema([f for f in schema if logits or f.name not in TOKENS.names])
 
 
-def _check(run: Run, target: Path, form: str | None, selection: Selection) -> None:
+def _check(run: Run, target: Path, form: str | None, selection: Selection, say: Say) -> None:
     if form not in WRITERS:
         raise InputError(
             f"Cannot tell the format of {target}. End it in .csv, .jsonl or .parquet, give a "
@@ -130,7 +152,7 @@ def _check(run: Run, target: Path, form: str | None, selection: Selection) -> No
         )
     if len(flags := selection.flags) > 1:
         raise InputError(f"{' and '.join(flags)} write different rows. Give one of them.")
-    for_training = selection.chat or selection.pairs
+    for_training = selection.for_training
     if form == "csv" and (for_training or selection.logits):
         option = flags[0] if for_training else "--logits"
         raise InputError(f"What {option} writes does not fit in cells. Export it to a .jsonl file.")
@@ -146,7 +168,9 @@ def _check(run: Run, target: Path, form: str | None, selection: Selection) -> No
         raise InputError("--per-question would keep no sample. Give 1 or more.")
     if not 0 <= (selection.min_agreement or 0) <= 1:
         raise InputError("--min-agreement is a share from 0 to 1. Give 0.75 for 75%.")
-    if not run.summary["graded"] and selection.only_correct:
+    if run.summary.get("incomplete"):
+        say(f"Warning: {run.folder} is incomplete. What has no verdict is neither right nor wrong.")
+    elif not run.summary["graded"] and selection.only_correct:
         raise InputError(f"{run.folder} has no gold, so no vote is correct. Drop --only-correct.")
 
 
@@ -154,10 +178,36 @@ def _kept(
     run: Run, names: list[str], least: float | None, selection: Selection
 ) -> Iterator[pa.Table]:
     """A row group at a time."""
-    for name in (part_path("results", part) for part in run.manifest.parts):
+    for part in run.manifest.parts:
+        name, caps = part_path("results", part), _caps(run, part) if least else {}
         for group in range(read_parquet(run.folder, name, lambda file: file.num_row_groups)):
             read = partial(pq.ParquetFile.read_row_group, i=group, columns=names, use_threads=False)
             table = read_parquet(run.folder, name, read)
             if least:
-                table = table.filter(pc.greater_equal(table["agreement"], least))
+                table = table.filter(pc.greater_equal(_agreement(table, caps), least))
             yield table.filter(table["correct"]) if selection.only_correct else table
+
+
+def _stopped_early(run: Run) -> bool:
+    members = run.manifest.members
+    return run.job.stopping.rule != "none" or any(member.stopped_early for member in members)
+
+
+def _caps(run: Run, part: int) -> dict[int, int]:
+    """By row, the samples that a vote would have had, where a stopping rule may have spared any."""
+    manifest, rows = run.manifest, run.manifest.rows(part)
+    if not _stopped_early(run):
+        return {}
+    if manifest.members:
+        return dict.fromkeys(rows, run.job.sampling.n)
+    return dict(zip(rows, sample_caps(run.folder, manifest, part), strict=True))
+
+
+def _agreement(results: pa.Table, caps: dict[int, int]) -> pa.Array:
+    if not caps:
+        return results["agreement"]
+    columns = results.select(["row", "votes", "num_samples"]).to_pydict().values()
+    bounds = [
+        least_agreement(votes, used, caps[row]) for row, votes, used in zip(*columns, strict=True)
+    ]
+    return pa.array(bounds, pa.float64())

@@ -4,35 +4,43 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from ...errors import InputError
-from ...store.schemas import QUESTIONS
 from ...voting.support import signal_of, stored_signal
 from ..inspection.lookup import voted_for
 from ..run import Run
-from .samples import Json, Voted, vote_shares, with_samples
+from .replies import THINKING_TURNS, TURNS, chat_of
+from .samples import Json, Voted, sample_grades, vote_shares, with_samples
 
-_TURNS = QUESTIONS.field("messages").type
-CHATS = pa.schema(
-    [
-        ("messages", _TURNS),
-        ("question_id", pa.string()),
-        ("sample_index", pa.int32()),
-        ("answer", pa.string()),
-        ("agreement", pa.float64()),
-    ]
-)
-PAIRS = pa.schema(
-    [
-        *((name, _TURNS) for name in ("prompt", "chosen", "rejected")),
-        ("question_id", pa.string()),
-        ("chosen_index", pa.int32()),
-        ("rejected_index", pa.int32()),
-        # TRL's reward trainer would put a column named `margin` into its loss.
-        ("vote_margin", pa.float64()),
-    ]
-)
-"""TRL's conversational preference format, with an explicit prompt."""
 _COLUMNS = ["text", "finish_reason"]
+
+
+def _turns(has_thinking: bool) -> pa.DataType:
+    return THINKING_TURNS if has_thinking else TURNS
+
+
+def chats_schema(has_thinking: bool) -> pa.Schema:
+    return pa.schema(
+        [
+            ("messages", _turns(has_thinking)),
+            ("question_id", pa.string()),
+            ("sample_index", pa.int32()),
+            ("answer", pa.string()),
+            ("agreement", pa.float64()),
+        ]
+    )
+
+
+def pairs_schema(has_thinking: bool) -> pa.Schema:
+    """TRL's conversational preference format, with an explicit prompt."""
+    return pa.schema(
+        [
+            *((name, _turns(has_thinking)) for name in ("prompt", "chosen", "rejected")),
+            ("question_id", pa.string()),
+            ("chosen_index", pa.int32()),
+            ("rejected_index", pa.int32()),
+            # TRL's reward trainer would put a column named `margin` into its loss.
+            ("vote_margin", pa.float64()),
+        ]
+    )
 
 
 def _is_decided(result: Json) -> bool:
@@ -62,15 +70,23 @@ def _usable(run: Run, voted: Voted, indices: Iterable[int]) -> list[int]:
 
 
 def chats(
-    run: Run, parts: Iterable[pa.Table], per_question: int | None, only_correct: bool
+    run: Run,
+    parts: Iterable[pa.Table],
+    per_question: int | None,
+    only_correct: bool,
+    has_thinking: bool,
 ) -> Iterator[pa.Table]:
     for batch in with_samples(run, parts, lambda r: _agreeing(run, r, only_correct), _COLUMNS):
         examples = [
-            {**voted.result, "sample_index": index, "messages": _messages(run, voted, index)}
+            {
+                **voted.result,
+                "sample_index": index,
+                "messages": chat_of(run, voted, index, has_thinking),
+            }
             for voted in batch
             for index in _usable(run, voted, voted.samples)[:per_question]
         ]
-        yield pa.Table.from_pylist(examples, CHATS)
+        yield pa.Table.from_pylist(examples, chats_schema(has_thinking))
 
 
 def _support(run: Run, result: Json) -> list[float | None]:
@@ -87,19 +103,30 @@ def _support(run: Run, result: Json) -> list[float | None]:
 
 
 def pairs(
-    run: Run, parts: Iterable[pa.Table], per_question: int | None, only_correct: bool, least: float
+    run: Run,
+    parts: Iterable[pa.Table],
+    per_question: int | None,
+    only_correct: bool,
+    has_thinking: bool,
+    least: float,
 ) -> Iterator[pa.Table]:
-    """The winning sample against the answer with the least support, and so on inwards."""
+    """The winning sample against the answer with the least support, and so on inwards.
+
+    A sample that its grader gave no verdict is in no pair.
+    """
 
     def wanted(result: Json) -> range:
-        return range(result["num_samples"] * _is_decided(result))
+        return range(result["num_samples"] if _is_decided(result) else 0)
 
+    schema = pairs_schema(has_thinking)
     for batch in with_samples(run, parts, wanted, _COLUMNS):
         examples = []
         for voted in (voted for voted in batch if voted.samples):
-            result, grades = voted.result, voted.result["samples_correct"]
+            result, grades = voted.result, sample_grades(voted.result)
             support = {
-                i: value for i, value in enumerate(_support(run, result)) if value is not None
+                index: value
+                for index, value in enumerate(_support(run, result))
+                if value is not None and not (grades and grades[index] is None)
             }
             winners = [i for i in _agreeing(run, result, only_correct) if i in support]
             winners.sort(key=lambda index: index != result["sample_index"])
@@ -108,15 +135,15 @@ def pairs(
                 index
                 for index in sorted(support, key=support.__getitem__)
                 if index not in agreeing and result["answers"][index] is not None
-                if not (only_correct and grades[index])
+                if not (only_correct and grades and grades[index])
             ]
             found = zip(_usable(run, voted, winners), _usable(run, voted, losers), strict=False)
             for chosen, rejected in list(found)[: per_question or 1]:
                 if (
                     margin := round(support[chosen] - support[rejected], 9)
                 ) > 0 and margin >= least:
-                    *prompt, better = _messages(run, voted, chosen)
-                    worse = _messages(run, voted, rejected)[-1]
+                    *prompt, better = chat_of(run, voted, chosen, has_thinking)
+                    worse = chat_of(run, voted, rejected, has_thinking)[-1]
                     values = (
                         prompt,
                         [better],
@@ -126,24 +153,5 @@ def pairs(
                         rejected,
                         margin,
                     )
-                    examples.append(dict(zip(PAIRS.names, values, strict=True)))
-        yield pa.Table.from_pylist(examples, PAIRS)
-
-
-def _messages(run: Run, voted: Voted, index: int) -> list[dict[str, str]]:
-    """What the model was given, and its whole reply, which a prefill began."""
-    question, text = voted.question, voted.samples[index]["text"]
-    messages, prefill = question["messages"], run.job.prompt.prefill or ""
-    if messages and messages[-1]["role"] == "assistant":
-        messages, text = messages[:-1], messages[-1]["content"] + text
-    elif not messages:
-        prompt = question["prompt"] or question["question"]
-        if not prompt:
-            raise InputError(
-                f"{run.folder} holds answers without their questions, so they make no chat. "
-                "Vote on a file that has a question column, or export --samples."
-            )
-        if question["prompt"] and prompt.endswith(prefill):
-            prompt, text = prompt.removesuffix(prefill), prefill + text
-        messages = [{"role": "user", "content": prompt}]
-    return [*messages, {"role": "assistant", "content": text}]
+                    examples.append(dict(zip(schema.names, values, strict=True)))
+        yield pa.Table.from_pylist(examples, schema)

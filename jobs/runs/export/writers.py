@@ -13,6 +13,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .replies import THINKING_TURNS
+
 LONGEST_CELL = 32_767
 """Excel spills a longer one into the rows below."""
 _BYTES_AT_ONCE = 1 << 20  # as Python objects, logits take ten times as much
@@ -44,8 +46,11 @@ def _json(value: Any) -> str:
 def _write_jsonl(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> int:
     # Some readers take these for the end of a line.
     breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    chats = [field.name for field in schema if field.type == THINKING_TURNS]
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for row in _rows(tables):
+            for turn in (turn for name in chats for turn in row[name] if turn["thinking"] is None):
+                del turn["thinking"]
             line = _json(row)
             file.write(f"{line if line.isascii() else line.translate(breaks)}\n")
     return 0

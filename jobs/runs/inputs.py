@@ -1,0 +1,53 @@
+"""The files on this machine that a job reads."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import ManyvoteError
+from ..spec import Job
+from ..spec.loading import given_paths
+from ..store.folder import Folder
+from ..store.manifest import Manifest, read_manifest
+from .run import is_run
+
+TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet")
+_DATA_KEYS = ("source", "join")
+
+
+def data_inputs(job: Job) -> list[str]:
+    """Its questions, samples and examples, as absolute paths and globs."""
+    paths = given_paths(job.model_dump(mode="json"))
+    return list(_found_here(holder[key] for holder, key in paths if key in _DATA_KEYS))
+
+
+def job_inputs(job: Job) -> list[str]:
+    """Its data, and its models' files. A table that lies beside a model is not one of those."""
+    named = [holder[key] for holder, key in given_paths(job.model_dump(mode="json"))]
+    named += [str(job.engine.args.get("tokenizer") or "")]
+    files = (file for folder in _found_here(named) for file in Path(folder).glob("*.*"))
+    return [*data_inputs(job), *(str(f) for f in files if f.suffix not in TABLE_SUFFIXES)]
+
+
+def run_inputs(manifest: Manifest) -> list[str]:
+    """Those that the run recorded, its job's, and those of an ensemble's members."""
+    found = [*manifest.inputs, *job_inputs(manifest.job)]
+    for member in _found_here(member.run for member in manifest.members):
+        if is_run(member):
+            with suppress(ManyvoteError):
+                theirs = read_manifest(Folder(member))
+                found += [*theirs.inputs, *job_inputs(theirs.job)]
+        else:
+            found.append(member)
+    return found
+
+
+def _found_here(names: Iterable[str]) -> Iterator[str]:
+    """A relative name is taken from the working folder, as a run takes it."""
+    for path in (os.path.expanduser(name.removeprefix("file://")) for name in names):
+        if os.path.exists(path):
+            yield os.path.abspath(path)
+        elif "://" not in path and next(glob.iglob(path, recursive=True), None):
+            yield os.path.normpath(os.path.join(glob.escape(os.getcwd()), path))
