@@ -12,12 +12,36 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from manyvote.jobs import file_hash
 from manyvote.jobs.checkpoint import fetch_weights, revision_of
 from manyvote.jobs.errors import InputError
 
 COMMIT = "c0ffee" + "0" * 34
 NEEDED = ["config.json", "model.safetensors", "params.json"]
 FILES = {name: name.encode() for name in (*NEEDED, "pytorch_model.bin", "consolidated.safetensors")}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_one_byte_changes_a_revision_and_an_unchanged_file_is_read_once(tmp_path, monkeypatch):
+    path, reads, read = tmp_path / "model.safetensors", [], file_hash._read_and_hash
+    monkeypatch.setattr(file_hash, "_read_and_hash", lambda file: reads.append(file) or read(file))
+    save_file({"embedding": np.zeros(65 << 20, np.uint8)}, path)
+    content = hashlib.sha256(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    before, times = revision_of(str(tmp_path), tmp_path), path.stat()
+    assert before == revision_of(str(tmp_path), tmp_path) == f"sha256:{content.hexdigest()[:32]}"
+    assert reads == [path]
+
+    with path.open("r+b") as file:
+        file.seek(1_234_567)
+        file.write(b"1")
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    changed = revision_of(str(tmp_path), tmp_path, before)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(path))  # a cache that cannot be written
+    assert revision_of(str(tmp_path), tmp_path) == changed != before
 
 
 def test_a_folders_revision_survives_copying_and_follows_any_one_tensor(tmp_path):

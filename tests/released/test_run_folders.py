@@ -92,6 +92,8 @@ def test_a_finished_run_opens_and_a_new_vote_gives_its_results(runs, name):
     assert Path(output("report", name)["report"]).stat().st_size
     assert output("export", name, "out.csv")["rows"] == len(results)
 
+    if name == "stopped":  # the release's were biased by stopping
+        del run.summary["lengths"]["mean"], run.summary["by_agreement"]
     assert_holds(output("vote", name), run.summary)
     assert_holds(table_of(name, "results"), results)
     assert output("vote", name, "sampling.n=1")["samples"] == len(results)
@@ -170,3 +172,22 @@ def test_a_released_tick_is_the_baseline_of_the_next_gate(runs, on_ray):
     Path("recorded.jsonl").write_text("\n".join(worse))
     done = command("schedule", "schedule.json", "--once", "--now", NOON.replace("06-01", "06-02"))
     assert done.returncode == 4 and "8 lost" in done.stderr
+
+
+def test_a_run_with_the_releases_hash_of_large_weights_resumes_until_they_change(runs, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+
+    def write_weights(start):
+        with Path("model/extra.safetensors").open("wb") as file:
+            file.write(start)
+            file.truncate(65 << 20)
+
+    write_weights(b"")
+    as_released = "sha256:2902700e09780630a57d7acdc0115102"
+    manifest = json.loads(Path("transformers/run.json").read_text())
+    manifest["job"]["revision"] = as_released
+    Path("transformers/run.json").write_text(json.dumps(manifest))
+    assert manyvote.run("transformers.json", "transformers").job.revision == as_released
+    write_weights(bytes(8) + b"changed")
+    with pytest.raises(manyvote.InputError, match="samples of another job"):
+        manyvote.run("transformers.json", "transformers")
