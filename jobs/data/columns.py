@@ -3,7 +3,6 @@
 import re
 import string
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +13,14 @@ from . import names
 from .choices import read_choices
 from .decimals import COMMA_FIX
 from .golds import acceptable_golds
-from .messages import earlier_turns, last_reply, read_messages
+from .messages import last_reply, read_messages
 from .replies import are_answers
-from .rows import MISSING, Reading, Row, as_text, find, fold_name, get, paths, unpack
+from .rows import MISSING, Reading, Row, find, fold_name, get, paths, unpack
+from .surroundings import SURROUNDINGS, Surroundings, is_inside
 
 PROMPT = "the prompt's template"
 
 _OPTION = re.compile(r"(|option|choice|opt|op|answer|ending)([a-z]|\d{1,2})")
-_PROSE = re.compile(r"\S\s+\S+\s+\S|\s\w+[.!?]|[^\0-\u2e7f]{6}")
-_BESIDE_A_QUESTION = {*names.CONTEXT, *names.CONTEXT_IF_PROSE, *names.SYSTEM, *names.HISTORY}
 
 Reader = Callable[[Row, tuple[str, ...]], object]
 """Reads some columns of a row, or refuses the row."""
@@ -48,39 +46,27 @@ class Columns:
     """A source's columns, going by its first rows."""
 
     def __init__(self, head: list[Row], reading: Reading) -> None:
-        self._head, self._reading = head, reading
+        self.head, self._reading = head, reading
         self.names = list(dict.fromkeys(path for row in head for path in paths(row.values)))
         self.guesses: dict[str, str] = {}
 
     def has(self, name: str) -> bool:
-        return any(find(row.values, name) is not MISSING for row in self._head)
+        return any(find(row.values, name) is not MISSING for row in self.head)
 
     def values(self, name: str) -> list[Any]:
-        return [value for row in self._head if (value := get(row, name)) is not None]
+        return [value for row in self.head if (value := get(row, name)) is not None]
 
     def add_late(self, row: Row) -> bool:
         """Take in a context, system or history column that the first rows lack."""
-        late = [key for key in row.values if fold_name(key) in _BESIDE_A_QUESTION]
+        late = [key for key in row.values if fold_name(key) in SURROUNDINGS]
         late = [key for key in late if key not in self.names and row.values[key]]
         if late:
-            self._head, self.names = [*self._head, row], [*self.names, *late]
+            self.head, self.names = [*self.head, row], [*self.names, *late]
         return bool(late)
-
-    def holds_prose(self, name: str) -> bool:
-        """Whether any cell is a sentence, or a list of texts with one."""
-        cells = (
-            cell if isinstance(cell, list) else [cell] for cell in map(unpack, self.values(name))
-        )
-        return any(isinstance(text, str) and _PROSE.search(text) for cell in cells for text in cell)
-
-    def is_inside(self, inner: str, outer: str) -> bool:
-        """Whether each row that fills `inner` has the same words somewhere in `outer`."""
-        rows = [row for row in self._head if get(row, inner)]
-        return bool(rows) and all(_words(row, inner) in _words(row, outer) for row in rows)
 
     def replies(self, question: Sequence[str]) -> list[str]:
         """The replies that the chats in the question's column end with."""
-        chats = (read_messages(get(row, name), row) for name in question[-1:] for row in self._head)
+        chats = (read_messages(get(row, name), row) for name in question[-1:] for row in self.head)
         return [reply for chat in chats if (reply := last_reply(chat)) is not None]
 
     def missing(self, name: str, key: str) -> InputError:
@@ -88,7 +74,7 @@ class Columns:
         hint = nearest(name, [*self.names[:1000], *OWN_FIELDS * is_field])
         literal = f" For the braces themselves, write {{ {name} }}." if is_field else ""
         return InputError(
-            f"{self._head[0].file} has no column {f'{{{name}}}' if is_field else name}, which "
+            f"{self.head[0].file} has no column {f'{{{name}}}' if is_field else name}, which "
             f"{key} names.{hint} {self.listing()}{literal}"
         )
 
@@ -143,7 +129,7 @@ class Columns:
         return found
 
     def _misfit(self, found: tuple[str, ...], read: Reader) -> str | None:
-        rows, refusals = [row for row in self._head if get(row, found[0]) is not None], []
+        rows, refusals = [row for row in self.head if get(row, found[0]) is not None], []
         for row in rows:
             try:
                 read(row, found)
@@ -174,20 +160,21 @@ class Columns:
         reading, bare = self._reading, self._bare_table()
         if reading.code:
             taken = [*taken, *(name for name in self.names if fold_name(name) in names.INPUTS)]
-        question = self.pick("question", lambda: bare[:1] or self._question(taken))
+        free = [name for name in self.names if name not in taken]
+        question = self.pick("question", lambda: bare[:1] or self._question(free, taken))
         if not question and reading.needs_question:
             hint = f" If its first line is a question, set {reading.key}.header=false."
             raise InputError(
-                f"Cannot tell which column of {self._head[0].file} holds the question. "
+                f"Cannot tell which column of {self.head[0].file} holds the question. "
                 f"{self.listing()} Set {reading.key}.question to one of them."
-                + (hint if self._head[0].from_table and not self.has("column_1") else "")
+                + (hint if self.head[0].from_table and not self.has("column_1") else "")
             )
         usual_gold = names.GOLD + (() if reading.recorded else names.GOLD_OF_QUESTIONS)
         rest = [name for name in bare if name not in question]
         replies = self.replies(question)
         is_answered = bool(replies) and (reading.whole_replies or are_answers(replies))
         # A chat that ends with its row's own sample would grade that sample by itself.
-        is_gold = is_answered and not (taken and self.is_inside(taken[0], question[-1]))
+        is_gold = is_answered and not (taken and is_inside(self.head, taken[0], question[-1]))
         other = self.usual(usual_gold, (*question, *taken))
         golds = self.pick(
             "gold", lambda: rest[-1:] or [other or (question[-1] if is_gold else None)]
@@ -214,8 +201,7 @@ class Columns:
             choices,
             wrong,
             self._prints_golds(gold),
-            self._system(question),
-            self._history(question, taken),
+            *self._earlier(question, free),
             keeps_reply=bool(replies) and not (gold or is_answered or reading.recorded),
         )
 
@@ -225,7 +211,7 @@ class Columns:
 
     def _prints_golds(self, gold: str | None) -> bool:
         """A lone `['a', 'b']` may be a program's output; a whole column of them is not."""
-        may = self._head[0].from_table or self._reading.prints_lists or (gold or "").endswith("s")
+        may = self.head[0].from_table or self._reading.prints_lists or (gold or "").endswith("s")
         cells = [unpack(cell) for cell in self.values(gold)] if gold and may else []
         listed = (isinstance(cell, list | dict) and acceptable_golds(cell) for cell in cells)
         return bool(cells) and all(each and isinstance(each[0], str) for each in listed)
@@ -237,81 +223,18 @@ class Columns:
         asked = reading.shows_choices and reading.spec.choices is None
         return found if is_text and asked and not {*found} & {*reading.fields} else []
 
-    def _question(self, taken: Sequence[str]) -> list[str | None]:
-        """The question's own column, with those that it would make no sense without."""
-        if not (main := self.usual(names.QUESTION, taken)):
-            return []
-        used = (
-            main,
-            main.partition(".")[0],
-            self._reading.spec.gold,
-            *taken,
-            *self._reading.fields,
-        )
-        beside = {
-            fold_name(name.rpartition(".")[2]): name
-            for name in self.names
-            if name not in used and name.rpartition(".")[0] in ("", main.rpartition(".")[0])
-        }
-        contexts = [
-            name
-            for usual in (*names.CONTEXT, *names.CONTEXT_IF_PROSE, *names.HISTORY)
-            if (name := beside.get(usual)) and self._is_context(name, usual in names.CONTEXT)
-            if not self.is_inside(name, main)
-        ]
-        if fold_name(main) == "instruction":
-            return [*contexts, main, self.usual(["input"])]
+    def _question(self, free: Sequence[str], taken: Sequence[str]) -> list[str]:
+        main = self.usual(names.QUESTION, taken)
+        return Surroundings(main, free, self.head, self._reading).question() if main else []
 
-        def adds_to_it(name: str | None) -> bool:
-            """Either name may also be a copy of the question, or the prompt made from it."""
-            if not name or not all(isinstance(value, str) for value in self.values(name)):
-                return False
-            return not (self.is_inside(name, main) or self._mostly_inside(main, name))
-
-        before, after = beside.get("instruction"), beside.get("input")
-        is_text = all(isinstance(unpack(value), str) for value in self.values(main))
-        return [
-            before if before and self.holds_prose(before) and adds_to_it(before) else None,
-            *contexts,
-            main,
-            after if is_text and not self._reading.code and adds_to_it(after) else None,
-        ]
-
-    def _mostly_inside(self, inner: str, outer: str) -> bool:
-        rows = [row for row in self._head if get(row, outer)]
-        return 2 * sum(_words(row, inner) in _words(row, outer) for row in rows) > len(rows)
-
-    def _is_context(self, name: str, whatever_it_holds: bool) -> bool:
-        values = self.values(name)
-        if any(isinstance(value, dict) for value in values):  # it may hold the answer too
-            return False
-        if any(isinstance(v, list) and v and isinstance(v[0], int) for v in values):  # token ids
-            return False
-        may_come_later = not values and fold_name(name) not in names.HISTORY
-        return whatever_it_holds or may_come_later or self.holds_prose(name)
-
-    def _system(self, question: Sequence[str]) -> str | None:
-        """A column named `system` may also name a model, or a system of the body."""
-        name = self.usual(names.SYSTEM, (*question, *self._reading.fields))
-        is_label = name and fold_name(name.rpartition(".")[2]) == "system" and self.values(name)
-        return None if name and is_label and not self.holds_prose(name) else name
-
-    def _history(self, question: Sequence[str], taken: Sequence[str]) -> str | None:
-        """A column of earlier turns, or a whole chat whose last turn is the question."""
-        if self._reading.spec.question is not None or not question:
-            return None
-        without = (*question, *taken, *self._reading.fields)
-        name = self.usual(names.HISTORY, without)
-        if name and not self._misfit((name,), lambda row, found: earlier_turns(row, found[0])):
-            return name
-        chats = (name for name in self.names if fold_name(name) in names.QUESTION)
-        for name in (name for name in chats if name not in without):
-            with suppress(InputError):  # it is no chat
-                turns = [turn for row in self._head for turn in earlier_turns(row, name)]
-                has_replies = any(turn["role"] == "assistant" for turn in turns)
-                if has_replies and self.is_inside(question[-1], name):
-                    return name
-        return None
+    def _earlier(
+        self, question: Sequence[str], free: Sequence[str]
+    ) -> tuple[str | None, str | None]:
+        """Return the columns of the system message and of the turns before the question."""
+        free = [name for name in free if name not in question]
+        around = Surroundings(question[-1] if question else "", free, self.head, self._reading)
+        is_guessed = question and self._reading.spec.question is None
+        return around.system(), around.history() if is_guessed else None
 
     def _choices(self, question: Sequence[str]) -> Sequence[str]:
         listed = self.usual(names.CHOICES)
@@ -340,15 +263,3 @@ class Columns:
             return sum(len(value) for value in self.values(name) if isinstance(value, str))
 
         return max(self.names[:1000], key=size)
-
-
-def _words(row: Row, name: str) -> str:
-    """A cell's text, or that of all the texts inside it, without regard to spacing."""
-
-    def texts(value: Any) -> list[str]:
-        if isinstance(value, dict | list):
-            items = value.values() if isinstance(value, dict) else value
-            return [text for item in items for text in texts(item)]
-        return (as_text(value) or "").split()
-
-    return " ".join(texts(unpack(get(row, name))))

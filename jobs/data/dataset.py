@@ -19,6 +19,7 @@ from .columns import PROMPT, Columns, Layout
 from .decimals import DecimalDoubt
 from .formats import foreign_logs
 from .keep_columns import KeepColumns
+from .messages import Message
 from .models import Models
 from .question import Example, Question, read_id, read_question
 from .recorded import Recorded, number, read_recorded, recorded_layout
@@ -160,7 +161,8 @@ class Dataset:
         question = read_question(row, layout, self._reading)
         given = read_id(row, layout.id, self._reading.key) if layout.id else None
         question_id = _cut_id(given, spec.id_pattern, row) if given else str(self._spool.count)
-        key = _as_asked(question) if gathers and not given else question_id
+        by_content = gathers and not given
+        key = f"{question.text}{question.choices}{question.turns}" if by_content else question_id
         stored = self._spool.find(key) if given or gathers else None
         if self._models.columns:
             first = stored.question if stored else question
@@ -168,6 +170,7 @@ class Dataset:
         if stored:
             self._check_repeat(stored, question, question_id, row, gathers)
             self._blank_what_varies(stored, row)
+            self._drop_varying_system(stored, question)
         elif self._spool.count == spec.limit:
             self._see_options(question, row)
             return
@@ -210,7 +213,7 @@ class Dataset:
         first = stored.question
         for what, key, earlier, now in (
             ("question", "id", first.text, question.text),
-            ("conversation", "id", _turns(first), _turns(question)),
+            ("conversation", "id", _dialogue(first), _dialogue(question)),
             ("gold", "gold", first.gold, question.gold),
         ):
             if now is not None and earlier != now and _plain(earlier) != _plain(now):
@@ -227,6 +230,17 @@ class Dataset:
                 kept[place] = None
                 self._varying.add(columns[place])
                 self._spool.replace(stored.row, stored.question)
+
+    def _drop_varying_system(self, stored: Stored, question: Question) -> None:
+        """One question may be asked under several system messages. None is then its own."""
+        first = stored.question
+        if question.turns and question.turns != first.turns:
+            first.earlier = _without_system(first.earlier)
+            first.messages = first.messages and _without_system(first.messages)
+            self._spool.replace(stored.row, first)
+            self._reading.note(
+                "Some questions' samples have different system messages, so none is stored."
+            )
 
     def _see(self, question: Question, row: Row) -> None:
         self.has_choices |= bool(question.choices)
@@ -294,12 +308,12 @@ class Dataset:
             self._reading.note(f"{distinct}.")
 
 
-def _as_asked(question: Question) -> str:
-    return f"{question.text}{question.choices}{_turns(question)}"
+def _without_system(turns: list[Message]) -> list[Message]:
+    return [turn for turn in turns if turn["role"] != "system"]
 
 
-def _turns(question: Question) -> str | None:
-    turns = [*question.earlier, *(question.messages or ())]
+def _dialogue(question: Question) -> str | None:
+    turns = _without_system(question.turns)
     return json.dumps(turns) if turns else None
 
 

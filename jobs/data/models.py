@@ -7,6 +7,7 @@ from .columns import Columns
 from .recorded import Recorded
 from .rows import Reading, Row, as_text, fold_name, get, unpack
 from .spool import Spool
+from .surroundings import holds_prose
 
 _MOST_SHOWN = 8
 
@@ -22,7 +23,7 @@ class Models:
             for name in dict.fromkeys([*columns.names, *filter(columns.has, inside)])
             if samples and fold_name(name.rpartition(".")[2]) in names.MODEL
             if not any(isinstance(value, dict) for value in columns.values(name))
-            if fold_name(name.rpartition(".")[2]) != "system" or not columns.holds_prose(name)
+            if fold_name(name.rpartition(".")[2]) != "system" or not holds_prose(columns.head, name)
         ]
         self._are_kept = bool(
             {*map(fold_name, self.columns)} & {*map(fold_name, reading.spec.keep)}

@@ -35,11 +35,16 @@ class Question:
     earlier: list[Message] = field(default_factory=list)
     """The system message and the earlier turns that other columns give."""
 
+    @property
+    def turns(self) -> list[Message]:
+        """Every message that the row gives."""
+        return [*self.earlier, *(self.messages or ())]
+
     def digest(self) -> str | None:
         """Return a hash of what is asked, whatever its spacing and the order of its options."""
         if not (self.text or self.fields):
             return None
-        turns = [turn["content"] for turn in (*self.earlier, *(self.messages or ()))]
+        turns = [turn["content"] for turn in self.turns]
         asked = [*turns, self.text or "", *self.fields.values(), *sorted(self.choices or ())]
         words = "\0".join(" ".join(text.split()) for text in asked)
         return hashlib.blake2b(words.encode(), digest_size=12).hexdigest()

@@ -24,5 +24,9 @@ def _is_answer(reply: str) -> bool:
         return True
     if not reply.strip() or _TALK.search(reply):
         return False
-    is_worked_out = re.search(r"\d\s*=\s*\W?\d", reply)
-    return bool(is_worked_out) or len(re.findall(r"[^\W\d]{2,12}", reply)) <= _LONGEST_LABEL
+    if re.search(r"\d\s*=\s*\W?\d", reply):  # it works something out
+        return True
+    words = re.findall(r"[^\W\d]{2,12}", reply)
+    is_sentence = len(words) > 1 and reply.rstrip().endswith((".", "。"))
+    has_number = any(map(str.isdigit, reply))
+    return len(words) <= _LONGEST_LABEL and (has_number or not is_sentence)

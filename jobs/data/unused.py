@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from . import names
 from .columns import Columns, Layout
 from .rows import Reading, fold_name, unpack
+from .surroundings import holds_prose, is_inside
 
 _PICTURE = re.compile(
     r"(?:decoded|question)?(?:image|img|picture|photo|figure|diagram)s?(?:\d+|path|url|file)?"
@@ -80,13 +81,13 @@ def about_turns(columns: Columns, layout: Layout, reading: Reading) -> Iterator[
 def _left_out(unused: list[str], columns: Columns, layout: Layout) -> list[str]:
     def is_copy(name: str) -> bool:
         return any(
-            columns.is_inside(name, part) or columns.is_inside(part, name)
+            is_inside(columns.head, name, part) or is_inside(columns.head, part, name)
             for part in layout.question
         )
 
     def has_content(name: str) -> bool:
         cells = map(unpack, columns.values(name))
-        return columns.holds_prose(name) or any(_has_objects(cell) for cell in cells)
+        return holds_prose(columns.head, name) or any(_has_objects(cell) for cell in cells)
 
     needed = (name for name in unused if fold_name(name) in _MAY_BE_NEEDED)
     return [name for name in needed if has_content(name) and not is_copy(name)]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..answer_format import WHOLE
 from ..answers import decide_format
+from ..data.choices import lettered
 from ..data.dataset import Dataset
 from ..data.keep_columns import kept_value
 from ..data.question import Question
@@ -133,9 +134,11 @@ def _has_several_right(questions: Dataset, job: Job) -> bool:
 def _recorded_columns(question: Question, samples: list[Recorded]) -> dict[str, Any]:
     texts = [sample.text for sample in samples]
     columns: dict[str, Any] = {"recorded_samples": texts}
-    if question.messages or question.earlier:
-        asked = question.messages or [{"role": "user", "content": question.text or ""}]
-        columns["messages"] = [*question.earlier, *asked]
+    if question.messages:
+        columns["messages"] = question.turns
+    elif question.earlier:
+        asked = "\n".join(filter(None, (question.text, lettered(question.choices))))
+        columns["messages"] = [*question.earlier, {"role": "user", "content": asked}]
     for name, index in (("recorded_tokens", 1), ("recorded_rewards", 2), ("recorded_truncated", 3)):
         values = [sample[index] for sample in samples]
         columns[name] = values if any(value is not None for value in values) else None

@@ -125,7 +125,7 @@ class Prompter:
     def _conversation(self, question: Question) -> list[Message]:
         if not question.messages:
             return [*question.earlier, {"role": "user", "content": self._ask(question)}]
-        messages, values = [*question.earlier, *question.messages], self._values(question)
+        messages, values = question.turns, self._values(question)
         last = last_user_turn(messages)
         if messages[-1]["role"] == "assistant" or last is None:  # the request needs its own turn
             request = "\n\n".join(filter(None, (values["choices"], values["instruction"])))

@@ -101,6 +101,12 @@ def test_chats_that_only_end_alike_are_different_questions(desk):
     assert "line 2, is a sample for the same question" in desk.refusal(path, REPLAY)
 
 
+def test_a_recorded_system_message_is_stored_only_if_all_samples_share_it(desk):
+    rows = [{"id": 1, "question": Q, "system_prompt": s, "text": "9"} for s in ("One", "Two")]
+    assert asked(desk, rows[:1] * 2, REPLAY) == [chat("system: One", f"user: {Q}")]
+    assert asked(desk, rows, REPLAY) == [None] and "different system messages" in desk.notes
+
+
 CALL = {"name": "count", "arguments": '{"of": "goats"}'}
 USE = {"type": "tool_use", "id": "t", "name": "count", "input": {"of": "goats"}}
 
@@ -158,6 +164,7 @@ def test_a_last_reply_that_is_an_answer_is_the_gold_and_is_never_shown(desk, rep
     [
         "Sorry, we will look into it",
         "Anything else?",
+        "Ticket closed.",
         "A refund of $20 was issued to the card on file today.",
         "확인해 드리겠습니다.",
     ],
