@@ -1,5 +1,6 @@
 """Training data from reasoning models, from stopped votes, and from samples with no verdict."""
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy.stats import binomtest
@@ -161,3 +162,12 @@ def test_a_sample_with_no_verdict_is_neither_wrong_nor_rejected(tmp_path):
     for flags in ([], ["--only-correct"]):
         pairs = exported(run, tmp_path / "pairs.jsonl", "--pairs", "--per-question", 9, *flags)
         assert [pair["rejected_index"] for pair in pairs] == [3]
+
+    # As the release stored it: wrong, and with no count of what is ungraded.
+    results, path = run.results(), tmp_path / "run/results/part-000000.parquet"
+    place = results.column_names.index("samples_correct")
+    grades = pa.array([[True] * 3 + [False] * 3], results.field(place).type)
+    pq.write_table(results.set_column(place, "samples_correct", grades), path)
+    run.folder.write_json("summary.json", {k: v for k, v in run.summary.items() if k != "ungraded"})
+    (row,) = exported(run, tmp_path / "results.jsonl")
+    assert (row["correct"], row["samples_correct"]) == (True, [True] * 3 + [False] * 2 + [None])

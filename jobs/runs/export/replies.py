@@ -53,7 +53,7 @@ def chat_of(run: Run, voted: Voted, index: int, has_thinking: bool) -> list[Turn
     elif not prompt.endswith(prefill):
         prefill = ""
     prompt, text = prompt.removesuffix(prefill), prefill + text
-    # An ensemble holds its first member's prompt, and the others' replies had their own.
+    # An ensemble holds its leading member's prompt, and the others' replies had their own.
     is_own_prompt = prompt and not run.manifest.members
     if marker := open_marker(prompt, "", ""):
         prompt, _, spaces = prompt.rpartition(marker)
@@ -82,7 +82,7 @@ def needs_thinking_field(run: Run) -> bool:
 
 
 def _is_gpt_oss(model: str | None) -> bool:
-    return "gpt-oss" in (model or "").lower()
+    return (model or "").rpartition("/")[2].lower().startswith("gpt-oss")
 
 
 def _said(text: str) -> Turn:

@@ -84,17 +84,6 @@ def vote_shares(run: Run, result: Json) -> list[float | None]:
     ]
 
 
-def sample_grades(result: Json) -> list[bool | None] | None:
-    """None for a sample with no verdict, which an older release stored as wrong."""
-    grades: list[bool | None] | None = result["samples_correct"]
-    if not grades or not result.get("samples_scores"):
-        return grades
-    return [
-        None if any(s["name"] in (GRADER, TESTS) and s["value"] is None for s in own) else grade
-        for grade, own in zip(grades, result["samples_scores"], strict=True)
-    ]
-
-
 def _score_columns(run: Run) -> dict[str, tuple[str, str]]:
     """By column: the scorer, and which of its fields."""
     own = {
@@ -142,7 +131,7 @@ def sample_rows(run: Run, parts: Iterable[pa.Table], logits: bool) -> Iterator[p
     for batch in with_samples(run, parts, lambda r: range(r["num_samples"]), columns, at_once):
         rows = []
         for result, question, samples in batch:
-            shares, grades = vote_shares(run, result), sample_grades(result)
+            shares, grades = vote_shares(run, result), result["samples_correct"]
             for index, sample in samples.items():
                 scores = {s["name"]: s for s in result["samples_scores"][index]} if scored else {}
                 members = question.get("ballot_members")

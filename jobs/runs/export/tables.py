@@ -20,6 +20,7 @@ from ...voting.agreement import least_agreement
 from ..inputs import run_inputs
 from ..run import Run
 from .destination import check_export_target, replacing
+from .older_grades import without_missing_verdicts
 from .replies import needs_thinking_field
 from .samples import sample_rows, samples_schema
 from .stacking import Labels, stacked, stacked_schema
@@ -183,6 +184,8 @@ def _kept(
         for group in range(read_parquet(run.folder, name, lambda file: file.num_row_groups)):
             read = partial(pq.ParquetFile.read_row_group, i=group, columns=names, use_threads=False)
             table = read_parquet(run.folder, name, read)
+            if "ungraded" not in run.summary:
+                table = without_missing_verdicts(table)
             if least:
                 table = table.filter(pc.greater_equal(_agreement(table, caps), least))
             yield table.filter(table["correct"]) if selection.only_correct else table

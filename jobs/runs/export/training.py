@@ -8,7 +8,7 @@ from ...voting.support import signal_of, stored_signal
 from ..inspection.lookup import voted_for
 from ..run import Run
 from .replies import THINKING_TURNS, TURNS, chat_of
-from .samples import Json, Voted, sample_grades, vote_shares, with_samples
+from .samples import Json, Voted, vote_shares, with_samples
 
 _COLUMNS = ["text", "finish_reason"]
 
@@ -122,7 +122,7 @@ def pairs(
     for batch in with_samples(run, parts, wanted, _COLUMNS):
         examples = []
         for voted in (voted for voted in batch if voted.samples):
-            result, grades = voted.result, sample_grades(voted.result)
+            result, grades = voted.result, voted.result["samples_correct"]
             support = {
                 index: value
                 for index, value in enumerate(_support(run, result))
@@ -135,7 +135,7 @@ def pairs(
                 index
                 for index in sorted(support, key=support.__getitem__)
                 if index not in agreeing and result["answers"][index] is not None
-                if not (only_correct and grades and grades[index])
+                if not (only_correct and grades[index])
             ]
             found = zip(_usable(run, voted, winners), _usable(run, voted, losers), strict=False)
             for chosen, rejected in list(found)[: per_question or 1]:
