@@ -55,7 +55,9 @@ def _headline(s: Summary) -> tuple[str, str]:
             f"With no {lacking} there is no accuracy, and with one sample per question there is "
             "no vote."
         )
-    if not s["graded"] and s["agreement"] is None and s["kind"] == "free":
+    if not s["graded"] and s["agreement"] is None and s["kind"] != "free":
+        return "The vote is incomplete.", f"Only {answered} could be decided: see the warnings."
+    if not s["graded"] and s["agreement"] is None:
         return f"A reply was chosen for {answered}.", (
             f"By {s['method']}. With no grader there is no accuracy, and replies in prose are too "
             "seldom equal for agreement to mean anything."

@@ -6,7 +6,7 @@ Each function takes `Run.summary`, which also marks a summary that an earlier re
 from collections.abc import Mapping
 from typing import Any
 
-from ..formatting import counted, interval, listed, percent
+from ..formatting import counted, interval, percent
 from .diagnosis import MANY
 
 INCOMPLETE = "incomplete"
@@ -46,13 +46,11 @@ def why_incomplete(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
 
 
 def score_text(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
-    """Return `accuracy` or `sample_accuracy` in words, with its interval or bounds, and marked."""
+    """Return `accuracy` or `sample_accuracy` in words, with its interval or its bounds."""
     if summary[figure] is None:
         bounds = interval(summary[f"{figure}_bounds"])
-        text = f"{INCOMPLETE}  ({why_incomplete(summary, figure)}; could be {bounds})"
-    else:
-        text = f"{percent(summary[figure])}  (95%: {interval(summary[f'{figure}_interval'])})"
-    return listed(text, truncation_mark(summary))
+        return f"{INCOMPLETE}  ({why_incomplete(summary, figure)}; could be {bounds})"
+    return f"{percent(summary[figure])}  (95%: {interval(summary[f'{figure}_interval'])})"
 
 
 def has_gold(summary: Mapping[str, Any]) -> bool:

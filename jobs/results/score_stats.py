@@ -1,11 +1,12 @@
 """Stored scores in the results and the summary. What failed or could not be read is named."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..formatting import counted
+from ..formatting import counted, listed
 from ..runs.scores import QuestionScores
 from ..scoring.judges.judge import Judge
 from ..scoring.scorer import CHOICE, GRADER, TESTS, Scorer
@@ -13,6 +14,7 @@ from .means import Mean
 
 LONGEST_OUTPUT = 2000
 """In `results/`. The end is kept, since that is where a verdict stands."""
+_MISSING_MODULE = re.compile(r"^ModuleNotFoundError: No module named '(\w{1,40})")
 
 
 def samples_scores(scores: QuestionScores) -> list[list[dict[str, Any]]]:
@@ -40,12 +42,14 @@ class ScoreStats:
     """By scorer, and then by status or kind of token."""
     means: defaultdict[str, Mean] = field(default_factory=lambda: defaultdict(Mean))
     test_results: Counter[str] = field(default_factory=Counter)
+    missing_modules: Counter[str] = field(default_factory=Counter)
     first_failures: dict[str, tuple[int, str]] = field(default_factory=dict)
     without_outputs: int = 0
 
     def __iadd__(self, other: Self) -> Self:
         self.counts.update(other.counts)
         self.test_results.update(other.test_results)
+        self.missing_modules.update(other.missing_modules)
         self.without_outputs += other.without_outputs
         for name, mean in other.means.items():
             self.means[name] += mean
@@ -71,6 +75,7 @@ class ScoreStats:
                     self.first_failures.setdefault(name, (row, where.rstrip(".")))
                 elif name == TESTS:
                     self.test_results[_kind_of_result(score.output or "")] += 1
+                    self.missing_modules.update(_MISSING_MODULE.findall(score.output or ""))
 
     def judge_tokens(self, kind: str) -> int:
         return sum(count for (_, name), count in self.counts.items() if name == kind)
@@ -107,6 +112,14 @@ class ScoreStats:
                 )
             if cut := self.counts[name, "cut"]:
                 yield f"{title} saw only a part of {counted(cut, unit)}, too long for its model."
+        if programs := self.test_results["missing module"]:
+            ranked = sorted(self.missing_modules, key=lambda m: (-self.missing_modules[m], m))
+            yield (
+                f"{counted(programs, 'program')} failed for a missing module "
+                f"({listed(*ranked[:5]) or 'unnamed'}), and count as wrong. Programs may import "
+                "the standard library, NumPy, SciPy and SymPy. For more, install it and set "
+                "answers.packages=all."
+            )
         if self.without_outputs:
             yield (
                 f"In {self.without_outputs:,} of {questions:,} questions there is no input, or no "
@@ -129,5 +142,7 @@ def _kind_of_result(result: str) -> str:
         return "does not compile"
     if kind in ("exit", "SystemExit"):
         return "exited"
+    if kind == "ModuleNotFoundError":
+        return "missing module"
     kind = "over the memory limit" if kind == "MemoryError" else kind
     return kind if kind == "passed" or kind.startswith("over the ") else "raised an error"

@@ -87,6 +87,10 @@ class PartStats:
             stopped = outcome.unbiased < used
             corrected = outcome.unbiased_agreement if stopped else outcome.agreement
             self.means["corrected_agreement"].add(corrected)
+        elif outcome.is_undecided and outcome.counts_votes:
+            # The decided questions are those that agree most, so their mean alone would mislead.
+            own["agreement"].add(None)
+            self.means["corrected_agreement"].add(None)
         if used:
             self._add_samples(outcome, grader)
             self._add_methods(outcome, methods)

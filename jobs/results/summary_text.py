@@ -36,13 +36,13 @@ def closing_lines(run: Run) -> Iterator[str]:
 def headline_fact(s: Summary) -> tuple[str, str | None]:
     """The run's one figure: its vote's accuracy, or without a gold its agreement."""
     if has_gold(s):
-        return "Vote accuracy", f"{score_text(s)}, {s['method']}"
+        return "Vote accuracy", listed(score_text(s), s["method"], truncation_mark(s))
     if not s["samples"]:
         return "Agreement", None
     is_prose = s["kind"] == "free"
     agreement = percent(agreement_of(s))
-    if is_prose and s["agreement"] is None:
-        agreement = "withheld for prose"
+    if s["agreement"] is None:
+        agreement = "withheld for prose" if is_prose else INCOMPLETE
     lacking = "grader" if is_prose and GRADER not in s.get("scores", {}) else "gold"
     return "Agreement", listed(f"{agreement}  (no {lacking}, so no accuracy)", truncation_mark(s))
 
@@ -59,7 +59,7 @@ def _scores(s: Summary) -> Iterator[tuple[str, str | None]]:
     yield headline_fact(s)
     if not has_gold(s):
         return
-    yield "Sample accuracy", score_text(s, "sample_accuracy")
+    yield "Sample accuracy", listed(score_text(s, "sample_accuracy"), truncation_mark(s))
     if s["kind"] == "code":
         curve = s["pass_at_k"]
         yield "pass@k", listed(*(f"{p['k']}: {percent(p['accuracy'])}" for p in curve[1:]))

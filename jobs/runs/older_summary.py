@@ -12,10 +12,14 @@ Json = dict[str, Any]
 
 _SCORES = ("accuracy", "interval", "gain")
 """How the keys of scores end."""
-_FIX = "`manyvote vote` on this folder works them out again, and gives the exact figures."
+_OF_SAMPLES = ("sample_accuracy", "sample_accuracy_interval", "maj_at_k", "pass_at_k")
+_WARNING = (
+    "An earlier release counted missing verdicts or scores in these results. `manyvote vote` on "
+    "this folder works them out again."
+)
 
 
-def as_of_today(folder: Folder, summary: Json) -> Json:
+def with_wrong_scores_withheld(folder: Folder, summary: Json) -> Json:
     """Return the summary itself, unless it is an older one that holds a score known to be wrong."""
     if "incomplete" in summary or not summary.get("graded"):
         return summary
@@ -37,16 +41,16 @@ def as_of_today(folder: Folder, summary: Json) -> Json:
             own_bounds = bounds if name == summary["method"] else own_bounds
     if not own_bounds:
         return summary | {"methods": methods}
-    warning = f"An earlier release counted missing verdicts or scores in these results. {_FIX}"
-    return _without_scores(summary) | {
+    withheld = _without_scores(summary) | {
         "incomplete": True,
         "accuracy_bounds": own_bounds,
-        "sample_accuracy_bounds": [
-            summary["sample_accuracy"],
-            min(summary["sample_accuracy"] + counted_wrong / summary["graded"], 1.0),
-        ],
-        "warnings": [*summary["warnings"], warning],
+        "methods": methods,
+        "warnings": [*summary["warnings"], _WARNING],
     }
+    single = summary["sample_accuracy"]
+    if is_too_wide(bounds := [single, min(single + counted_wrong / summary["graded"], 1.0)]):
+        return withheld | {"sample_accuracy_bounds": bounds}
+    return withheld | {key: summary[key] for key in _OF_SAMPLES if key in summary}
 
 
 def _without_scores(value: Any) -> Any:

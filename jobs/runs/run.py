@@ -18,7 +18,7 @@ from ..store.manifest import MANIFEST_FILE, SUMMARY_FILE, part_path, read_manife
 from ..store.parquet import read_table
 from ..terminal import say
 from .inspection.logits import Logits, logits
-from .older_summary import as_of_today
+from .older_summary import with_wrong_scores_withheld
 
 _CHUNK_BYTES = 128 << 20
 
@@ -47,7 +47,7 @@ class Run:
             ) from None
         if latest_state(self.folder).draft:
             say(f"Warning: the latest run in {self.folder} has not finished. {EARLIER_RESULTS}")
-        return as_of_today(self.folder, stored)
+        return with_wrong_scores_withheld(self.folder, stored)
 
     def questions(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each question."""

@@ -74,6 +74,43 @@ def test_a_sweep_that_was_changed_and_stopped_does_not_show_its_old_results(data
     assert printed("status", "sweep.yaml")["state"] == "interrupted"
 
 
+def test_a_corrected_gold_leaves_no_old_grading_in_the_table(data):
+    def sweep(*temperatures):
+        axes = {"data.source": ["hard.jsonl"], "sampling.temperature": list(temperatures)}
+        run_by_hand(write_sweep(data, axes), "runs/sweep")
+        rows = manyvote.table("runs/sweep", "vote").rows
+        return {r["settings"]["sampling.temperature"]: r for r in rows if r["benchmark"] == "hard"}
+
+    sweep(0.1, 0.2)
+    rows = sweep(0.3, 0.4)
+    assert [bool(rows[t]["notes"]) for t in (0.1, 0.2, 0.3, 0.4)] == [True, True, False, False]
+    assert {row["value"] for row in rows.values()} == {0.5}
+
+    hard = data / "hard.jsonl"
+    hard.write_text(hard.read_text().replace('"gold": "2"', '"gold": "3"'))
+    rows = sweep(0.5, 0.6)
+    assert {t: row["value"] or row["state"] for t, row in rows.items()} == {
+        **dict.fromkeys((0.1, 0.2, 0.3, 0.4), "stale"),
+        **dict.fromkeys((0.5, 0.6), 0.75),
+    }
+    assert rows[0.5]["notes"] == rows[0.6]["notes"] == []
+    apart = manyvote.table([rows[0.1]["run"], rows[0.5]["run"]], "vote").rows
+    assert all("other golds" in row["notes"][0] for row in apart)
+
+
+def test_shuffled_options_and_respelled_golds_are_the_same_golds(data):
+    def run(name, gold, choices):
+        row = {"question": "Which is blue?", "gold": gold, "choices": choices, "samples": ["(A)"]}
+        (data / "colours.jsonl").write_text(json.dumps(row))
+        finish({"model": name, "data": {"source": "colours.jsonl"}}, f"runs/{name}")
+
+    run("a", "A", ["sky", "grass"])
+    run("b", "(B)", ["grass", "sky"])
+    run("c", "B", ["sky", "grass"])
+    rows = manyvote.table("runs", "vote").rows
+    assert {row["model"] for row in rows if row["notes"]} == {"c"}
+
+
 def test_doubtful_and_damaged_runs_are_told_and_hide_no_other(data):
     def run(name, model, source="easy.jsonl", **keys):
         return finish({"model": model, "data": {"source": source, **keys}}, f"runs/{name}")

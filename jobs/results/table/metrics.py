@@ -87,7 +87,9 @@ class RunScores:
             )
             return Score(state=INCOMPLETE, notes=(f"There is {why}.",))
         mark = truncation_mark(self._summary)
-        return replace(score, notes=(*score.notes, *self._caveats()), marks=(mark,) if mark else ())
+        return replace(
+            score, notes=(*score.notes, *self._caveats(metric)), marks=(mark,) if mark else ()
+        )
 
     def _score(self, kind: str, size: str) -> Score:
         """Its value is None, and its state still `finished`, where too much is ungraded."""
@@ -125,14 +127,15 @@ class RunScores:
         mean = self.at_k(kind, k)
         return Score(mean.value, mean.interval, notes=notes)
 
-    def _caveats(self) -> Iterator[str]:
+    def _caveats(self, metric: str) -> Iterator[str]:
         summary = self._summary
         of_all = f"of {summary['questions']:,} questions"
-        if failed := summary["failed"]:
-            yield f"{failed:,} {of_all} failed. Those that must fail again count as wrong."
-        if ungraded := summary.get("ungraded"):
+        failed, ungraded = summary["failed"], summary.get("ungraded", 0)
+        if failed:
+            yield f"{failed:,} {of_all} failed{'' if ungraded else ', and count as wrong'}."
+        if ungraded and metric == "vote":
             yield f"{ungraded:,} {of_all} are ungraded, and left out."
-        if (with_gold := summary["graded"] + (ungraded or 0)) < summary["questions"]:
+        if (with_gold := summary["graded"] + ungraded) < summary["questions"]:
             yield f"Over the {with_gold:,} {of_all} that have a gold."
         if (summary["truncated_rate"] or 0) > MANY:
             yield f"Over {MANY:.0%} of the samples were truncated."

@@ -34,6 +34,7 @@ def run(bad, bad_count, good_count):
         (question("max_tokens", parsed=False), 4, "truncated", "sampling.max_tokens"),
         (question("max_tokens"), 0, "never_stops", "sampling.stop_token_ids"),
         (question("context"), 4, "context", "engine.args.max_model_len"),
+        (question("repetition", parsed=False), 4, "repetition", "sampling.temperature"),
         (question(parsed=False), 4, "unparsed", "answers.pattern"),
         (question(identical=True), 4, "identical", "sampling.temperature"),
     ],
@@ -42,6 +43,27 @@ def test_each_trouble_gives_one_warning_that_names_its_key(bad, healthy, code, k
     warnings = run(bad, 4, healthy).warnings(JOB)
     assert list(warnings) == [code] and key in warnings[code]
     assert list(run(bad, 400, 100 * healthy).warnings(JOB, final=True)) == [code]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "advice", "not_advice"),
+    [
+        ({}, "above its default of 32,768", "(now"),
+        ({}, "thinking_budget makes", "None"),
+        ({"max_tokens": 200}, "(now 200), or set it to null", "32,768"),
+        ({"max_tokens": 200, "thinking_budget": 190}, "Lower sampling.thinking_budget", "makes"),
+    ],
+)
+def test_the_advice_on_length_fits_the_job(sampling, advice, not_advice):
+    job = Job.model_validate(JOB.model_dump() | {"sampling": sampling})
+    cut = Symptoms(questions=2, samples=8, stop_token=4, max_tokens=4, cut_off_thinking=4)
+    text = " ".join(cut.warnings(job, final=True).values())
+    assert advice in text and not_advice not in text
+
+
+def test_samples_that_are_truncated_in_several_ways_add_up():
+    cut = Symptoms(questions=10, samples=100, max_tokens=6, repetition=6)
+    assert list(cut.warnings(JOB, final=True)) == ["truncated", "repetition"]
 
 
 def test_a_healthy_run_gets_no_warning():

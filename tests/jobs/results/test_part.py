@@ -12,6 +12,7 @@ from manyvote.jobs.errors import InputError, ManyvoteError
 from manyvote.jobs.results import part
 from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.parquet import DamagedFileError
+from manyvote.jobs.store.questions import NOT_RECORDED
 from manyvote.jobs.store.samples import Record
 from manyvote.jobs.store.schemas import RESULTS, TOKENS
 from tests.jobs.results.runs import aggregated, build_run, publish, says, with_logits
@@ -81,18 +82,20 @@ def test_a_majority_vote_reads_no_logits_of_files_without_a_winner(tmp_path):
         aggregated(folder, vote={"method": "deepconf", "pooling": "tail"})
 
 
-def test_a_failed_question_is_a_wrong_row_with_the_same_columns(tmp_path):
+def test_a_failed_question_is_wrong_only_if_it_must_fail_again(tmp_path):
     samples = [[says(1), says(1)], [says(1)], []]
     folder = build_run(tmp_path, samples, ["1"] * 3, {"level": [1, 2, 3]}, part_rows=1)
-    write_errors(folder, {1: ("q1", "It crashed."), 2: ("q2", "Too long.")})
+    write_errors(folder, {1: ("q1", "It crashed."), 2: ("q2", NOT_RECORDED)})
     summary, rows = aggregated(folder)
 
     assert [(r["correct"], r["error"], r["answer"], r["level"]) for r in rows] == [
         (True, None, "1", 1),
-        (False, "It crashed.", None, 2),
-        (False, "Too long.", None, 3),
+        (None, "It crashed.", None, 2),
+        (False, NOT_RECORDED, None, 3),
     ]
-    assert (summary["failed"], summary["accuracy"], summary["sample_accuracy"]) == (2, 1 / 3, 1 / 3)
+    assert (summary["failed"], summary["accuracy"], summary["sample_accuracy"]) == (2, None, None)
+    assert summary["accuracy_bounds"] == summary["sample_accuracy_bounds"] == [1 / 3, 2 / 3]
+    assert [row["samples_correct"] for row in rows] == [[True, True], None, []]
     schemas = [pq.read_schema(file) for file in (tmp_path / "results").iterdir()]
     assert all(schema == schemas[0] for schema in schemas)
     assert schemas[0].names == [*RESULTS.names, "level"]

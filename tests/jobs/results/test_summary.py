@@ -181,6 +181,34 @@ def test_stopping_early_does_not_bias_the_estimates(tmp_path):
         assert stopped[name] == first_four[name]
 
 
+def test_stopping_early_does_not_bias_rates_length_or_agreement(tmp_path):
+    def hard(answer):
+        return says(answer, generated_tokens=100, ended_by="max_tokens")
+
+    easy = [says(1)] * 12
+    split = [says(1), hard(None), hard(2), *(hard(answer) for answer in [1, None, 3] * 3)]
+    folder = build_run(tmp_path, [easy, split], ["1", "1"])
+    full, _ = aggregated(folder)
+    stopped, rows = aggregated(folder, stopping={"rule": "window", "window": 3})
+
+    assert [row["num_samples"] for row in rows] == [3, 11]
+    assert (stopped["unparsed_rate"], stopped["truncated_rate"]) == (1 / 6, 2 / 6)
+    assert stopped["lengths"]["mean"] == (4 * 10 + 2 * 100) / 6
+    assert stopped["corrected_agreement"] == pytest.approx((1 + 1 / 3) / 2)
+    assert stopped["marks"] == ["33% truncated"] and "2 of 6 samples" in stopped["warnings"][0]
+    assert (stopped["auroc"], stopped["auroc_questions"]) == ({}, 0)
+    assert full["auroc"] == {"length": 0.625} and full["corrected_agreement"] is None
+
+
+def test_a_sample_that_repeats_itself_counts_as_truncated(tmp_path):
+    samples = [[says(1), says(1), says(1), says(None, ended_by="repetition")]]
+    summary, _ = aggregated(build_run(tmp_path, samples, ["1"]))
+
+    assert (summary["truncated_rate"], summary["endings"]["repetition"]) == (0.25, 1)
+    assert summary["marks"] == ["25% truncated"]
+    assert ["repeated themselves" in warning for warning in summary["warnings"]] == [True]
+
+
 def test_running_out_of_samples_before_the_rule_fires_is_said(tmp_path):
     settings = {"sampling": {"n": 16}, "stopping": {"rule": "window", "window": 3}}
     summary, (row,) = aggregated(build_run(tmp_path, samples_of([[1, 2, 1]]), **settings))
@@ -218,5 +246,5 @@ def test_a_run_whose_every_question_failed_still_has_a_summary(tmp_path, capsys)
     summary, _ = aggregated(folder)
     print_summary(summary)
 
-    assert (summary["accuracy"], summary["failed"], summary["unparsed_rate"]) == (0, 2, None)
+    assert (summary["accuracy"], summary["failed"], summary["unparsed_rate"]) == (None, 2, None)
     assert "2, 2 failed" in capsys.readouterr().out

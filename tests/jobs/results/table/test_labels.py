@@ -94,6 +94,8 @@ def test_adapters_are_models_and_a_shipped_sweep_keeps_its_labels(planned, tmp_p
         (["gsm8k", "math500 name=hard"], ["gsm8k", "hard"]),
         (["gsm8k model=a name=a-run", "gsm8k model=b name=b-run"], ["gsm8k", "gsm8k"]),
         (["gsm8k data.source=mine.csv"], ["mine"]),
+        (["mgsm", "mmlu", "gpqa_diamond", "aqua"], ["mgsm/en", "mmlu", "gpqa_diamond", "aqua"]),
+        (["mmlu data.config=anatomy", "mgsm name=English"], ["mmlu/anatomy", "English"]),
         (["gsm8k name=eval", "math500 name=eval"], ["gsm8k", "math500"]),
     ],
 )
