@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..answers.extract.code import parsed
+from ..answers.extract.code_text import name_of, parsed
 from ..errors import InputError
 from ..formatting import clip
 from ..naming import nearest
 from ..spec.inputs import DataSpec
 from . import names
-from .rows import MISSING, find, fold_name, unpack
+from .code_tests import LAYOUTS, called_from_outside, names_from_outside, whole_script
+from .rows import MISSING, find, fold_name, paths, unpack
 
 _STDIN = ("input", "inputs", "stdin")
 _STDOUT = ("output", "outputs", "stdout", "expected_output", "expected")
@@ -25,8 +26,14 @@ _STDIN_EXAMPLE = re.compile(
     r"^\W*(?:sample |example |expected )?output",
     re.I | re.M | re.S,
 )
-_INERT = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assign, ast.If)
-_LAYOUTS = "Give assert statements, a check(candidate) function, or a list of {input, output}."
+_NAMES_TESTS = re.compile(
+    r"\b(?:(?:unit)?test(?:s|case|cases)?|assert(?:s|ion|ions)?|checks?)\b"
+    r"|\b(?:plus|base|extra|hidden|private|public) (?:inputs?|cases|io)\b|\binput output\b"
+)
+_NOT_TESTS = re.compile(
+    r"\b(?:examples?|samples?|challenge|setup|imports|results?|passed|status|info|names?|ids?)\b"
+)
+"""A question's own examples do not grade it, and nor do MBPP's challenge tests."""
 _LONGEST_CALL = 2000
 
 
@@ -38,6 +45,8 @@ class Problem:
     """Calls, or texts for standard input."""
     tests: str | list[tuple[str, str]] | None
     """Python that raises unless the program is right, or each input with its output."""
+    tested_names: tuple[str, ...] = ()
+    """What the tests use and do not define."""
 
 
 def code_columns(row: Mapping[str, Any], spec: DataSpec) -> dict[str, list[str]]:
@@ -72,16 +81,83 @@ def read_problem(
             inputs = list(_stdin_inputs(values["inputs"], question))
             return Problem(None, list(dict.fromkeys(inputs)), pairs or None)
         named = next(filter(None, values["entry_point"]), None)
-        entry_point = str(named).strip() if named else _entry_point(question, scripts)
+        setup = [line for name in names.TEST_SETUP for line in _items(find(row, name))]
+        script = "\n".join([*setup, *scripts]) if scripts else ""
+        if named:
+            entry_point: str | None = _as_called(str(named).strip(), row, question)
+        else:
+            entry_point = _entry_point(question, "\n".join(scripts))
         if entry_point is None and not scripts:
             inputs = list(_stdin_inputs(values["inputs"], question))
         else:
             inputs = list(_calls(values["inputs"], question, entry_point or ""))
-        setup = [line for name in names.TEST_SETUP for line in _items(find(row, name))]
-        script = _script([*setup, *scripts], entry_point) if scripts else None
-        return Problem(entry_point, list(dict.fromkeys(inputs)), script)
+        whole = whole_script(script, entry_point) if script else None
+        return Problem(entry_point, list(dict.fromkeys(inputs)), whole, names_from_outside(script))
     except ValueError as error:
         raise InputError(f"Question {question_id!r}: {error}") from None
+
+
+def refuse_unrun_columns(
+    row: Mapping[str, Any], question: str, question_id: str, spec: DataSpec
+) -> None:
+    """A guessed column must hold all of a row's tests, or wrong programs would pass."""
+    columns = code_columns(row, spec)
+    if spec.tests is not None or not columns["tests"]:
+        return
+    (chosen,) = columns["tests"]
+    run = _items(find(row, chosen))
+    known = "\n".join([question, *map(str, run)])
+    for name in paths(dict(row)):
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower()
+        is_used = name.partition(".")[0] in (chosen, *columns["inputs"])
+        if is_used or not _NAMES_TESTS.search(words) or _NOT_TESTS.search(words):
+            continue
+        others = [item for item in _items(find(row, name)) if _is_test(item) and item not in run]
+        if any(not (isinstance(item, str) and item.strip() in known) for item in others):
+            both = f"To run both, set data.tests=[{chosen},{name}]."
+            if re.search(r"\binputs?$", words):
+                both = "Inputs without outputs are not read: give a file that has them as tests."
+            raise InputError(
+                f"Question {question_id!r} has tests in {name} that would not run, since only "
+                f"{chosen} is read, so a wrong program could pass. {both} To grade by {chosen} "
+                f"alone, set data.tests={chosen}."
+            )
+
+
+def _is_test(item: Any) -> bool:
+    """A count, a flag or a label is none. Some data sets compress their private tests."""
+    if isinstance(item, dict):
+        return any(value not in (None, [], "") for value in item.values())
+    if isinstance(item, str):
+        return bool(re.search(r"\bassert|\w\(.*\)|^[\w+/=]{40,}$|^[\d\s.-]+\n", item))
+    return isinstance(item, list)
+
+
+def naming_sentence(row: Mapping[str, Any], shown: str, spec: DataSpec) -> str:
+    """What a prompt needs beside `shown`, so that the model knows what the tests will call."""
+    try:
+        problem = read_problem(row, shown, "", spec)
+    except InputError:  # it is reported where the question is checked
+        return ""
+    entry_point = problem.entry_point or ""
+    parts = re.findall(r"\w+", entry_point)
+    if not problem.tests or all(_is_named(part, shown) for part in parts):
+        return ""
+    # A starter or a reference solution gives the parameters, and nothing else is taken from it.
+    texts = "\n".join(value for value in row.values() if isinstance(value, str))
+    found = re.search(rf"^[ \t]*((?:def|class) {parts[-1]}\b[^\n]*?:)[ \t]*\r?$", texts, re.M)
+    signature = f", as in `{found[1]}`" if found else ""
+    if len(parts) > 1:
+        return f"Write a class `{name_of(entry_point)}` with a method `{parts[-1]}`{signature}."
+    is_class = found[1].startswith("class") if found else entry_point[0].isupper()
+    return f"Name the {'class or function' if is_class else 'function'} `{entry_point}`{signature}."
+
+
+def _is_named(name: str, text: str) -> bool:
+    """A plain word, as in "double a number", names no function."""
+    before = r"(?:[`'\"]|\b(?:def|class|assert|named|called|(?:[Cc]all|[Nn]ame) it) )"
+    is_word = name.isalpha() and name[1:].islower()
+    return bool(re.search(rf"{before}{name}\b|\b{name}\(" if is_word else rf"\b{name}\b", text))
 
 
 def _value(row: Mapping[str, Any], name: str, key: str) -> Any:
@@ -99,46 +175,26 @@ def _items(value: Any) -> list[Any]:
     return [item for item in listed if item is not None and item == item and str(item).strip()]
 
 
-def _script(parts: list[str], entry_point: str | None) -> str:
-    """Refuses tests that would run nothing, since every program would pass them."""
-    script = "\n".join(parts)
-    if (tree := parsed(script)) is None:
-        raise ValueError(f"its tests are not Python ({clip(script, 60)!r}). Check data.tests.")
-    running = [
-        node
-        for node in tree.body
-        if not isinstance(node, _INERT) and next(_called(node), isinstance(node, ast.Assert))
-    ]
-    check = next((n for n in tree.body if getattr(n, "name", None) == "check"), None)
-    if isinstance(check, ast.FunctionDef):
-        if any("check" in _called(node) for node in running):
-            return script
-        if check.args.args and not entry_point:
-            raise ValueError("its tests need the function's name. Set data.entry_point.")
-        return f"{script}\ncheck({entry_point if check.args.args else ''})"
-    if not running or "unittest.main" in script:
-        raise ValueError(f"running its tests would check nothing. {_LAYOUTS}")
-    return script
-
-
-def _called(tree: ast.AST) -> Iterator[str]:
-    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return (function.id for function in calls if isinstance(function, ast.Name))
-
-
-def _entry_point(question: str, scripts: list[str]) -> str | None:
+def _entry_point(question: str, script: str) -> str | None:
     if defined := re.findall(r"^def (\w+)\(", question, re.M):
         return str(defined[-1])
-    shown = re.findall(r"(?:\bassert|>>>) (.+)", question)
-    for line in [*shown, *scripts]:
-        tree = parsed(line)
-        if tree and not any(isinstance(node, ast.FunctionDef) for node in tree.body):
-            called = list(_called(tree))
-            if name := next((n for n in called if not hasattr(builtins, n)), None):
-                return name
-            if called:  # a task may ask for `sum`
-                return called[-1]
+    for source in [*re.findall(r"(?:\bassert|>>>) (.+)", question), script]:
+        called = called_from_outside(source)
+        if name := next((n for n in called if not hasattr(builtins, n)), None):
+            method = re.search(rf"\b{name}\(\)\.\w+(?=\()", source)
+            return method[0] if method else name
+        if called and "def " not in source:  # a task may ask for `sum`
+            return called[-1]
     return None
+
+
+def _as_called(name: str, row: Mapping[str, Any], question: str) -> str:
+    """A data set may name only the method of LeetCode's `Solution`."""
+    starter = f"{question}\n{row.get('starter_code') or ''}"
+    is_method = re.search(
+        rf"^class Solution\b(?s:.*)^[ \t]+def {re.escape(name)}\(self", starter, re.M
+    )
+    return f"Solution().{name}" if is_method else name
 
 
 def _calls(given: list[Any], question: str, entry_point: str) -> Iterator[str]:
@@ -185,12 +241,12 @@ def _stdin_tests(test: Any) -> Iterator[tuple[str, str]]:
     given, expected = test if isinstance(test, list) and len(test) == 2 else (None, None)
     if isinstance(test, dict):
         if test.get("fn_name") or test.get("testtype", "stdin") != "stdin":
-            raise ValueError(f"its tests list a function's arguments and results. {_LAYOUTS}")
+            raise ValueError(f"its tests list a function's arguments and results. {LAYOUTS}")
         given, expected = _field(test, _STDIN), _field(test, _STDOUT)
     if not isinstance(given, list):
         given, expected = [given], [expected]
     if None in given or not isinstance(expected, list) or len(expected) != len(given):
-        raise ValueError(f"its tests are in no known layout ({clip(str(test), 60)}). {_LAYOUTS}")
+        raise ValueError(f"its tests are in no known layout ({clip(str(test), 60)}). {LAYOUTS}")
     yield from zip(map(_lines, given), map(_lines, expected), strict=True)
 
 
@@ -205,5 +261,5 @@ def _stdin_inputs(given: list[Any], question: str) -> Iterator[str]:
 
 def _lines(value: Any) -> str:
     if value is None:
-        raise ValueError(f"one of its tests or inputs lacks a value. {_LAYOUTS}")
+        raise ValueError(f"one of its tests or inputs lacks a value. {LAYOUTS}")
     return "\n".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -13,5 +13,3 @@ prompt:
     {question}```
 
     {instruction}
-sampling:
-  max_tokens: 8192

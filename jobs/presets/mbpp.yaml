@@ -16,5 +16,3 @@ prompt:
     {test_list.0}
 
     {instruction}
-sampling:
-  max_tokens: 8192

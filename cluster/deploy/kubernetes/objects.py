@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
@@ -13,8 +14,8 @@ import yaml
 from cronsim import CronSim
 
 from ....jobs.errors import InputError
+from ....jobs.masking import without_logins, without_secrets
 from ....jobs.spec import Job
-from ....jobs.store.manifest import without_secrets
 from ....jobs.terminal import Say
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_variable
@@ -139,9 +140,15 @@ def _pods(
     name: str, grid: Grid, bundle: Bundle, locations: list[str], site: Site, say: Say
 ) -> Pods:
     for job in grid.jobs:
-        _refuse_secrets(job.model_dump(mode="json", include={"engine", "data", "model", "lora"}))
-        _refuse_secrets(getattr(job.prompt.examples, "source", None))
+        _refuse_secrets(job.model_dump(mode="json"), without_logins)
     _refuse_secrets(locations)
+    if any(job.answers.kind == "code" and job.answers.sandbox for job in grid.jobs):
+        say(
+            "Warning: answers.kind=code needs bubblewrap, which cannot start in a pod with default "
+            "rights or with an NVIDIA GPU, so this job is likely to be refused there. Draw the "
+            "samples with answers.kind=free, and run `manyvote vote` on a machine that has a "
+            "sandbox: see docs/code.md."
+        )
     for path in bundle.left_behind:
         say(f"Not in the ConfigMap: {path}. Put it in the image, or move it under {site.mount}.")
     folders = [location for location in locations if "://" not in location]
@@ -150,8 +157,8 @@ def _pods(
     return Pods(object_name(name), site, bundle.files, list(dict.fromkeys(folders)))
 
 
-def _refuse_secrets(value: Any) -> None:
-    if without_secrets(value) != value:
+def _refuse_secrets(value: Any, mask: Callable[[Any], Any] = without_secrets) -> None:
+    if mask(value) != value:
         raise InputError(
             "A URL or engine.args holds a credential, and these objects hold none. Put it in the "
             "Kubernetes secret as a variable, such as OPENAI_API_KEY, OPENAI_BASE_URL or "

@@ -1,139 +1,187 @@
 """The Python in a reply, and the program that it makes with its question. Nothing here runs it."""
 
-import ast
 import re
 import textwrap
-import warnings
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-LONGEST_PROGRAM = 200_000
-_FILE = "<sample>"
-_FENCED = re.compile(
-    r"(?P<indent>^[ \t]*+|)(?<![`~])(?P<fence>`{3,}+|~{3,}+)"
-    r"[ \t]*+(?P<language>[\w+#-]*+)[^\n`]{0,80}\n(?P<code>.*?)"
-    # A fence that is indented further stands in a docstring.
-    r"(?:(?:^(?P=indent)? {0,3}|(?<=[^\s`~]) ?)(?P=fence)[`~]*+(?=[ \t]*\r?$|</| \w+ )|\Z)",
-    re.S | re.M,
-)
-_TAGGED = re.compile(r"<(code|answer|final_?answer)>(?P<code>(?:(?!<\1>).)*?)</\1>", re.S | re.I)
-_PYTHON = ("", "py", "py3", "python", "python3")
-_STARTS_AS_CODE = re.compile(r"(?:\r?\n)*(?: {2}|\t|(?:def|class|import|from) |[@#])")
-_NEW_STATEMENT = re.compile(r"\n(?=\S)")
-"""Where prose may begin, after a whole function."""
-_STOP = re.compile(r"\n(?:class |def |#|if |print|```)")
-"""HumanEval's usual stop strings."""
-_DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+from .code_blocks import between_markers, other_blocks, python_blocks
+from .code_borrowing import completed, reached_from, statements_of
+from .code_text import compiles, compiling_start, defines, name_of, parsed, without_last_words
 
-warnings.filterwarnings("ignore", module=_FILE)  # invalid escapes and the like
+LONGEST_PROGRAM = 200_000
+_MOST_CANDIDATES = 12
+_REAL_INPUT = r"\bstdin\b(?! =)|\b(?:open|read|fdopen|FileIO)\(0\b|\bfileinput\."
+_FAKED_INPUT = re.compile(
+    r"\bstdin = (?!.*(?:stdin|\(0\b))|\b(?:patch|setattr)\b.*'[\w.]*(?:input|stdin)'"
+)
+_WORDS_IN_QUOTES = re.compile(r"""'[^'\n]*'|"[^"\n]*\"""")
+_LEETCODE = re.compile(r"^class Solution\b|object will be instantiated and called as such", re.M)
 
 
 class Program(NamedTuple):
     prelude: str
     """The question's imports and helpers, which run first."""
     code: str
+    leetcode: bool
+    """Whether it may use the names that LeetCode supplies."""
 
 
-def parsed(source: str) -> ast.Module | None:
-    try:
-        return ast.parse(source, _FILE)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+def read_code(
+    reply: str, entry_point: str | None = None, tested_names: Sequence[str] = ()
+) -> str | None:
+    """Return the last block that defines `entry_point`, with what it needs from other blocks.
+
+    With no entry point, it is the last that reads its input. A reply that is code is one block.
+    """
+    fallback = None
+    for part in between_markers(reply):
+        for find in (python_blocks, other_blocks):
+            if blocks := [block for block in find(part) if len(block) <= LONGEST_PROGRAM]:
+                code, is_it = (
+                    _function(blocks, entry_point, tested_names)
+                    if entry_point
+                    else _script(blocks, tested_names)
+                )
+                if is_it:
+                    return code
+                fallback = fallback or code
+    return fallback
 
 
-def _compiles(source: str) -> bool:
-    """Unlike `parsed`, it refuses a `return` outside a function."""
-    try:
-        return bool(compile(source, _FILE, "exec", dont_inherit=True))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
+def _function(blocks: list[str], entry_point: str, tested_names: Sequence[str]) -> tuple[str, bool]:
+    """The program, and whether it is the function or its body."""
+    blocks = list(map(_flush, blocks))
+    if len(blocks) == 1:
+        is_body = blocks[0][0].isspace() and re.search(r"\breturn\b", blocks[0])
+        return blocks[0], defines(blocks[0], entry_point) or bool(is_body)
+
+    def rank(place: int) -> tuple[bool, ...]:
+        code = blocks[place]
+        gives = bool(re.search(r"\b(return|print)\b", code))
+        return defines(code, entry_point), _is_body(code), _is_python(code), gives
+
+    best = max(reversed(range(len(blocks))), key=rank)
+    code, statements = blocks[best], list(map(statements_of, blocks))
+    if defines(code, entry_point):
+        return completed(code, statements, best, tested_names), True
+    if not (_is_body(code) and code[0].isspace()):
+        return code, False
+    statements[best] = statements_of(f"def {name_of(entry_point)}():\n{code}")
+    return completed(code, statements, best), True
 
 
-def _defines(code: str, name: str) -> bool:
-    name = re.escape(name.partition("(")[0])
-    return bool(re.search(rf"^(?:(?:async def|def|class) +{name}\b|{name} *= *lambda)", code, re.M))
+def _script(blocks: list[str], tested_names: Sequence[str]) -> tuple[str, bool]:
+    """The program, and whether it reads standard input."""
+    blocks = [_flush(textwrap.dedent(block)) for block in blocks]
+    if len(blocks) == 1:
+        return blocks[0], _reads_input(blocks[0])
+    statements = [statements_of(block) for block in blocks]
+    places = sorted(range(len(blocks)), key=lambda place: _reads_input(blocks[place]))
+    places = [*places[-_MOST_CANDIDATES:], *range(len(blocks))[-_MOST_CANDIDATES:]]
+    programs = {n: completed(blocks[n], statements, n, tested_names) for n in set(places)}
+
+    def rank(place: int) -> tuple[bool | int, ...]:
+        whole, alone = _what_runs(programs[place]), _what_runs(blocks[place])
+        is_unfinished = not statements[place] and _reads_input(blocks[place])
+        return (
+            _reads_input(whole) and _prints(whole),
+            _reads_input(whole) or is_unfinished,
+            _reads_input(alone),
+            _is_python(blocks[place]),
+            _prints(whole) or "return" in blocks[place],
+            place,
+        )
+
+    best = max(programs, key=rank)
+    return programs[best], rank(best)[1] > 0
+
+
+def _what_runs(code: str) -> str:
+    """A script's text, without its comments and the definitions that it never uses."""
+    statements = statements_of(code)
+    running = [each for each in statements if not each.is_definition]
+    own_input = [each for each in statements if "input" in each.binds]
+    return "\n".join(each.text for each in reached_from([*running, *own_input], statements))
+
+
+def _reads_input(code: str) -> bool:
+    code = _WORDS_IN_QUOTES.sub(lambda found: "''" if " " in found[0] else found[0], code)
+    is_replaced = re.search(r"\binput = |\bdef input\(", code)
+    reads = re.search(_REAL_INPUT if is_replaced else rf"{_REAL_INPUT}|\binput\b(?!=)", code)
+    return bool(reads) and not _FAKED_INPUT.search(code)
+
+
+def _prints(code: str) -> bool:
+    return bool(re.search(r"\bprint\b|\bstdout\b|\bwrite\w*\(", code))
+
+
+def _is_python(code: str) -> bool:
+    code = textwrap.dedent(code)
+    return bool(parsed(code) or compiling_start(code, only_prose=True))
+
+
+def _is_body(code: str) -> bool:
+    """Whether it returns outside any function of its own."""
+    start = compiling_start(f"def _():\n    {code.lstrip()}") if code[:1].isspace() else None
+    body = textwrap.dedent(start.partition("\n")[2]) if start else code
+    return bool(parsed(body)) and not compiles(body)
 
 
 def _flush(block: str) -> str:
     """A whole program may be indented, as in a list. A function's body must stay so."""
-    is_indented = re.match(r"\s+(def|class|import|from) ", block)
-    return dedented if is_indented and _compiles(dedented := textwrap.dedent(block)) else block
-
-
-def read_code(reply: str, entry_point: str | None = None) -> str | None:
-    """The last block that defines `entry_point`, after earlier ones that hold only its helpers.
-
-    With no entry point, the last that reads its input. With no block, the reply, if it is code.
-    """
-    blocks = [block for block in _blocks(reply) if block.strip() and len(block) <= LONGEST_PROGRAM]
-    if not blocks:
-        return None
-    flush = list(map(_flush, blocks))
-
-    def rank(place: int) -> tuple[bool, bool, bool, int]:
-        code = flush[place]
-        is_it = _defines(code, entry_point) if entry_point else re.search(r"input\(|stdin", code)
-        is_python = len(blocks) == 1 or parsed(textwrap.dedent(code)) is not None
-        return bool(is_it), is_python, bool(re.search(r"\b(return|print)\b", code)), place
-
-    best = max(range(len(blocks)), key=rank)
-    if not entry_point:
-        return textwrap.dedent(blocks[best])
-    if not rank(best)[0]:
-        return blocks[best]
-    helpers = [
-        code
-        for code in flush[:best]
-        if (tree := parsed(code)) and all(isinstance(node, _DEFINITIONS) for node in tree.body)
-        if not _defines(code, entry_point)
-    ]
-    return "\n\n".join([*helpers, flush[best]])
-
-
-def _blocks(reply: str) -> list[str]:
-    fenced = list(_FENCED.finditer(reply))
-    # A reply that continues its question, or a block that the prompt opened, ends at a bare fence.
-    head = reply[: fenced[0].start()] if fenced else reply.rstrip().removesuffix("```")
-    is_code = _STARTS_AS_CODE.match(head) or _does_something(head)
-    if is_code and not fenced:
-        blocks = [head]
-    elif is_code and not fenced[0]["language"] and re.search(r"\breturn\b|\bprint\(", head):
-        blocks = [head] if parsed(textwrap.dedent(head)) else []
-    else:
-        blocks = []
-    blocks = blocks or [found["code"] for found in fenced if found["language"].lower() in _PYTHON]
-    if not blocks and not fenced:
-        blocks = [found["code"] for found in _TAGGED.finditer(reply)]
-        start = re.search(r"^(?:def \w+\(|class \w+[:(]|import \w|from \S+ import )", reply, re.M)
-        blocks = blocks or ([reply[start.start() :]] if start else [])
-    return [block.lstrip("\r\n").rstrip() for block in blocks]
-
-
-def _does_something(text: str) -> bool:
-    """`No` and `Answer: 42` are Python too. A body may have lost its first line's indentation."""
-    tree = parsed(text) or parsed(f"def _():\n    {text}")
-    nodes = ast.walk(tree) if tree else ()
-    return any(isinstance(node, (ast.Call, ast.Return, ast.Assign)) for node in nodes)
+    if not re.match(r"\s+(?:(?:def|class|import|from) |@|[A-Z_]+ = )", block):
+        return block
+    flush = [textwrap.dedent(block), *([block.lstrip()] if re.match(r" \S", block) else [])]
+    return next((code for code in flush if compiling_start(code, only_prose=True)), block)
 
 
 def program_of(question: str, code: str, entry_point: str | None) -> Program:
     """`code` alone if it is whole, and else as the body of the function that `question` opens."""
+    prelude = ""
     if not entry_point:
-        return Program("", code)
-    is_whole = not code[:1].isspace() and _defines(code, entry_point)
-    if is_whole or not _defines(question, entry_point):
-        cuts = [found.start() for found in _NEW_STATEMENT.finditer(code)][:20]
-        starts = (code[:end] for end in reversed(cuts) if _defines(code[:end], entry_point))
-        prelude, sources = _stub(question), [code, *starts]
+        program = compiling_start(code, only_prose=True) or code
+    elif defines(question, entry_point) and (code[:1].isspace() or not defines(code, entry_point)):
+        program = _continued(question.rstrip(), code, entry_point)
     else:
-        bodies = [code, f"    {code}", textwrap.indent(code, "    ")]
-        bodies += [code[: stop.start()]] if (stop := _STOP.search(code)) else []
-        prelude, sources = "", [f"{question.rstrip()}\n{body}" for body in bodies]
-    return Program(prelude, next(filter(_compiles, sources), sources[0]))
+        start = compiling_start(code) or ""
+        prelude, program = _stub(question), start if defines(start, entry_point) else code
+    return Program(prelude, program, bool(_LEETCODE.search(f"{question}\n{program}")))
+
+
+def _continued(question: str, code: str, entry_point: str) -> str:
+    """A body that does not compile is aligned with its question, and then cut where it ends."""
+    sources = [f"{question}\n{body}" for body in _aligned(code, _body_indent(question))]
+    if whole := next(filter(compiles, sources), None):
+        return without_last_words(whole)
+    stop = re.compile(rf"\n(?:if |print|def {re.escape(name_of(entry_point))}\b)")
+    ends = [
+        found.start() if (found := stop.search(s, len(question) + 1)) else None for s in sources
+    ]
+    starts = [compiling_start(s[:end]) or "" for s, end in zip(sources, ends, strict=True)]
+    longest = max(starts, key=lambda start: start.count("\n"))
+    return longest if len(longest) > len(question) else sources[0]
+
+
+def _aligned(body: str, indent: str) -> Iterator[str]:
+    """The body as it is, with its first line moved to `indent`, and with every line moved."""
+    own = body[: len(body) - len(body.lstrip(" \t"))]
+    yield body
+    yield indent + body.lstrip(" \t")
+    yield re.sub(rf"^{own}(?=.*\S)", indent, body, flags=re.M)
+
+
+def _body_indent(question: str) -> str:
+    """That of the last function's docstring, or of a body if it has none."""
+    last = question[question.rfind("\n", 0, max(question.rfind("def "), 0)) + 1 :]
+    if found := re.search(r":[ \t]*(?:#.*)?\r?\n(?:[ \t]*\r?\n)*([ \t]+)\S", last):
+        return found[1]
+    return last[: len(last) - len(last.lstrip(" \t"))] + "    "
 
 
 @lru_cache(maxsize=16)
 def _stub(question: str) -> str:
     """The question as a program, if it is one that defines a function."""
-    sources = (question, f"{question.rstrip()}\n    pass") if "def " in question else ()
-    return next(filter(_compiles, sources), "")
+    with_body = f"{question.rstrip()}\n{_body_indent(question)}pass"
+    return next(filter(compiles, (question, with_body) if "def " in question else ()), "")

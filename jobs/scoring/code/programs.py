@@ -5,20 +5,26 @@ The two never share a sandbox, so nothing that a vote reads was made beside a te
 
 import json
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from ...answers.extract.code import program_of
-from ...data.code import Problem, read_problem
+from ...data.code import Problem, read_problem, refuse_unrun_columns
+from ...data.code_tests import caseless_words, imported_by
+from ...errors import InputError
 from ...formatting import clip
 from ...spec.answers import AnswersSpec
 from ...spec.inputs import DataSpec
 from ...store.scores import Score
 from ..scorer import Asked, Inputs, Said, Scorer, Work, digest
-from .sandbox import Ran, Sandbox, SandboxLostError
+from .sandbox import LIBRARIES, Ran, Sandbox, SandboxLostError
 
 PASSED = "passed"
+_RULES = 2
+"""Raise it when a program could get another result, so that no stored one is taken for it."""
 _CALLS_IN_A_LIMIT = 20
 _TOLERANCE = 1e-6
 
@@ -29,7 +35,7 @@ class ProgramScorer(Scorer):
     data: DataSpec
 
     def settings(self) -> object:
-        return self.answers.time_limit, self.answers.memory_limit, self.answers.packages
+        return _RULES, self.answers.time_limit, self.answers.memory_limit, self.answers.packages
 
     def problem(self, question: Asked) -> Problem:
         return read_problem(question.row, question.text, question.id, self.data)
@@ -39,7 +45,7 @@ class ProgramScorer(Scorer):
 
     def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
         problem = self.problem(question)
-        if not (given := self._given(problem)):
+        if not (given := self._given(problem, question.text)):
             return [None] * len(samples)
         programs = {
             code: program_of(question.text, code, problem.entry_point)._asdict() | given
@@ -62,7 +68,7 @@ class ProgramScorer(Scorer):
         return run
 
     @abstractmethod
-    def _given(self, problem: Problem) -> Inputs: ...
+    def _given(self, problem: Problem, text: str) -> Inputs: ...
 
     @abstractmethod
     def _run(self, sandbox: Sandbox, inputs: Inputs) -> Score: ...
@@ -73,7 +79,28 @@ class TestScorer(ProgramScorer):
     def grades(self, question: Asked) -> bool:
         return self.problem(question).tests is not None
 
-    def _given(self, problem: Problem) -> Inputs:
+    def problem(self, question: Asked) -> Problem:
+        """Refuses tests that would run only in part, or that would fail every program."""
+        problem = super().problem(question)
+        refuse_unrun_columns(question.row, question.text, question.id, self.data)
+        modules = imported_by(problem.tests) if isinstance(problem.tests, str) else []
+        if missing := next((name for name in modules if not self._has(name)), None):
+            raise InputError(
+                f"Question {question.id!r}: its tests import {missing}, which the sandbox lacks, "
+                "so every program would fail. Install it and add answers.packages=all, or take the "
+                "import out: the tests have the program's names without one."
+            )
+        return problem
+
+    def _has(self, module: str) -> bool:
+        if module in sys.stdlib_module_names or module in (*LIBRARIES, "solution"):
+            return True
+        sees_all = self.answers.packages == "all" or not self.answers.sandbox
+        return sees_all and find_spec(module) is not None
+
+    def _given(self, problem: Problem, text: str) -> Inputs:
+        if isinstance(problem.tests, list):
+            return {"tests": problem.tests, "caseless": caseless_words(text)}
         return {"tests": problem.tests} if problem.tests else {}
 
     def _run(self, sandbox: Sandbox, inputs: Inputs) -> Score:
@@ -83,8 +110,8 @@ class TestScorer(ProgramScorer):
             fault = _fault(ran) or early
             return Score(float(not fault), fault or PASSED)
         for number, (given, expected) in enumerate(tests, 1):
-            ran = sandbox.run(code=inputs["code"], stdin=given)
-            if fault := _fault(ran) or _difference(ran.stdout, expected):
+            ran = sandbox.run(code=inputs["code"], leetcode=inputs["leetcode"], stdin=given)
+            if fault := _fault(ran) or _difference(ran.stdout, expected, inputs["caseless"]):
                 return Score(0.0, f"{fault} (test {number} of {len(tests)})")
         return Score(1.0, PASSED)
 
@@ -93,10 +120,10 @@ class TestScorer(ProgramScorer):
 class OutputScorer(ProgramScorer):
     """Its `output` lists what the program gave for each input, with null for a failure or None."""
 
-    def _given(self, problem: Problem) -> Inputs:
-        return (
-            {"calls" if problem.entry_point else "stdin": problem.inputs} if problem.inputs else {}
-        )
+    def _given(self, problem: Problem, text: str) -> Inputs:
+        if problem.entry_point and problem.inputs:
+            return {"calls": problem.inputs}
+        return {"stdin": problem.inputs, "caseless": caseless_words(text)} if problem.inputs else {}
 
     def _run(self, sandbox: Sandbox, inputs: Inputs) -> Score:
         outputs: list[str | None] = []
@@ -104,8 +131,8 @@ class OutputScorer(ProgramScorer):
             ran = sandbox.run(**inputs, call_seconds=self.answers.time_limit / _CALLS_IN_A_LIMIT)
             outputs = [each if isinstance(each, str) else None for each in ran.reports]
         for given in inputs.get("stdin", ()):
-            ran = sandbox.run(code=inputs["code"], stdin=given)
-            text = "\n".join(map(" ".join, _words(ran.stdout)))
+            ran = sandbox.run(code=inputs["code"], leetcode=inputs["leetcode"], stdin=given)
+            text = "\n".join(map(" ".join, _words(ran.stdout, inputs["caseless"])))
             short = text if len(text) <= 80 else f"{text[:60]}… {digest(text)[-16:]}"
             outputs.append(None if _fault(ran) else short or None)
             if ran.limit:
@@ -124,12 +151,15 @@ def _fault(ran: Ran) -> str | None:
     return f"exit: it ended with status {ran.status}" if ran.status else None
 
 
-def _words(output: str) -> list[list[str]]:
-    return [line.split() for line in output.splitlines() if line.strip()]
+def _words(output: str, caseless: Sequence[str]) -> list[list[str]]:
+    lines = [line.split() for line in output.splitlines() if line.strip()]
+    if not (free := set(caseless)):
+        return lines
+    return [[word.lower() if word.lower() in free else word for word in line] for line in lines]
 
 
-def _difference(output: str, expected: str) -> str | None:
-    got, wanted = _words(output), _words(expected)
+def _difference(output: str, expected: str, caseless: Sequence[str]) -> str | None:
+    got, wanted = _words(output, caseless), _words(expected, caseless)
     if list(map(len, got)) == list(map(len, wanted)):
         pairs = (
             pair for lines in zip(got, wanted, strict=True) for pair in zip(*lines, strict=True)

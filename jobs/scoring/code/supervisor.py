@@ -10,12 +10,14 @@ import contextlib
 import ctypes
 import gc
 import hashlib
+import importlib
 import itertools
 import json
 import os
 import random
 import re
 import resource
+import runpy
 import secrets
 import select
 import signal
@@ -37,6 +39,9 @@ _POLL_SECONDS = 0.02
 _PR_SET_DUMPABLE = 4
 _SCRATCH = ("/tmp", "/dev/shm")
 _IS_SANDBOXED = os.getpid() == 1
+_IMPORT_SECONDS = 120
+_STACK_BYTES = 64 << 20
+_HARNESS = runpy.run_path(os.path.join(os.path.dirname(__file__), "harness.py"))
 
 Request = dict[str, Any]
 Report = Callable[[object], None]
@@ -103,10 +108,15 @@ def _execute(request: Request, report: Report) -> int:
     module = types.ModuleType("__main__" if is_script else "solution")
     sys.modules[module.__name__], scope = module, vars(module)
     random.seed(0)
-    run, parts = exec, ("prelude", "code", "tests")
+    run, parts = exec, ("prelude", "code")
+    run_tests = _HARNESS["compile_tests"](request["tests"]) if "tests" in request else None
+    if request.get("leetcode"):
+        _HARNESS["supply_leetcode_names"]()
     try:
         for compiled in [compile(request.get(part, ""), f"<{part}>", "exec") for part in parts]:
             run(compiled, scope)
+        if run_tests:
+            run_tests(scope)
     except BaseException as error:
         if not (is_script and isinstance(error, SystemExit) and not error.code):
             report({"error": _describe(error, request.get("tests", ""))})
@@ -138,10 +148,14 @@ def _become_program(request: Request, pipes: list[int], token: str) -> NoReturn:
             given.seek(0)
             for number, source in enumerate([given.fileno(), *pipes]):
                 os.dup2(source, number)
-        os.closerange(4, 256)
+        os.closerange(5, 256)
+        for name in request.get("imports", ()):
+            with contextlib.suppress(Exception):  # the program will meet the error itself
+                importlib.import_module(name)
         limits = {
             resource.RLIMIT_AS: request["memory"],
-            resource.RLIMIT_CPU: int(request["seconds"]) + 2,
+            resource.RLIMIT_STACK: _STACK_BYTES,
+            resource.RLIMIT_CPU: int(request["seconds"] + time.process_time()) + 2,
             resource.RLIMIT_FSIZE: MOST_BYTES,
             resource.RLIMIT_NOFILE: 64,
             resource.RLIMIT_CORE: 0,
@@ -155,6 +169,8 @@ def _become_program(request: Request, pipes: list[int], token: str) -> NoReturn:
             if getpid() == own:
                 write(3, f"\n{token}{dumps(value)}\n".encode())
 
+        write(4, str(time.process_time()).encode())
+        os.close(4)
         status = _execute(request, report)
     finally:
         leave(status)
@@ -187,9 +203,9 @@ def _usage() -> tuple[float, int, set[str]]:
 class _Watch:
     """Time counts while a program computes or sleeps, and not while it waits for a busy CPU."""
 
-    def __init__(self, pid: int, request: Request) -> None:
+    def __init__(self, pid: int, request: Request, set_up_seconds: float) -> None:
         self._pid, self._request, self._looked = pid, request, time.monotonic()
-        self.slept = 0.0
+        self.slept, self.allowed = 0.0, request["seconds"] + set_up_seconds
 
     @property
     def started(self) -> int:
@@ -207,18 +223,39 @@ class _Watch:
             self.slept += min(elapsed, 0.25) * (0.2 if "D" in states else 1)
         if memory > self._request["memory"]:
             return "memory"
-        return "time" if cpu + self.slept > self._request["seconds"] else None
+        return "time" if cpu + self.slept > self.allowed else None
+
+
+def _await_start(pid: int, outlet: int) -> float:
+    """The CPU seconds that the fork took before the program began. A fault in those is ours."""
+    said = os.read(outlet, 99) if select.select([outlet], [], [], _IMPORT_SECONDS)[0] else b""
+    os.close(outlet)
+    if not said:
+        os.kill(pid, signal.SIGKILL)
+        sys.exit("it could not start the program")
+    return float(said)
+
+
+def _kills_for_memory() -> list[str]:
+    """The kernel's count of them, on the whole machine."""
+    return re.findall(r"oom_kill (\d+)", _read("/proc/vmstat"))
 
 
 def _supervise(request: Request) -> tuple[dict[str, Any], bool]:
     """The reply, and whether the program started any process."""
-    token, pipes = secrets.token_hex(16), [os.pipe() for _ in ("stdout", "stderr", "reports")]
+    if "tests" in request:  # here, it is done once for many programs and costs them no time
+        _HARNESS["compile_tests"](request["tests"])
+    if request.get("leetcode"):
+        _HARNESS["leetcode_names"]()
+    token = secrets.token_hex(16)
+    pipes = [os.pipe() for _ in ("stdout", "stderr", "reports", "start")]
     if not (pid := os.fork()):
         _become_program(request, [inlet for _, inlet in pipes], token)
     for _, inlet in pipes:
         os.close(inlet)
+    watch = _Watch(pid, request, _await_start(pid, pipes.pop()[0]))
     heard = {outlet: bytearray() for outlet, _ in pipes}
-    watch, still_open, limit, pause = _Watch(pid, request), list(heard), None, 0.0001
+    still_open, limit, pause = list(heard), None, 0.0001
     while not limit:
         ended, status, usage = os.wait4(pid, os.WNOHANG)
         pause = _POLL_SECONDS if still_open[2:] else min(2 * pause, _POLL_SECONDS)
@@ -237,7 +274,7 @@ def _supervise(request: Request) -> tuple[dict[str, Any], bool]:
         os.kill(-1 if _IS_SANDBOXED else -pid, signal.SIGKILL)
     if not ended:
         os.wait4(pid, 0)
-    elif usage.ru_utime + usage.ru_stime + watch.slept > request["seconds"]:
+    elif usage.ru_utime + usage.ru_stime + watch.slept > watch.allowed:
         limit = limit or "time"
     for outlet in heard:
         os.close(outlet)
@@ -278,10 +315,13 @@ def main() -> None:
     gc.freeze()
     # On descriptors of its own, so that a program finds its standard streams unused.
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "w") as replies:
-        fresh = _state()
+        fresh, kills = _state(), _kills_for_memory()
         print("{}", file=replies, flush=True)
         for line in requests:
             reply, is_used = _supervise(json.loads(line))
+            is_killed = reply["status"] == -signal.SIGKILL and not reply["limit"]
+            if is_killed and _kills_for_memory() != kills:
+                sys.exit("the machine ran out of memory")
             try:
                 is_used = is_used or _state() != fresh
             except (OSError, RecursionError):

@@ -11,7 +11,10 @@ import pytest
 import yaml
 
 from manyvote import open_run
+from manyvote.cluster.deploy.kubernetes.objects import ray_job
+from manyvote.cluster.deploy.kubernetes.pods import Site
 from manyvote.cluster.deploy.retry import run_with_retries
+from manyvote.cluster.sweep.grid import load_grid
 from tests.deployed import command, write_job, write_recorded
 
 
@@ -72,6 +75,13 @@ def test_a_ray_job_has_the_jobs_gpu_shape_and_gives_it_back(overrides, gpus, pod
         assert at["/dev/shm"]["emptyDir"]["medium"] == "Memory"
         assert "persistentVolumeClaim" in at["/mnt/manyvote"]
     assert spec["entrypoint"].endswith("--out /mnt/manyvote/runs/gsm8k")
+
+
+def test_a_code_job_is_warned_that_a_pod_has_no_sandbox():
+    said = []
+    for preset in ("gsm8k", "humaneval"):
+        ray_job(load_grid(preset, []), None, Site("image", "secret", "claim", "/mnt"), said.append)
+        assert any("bubblewrap" in note for note in said) == (preset == "humaneval")
 
 
 def test_a_sweep_gets_a_group_for_each_shape_and_a_name_that_fits(tmp_path):
@@ -138,6 +148,7 @@ def test_a_cron_job_never_overlaps_and_holds_gpus_only_without_a_cluster(tmp_pat
     [
         ({"gate": {"webhook": "https://chat.example/s3cr3t"}}, "credential"),
         ({"overrides": ["engine.args.api_key=s3cr3t"]}, "credential"),
+        ({"overrides": ["answers.judge.engine.args.api_key=s3cr3t"]}, "credential"),
         ({"root": "s3://me:s3cr3t@bucket/x"}, "credential"),
         ({"overrides": ["data.source=https://b.example/q.csv?X-Amz-Signature=s3cr3t"]}, "signed"),
         ({"overrides": ["prompt.examples.source=https://b.example/q?sv=1&sig=s3cr3t"]}, "signed"),

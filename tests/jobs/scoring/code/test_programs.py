@@ -9,7 +9,7 @@ import pytest
 from manyvote import InputError, table
 from manyvote.cluster.revote import revote
 from manyvote.jobs.answers.extract.code import program_of, read_code
-from manyvote.jobs.data.code import read_problem
+from manyvote.jobs.data.code import naming_sentence, read_problem
 from manyvote.jobs.spec.inputs import DataSpec
 from manyvote.jobs.voting.ballots import Ballot, pool_by_output
 from manyvote.jobs.voting.curves import output_vote_at_k
@@ -153,6 +153,21 @@ def test_inputs_are_calls_without_their_expected_values():
     [
         ({"test": "def test_it():\n    assert f()"}, {}, "would check nothing"),
         ({"test": "if __name__ == '__main__':\n    assert f()"}, {}, "would check nothing"),
+        ({"test": "print(f(1))"}, {}, "would check nothing"),
+        ({"test": "try:\n    assert f(1)\nexcept Exception:\n    print('no')"}, {}, "nothing"),
+        ({"test": "def check(f):\n    return f(1) == 2", "entry_point": "f"}, {}, "nothing"),
+        ({"test": "random.seed(1)\ndef test_it():\n    assert f()"}, {}, "would check nothing"),
+        ({"test": "assert f(1)\ndef test_it():\n    assert f(2)"}, {}, "nothing calls test_it"),
+        ({"test": "assert f(1)\ndef edge():\n    assert f(2)"}, {}, "nothing calls edge"),
+        ({"test": "assert f(1)\nclass T:\n    def test_a(s): s.assertTrue(f())"}, {}, "test_a"),
+        ({"test": "assert f(1)\nif __name__ == '__main__':\n    assert f(2)"}, {}, "only in part"),
+        ({"test": "assert f(1)\nf(2) == 3"}, {}, r"nothing asserts f\(2\) == 3"),
+        ({"test": [TEST, TEST], "entry_point": "f"}, {}, "check twice"),
+        (
+            {"test": "def f(x): return 1\nassert f(1)", "entry_point": "f"},
+            {},
+            "define f themselves",
+        ),
         ({"test": "It should work"}, {}, "not Python"),
         ({"test": TEST}, {}, "data.entry_point"),
         ({"test": TEST}, {"tests": "tets"}, "Did you mean test"),
@@ -165,6 +180,99 @@ def test_inputs_are_calls_without_their_expected_values():
 def test_tests_that_could_not_grade_are_refused(row, keys, message):
     with pytest.raises(InputError, match=message):
         problem(row, **keys)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "def same(a, b):\n    assert a == b\ndef unused(a):\n    assert a\nsame(f(1), 2)",
+        "def test_a():\n    assert f(1)\ndef main():\n    test_a()\nmain()",
+        "def test_a():\n    assert f(1)\nfor test in [test_a]:\n    test()",
+        "try:\n    f(-1)\n    assert False\nexcept ValueError:\n    pass",
+        "if f(1) != 2:\n    raise ValueError",
+        "import numpy as np\nnp.testing.assert_equal(f(1), 2)",
+    ],
+)
+def test_tests_that_all_run_are_taken_as_they_are(test):
+    found = problem({"test": test})
+    assert (found.tests, found.entry_point) == (test, "f")
+
+
+PAIRS = [{"input": "1", "output": "2"}]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"test": "assert f(1)", "plus_input": [[2], [3]]},
+        {"test": "assert f(1)", "hidden_tests": ["assert f(2)"]},
+        {"test": "assert f(1)", "extraTests": "assert f(2)"},
+        {"test": "assert f(1)", "test_2": "assert f(2)"},
+        {"test": "assert f(1)", "meta": {"assertions": ["assert f(2)"]}},
+        {"private_tests": PAIRS, "public_tests": [{"input": "2", "output": "3"}]},
+        {"tests": PAIRS, "private_test_cases": "eJy" + "A" * 60},
+    ],
+)
+def test_tests_in_a_column_that_would_not_run_are_refused(tmp_path, columns):
+    first, second = columns
+    row = {"question": "Write f.", "samples": ["def f(x): return x == 1"], **columns}
+    with pytest.raises(InputError, match=f"tests in {second}.*data.tests={first}"):
+        vote_on(tmp_path, [row], *CODE)
+    assert not (tmp_path / "run").exists()
+    assert vote_on(tmp_path, [row], *CODE, f"data.tests={first}").summary["graded"] == 1
+
+
+def test_columns_that_add_no_test_are_not_refused(tmp_path):
+    row = {
+        "question": "Write f.",
+        "samples": ["def f(x): return x"],
+        "test_list": ["assert f(1)", "assert f(2)"],
+        "public_tests": ["assert f(1)"],
+        "generated_tests": {"input": [], "output": []},
+        "challenge_test_list": ["assert f(0)"],
+        "example_test": "assert f(3)",
+        "num_tests": 2,
+        "test_results": [[True, False]],
+        "test_type": "function",
+        "contest": "abc(1)",
+    }
+    assert vote_on(tmp_path, [row], *CODE).summary["accuracy"] == 1
+
+
+def test_a_missing_module_is_the_programs_fault_unless_the_tests_import_it(tmp_path):
+    row = {"question": "Write f.", "test": "assert f()", "samples": ["import yaml\nf = lambda: 1"]}
+    run = vote_on(tmp_path, [row], *CODE)
+    assert run.summary["scores"]["answers.tests"]["results"] == {"missing module": 1}
+    assert run.summary["accuracy"] == 0 and warned(run, "yaml")
+    row["test"] = "import yaml\nassert f()"
+    with pytest.raises(InputError, match=r"tests import yaml.*answers\.packages=all"):
+        vote_on(tmp_path, [row], *CODE, name="other")
+
+
+@pytest.mark.parametrize(
+    ("shown", "columns", "sentence"),
+    [
+        ("Please halve a number.", {}, "Name the function `halve`."),
+        (
+            "Divide by two.",
+            {"code": "def halve(n):\r\n  return n / 2"},
+            "Name the function `halve`, as in `def halve(n):`.",
+        ),
+        (
+            "Divide by two.",
+            {"test": "assert Solution().half(2) == 1"},
+            "Write a class `Solution` with a method `half`.",
+        ),
+        ("Write `halve`.", {}, ""),
+        ("Divide. Call it halve.", {}, ""),
+        ("Divide.\nassert halve(4) == 2", {}, ""),
+        ("Write by_two.", {"test": "assert by_two(2) == 1"}, ""),
+        ("Read a number.", {"test": PAIRS}, ""),
+    ],
+)
+def test_a_prompt_is_told_the_name_that_the_tests_call(shown, columns, sentence):
+    row = {"test": "assert halve(2) == 1"} | columns
+    assert naming_sentence(row, shown, DataSpec(source="s")) == sentence
 
 
 def test_the_vote_goes_by_outputs_whatever_the_tests_say(tmp_path):

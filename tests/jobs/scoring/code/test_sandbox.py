@@ -1,12 +1,15 @@
 """Programs of our own against the sandbox, and against files and a server that the test sets up."""
 
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import textwrap
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -167,10 +170,42 @@ def test_nothing_runs_without_consent_or_a_sandbox(tmp_path, monkeypatch):
         assert done.returncode == 2 and "apt install bubblewrap" in done.stderr
     assert not (tmp_path / "out").exists()
 
-    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1\n")
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        ("bwrap: No permissions", "user namespaces"),
+        ("bwrap: Can't mount proc on /newroot/proc: Operation not permitted", "no GPU"),
+        ("python: error while loading shared libraries: libpython3.so", "LD_LIBRARY_PATH"),
+    ],
+)
+def test_a_sandbox_that_cannot_start_names_the_remedy(tmp_path, monkeypatch, error, remedy):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "bwrap").write_text(f'#!/bin/sh\necho "{error}" >&2; exit 1\n')
     (tmp_path / "bwrap").chmod(0o755)
-    with pytest.raises(InputError, match=r"No permissions.*user namespaces"):
+    with pytest.raises(InputError, match=f"{error}.*{remedy}") as refusal:
         vote_on(tmp_path, [ROW], *CODE)
+    assert ("namespaces" in str(refusal.value)) == (remedy == "user namespaces")
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_libraries_in_ld_library_path_are_found(tmp_path, monkeypatch, sandbox):
+    maps = Path("/proc/self/maps").read_text()
+    shutil.copy(re.search(r"/\S+/libm[.-]\S+", maps)[0], tmp_path / "libmine.so.1")
+    (secret := tmp_path / "secret").write_text("secret")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}::.")
+    codes = ["import ctypes\nctypes.CDLL('libmine.so.1')", f"open({str(secret)!r})"]
+    loaded, opened = results(*(f"{code}\n{RIGHT}" for code in codes), sandbox=sandbox)
+    assert loaded == "passed" and opened.startswith("FileNotFoundError" if sandbox else "passed")
+
+
+def test_a_fault_of_the_sandbox_is_no_verdict():
+    run = programs.TestScorer("t", AnswersSpec(), DataSpec(source="s")).load()
+    case = {"code": RIGHT, "tests": "assert f() == 1"}
+    # Standard input that is no text breaks the fork before the program begins.
+    broken, after = run([case | {"stdin": 1}, case])
+    assert (broken.value, broken.status, after.value) == (None, "failed", 1)
+    assert "could not start the program" in broken.output
 
 
 def test_a_stored_run_cannot_turn_the_sandbox_off(tmp_path, monkeypatch):

@@ -1,0 +1,156 @@
+"""Inside the sandbox: the names that a program is given, and how its tests run beside it.
+
+Tests cannot replace a program's names, and no object passes them by equalling everything.
+It imports only the standard library, and `supervisor.py` loads it by its path.
+"""
+
+import ast
+import builtins
+import contextlib
+import gc
+import operator
+import symtable
+import sys
+import types
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+_FILE, _CHECK = "<tests>", "__honest__"
+_ATOMS = {int, float, complex, bool, str, bytes, type(None)}
+_OPERATORS = ("__eq__", "__ne__", "__sub__", "__rsub__", "__contains__", "__lt__", "__gt__")
+_NATIVE = (types.WrapperDescriptorType, types.MethodDescriptorType, type(None))
+_UNEQUAL: list[tuple[Any, Any]] = [
+    (object(), object()), (0, 1), (True, False), (0.5, 1.5), ("a", "b"),
+    ([0], [1]), ((0,), (1,)), ({0}, {1}), ({0: 0}, {1: 1}),
+]  # fmt: skip
+_FAR = 10**15
+_LEETCODE_MODULES = (
+    "string re datetime typing collections heapq bisect copy math random statistics itertools "
+    "functools operator io sys json"
+)
+_LEETCODE_CLASSES = """
+class ListNode:
+    def __init__(self, val=0, next=None):
+        self.val, self.next = val, next
+
+class TreeNode:
+    def __init__(self, val=0, left=None, right=None):
+        self.val, self.left, self.right = val, left, right
+"""
+
+
+@cache
+def leetcode_names() -> dict[str, Any]:
+    names: dict[str, Any] = {}
+    modules = _LEETCODE_MODULES.split()
+    exec("".join(f"from {name} import *\n" for name in modules) + _LEETCODE_CLASSES, names)
+    exec(f"import {', '.join(modules)}", names)
+    return {name: value for name, value in names.items() if not hasattr(builtins, name)}
+
+
+def supply_leetcode_names() -> None:
+    """As built-in names, so that any name of the program or its tests comes before them."""
+    vars(builtins).update(leetcode_names())
+    sys.setrecursionlimit(50_000)
+
+
+@lru_cache(maxsize=1)  # a question's programs follow one another
+def compile_tests(source: str) -> Callable[[dict[str, Any]], None]:
+    """Return a function that runs the tests on a program's names, and raises unless they hold."""
+    tree, run = ast.parse(source, _FILE), exec
+    symbols = symtable.symtable(source, _FILE, "exec").get_symbols()
+    bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
+    _check_values(tree)
+    future = compile(source, _FILE, "exec").co_flags if "__future__" in source else 0
+    steps = [compile(ast.Module([node], []), _FILE, "exec", future) for node in tree.body]
+
+    def run_tests(program: dict[str, Any]) -> None:
+        # Where both use a name, such as `check`, each keeps its own.
+        own = program if bound.isdisjoint(program) else dict(program)
+        shared = set() if own is program else bound - program.keys()
+        own[_CHECK] = _honest
+        for step in steps:
+            run(step, own)
+            program.update({key: own[key] for key in shared if key in own})
+
+    return run_tests
+
+
+def _check_values(tree: ast.Module) -> None:
+    """Pass what each call returns, and each side of a comparison, through `_honest`."""
+    nodes = list(ast.walk(tree))
+    has_wildcard = any(
+        getattr(n, "id", None) == "ANY" or getattr(n, "attr", None) == "ANY" for n in nodes
+    )
+    for node in nodes:
+        is_compared = isinstance(node, ast.Compare) and any(
+            isinstance(op, ast.Eq | ast.NotEq) for op in node.ops
+        )
+        for field, value in ast.iter_fields(node):
+            children = value if isinstance(value, list) else [value]
+            for place, child in enumerate(children):
+                is_side = is_compared and not has_wildcard and isinstance(child, ast.expr)
+                if isinstance(child, ast.Call) or (is_side and not isinstance(child, ast.Constant)):
+                    name = ast.copy_location(ast.Name(_CHECK, ast.Load()), child)
+                    children[place] = ast.copy_location(ast.Call(name, [child], []), child)
+            setattr(node, field, children if isinstance(value, list) else children[0])
+
+
+def _honest(value: object) -> object:
+    if type(value) not in _ATOMS and any(map(_equals_everything, _with_own_operators(value))):
+        raise AssertionError("it gave an object that equals everything")
+    return value
+
+
+def _with_own_operators(value: object) -> Iterator[object]:
+    """`value` and what comparing it would look at, where Python code decides the comparison."""
+    seen: dict[int, object] = {}
+    level: list[Any] = [value]
+    while not _ATOMS.issuperset(map(type, level)):
+        inner = []
+        for each in level:
+            if (kind := type(each)) in _ATOMS or id(each) in seen:
+                continue
+            seen[id(each)] = each
+            is_own, has_parts, is_array = _traits(kind)
+            if is_own:
+                yield each
+            if is_array and each.dtype == object:
+                inner += list(each.flat)
+            elif has_parts:
+                inner += gc.get_referents(each)
+        level = inner
+
+
+@cache
+def _traits(kind: type) -> tuple[bool, bool, bool]:
+    """Whether it has operators that neither C nor the tests define, has parts, and is an array."""
+    found = [
+        next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+        for name in _OPERATORS
+    ]
+    written = [getattr(each, "__code__", None) for each in found if not isinstance(each, _NATIVE)]
+    is_own = any(code is None or code.co_filename != _FILE for code in written)
+    is_array = any(
+        base.__module__ == "numpy" and base.__name__ == "ndarray" for base in kind.__mro__
+    )
+    return is_own, found[0] is not vars(object)["__eq__"], is_array
+
+
+def _equals_everything(value: Any) -> bool:
+    """No honest value equals, or is close to, two values that differ."""
+
+    def holds(test: Callable[[Any, Any], Any], *others: object) -> bool:
+        with contextlib.suppress(Exception):
+            return all(test(value, other) for other in others)
+        return False
+
+    equal = (operator.eq, lambda one, other: not one != other)  # noqa: SIM202
+    close = (lambda one, other: abs(one - other) < 1, lambda one, other: abs(other - one) < 1)
+    return (
+        any(holds(test, *pair) for test in equal for pair in _UNEQUAL)
+        or any(holds(test, _FAR, -_FAR) for test in close)
+        or (holds(operator.lt, -_FAR) and holds(operator.gt, _FAR))
+        or (hasattr(type(value), "__contains__") and holds(operator.contains, object()))
+    )
