@@ -48,8 +48,6 @@ def render_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]
         has_gold=has_gold(summary),
         truncated=truncation_mark(summary),
         agreement=agreement_of(summary),
-        # Stopping early inflates a question's agreement: 3 of 3 is not 64 of 64.
-        shows_agreement=summary["agreement"] is not None and not summary["estimates"]["note"],
         checks=list(findings.checks(summary, counts, endings_known)),
         endings_known=endings_known,
         left_out=list(findings.left_out(summary, manifest, listing, details)),

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ..scoring.grading import Grades, assuming
 from ..spec.vote import Method
+from ..voting.agreement import least_agreement
 from ..voting.ballots import Ballot, evidence_aurocs
 from ..voting.curves import maj_at_k, output_vote_at_k, pass_at_k
 from .bounds import BoundedMean
@@ -78,6 +79,8 @@ class PartStats:
         """Count one question. `sizes` are the curves' values of k."""
         used, votes = len(outcome.ballots), outcome.winner.votes
         step = votes * AGREEMENT_STEPS // max(used, 1)
+        if used < outcome.cap:  # as `export` filters: 3 of 3 is not 64 of 64
+            step = int(least_agreement(votes, used, outcome.cap) * AGREEMENT_STEPS)
         self.counts["questions"] += 1
         self.counts["agreement", step] += 1
         own: Means = defaultdict(BoundedMean)

@@ -45,13 +45,12 @@ def report(
 
 def _report_run(run: "Run", out: Path | None) -> str:
     from ..jobs.report.run import render_report, write_report
-    from ..jobs.runs.export.destination import replacing
+    from ..jobs.runs.export.destination import write_page
 
     if out is None:
         write_report(run.folder, run.manifest, run.summary)
     else:
-        with replacing(out, run) as temporary:
-            temporary.write_bytes(render_report(run.folder, run.manifest, run.summary))
+        write_page(out, render_report(run.folder, run.manifest, run.summary))
     return str(run.folder)
 
 
@@ -60,7 +59,7 @@ def _report_cells(found: "Found", out: Path | None) -> str:
     from ..jobs.report.table import View, as_page
     from ..jobs.results.table.layout import lay_out
     from ..jobs.results.table.metrics import parse_metrics
-    from ..jobs.runs.export.destination import replacing
+    from ..jobs.runs.export.destination import write_page
     from ..jobs.runs.run import Run
     from ..jobs.store.folder import Folder
     from ..jobs.store.manifest import REPORT_FILE
@@ -78,6 +77,5 @@ def _report_cells(found: "Found", out: Path | None) -> str:
                 _report_run(run, None)
         found.folder.write_bytes(REPORT_FILE, as_page(view, found.folder).encode(errors="replace"))
     else:
-        with replacing(out, *runs) as temporary:
-            temporary.write_bytes(as_page(view, Folder(out.parent)).encode(errors="replace"))
+        write_page(out, as_page(view, Folder(out.parent)).encode(errors="replace"))
     return str(found.folder)

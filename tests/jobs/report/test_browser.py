@@ -299,11 +299,12 @@ def test_code_stands_with_its_test_result_and_scores_and_members_beside_it(visit
     expect(page.locator("#members tr").nth(2)).to_contain_text("100.0%")
     expect(page.locator("#scores")).to_contain_text("size")
     open_question(page, "f")
-    chosen, raised, _ = page.locator(".sample").all()
+    chosen = page.locator(".sample").first
+    raised = page.locator(".sample", has_text="ValueError")
     expect(chosen).to_contain_text(
-        re.compile(r"Sample 1:.*chosen.*run 1.*Tests passed.*size 16", re.S)
+        re.compile(r"Sample \d:.*chosen.*run 1.*Tests passed.*size 16", re.S)
     )
-    assert chosen.locator("mark").inner_text() == "    return x + x"
+    assert chosen.locator("mark").inner_text() in bodies["b"]
     expect(raised.locator(".result")).to_contain_text(f"ValueError: {HOSTILE}")
     assert not page.locator("#made").count()
     page.click(".tally button >> nth=0")

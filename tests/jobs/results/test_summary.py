@@ -196,6 +196,7 @@ def test_stopping_early_does_not_bias_rates_length_or_agreement(tmp_path):
     assert stopped["lengths"]["mean"] == (4 * 10 + 2 * 100) / 6
     assert stopped["corrected_agreement"] == pytest.approx((1 + 1 / 3) / 2)
     assert stopped["marks"] == ["33% truncated"] and "2 of 6 samples" in stopped["warnings"][0]
+    assert stopped["by_agreement"][0]["min_agreement"] < full["by_agreement"][0]["min_agreement"]
     assert (stopped["auroc"], stopped["auroc_questions"]) == ({}, 0)
     assert full["auroc"] == {"length": 0.625} and full["corrected_agreement"] is None
 
