@@ -196,6 +196,9 @@ class PartStats:
         lows = highs = _curves(unbiased, assuming(False, right), assuming(False, voted), sizes)
         if None in right:
             highs = _curves(unbiased, assuming(True, right), assuming(True, voted), sizes)
+        if "majority" in outcome.undecided:  # the samples could not be pooled
+            least = [low if k == 1 else 0 for k, low in zip(sizes, lows["maj_at_k"], strict=True)]
+            lows, highs = lows | {"maj_at_k": least}, highs | {"maj_at_k": highs["pass_at_k"]}
         for name in lows:
             for k, low, high in zip(sizes, lows[name], highs[name], strict=True):
                 means[name, k].add_between(low, high)

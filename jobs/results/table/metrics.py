@@ -121,6 +121,8 @@ class RunScores:
             return _withheld("Replies in prose have no majority.")
         if single.value is None:
             return single
+        if kind == "maj" and summary["methods"]["majority"]["accuracy"] is None:
+            return Score()
         if kind == "maj" and self._job.answers.kind == "code" and not self._job.vote.pool_by:
             known = ", ".join(str(point["k"]) for point in summary["maj_at_k"])
             return _withheld(f"The vote on code is known at k = {known}.")

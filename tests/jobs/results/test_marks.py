@@ -99,6 +99,13 @@ def test_a_vote_that_lacks_a_score_is_not_given_another_methods_answer(voted, ow
     assert run.summary["methods"]["majority"]["accuracy"] == 2 / 3
 
 
+def test_samples_that_could_not_be_pooled_have_no_majority(voted, own):
+    run = voted([[BROKEN, BROKEN, 1]], {"scores.s.function": f"{own}:rate", "vote.pool_by": "s"})
+    assert (column(run, "answer"), run.summary["accuracy"]) == ([None], None)
+    rows = manyvote.table(run, "maj@3,pass@3").rows[:2]
+    assert [row["value"] or row["state"] for row in rows] == ["incomplete", 1]
+
+
 def test_a_question_with_no_reward_at_all_is_undecided(voted):
     run = voted([[1, 1, 2]], rewards=[0.1, None, 0.9])
     assert run.summary["methods"]["best_of_n"]["accuracy"] == 0
