@@ -143,7 +143,7 @@ def write_scored_inputs(url):
     bodies = ["    return x * x", "    return 2 * x", "    return x + x"]
     write(Path("code.jsonl"), [program | {"inputs": ["double(3)"], "samples": bodies}])
     server = {"name": "openai", "args": {"base_url": url}}
-    judge = {"model": "judge", "engine": server}
+    judge = {"model": "critic", "engine": server}
     replayed = {"data": {"source": "a.jsonl"}, "sampling": {"n": 3}, "engine": {"name": "replay"}}
     files = {
         "function": replayed
