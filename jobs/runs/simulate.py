@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import get_args
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..formatting import percent
-from ..scoring.grading import Grader
+from ..scoring.grading import MOST_UNGRADED, Grader
 from ..spec import Job
 from ..spec.loading import apply_overrides
 from ..spec.vote import Signal
@@ -50,11 +50,12 @@ def open_source(
     _refuse_scored(job, False)
     cap = job.sampling.n if "n" in job.sampling.model_fields_set else None
     # Orderings draw on every sample, whatever the cap.
-    resolved = resolve_recorded(plain.model_copy(update={"data": job.data, "answers": job.answers}))
+    reading = {"model": job.model, "data": job.data, "answers": job.answers}
+    resolved = resolve_recorded(plain.model_copy(update=reading))
     notes = [
         *resolved.questions.notes,
         *resolved.questions.warnings,
-        *_idle_keys(overrides, "data", "engine.name"),
+        *_idle_keys(overrides, "data", "model", "engine.name"),
     ]
     with tempfile.TemporaryDirectory(prefix="manyvote-recorded-") as scratch:
         yield Source(Folder(scratch), import_recorded(Folder(scratch), resolved), job, cap, notes)
@@ -158,10 +159,9 @@ class Source:
                     self._counts["left out"] += 1
                     continue
                 ballots = Ballots(kind).add(in_order(stored.pop(row))).counted
-                if scores:
-                    scores.annotate(row, ballots)
-                if self._is_unscored(ballots):
-                    self._counts["unscored"] += 1
+                failed = scores.annotate(row, ballots).failed if scores else {}
+                if self._is_unscored(ballots, failed):
+                    self._leave_out_unscored()
                     continue
                 self._counts.update(
                     samples=len(ballots),
@@ -175,11 +175,22 @@ class Source:
                 )
                 yield Recording(ballots, right if grader.has_gold else None)
 
-    def _is_unscored(self, ballots: Sequence[Ballot]) -> bool:
-        """Whether the vote has answers to choose from, and no score to choose by."""
+    def _is_unscored(self, ballots: Sequence[Ballot], failed: Mapping[str, list[int]]) -> bool:
+        """Whether the vote has answers to choose from, and lacks the scores to choose by."""
         voters, signal = [b for b in ballots if b.answer is not None], self.voting.signal
-        is_contested = len({ballot.answer_class for ballot in voters}) > 1
-        return bool(signal and is_contested and all(b.scores[signal] is None for b in voters))
+        if not signal or len({ballot.answer_class for ballot in voters}) < 2:
+            return False
+        return bool(failed.get(signal)) or all(b.scores[signal] is None for b in voters)
+
+    def _leave_out_unscored(self) -> None:
+        """These are the harder questions, so the figures stand only while they are few."""
+        self._counts["unscored"] += 1
+        if self._counts["unscored"] > MOST_UNGRADED * self.questions:
+            raise InputError(
+                f"Some questions lack the scores that vote.method={self.job.vote.method} reads, so "
+                "its figures would be wrong. Work them out with `manyvote vote`, or add "
+                "vote.method=majority."
+            )
 
     def notes(self) -> list[str]:
         """What bears on the figures. Complete once the recordings have been read."""

@@ -139,6 +139,12 @@ def test_a_vote_by_a_stored_score_is_simulated_from_that_score(tmp_path, simulat
         simulated(run.location, "vote.method=similarity")
 
 
+def test_a_majority_never_stands_in_for_missing_scores(tmp_path, simulated):
+    row = {"samples": ["#### 2", "#### 2", "#### 1"], "gold": "1"}
+    with pytest.raises(InputError, match="lack the scores"):
+        simulated(recorded(tmp_path, [row | {"rewards": [0, 0, 1]}, row]), "vote.method=rewards")
+
+
 def test_a_recommendation_keeps_a_method_that_beats_the_majority(tmp_path, capsys):
     row = {"samples": ["#### 1"] * 5 + ["#### 2"] * 7, "gold": "1", "rewards": [9] * 5 + [1] * 7}
     simulate(str(recorded(tmp_path, [row] * 60)), ["vote.method=rewards"], 4, max_loss=40)
