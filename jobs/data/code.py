@@ -107,21 +107,26 @@ def refuse_unrun_columns(
     (chosen,) = columns["tests"]
     run = _items(find(row, chosen))
     known = "\n".join([question, *map(str, run)])
+    unrun = []
     for name in paths(dict(row)):
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower()
-        is_used = name.partition(".")[0] in (chosen, *columns["inputs"])
-        if is_used or not _NAMES_TESTS.search(words) or _NOT_TESTS.search(words):
+        is_seen = name.partition(".")[0] in (chosen, *columns["inputs"], *unrun)
+        if is_seen or not _NAMES_TESTS.search(words) or _NOT_TESTS.search(words):
             continue
-        others = [item for item in _items(find(row, name)) if _is_test(item) and item not in run]
+        is_inputs = words.endswith(("input", "inputs"))
+        items = (item for item in _items(find(row, name)) if is_inputs or _is_test(item))
+        others = [item for item in items if item not in run]
         if any(not (isinstance(item, str) and item.strip() in known) for item in others):
-            both = f"To run both, set data.tests=[{chosen},{name}]."
-            if re.search(r"\binputs?$", words):
-                both = "Inputs without outputs are not read: give a file that has them as tests."
-            raise InputError(
-                f"Question {question_id!r} has tests in {name} that would not run, since only "
-                f"{chosen} is read, so a wrong program could pass. {both} To grade by {chosen} "
-                f"alone, set data.tests={chosen}."
-            )
+            unrun.append(name)
+    if unrun:
+        to_run_all = f"To run them all, set data.tests=[{','.join([chosen, *unrun])}]."
+        if any(re.search("inputs?$", name, re.I) for name in unrun):
+            to_run_all = "Inputs with no outputs are not read: give a file that has them as tests."
+        raise InputError(
+            f"Question {question_id!r} has tests in {' and '.join(unrun)} that would not run, so a "
+            f"wrong program could pass. {to_run_all} To grade by the column {chosen} alone, set "
+            f"data.tests={chosen}."
+        )
 
 
 def _is_test(item: Any) -> bool:
@@ -136,8 +141,8 @@ def _is_test(item: Any) -> bool:
 def naming_sentence(row: Mapping[str, Any], shown: str, spec: DataSpec) -> str:
     """What a prompt needs beside `shown`, so that the model knows what the tests will call."""
     try:
-        problem = read_problem(row, shown, "", spec)
-    except InputError:  # it is reported where the question is checked
+        problem = read_problem(row, "", "", spec)
+    except InputError:  # only the question has the name, or a later check refuses the row
         return ""
     entry_point = problem.entry_point or ""
     parts = re.findall(r"\w+", entry_point)

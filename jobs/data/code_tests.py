@@ -58,13 +58,15 @@ def whole_script(script: str, entry_point: str | None) -> str:
             )
         script, tree.body = f"{script}\n{call}", [*tree.body, *ast.parse(call).body]
     run = _run_by(tree)
-    if not any(map(_is_check, run)):
-        raise ValueError(f"running its tests would check nothing. {LAYOUTS}")
+    has_check = any(map(_is_check, run))
     if unrun := next(_unrun_tests(tree, run, name), None):
+        effect = "skip a part" if has_check else "check nothing"
         raise ValueError(
-            f"its tests would run only in part, so a wrong program could pass: {unrun}. Make it an "
-            f"assert or a call at their top level: pytest and unittest are not used. {LAYOUTS}"
+            f"running its tests would {effect}, so a wrong program could pass: {unrun}. pytest and "
+            "unittest are not used, so call or assert each test at the top level."
         )
+    if not has_check:
+        raise ValueError(f"running its tests would check nothing. {LAYOUTS}")
     return script
 
 

@@ -67,7 +67,7 @@ def _function(blocks: list[str], entry_point: str, tested_names: Sequence[str]) 
     if defines(code, entry_point):
         return completed(code, statements, best, tested_names), True
     if not (_is_body(code) and code[0].isspace()):
-        return code, False
+        return code, _is_body(code)
     statements[best] = statements_of(f"def {name_of(entry_point)}():\n{code}")
     return completed(code, statements, best), True
 
@@ -124,9 +124,10 @@ def _is_python(code: str) -> bool:
 
 def _is_body(code: str) -> bool:
     """Whether it returns outside any function of its own."""
-    start = compiling_start(f"def _():\n    {code.lstrip()}") if code[:1].isspace() else None
-    body = textwrap.dedent(start.partition("\n")[2]) if start else code
-    return bool(parsed(body)) and not compiles(body)
+    if "return" in (compiling_start(textwrap.dedent(code)) or ""):
+        return False
+    starts = (compiling_start(f"def _():\n{body}") for body in _aligned(code, "    "))
+    return any("return" in (start or "") for start in starts)
 
 
 def _flush(block: str) -> str:
@@ -169,7 +170,8 @@ def _aligned(body: str, indent: str) -> Iterator[str]:
     own = body[: len(body) - len(body.lstrip(" \t"))]
     yield body
     yield indent + body.lstrip(" \t")
-    yield re.sub(rf"^{own}(?=.*\S)", indent, body, flags=re.M)
+    end = last.end() if (last := re.search(rf"^{own}return\b", body, re.M)) else len(body)
+    yield re.sub(rf"^{own}(?=.*\S)", indent, body[:end], flags=re.M) + body[end:]
 
 
 def _body_indent(question: str) -> str:

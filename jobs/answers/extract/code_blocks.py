@@ -19,11 +19,10 @@ _TAGGED = re.compile(
     re.S | re.I,
 )
 _PYTHON = ("", "py", "py3", "python", "python3")
-_STARTS_AS_CODE = re.compile(r"(?:\r?\n)*(?: {2}|\t| ?(?:def|class|import|from) | return |[@#])")
+_STARTS_AS_CODE = re.compile(r"(?:\r?\n|#.*\n)*(?: {2}|\t| ?(?:def|class|import|from) | return |@)")
 _FIRST_DEFINITION = re.compile(r"^(?:def \w+\(|class \w+[:(]|import \w|from \S+ import )", re.M)
 _DOES_WORK = re.compile(r"^\s*(?:def|class|return)\b|\bprint\(|\bstdout\b|= *lambda\b", re.M)
-_UNINDENTED = re.compile(r"\n(?=\S)")
-_AFTER_CODE = re.compile(r"""\n(?=[A-Z][a-z']* [a-z`]|[A-Z]\w+:|\*\*|["']{3})""")
+_UP_TO_A_RESULT = re.compile(r".*?^[ \t]*+(?:return\b|print\()[^\n]*", re.S | re.M)
 _IS_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _JSON_FIELD = re.compile(r'"([\w -]{1,40})"\s*:\s*(?="|\[\s*")')
 _CODE_FIELDS = ("answer", "python", "program", "solution", "code")
@@ -67,7 +66,7 @@ def python_blocks(reply: str) -> list[str]:
     head = reply[: fenced[0].start] if fenced else reply.rstrip().removesuffix("```")
     is_code = _STARTS_AS_CODE.match(head) or _does_something(head)
     if not fenced:
-        blocks = [head] if is_code else _unfenced(reply)
+        blocks = [head] if is_code and not _TAGGED.match(head.lstrip()) else _unfenced(reply)
     elif is_code and _is_whole(head):
         # A reply that continues its question, or a block that its prompt opened, ends at a fence.
         blocks = [head, *blocks] if fenced[0].language else [head]
@@ -77,7 +76,8 @@ def python_blocks(reply: str) -> list[str]:
 def other_blocks(reply: str) -> list[str]:
     """Return the Python that stands in prose, in a fence with another label, or in JSON."""
     fenced = list(_fenced(reply))
-    blocks = _unfenced(reply[: fenced[0].start]) if fenced else []
+    head = reply[: fenced[0].start] if fenced else reply
+    blocks = [] if head[:1] in " \t" else _unfenced(head)
     blocks += [_without_prompts(block.code) for block in fenced]
     blocks += [block for text in _json_texts(reply) for block in python_blocks(text)]
     return [block for block in _tidy(blocks) if _DOES_WORK.search(block) and _is_whole(block)]
@@ -162,8 +162,8 @@ def _does_something(text: str) -> bool:
 
 def _tree(text: str) -> ast.Module | None:
     """A program or a body, whose first line may be out of line, and which prose may follow."""
-    end = _UNINDENTED if text.lstrip("\r\n")[:1].isspace() else _AFTER_CODE
-    for code in (text, end.split(text, 1)[0]):
+    start = _UP_TO_A_RESULT.match(text)
+    for code in (text, start[0]) if start else (text,):
         if tree := parsed(textwrap.dedent(code)) or parsed(f"def _():\n    {code.lstrip()}"):
             return tree
     return None

@@ -160,7 +160,7 @@ def test_inputs_are_calls_without_their_expected_values():
         ({"test": "assert f(1)\ndef test_it():\n    assert f(2)"}, {}, "nothing calls test_it"),
         ({"test": "assert f(1)\ndef edge():\n    assert f(2)"}, {}, "nothing calls edge"),
         ({"test": "assert f(1)\nclass T:\n    def test_a(s): s.assertTrue(f())"}, {}, "test_a"),
-        ({"test": "assert f(1)\nif __name__ == '__main__':\n    assert f(2)"}, {}, "only in part"),
+        ({"test": "assert f(1)\nif __name__ == '__main__':\n    assert f(2)"}, {}, "skip a part"),
         ({"test": "assert f(1)\nf(2) == 3"}, {}, r"nothing asserts f\(2\) == 3"),
         ({"test": [TEST, TEST], "entry_point": "f"}, {}, "check twice"),
         (

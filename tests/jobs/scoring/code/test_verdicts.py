@@ -27,7 +27,8 @@ def results(row, replies, **settings):
 
 def assert_graded(row, replies):
     right = results(row, [reply.replace(" @ ", " + ") for reply in replies])
-    assert [(r, found) for r, found in zip(replies, right, strict=True) if found != "passed"] == []
+    failed = {r: found for r, found in zip(replies, right, strict=True) if found != "passed"}
+    assert not failed
     wrong = results(row, [reply.replace(" @ ", " - ") for reply in replies])
     assert [r for r, found in zip(replies, wrong, strict=True) if found == "passed"] == []
 
@@ -133,6 +134,7 @@ def test_fences_markers_and_wrappers():
         f"```ipython\n%%time\n{ADD}\n```",
         f"It is this:\n{ADD}\n\nTry it:\n{blocks('print(add(1, 1))')}",
         f" {ADD}",
+        f"## The code\nHere it is:\n{ADD}",
         f"{ADD}\n\nDone",
     ]
     assert_graded(TASK, replies)
