@@ -153,14 +153,12 @@ def program_of(question: str, code: str, entry_point: str | None) -> Program:
 
 def _continued(question: str, code: str, entry_point: str) -> str:
     """A body that does not compile is aligned with its question, and then cut where it ends."""
-    sources = [f"{question}\n{body}" for body in _aligned(code, _body_indent(question))]
+    bodies = list(_aligned(code, _body_indent(question)))
+    sources = [f"{question}\n{body}" for body in bodies]
     if whole := next(filter(compiles, sources), None):
         return without_last_words(whole)
     stop = re.compile(rf"\n(?:if |print|def {re.escape(name_of(entry_point))}\b)")
-    ends = [
-        found.start() if (found := stop.search(s, len(question) + 1)) else None for s in sources
-    ]
-    starts = [compiling_start(s[:end]) or "" for s, end in zip(sources, ends, strict=True)]
+    starts = [compiling_start(f"{question}\n{stop.split(body)[0]}") or "" for body in bodies]
     longest = max(starts, key=lambda start: start.count("\n"))
     return longest if len(longest) > len(question) else sources[0]
 

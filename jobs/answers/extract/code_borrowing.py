@@ -65,14 +65,10 @@ def _statement(node: ast.stmt) -> Statement:
     tables = [top := symtable.symtable(text, "<sample>", "exec")]
     for table in tables:
         tables += table.get_children()
-    names = [
-        symbol
-        for table in tables
-        for symbol in table.get_symbols()
-        if table is top or (symbol.is_global() and not symbol.is_local())
-    ]
-    binds = {symbol.get_name() for symbol in names if symbol.is_assigned() or symbol.is_imported()}
-    uses = {symbol.get_name() for symbol in names if symbol.is_referenced()}
+    outer, inner = top.get_symbols(), (s for table in tables[1:] for s in table.get_symbols())
+    binds = {symbol.get_name() for symbol in outer if symbol.is_assigned() or symbol.is_imported()}
+    uses = {symbol.get_name() for symbol in outer if symbol.is_referenced()}
+    uses |= {symbol.get_name() for symbol in inner if symbol.is_global()}
     updates = set() if isinstance(node, _DEFINITIONS) else binds & _updated(text)
     if isinstance(node, ast.ImportFrom) and node.names[0].name == _STAR:
         is_known = (node.module or "").partition(".")[0] in sys.stdlib_module_names

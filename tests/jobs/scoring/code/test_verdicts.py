@@ -66,6 +66,8 @@ def test_only_what_a_program_needs_is_taken_from_other_blocks():
         (f"@cache\n{ADD}", "from functools import cache"),
         (f"TABLE = {{}}\n{FILL}\nprint(TABLE[9, 9])", BY_TABLE),
         ("TABLE = {}", FILL, BY_TABLE),
+        ("N = 0", "def add(a, b):\n    global N\n    N += a @ b\n    return N"),
+        ("TABLE = None\ndef f():\n    global TABLE\n    TABLE = {(2, 3): 2 @ 3}\nf()", BY_TABLE),
         ("TABLE = {}\ndef fill():\n    TABLE.update({(2, 3): 2 @ 3})\nfill()", BY_TABLE),
         (f"{PLUS}\n{BY_TABLE}", "TABLE = {(2, 3): plus(2, 3)}"),
         ("ZERO = 0", "def add(a, b):\n    return a @ b * (1 - ZERO)", "ZERO = 7\nadd(1, 1)"),
