@@ -31,6 +31,8 @@ class Prompt:
     text: str | None = None
     messages: Sequence[dict[str, str]] | None = None
     choices: Sequence[str] | None = None
+    question: str | None = None
+    """As the data has it. It says how some answers are to be read."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,8 +77,9 @@ class Outbox:
         """With the score that the stopping rule reads. Call it off the event loop."""
         assert draw.sample
         if not draw.ballot:
-            sample = draw.sample
-            draw.ballot = ballot = self._reader.read(sample, draw.request.prompt.choices)
+            sample, prompt = draw.sample, draw.request.prompt
+            ballot = self._reader.read(sample, prompt.choices, question=prompt.question or "")
+            draw.ballot = ballot
             draw.scores = confidences(sample, ballot.span, self._spelling, self._vocab_size)
             if signal := self._signal:
                 ballot.scores[signal] = draw.scores.get(score_column(signal), sample.reward)

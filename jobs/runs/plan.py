@@ -29,7 +29,7 @@ MapParts = Callable[..., Iterator[Any]]
 """`map_in_turn`, or the same on a cluster."""
 
 _NO_ROOM = "which leaves no room in the model's context"
-_PROMPT_COLUMNS = ["question_id", "prompt_token_ids", "prompt", "messages", "choices"]
+_PROMPT_COLUMNS = ["question_id", "prompt_token_ids", "prompt", "messages", "choices", "question"]
 
 
 class Lacking(NamedTuple):

@@ -117,7 +117,7 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
 
 
 def test_its_gpu_sampler_takes_a_forced_token():
-    sampler, batch = gpu_sampler([arguments.forcing_params([77], 0.7, 0)])
+    sampler, batch = gpu_sampler([arguments.forcing_params([77], "one token", 0.7, 0)])
     assert sampler(torch.randn(1, VOCABULARY), batch).sampled_token_ids.tolist() == [[77]]
 
 

@@ -5,13 +5,17 @@ import sys
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ....jobs.model import EngineConfig, Model
 from ..argument_names import refuse_unknown
 from ..stop_and_ban import StopsAndBans
 from .cpu.arguments import cpu_arguments, cpu_environment
 from .penalties import DRAWN
+
+FORCED = "manyvote_forced"
+Forcing = Literal["one token", "trace replay", "our draw"]
+"""How an engine is made to write given tokens. The first takes a request for each."""
 
 _OF_A_SHARE = 0.95  # vLLM does not count a process's CUDA context, and a shared GPU has several
 _HELD_ADAPTERS = 32  # in host memory, more than are ever open: vLLM would read one again mid-run
@@ -57,7 +61,7 @@ def engine_arguments(
         arguments |= cpu_arguments(model)
     elif config.gpus and config.gpus < 1:  # of a whole GPU, vLLM takes what is left after warm-up
         arguments["gpu_memory_utilization"] = _OF_A_SHARE * config.gpus
-    if config.closes_thinking and not cpu:  # the CPU build's model runner has no trace replay
+    if config.closes_thinking and not cpu:  # on the CPU build, our own draw forces tokens
         arguments["enable_trace_replay"] = True
     if config.lora_rank:
         arguments |= _lora_arguments(config)
@@ -125,20 +129,23 @@ def sampling_params(
     )
 
 
-def forcing_params(token_ids: Sequence[int], temperature: float, logprobs: int | None) -> Any:
-    """For tokens that are chosen already. Their logits are captured raw, like any other's.
-
-    More than one needs an engine with `enable_trace_replay`.
-    """
+def forcing_params(
+    token_ids: Sequence[int], how: Forcing, temperature: float, logprobs: int | None
+) -> Any:
+    """For tokens that are chosen already. Their logits are captured raw, like any other's."""
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-    key = "allowed_token_ids" if len(token_ids) == 1 else "trace_decode_token_ids"
+    ways = {
+        "one token": {"allowed_token_ids": list(token_ids)},
+        "trace replay": {"trace_decode_token_ids": list(token_ids)},
+        "our draw": {"extra_args": {FORCED: list(token_ids)}},
+    }
     return SamplingParams(
-        temperature=temperature,
-        **{key: list(token_ids)},
+        temperature=temperature or 1,  # a greedy request would pass our draw by
         max_tokens=len(token_ids),
         ignore_eos=True,
         logprobs=logprobs,
         detokenize=False,
         output_kind=RequestOutputKind.FINAL_ONLY,
+        **ways[how],
     )

@@ -25,7 +25,7 @@ from ..capacity import Capacity
 from ..partial_sample import PartialSample
 from ..protocol import CHEAP_ON_CPU, Request, RequestError, Settings
 from ..stop_and_ban import StopsAndBans, stops_for
-from .arguments import forcing_params, sampling_params
+from .arguments import Forcing, forcing_params, sampling_params
 from .cpu.prefill_limiter import STEP_WORK, PrefillLimiter
 from .launch import Launched, is_measured, stop
 from .output_hook import OutputHook
@@ -66,7 +66,8 @@ class VllmEngine:
         self._stats.follow(self._hook, capacity.saw)
         self._self_tests = SelfTests(llm, self._draw_trial, lambda: capacity.idle, features)
         self._replaces_draw = self._on_cpu
-        self._replays_traces: bool = config.model_config.enable_trace_replay
+        replays = config.model_config.enable_trace_replay
+        self._forcing: Forcing = "trace replay" if replays else "one token"
         self._untested = untested(vllm.__version__, self._on_cpu)
 
     @property
@@ -137,7 +138,8 @@ class VllmEngine:
 
     async def _try_out(self, settings: Settings) -> None:
         if self._replaces_draw:
-            await self.llm.collective_rpc("manyvote_replace_draw")
+            if all(await self.llm.collective_rpc("manyvote_replace_draw")):
+                self._forcing = "our draw"
             await self.llm.collective_rpc("manyvote_keep_freed_memory")
             self._replaces_draw = False
         if settings.adapter:
@@ -225,10 +227,10 @@ class VllmEngine:
 
     async def _force(self, partial: PartialSample, logprobs: int | None) -> None:
         """All in one request where vLLM can: each request queues, and may lose its cache."""
-        at_once = partial.left if self._replays_traces else 1
+        at_once = 1 if self._forcing == "one token" else partial.left
         forced, start = partial.forced_tokens[:at_once], len(partial.token_ids)
-        temperature = partial.stops.sampling.temperature
-        reason = await self._submit(partial, forcing_params(forced, temperature, logprobs))
+        params = forcing_params(forced, self._forcing, partial.stops.sampling.temperature, logprobs)
+        reason = await self._submit(partial, params)
         if not partial.ended_by and tuple(partial.token_ids[start:]) != forced:
             raise RuntimeError(f"vLLM did not write the tokens that end the thinking ({reason}).")
 

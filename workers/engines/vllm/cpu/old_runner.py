@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ...token_sampling import draw_tokens, in_groups
+from ..arguments import FORCED
 from ..penalties import drawn_before
 from ..sampler import CapturingSampler
 from ..worker_extension import Extension, own_sampler
@@ -31,9 +32,11 @@ class CpuExtension(Extension):
             mallopt(_M_MMAP_MAX, 0)
             mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
-    def manyvote_replace_draw(self) -> None:
-        if _is_old(self.model_runner):
+    def manyvote_replace_draw(self) -> bool:
+        """Returns whether the draw is now ours, which writes a request's `FORCED` tokens."""
+        if is_old := _is_old(self.model_runner):
             _replace_draw(self.model_runner, own_sampler(self.model_runner).topk_topp_sampler)
+        return is_old
 
     def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
         if _is_old(self.model_runner):
@@ -98,7 +101,12 @@ def _replace_draw(runner: Any, stage: Any) -> None:
             at = positions[rows].tolist()
             return draw_tokens(own, seeds, at, top_k=top_k[rows[0]], top_p=top_p[rows[0]])
 
-        return in_groups(logits, list(zip(top_k, top_p, strict=True)), alike), None
+        tokens = in_groups(logits, list(zip(top_k, top_p, strict=True)), alike)
+        for row, name in enumerate(runner.input_batch.req_ids):
+            request = runner.requests[name]
+            if forced := (request.sampling_params.extra_args or {}).get(FORCED):
+                tokens[row] = forced[positions[row] - len(request.prompt_token_ids)]
+        return tokens, None
 
     stage.forward = draw
 
