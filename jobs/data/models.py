@@ -1,5 +1,6 @@
 """Which model drew each recorded sample, so that several models' samples never vote as one."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from . import names
@@ -28,14 +29,17 @@ class Models:
         self._are_kept = bool(
             {*map(fold_name, self.columns)} & {*map(fold_name, reading.spec.keep)}
         )
+        self._note = reading.note
         self._chosen: str | None = None
         self._seen: dict[tuple[str, ...], None] = {}
 
     def choose(self, model: str, rows: Iterable[Row]) -> bool:
         """Read only the job's model from now on, if any of `rows` is by it."""
         cells = (unpack(get(row, column)) for row in rows for column in self.columns)
-        if any(model in map(as_text, cell if isinstance(cell, list) else [cell]) for cell in cells):
-            self._chosen = model
+        if any(
+            _name(model) in map(_name, cell if isinstance(cell, list) else [cell]) for cell in cells
+        ):
+            self._chosen = _name(model)
         return self._chosen is not None
 
     def pick(self, row: Row, samples: list[Recorded]) -> list[Recorded] | None:
@@ -43,6 +47,8 @@ class Models:
         if self._chosen is None:
             return samples
         models = self._of(row, max(len(samples), 1))
+        if not all(self._chosen in model for model in models):
+            self._note(f"Reading only the samples of model={self._chosen}.")
         if not any(self._chosen in model for model in models):
             return None
         return [each for each, model in zip(samples, models, strict=False) if self._chosen in model]
@@ -83,4 +89,8 @@ class Models:
         cells = [unpack(get(row, column)) for column in self.columns]
         count = max([count, *(len(cell) for cell in cells if isinstance(cell, list))])
         lists = (c if isinstance(c, list) and len(c) == count else [c] * count for c in cells)
-        return [tuple(as_text(v) or "" for v in model) for model in zip(*lists, strict=True)]
+        return [tuple(map(_name, model)) for model in zip(*lists, strict=True)]
+
+
+def _name(cell: object) -> str:
+    return unicodedata.normalize("NFKC", as_text(cell) or "").strip().lower()

@@ -96,10 +96,10 @@ def _asked(row: Row, layout: Layout) -> tuple[str, list[Message] | None]:
 
 
 def _joined(texts: list[str | None]) -> str:
-    parts = [text for text in texts if text and text.strip()]
-    text = ("\n\n" if any("\n" in part for part in parts) else " ").join(parts)
     # A web page that it was pasted from may have made every space a no-break one.
-    return text if " " in text else text.replace("\xa0", " ")
+    filled = (text for text in texts if text and text.strip())
+    parts = [text if " " in text else text.replace("\xa0", " ") for text in filled]
+    return ("\n\n" if any("\n" in part for part in parts) else " ").join(parts)
 
 
 def _field(value: Any) -> str:

@@ -265,7 +265,7 @@ SEVERAL_MODELS = {
 def test_samples_of_several_models_are_refused_until_one_is_picked(desk, layout):
     path = desk.save("s.jsonl", SEVERAL_MODELS[layout])
     assert "holds tiny, huge" in desk.refusal(path, REPLAY)
-    for model, samples in (("tiny", ["1", "2"]), ("huge", ["3"])):
+    for model, samples in (("tiny", ["1", "2"]), ("Huge", ["3"])):
         assert [row["samples"] for row in recorded(desk, path, f"model={model}")] == [samples]
         assert not desk.questions.warnings
 
