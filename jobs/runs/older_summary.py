@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 _SCORES = ("accuracy", "interval", "gain")
 """How the keys of scores end."""
+_EMPTIED = ("maj_at_k", "pass_at_k", "auroc", "auroc_interval")
 _OF_SAMPLES = ("sample_accuracy", "sample_accuracy_interval", "maj_at_k", "pass_at_k")
 _WARNING = (
     "An earlier release counted missing verdicts or scores in these results. `manyvote vote` on "
@@ -53,13 +54,16 @@ def with_wrong_scores_withheld(folder: Folder, summary: Json) -> Json:
     return withheld | {key: summary[key] for key in _OF_SAMPLES if key in summary}
 
 
-def _without_scores(value: Any) -> Any:
+def _without_scores(section: Json) -> Json:
     """Return a copy with every accuracy, at any depth, set to None, and with no curves."""
-    if isinstance(value, list):
-        return [_without_scores(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    emptied = {"maj_at_k": [], "pass_at_k": [], "auroc": {}, "auroc_interval": {}}
-    return {
-        key: None if key.endswith(_SCORES) else _without_scores(item) for key, item in value.items()
-    } | {key: empty for key, empty in emptied.items() if key in value}
+
+    def withheld(key: str, value: Any) -> Any:
+        if key in _EMPTIED:
+            return type(value)()
+        if key.endswith(_SCORES):
+            return None
+        if isinstance(value, list):
+            return [withheld(key, item) for item in value]
+        return _without_scores(value) if isinstance(value, dict) else value
+
+    return {key: withheld(key, value) for key, value in section.items()}

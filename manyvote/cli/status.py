@@ -104,7 +104,7 @@ def _look_at_cells(source: str) -> dict[str, Any]:
 def _look_at_cell(cell: "FoundCell") -> dict[str, Any]:
     from ..jobs.results.comparison.regression import gate_verdict
 
-    seen = {"state": cell.state, "message": cell.error, "driver_alive": False}
+    seen: dict[str, Any] = {"state": cell.state, "message": cell.error, "driver_alive": False}
     if cell.state in ("finished", "unfinished"):
         seen = _look_at_run(cell.folder)
     if cell.state == "unfinished" and seen["state"] == "finished":

@@ -12,6 +12,7 @@ from manyvote.jobs.report import details, listing
 from manyvote.jobs.report.comparison import comparison_page, history_page
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.store.manifest import EngineFacts
+from manyvote.jobs.store.questions import NOT_RECORDED
 from tests.jobs.report.pages import HOSTILE, listed, open_question, report_of
 from tests.jobs.results.runs import says, with_logits
 from tests.jobs.runs.runs import command, finished
@@ -42,7 +43,7 @@ def run(tmp_path_factory):
         samples,
         [*(gold for _, gold in VOTES.values()), "7"],
         columns,
-        errors={4: "The prompt is too long."},
+        errors={4: NOT_RECORDED},
         keep={"level": [1, 1, 2, 2, 2, None]},
         part_rows=4,
     )
@@ -61,6 +62,16 @@ def test_it_leads_with_the_scores_and_their_intervals(run, visit):
     assert "pass@4: 83.3%" in curves.text_content()
     level = page.locator("figure", has_text="By level").locator("tr").all_inner_texts()
     assert [row.split()[:3] for row in level[1:3]] == [["1", "2", "50.0%"], ["2", "3", "33.3%"]]
+
+
+def test_an_incomplete_score_shows_its_bounds_and_its_ungraded_questions(visit, tmp_path):
+    rows = [{"id": f"q{a}", "gold": "1", "samples": [f"#### {a}"] * 2} for a in (0, 1, 2, 3)]
+    run = open_run(vote_on(tmp_path, rows).location)
+    page = visit(report_of(run.vote({"answers.grader": lambda answer: 1 / int(answer) == 1})))
+    expect(page.locator("h1")).to_have_text("The score is incomplete.")
+    expect(page.locator(".big.vote")).to_have_text("incomplete25.0 to 50.0")
+    page.get_by_role("button", name="Ungraded 1").click()
+    assert listed(page) == ["q0"]
 
 
 def test_filters_search_and_order_find_the_right_questions(run, visit):
@@ -97,7 +108,7 @@ def test_a_question_opens_with_its_tally_and_marked_answers(run, visit):
     assert page.locator(".sample > .prose").all_inner_texts() == ["No idea"]
     page.keyboard.press("Escape")
     open_question(page, "failed")
-    expect(page.locator("dialog")).to_contain_text("The prompt is too long.")
+    expect(page.locator("dialog")).to_contain_text(NOT_RECORDED)
 
 
 def test_characters_that_span_tokens_are_whole_shaded_and_show_their_alternatives(run, visit):
