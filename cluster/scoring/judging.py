@@ -14,9 +14,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...jobs.engine_config import EngineConfig
 from ...jobs.errors import InputError, ManyvoteError
+from ...jobs.formatting import counted
 from ...jobs.masking import without_secrets
 from ...jobs.model import find_model
 from ...jobs.runs.run import Run
@@ -30,6 +32,7 @@ from ...jobs.store.scores import Score
 from ..attempt import Attempt, has_gpus
 from ..blame import BrokenSetupError
 from ..compute import Compute
+from ..progress.display import Screen
 from .fan_out import Scores
 from .first_calls import FIRST_CALLS
 
@@ -44,6 +47,8 @@ _RETRIES = 2
 _RETRY_TEMPERATURE = 0.7
 _REMINDER = "Be brief, and write nothing after that line."
 _REPLY = ["question_id", "text", "finish_reason", "prompt_tokens", "generated_tokens"]
+_given_up: WeakKeyDictionary[Screen, set[str]] = WeakKeyDictionary()
+"""By a command's screen: the verdicts that it has retried, which its other cells then leave be."""
 
 
 def ask(
@@ -67,13 +72,14 @@ class _JudgeRuns:
     ) -> None:
         self._judge, self._folder, self._compute, self._draw = judge, folder, compute, draw
         self._prefix = f"{judge.name}-{judge.table(folder).settings}-"
-        self._can_retry = True
+        self._can_retry, self._given_up = True, _given_up.setdefault(compute.screen, set())
 
     def settle(self, cases: Cases) -> Scores:
         """One score for each case: its first readable verdict, or else what came last."""
         unreadable: list[Case] = []
         for case, score in self._first_scores(cases):
-            if score.status == "unreadable":
+            had_its_tries = case.earlier and self._prefix + _retry_id(case) in self._given_up
+            if score.status == "unreadable" and not had_its_tries:
                 unreadable.append(case._replace(earlier=score))
             else:
                 yield case.place, score
@@ -81,6 +87,7 @@ class _JudgeRuns:
             tried = self._ask_again(unreadable)
             yield from ((c.place, score) for c, score in tried if score.status == "scored")
             unreadable = [c._replace(earlier=s) for c, s in tried if s.status == "unreadable"]
+        self._given_up.update(self._prefix + _retry_id(case) for case in unreadable)
         yield from ((case.place, case.earlier) for case in unreadable)
 
     def _first_scores(self, cases: Cases) -> Iterator[tuple[Case, Score]]:
@@ -102,6 +109,8 @@ class _JudgeRuns:
         replies: Replies = {}
         try:
             if cases and self._can_retry:
+                unread = counted(len(cases), "unreadable verdict")
+                log.info("%s: Asking again for %s.", judge.key, unread)
                 replies, _ = self._replies(
                     job,
                     {*map(_retry_id, cases)},

@@ -65,7 +65,7 @@ def test_a_judge_grades_rates_and_chooses_and_is_paid_once(tmp_path, monkeypatch
         assert scores(run, "answers.grader", "status")[1] == ["unreadable", "failed"]
         assert scores(run, "good") == [[9, 2, 2, 2], [None, 2], [9, 9]]
         assert column(run, "sample_index") == [3, 0, 0]
-        assert run.summary["methods"]["best_of_n"]["accuracy"] == pytest.approx(2 / 3)
+        assert run.summary["methods"]["best_of_n"]["accuracy"] is None  # question 1 has no verdict
         assert warned(run, "answers.judge was unreadable for 1 sample")
         assert warned(run, "vote.judge was unreadable for 1 question")
         paid = {prompt for prompt in server.asked if "ohio" not in prompt}
@@ -92,7 +92,7 @@ def test_a_judge_grades_rates_and_chooses_and_is_paid_once(tmp_path, monkeypatch
             "--out",
             tmp_path / "b",
         )
-        assert done.returncode == 0 and not server.asked  # only the folder names the server
+        assert done.returncode == 3 and not server.asked  # only the folder names the server
         assert column(manyvote.open_run(tmp_path / "b"), "answer")[0] == "new york"
 
 
@@ -149,9 +149,8 @@ def test_in_a_sweep_a_model_judges_on_its_own_workers_and_another_loads_once(tmp
     for run in swept.runs.values():
         judged = run.summary["scores"]
         assert judged["answers.grader"]["unreadable"] == judged["other"]["unreadable"] == 4
-        # Each is tried three times, and twice more by a cell that takes it from another.
-        tries = 3 if run.job.vote.method == "similarity" else 5
-        assert run.summary["tokens"]["judge"] == tries * (4 * 4 + 4 * 3)
+        # Each is tried three times in all, though two cells share it.
+        assert run.summary["tokens"]["judge"] == 3 * (4 * 4 + 4 * 3)
         assert warned(run, "judges its own samples")
 
     lone = manyvote.run(job | {"scores": {}}, tmp_path / "lone")
