@@ -14,6 +14,7 @@ import pyarrow as pa
 from ..answer_format import Kind
 from ..errors import InputError
 from ..runs.run import Run
+from ..sample import Sample
 from ..scoring.judges.jobs import judge_job
 from ..scoring.scorer import digest
 from ..scoring.scorers import scorers_of
@@ -34,7 +35,7 @@ from ..store.parquet import write_table
 from ..store.samples import Record, published_path, read_samples, stage_samples, to_records
 from ..store.schemas import ENSEMBLE, PER_TOKEN, QUESTIONS
 from ..store.scores import Place, Score
-from ..voting.ballots import Ballot, Ballots, spellings
+from ..voting.ballots import Ballot, BallotReader, Ballots, spellings
 from .comparison.metrics import unbiased_counts
 from .comparison.pairing import Result, pair_rows, read_results, translate
 from .comparison.verdicts import is_retryable
@@ -215,6 +216,15 @@ class _Source:
         self._columns = [
             name for name in run.manifest.samples_schema.names if name not in PER_TOKEN
         ]
+        plain = run.job.answers.model_copy(update={"function": None})
+        self._reader = BallotReader(plain, run.manifest.answer_format)
+
+    def _with_unit(self, answer: str | None, sample: Sample, question: Result) -> str | None:
+        """A run's results omit a unit that its samples agree on, and another run's may differ."""
+        if answer is None or self.run.manifest.kind not in ("number", "math", "auto"):
+            return answer
+        read = self._reader.read(sample, question.choices, question=question.question or "")
+        return read.in_full if read.answer == answer else answer
 
     def ballots(self, shared: Sequence[SharedQuestion], member: int) -> Iterator[list[_Ballot]]:
         """For each of these questions, those that the run's own vote used."""
@@ -236,6 +246,11 @@ class _Source:
             won = result["sample_index"] if result["answer"] is not None else None
             if won is not None and answers[won] != result["answer"]:
                 won = answers.index(result["answer"])  # a vote is graded as it is spelled
+            own_question = question.results[self._rank]
+            answers = [
+                self._with_unit(answer, records[row, index].sample, own_question)
+                for index, answer in enumerate(answers)
+            ]
             yield [
                 _Ballot(
                     member,

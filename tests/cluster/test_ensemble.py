@@ -146,6 +146,14 @@ def test_the_member_with_a_grader_grades_all_in_either_order(tmp_path, monkeypat
         assert run.summary["accuracy"] == 1 and warned(run, f"graded as {a} is")
 
 
+def test_members_that_state_different_units_do_not_pool(tmp_path):
+    files = [
+        write(tmp_path / f"{unit}.jsonl", [{"question": "How far?", "gold": "5", "samples": said}])
+        for unit, said in {"km": ["The answer is 5 km."] * 2, "m": ["The answer is 5 m."]}.items()
+    ]
+    assert column(together(tmp_path, *files), "votes") == [2]
+
+
 def test_a_copy_a_revote_and_a_part_of_a_run_vote_once(tmp_path):
     rows = recordings(12, 6)
     run = vote_on(tmp_path, rows)

@@ -29,6 +29,7 @@ CASES = {
     "spaces and accents": (rows(("é  b", None)), rows(("e\u0301 b\n", None)), [(0, 0)]),
     "ids and equal golds": (rows(("x", "1000"), ids="p"), rows(("y", "1,000"), ids="p"), [(0, 0)]),
     "ids and other golds": (rows(("x", "1"), ids="p"), rows(("y", "2"), ids="p"), []),
+    "other units": (rows(("x", "2 hours"), ids="p"), rows(("y", "2 days"), ids="p"), []),
     "ids and no golds": (rows(("x", None), ids="p"), rows(("y", None), ids="p"), []),
     "no texts": (rows((None, "1"), (None, "2")), rows((None, "1"), (None, "3")), [(0, 0)]),
     "one text for all": (rows(("?", "1"), ("?", "2")), rows(("?", "2"), ("?", "3")), [(1, 0)]),
