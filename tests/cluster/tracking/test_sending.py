@@ -193,8 +193,8 @@ def test_an_outage_costs_one_try_and_one_warning_and_running_again_sends(home, m
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     Path("mlflow.db").write_text("This is no database, though it is long enough to be one." * 9)
     first, second = (vote(f"sweep/{cell}", "log_to=mlflow") for cell in "ab")
-    assert first.count("Warning") == 1 and "MLFLOW_TRACKING_URI" in first
-    assert "Warning" not in second and "not sent to MLflow either" in second
+    assert first.count("Warning: sweep/a was not sent") == 1 and "MLFLOW_TRACKING_URI" in first
+    assert "Warning: sweep" not in second and "not sent to MLflow either" in second
     Path("mlflow.db").unlink()
     assert "Sent to MLflow" in done("vote", "sweep/b")
     (report,) = home.glob("mlruns/**/report.html")
@@ -220,7 +220,7 @@ def test_a_refused_or_missing_login_is_a_warning_that_quotes_no_key(monkeypatch)
         monkeypatch.setenv("WANDB_BASE_URL", url)
         said = vote("a", "log_to=mlflow,wandb")
     assert {path.split("/")[1] for path, _ in seen} == {"api", "graphql"}
-    assert said.count("Warning") == 2
+    assert said.count("Warning: a was not sent") == 2
     assert "MLFLOW_TRACKING_TOKEN" in said and "WANDB_API_KEY" in said
     assert "never-shown" not in said and WANDB_KEY not in said
     monkeypatch.delenv("WANDB_API_KEY")
