@@ -52,7 +52,7 @@ def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:
             **score_columns(row),
             "Agreement": percent(row["agreement"]),
             "Gate": row.get("gate"),
-            "State": row["state"],
+            "State": "incomplete" if row.get("incomplete") else row["state"],
         }
         for row in rows
     )
