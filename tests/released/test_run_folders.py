@@ -171,7 +171,8 @@ def test_a_released_tick_is_the_baseline_of_the_next_gate(runs, on_ray):
     worse = (json.dumps(row | {"samples": ["#### -1"] * 12}) for row in runs)
     Path("recorded.jsonl").write_text("\n".join(worse))
     done = command("schedule", "schedule.json", "--once", "--now", NOON.replace("06-01", "06-02"))
-    assert done.returncode == 4 and "8 lost" in done.stderr
+    gate = json.loads(Path(TICK.replace("06-01", "06-02"), "gate.json").read_text())
+    assert (done.returncode, gate["lost"]) == (4, 8)
 
 
 def test_a_run_with_the_releases_hash_of_large_weights_resumes_until_they_change(runs, monkeypatch):

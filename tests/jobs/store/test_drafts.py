@@ -133,18 +133,16 @@ def test_new_samples_stay_tied_to_their_questions_until_the_run_finishes(desk, m
     assert revote("s.jsonl", out="run").summary["accuracy"] == pytest.approx(20 / 21)
 
 
-def test_a_run_that_grows_keeps_its_results_and_its_new_samples(
-    on_ray, anywhere, tmp_path, monkeypatch
-):
-    job = replay_job(tmp_path, rows := recordings(6, 4))
-    manyvote.run(job, anywhere, overrides=["sampling.n=2", "data.limit=4"])
-    before = results_of(anywhere)
+def test_a_run_that_grows_keeps_its_results_and_its_new_samples(on_ray, tmp_path, monkeypatch):
+    job, out = replay_job(tmp_path, rows := recordings(6, 4)), tmp_path / "run"
+    manyvote.run(job, out, overrides=["sampling.n=2", "data.limit=4"])
+    before = results_of(out)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         fail(patch, "report", MemoryError())
-        manyvote.run(job, anywhere)
-    assert results_of(anywhere) == before
-    files = Folder(anywhere).files("samples")
-    manyvote.run(job, anywhere)
-    assert Folder(anywhere).files("samples") == files
-    assert_whole(anywhere, rows)
-    assert not Folder(anywhere).exists(".draft-run/run.json")
+        manyvote.run(job, out)
+    assert results_of(out) == before
+    files = Folder(out).files("samples")
+    manyvote.run(job, out)
+    assert Folder(out).files("samples") == files
+    assert_whole(out, rows)
+    assert not drafts(out)
