@@ -107,7 +107,7 @@ def refuse_unrun_columns(
     (chosen,) = columns["tests"]
     run = _items(find(row, chosen))
     known = "\n".join([question, *map(str, run)])
-    unrun = []
+    unrun: list[str] = []
     for name in paths(dict(row)):
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower()
         is_seen = name.partition(".")[0] in (chosen, *columns["inputs"], *unrun)

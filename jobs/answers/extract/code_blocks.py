@@ -56,7 +56,7 @@ def between_markers(reply: str) -> list[str]:
     # Some harnesses show their examples' programs in quotes, and a model copies that.
     quoted = re.compile(r"\s*'((?:def|class|import|from) .*)'\s*", re.S)
     parts = [*parts, reply[start:]][:_MOST_BLOCKS]
-    return [found[1] if (found := quoted.fullmatch(part)) else part for part in parts]
+    return [inner[1] if (inner := quoted.fullmatch(part)) else part for part in parts]
 
 
 def python_blocks(reply: str) -> list[str]:

@@ -191,7 +191,7 @@ def _runs_on(statement: Statement, later: Block, own: Block) -> bool:
 def _corrections(own: Block, later: Sequence[Block]) -> dict[Statement, Statement]:
     """The functions of `own` that a later block, with nothing new in it, writes again in full."""
     functions = {each.text.partition("\n")[0]: each for each in own if _is_full_function(each)}
-    found = {}
+    found: dict[Statement, Statement] = {}
     for block in later:
         given = [each for each in block if not isinstance(each.node, _IMPORTS)]
         old = [functions.get(each.text.partition("\n")[0]) for each in given]

@@ -110,7 +110,8 @@ def _with_own_operators(value: object) -> Iterator[object]:
     while not _ATOMS.issuperset(map(type, level)):
         inner = []
         for each in level:
-            if (kind := type(each)) in _ATOMS or id(each) in seen:
+            kind: type = type(each)
+            if kind in _ATOMS or id(each) in seen:
                 continue
             seen[id(each)] = each
             is_own, has_parts, is_array = _traits(kind)
