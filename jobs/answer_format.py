@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["auto", "number", "math", "choice", "boolean", "text", "literal", "code", "free"]
+Kind = Literal[
+    "auto", "number", "math", "choice", "boolean", "text", "trivia", "literal", "code", "free"
+]
 WHOLE: tuple[Kind, ...] = ("code", "free")
 """Such an answer is kept as it was written."""
 
@@ -22,6 +24,12 @@ class AnswerFormat:
     """Whether "A and C" is an answer. Where every gold names one option, it is a hedge."""
     starts_in_thinking: bool = False
     """The prompt opens a think block, which a sample has to close."""
+    may_start_in_thinking: bool = False
+    """Nothing shows whether it does: a server applies the template, or no sample is finished."""
+    or_in_golds: bool = False
+    """Whether "Trick or Treat" is an answer. Where no gold has an "or", it is a hedge."""
+    units_in_golds: bool | None = None
+    """Whether answers keep their units for grading. None in a run that an older release wrote."""
 
     def kind_for(self, choices: Sequence[str] | None) -> Kind:
         has_options = choices is not None and len(choices) > 0

@@ -8,10 +8,12 @@ input, and never executes a model's text.
 
 from .census import decide_format, matches_odd_gold
 from .extract.custom import import_function, module_of
-from .extract.extractor import Answer, Extractor
-from .extract.reply import closes_unopened, closing_marker, opens_thinking, reply_span
+from .extract.extractor import Extractor
+from .extract.finding import Answer
+from .extract.reply import closes_unopened, closing_marker, open_marker, opens_thinking, reply_span
 from .gold import is_correct, normalise_gold, stated_in
 from .kinds.equivalence import Classes
+from .kinds.units import split_unit, units_agree, with_unit
 from .limits import given_up
 
 __all__ = [
@@ -27,7 +29,11 @@ __all__ = [
     "matches_odd_gold",
     "module_of",
     "normalise_gold",
+    "open_marker",
     "opens_thinking",
     "reply_span",
+    "split_unit",
     "stated_in",
+    "units_agree",
+    "with_unit",
 ]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,14 @@ from .kinds.boolean import whole_boolean
 from .kinds.choice import Choices, is_several
 from .kinds.literal import code_value
 from .kinds.number import read_number
-from .kinds.text import DATE
+from .kinds.stated_unit import unit_in
+from .kinds.text import DATE, SNAKE_CASE
+from .kinds.units import split_unit, unit_at, with_unit
 from .limits import LONGEST
 from .markup import bare
 from .math.formula import read_formula
-from .math.numerals import numeral_at
+from .math.numerals import IN_WORDS, numeral_at
+from .prose import OR
 
 if TYPE_CHECKING:
     from ..spec.answers import AnswersSpec
@@ -35,14 +39,16 @@ _UNIT = re.compile(
 
 
 def decide_format(
-    spec: "AnswersSpec", questions: Iterable[tuple[str | None, Sequence[str] | None]]
+    spec: "AnswersSpec",
+    questions: Iterable[tuple[str | None, Sequence[str] | None]],
+    other_golds: Iterable[Sequence[str | None]] = (),
 ) -> AnswerFormat:
     """From each question's gold and options. The kind is that of the questions without options."""
     if spec.kind in WHOLE:
-        return AnswerFormat(spec.kind, kind_was_set=True)
+        return AnswerFormat(spec.kind, kind_was_set=True, units_in_golds=False)
     seen: Counter[str] = Counter()
     has_options = has_open = has_gold = several = False
-    slow = 0
+    slow, wording = 0, _Wording()
     for given, choices in questions:
         gold = (given or "").strip()
         options = tuple(map(str, choices)) if choices is not None else ()
@@ -54,16 +60,42 @@ def decide_format(
             seen["number"] += 1
         else:  # slow to judge, so past a point they are sampled
             slow += 1
+            wording.see(gold)
             if slow % (stride := 1 if slow <= _JUDGED_IN_FULL else 101) == 0:
                 seen[looks := _looks_like(gold)] += stride
                 several = several or ("choice" in (looks, spec.kind) and _names_several(gold, ()))
+    for golds in other_golds:
+        for other in filter(None, golds):
+            wording.see(other)
     several = several or bool(seen["letters"])
     kind, odd = _commonest(seen) if has_open or not has_options else ("choice", False)
     # A job's `choice` cannot hold for the rows that lack the options that others have.
     was_set = spec.kind != "auto" and not (spec.kind == "choice" and has_options and has_open)
     if was_set and (spec.kind, kind) != ("text", "literal"):
         kind, odd = spec.kind, False
-    return AnswerFormat(kind, was_set, odd, several or not has_gold)
+    return AnswerFormat(
+        kind,
+        was_set,
+        odd,
+        several_options=several or not has_gold,
+        or_in_golds=wording.has_or and kind in ("text", "auto"),
+        units_in_golds=wording.has_unit,
+    )
+
+
+@dataclass
+class _Wording:
+    """What some gold holds."""
+
+    has_or: bool = False
+    has_unit: bool = False
+
+    def see(self, gold: str) -> None:
+        stated = stated_in(gold) if len(gold) > 40 else gold
+        self.has_or = self.has_or or bool(OR.search(stated.replace("_", " ")))
+        if (not self.has_unit and re.search(r"\d|\\pi", stated)) or IN_WORDS.match(stated.lower()):
+            values = (normalise_gold(stated, kind) or "" for kind in ("number", "math"))
+            self.has_unit = self.has_unit or any(split_unit(value)[1] for value in values)
 
 
 def _names_several(gold: str, choices: Choices) -> bool:
@@ -114,13 +146,31 @@ def _looks_like(gold: str) -> str:
         return "e" if text == "e" else "letters" if text[1:] else "letter"
     if DATE.fullmatch(text):
         return "text"
-    number = numeral_at(text, int(text.startswith("(") and "," not in text))
-    if number and _UNIT.fullmatch(text, number.end):
+    if _is_number(text):
         return "number"
+    if SNAKE_CASE.fullmatch(text):
+        return "text"
     notation = re.search(r"[\\^=+*/|√π∞<>]|\d[a-z]|^[-(\[{\d].*\d|^[a-z]\b(?! [a-z]{2})", text)
     if "\\" in text or (notation and not re.search("[A-Z][a-z]{2}", text) and read_formula(text)):
         return "math"
     return "text"
+
+
+def _is_number(text: str) -> bool:
+    """Whether `text` is a number, in digits or in words, with at most a unit."""
+    start = int(text.startswith("(") and "," not in text)
+    number = numeral_at(text, start, k_is_thousand=True)
+    if number and _UNIT.fullmatch(text, number.end):
+        return True
+    if number is None:
+        number = numeral_at(text, words=True)
+        # Words that are no one number, such as "fifty-fifty", are a name.
+        if number is None or len(IN_WORDS.findall(text.lower())) > 1:
+            return False
+    rest = text[number.end :].rstrip(".")
+    unit = unit_at(rest, 0)
+    is_product = re.fullmatch(r"[a-zA-Z](?:\^.*)?", rest)  # 4m
+    return not rest or (unit is not None and unit[1] == 0 and not is_product)
 
 
 def matches_odd_gold(value: str, gold: str, kind: Kind) -> bool:
@@ -130,5 +180,6 @@ def matches_odd_gold(value: str, gold: str, kind: Kind) -> bool:
         return value.strip("()") == gold.strip("()").lower()
     if kind == "text":
         number = read_number(value) if own == "number" and not re.match(r"0\d", gold) else None
-        return isinstance(number, str) and is_correct(number, gold, "number")
+        quantity = with_unit(number, unit_in(value, number)) if isinstance(number, str) else None
+        return is_correct(quantity, gold, "number")
     return own != kind and is_correct(value, gold, "auto")

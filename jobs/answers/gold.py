@@ -10,7 +10,9 @@ from .extract.markers import Form, statements
 from .kinds.choice import Choices, letter_of, option_texts
 from .kinds.equivalence import same
 from .kinds.literal import code_value, read_literal, spell_literal, string_in
+from .kinds.stated_unit import unit_in
 from .kinds.text import fold
+from .kinds.units import with_unit
 from .limits import LONGEST
 from .math.formula import read_formula
 
@@ -36,7 +38,8 @@ def normalise_gold(
     if gold is None:
         return None
     options = tuple(map(str, choices)) if choices is not None else ()
-    return _normalised(gold.strip(), "choice" if options and kind == "auto" else kind, options)
+    read_as = "choice" if options and kind == "auto" else "text" if kind == "trivia" else kind
+    return _normalised(gold.strip(), read_as, options)
 
 
 @lru_cache(maxsize=4096)
@@ -53,7 +56,8 @@ def _normalised(gold: str, kind: str, choices: Choices) -> str | None:
     content = gold if gold in choices or code_value(gold) else stated_in(gold)
     value = read_content(content, Form.ENCLOSED, kind, choices)
     if isinstance(value, str):
-        return value
+        is_quantity = kind in ("number", "math", "auto")
+        return with_unit(value, unit_in(content, value)) if is_quantity else value
     if kind in ("math", "text", "auto") and len(content) <= LONGEST:  # a gold never hedges
         return (read_formula(content) if kind != "text" else None) or fold(content) or None
     return None

@@ -6,11 +6,9 @@ data:
   split: validation
   id: false  # the split asks many of its questions twice
 answers:
-  kind: text
+  kind: trivia
 prompt:
   user: |-
     {question}
 
     {instruction} Give a name or a short phrase, not a sentence.
-sampling:
-  max_tokens: 8192

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..answers import Answer, closes_unopened, decide_format, opens_thinking
+from ..answer_format import AnswerFormat
+from ..answers import Answer, closes_unopened, decide_format, opens_thinking, split_unit
 from ..data.code import read_problem
 from ..errors import ManyvoteError
 from ..sample import TIMES, Sample, SampleKey
@@ -19,7 +20,7 @@ from ..spec import Job
 from ..spec.vote import VoteSpec
 from ..store.folder import Folder
 from ..store.manifest import Manifest
-from ..store.questions import read_column, read_part, row_reader, sample_caps
+from ..store.questions import GOLDS, golds_of, read_column, read_part, row_reader, sample_caps
 from ..store.samples import read_samples, token_arrays
 from ..store.schemas import score_column
 from ..store.tokenizer import read_tokenizer
@@ -39,18 +40,32 @@ Texts = dict[SampleKey, str]
 def with_job(folder: Folder, manifest: Manifest, job: Job) -> Manifest:
     """The run as another job would read it."""
     decided = manifest.answers
-    if decided is None or job.answers.kind != manifest.job.answers.kind:
+    is_outdated = decided is not None and decided.units_in_golds is None and not manifest.members
+    if decided is None or is_outdated or job.answers.kind != manifest.job.answers.kind:
         golds, choices = (read_column(folder, manifest, name) for name in ("gold", "choices"))
-        first = read_part(folder, manifest, 0, _THINKING_COLUMNS)
-        decided = decide_format(job.answers, zip(golds, choices, strict=True))
-        decided = replace(decided, starts_in_thinking=starts_in_thinking(job, first))
+        parts = (read_part(folder, manifest, part, GOLDS) for part in manifest.parts)
+        others = (row[1:] for part in parts for row in golds_of(part))
+        decided = decide_format(job.answers, zip(golds, choices, strict=True), others)
+        decided = with_thinking(decided, job, read_part(folder, manifest, 0, _THINKING_COLUMNS))
     return manifest.model_copy(update={"job": job, "kind": decided.kind, "answers": decided})
 
 
-def starts_in_thinking(job: Job, questions: pa.Table) -> bool:
-    """Whether the prompts open a think block. Recorded samples show it by closing that block."""
+def with_thinking(answer_format: AnswerFormat, job: Job, questions: pa.Table) -> AnswerFormat:
+    starts = starts_in_thinking(job, questions)
+    return replace(
+        answer_format, starts_in_thinking=bool(starts), may_start_in_thinking=starts is None
+    )
+
+
+def starts_in_thinking(job: Job, questions: pa.Table) -> bool | None:
+    """Whether the prompts open a think block, or None if nothing shows it.
+
+    Recorded samples show it by closing that block, once they are finished.
+    """
     if not job.engine.traits.recorded:
-        return opens_thinking(questions["prompt"][0].as_py() or "", job.prompt.prefill or "")
+        prompt = questions["prompt"][0].as_py()
+        opens = opens_thinking(prompt or "", job.prompt.prefill or "")
+        return None if prompt is None and not opens else opens
     rows = zip(questions["recorded_samples"], questions["recorded_truncated"], strict=True)
     finished = (
         text
@@ -61,7 +76,7 @@ def starts_in_thinking(job: Job, questions: pa.Table) -> bool:
         if not cut
     )
     closing = list(map(closes_unopened, itertools.islice(finished, _THINKING_SAMPLES)))
-    return 10 * sum(closing) >= len(closing) > 0  # a stray marker shows nothing
+    return 10 * sum(closing) >= len(closing) if closing else None  # a stray marker shows nothing
 
 
 def read_ballots(
@@ -115,15 +130,22 @@ def _reader(
 
         def cast(row: int, index: int, sample: Sample) -> Ballot:
             answer, rule = (column[index] for column in stored(row))
-            return reader.cast(sample, Answer(answer, rule, True, unclosed=rule == "thinking"))
+            has_units = answer is not None and manifest.kind in ("number", "math", "auto")
+            answer, unit = split_unit(answer) if has_units else (answer, None)
+            found = Answer(answer, rule, True, unclosed=rule == "thinking", unit=unit)
+            return reader.cast(sample, found)
 
         return cast
     if manifest.kind != "code":
-        return lambda row, _, sample: reader.read(sample, choices[row - rows.start])
+        asked = lru_cache(1)(row_reader(folder, manifest, ["question"]))
+        return lambda row, _, sample: reader.read(
+            sample, choices[row - rows.start], question=asked(row)[0] or ""
+        )
     questions, prefill = read_asked(folder, manifest, rows), job.prompt.prefill or ""
-    names = [read_problem(q.row, q.text, q.id, job.data).entry_point for q in questions]
+    problems = (read_problem(q.row, q.text, q.id, job.data) for q in questions)
+    names = [(problem.entry_point, problem.tested_names) for problem in problems]
     return lambda row, _, sample: reader.read(
-        replace(sample, text=prefill + sample.text), None, names[row - rows.start]
+        replace(sample, text=prefill + sample.text), None, *names[row - rows.start]
     )
 
 

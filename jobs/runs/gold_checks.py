@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..answer_format import AnswerFormat
-from ..answers import Extractor, normalise_gold, stated_in
+from ..answers import Extractor, normalise_gold, stated_in, with_unit
 from ..data.dataset import Dataset
 from ..data.question import Question
 from ..formatting import clip
@@ -51,7 +51,8 @@ def unreachable_golds(questions: Dataset, answer_format: AnswerFormat) -> Iterat
         said = gold if kind == "literal" else stated_in(gold)
         if kind == "choice":
             said = normalise_gold(gold, kind, choices) or said
-        answer = extractor.read(f"<finalanswer>{said}</finalanswer>", choices).value
+        found = extractor.read(f"<finalanswer>{said}</finalanswer>", choices)
+        answer = found.value and with_unit(found.value, found.unit)
         if not Grader([gold, *question.other_golds], answer_format, choices).is_right(answer):
             missed.append((question_id, said))
     if missed:

@@ -38,7 +38,8 @@ class AnswersSpec(Section):
     memory_limit: int = Field(default=1024, ge=64)
     """MiB for a program, with its processes and its files."""
     packages: Literal["numpy", "all"] = "numpy"
-    """What a program may import beside the standard library. `all`: whatever is installed."""
+    """What a program may import beside the standard library. `numpy`: NumPy, SciPy and SymPy.
+    `all`: whatever is installed."""
 
     _grader = field_validator("grader", mode="before")(as_reference)
 

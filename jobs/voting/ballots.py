@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ..answer_format import AnswerFormat, Kind
-from ..answers import Answer, Classes, Extractor
+from ..answers import Answer, Classes, Extractor, units_agree, with_unit
 from ..sample import Sample
 from ..scoring.auroc import auroc
 from ..spec.answers import AnswersSpec
@@ -57,6 +57,16 @@ class Ballot:
     """The sample never closed its think block."""
     text_hash: int = 0
     text_size: int = 0
+    unit: str | None = None
+    """A stated unit that `answer` leaves out, as no gold and no other ballot has called for it."""
+
+    @property
+    def in_full(self) -> str | None:
+        return self.answer and with_unit(self.answer, self.unit)
+
+    def show_unit(self) -> None:
+        self.other_answer = self.other_answer and with_unit(self.other_answer, self.unit)
+        self.answer, self.unit = self.in_full, None
 
     def count_in(self, stopper: Stopper) -> None:
         score = stopper.signal and (self.stored_scores or self.scores).get(stopper.signal)
@@ -69,18 +79,26 @@ class BallotReader:
     ) -> None:
         self._extractor, self._strict = Extractor(spec, answer_format), spec.strict
         self._forced_fall_back = vote.forced == "fallback"
+        self._shows_units = answer_format.units_in_golds
 
     def read(
-        self, sample: Sample, choices: Sequence[str] | None = None, entry_point: str | None = None
+        self,
+        sample: Sample,
+        choices: Sequence[str] | None = None,
+        entry_point: str | None = None,
+        tested_names: Sequence[str] = (),
+        question: str = "",
     ) -> Ballot:
         if sample.void:  # a custom function might find an answer even in no text
             return self.cast(sample, Answer(None, sample.ended_by))
-        found = self._extractor.read(sample.text, choices, sample.truncated, entry_point)
+        found = self._extractor.read(
+            sample.text, choices, sample.truncated, entry_point, tested_names, question
+        )
         return self.cast(sample, found)
 
     def cast(self, sample: Sample, found: Answer) -> Ballot:
         text, marked = sample.text, found.value if found.marked else None
-        return Ballot(
+        ballot = Ballot(
             answer=marked if self._strict else found.value,
             other_answer=found.value if self._strict else marked,
             tokens=sample.generated_tokens or 0,
@@ -92,7 +110,11 @@ class BallotReader:
             unclosed=found.unclosed,
             text_hash=hash(text),
             text_size=len(text),
+            unit=found.unit,
         )
+        if self._shows_units:
+            ballot.show_unit()
+        return ballot
 
 
 class Ballots:
@@ -102,15 +124,30 @@ class Ballots:
         self.counted: list[Ballot] = []
         self.stopper = Stopper(rule, cap)
         self._classes = Classes(kind)
+        self._units: set[str] = set()
+        self._units_differ = False
 
     def add(self, ballots: Iterable[Ballot]) -> Self:
         """The next ones in index order. None is taken from `ballots` after the stop."""
         waiting = iter(ballots)
         while not self.stopper.stop and (ballot := next(waiting, None)):
-            ballot.answer_class = self._classes.add(ballot.answer)
+            ballot.answer_class = self._classes.add(ballot.in_full)
             self.counted.append(ballot)
             ballot.count_in(self.stopper)
+            if ballot.unit:
+                self._note_unit(ballot, ballot.unit)
         return self
+
+    def _note_unit(self, ballot: Ballot, unit: str) -> None:
+        """Once two units disagree, every answer of the question is spelled with its own."""
+        if self._units_differ:
+            ballot.show_unit()
+        elif all(units_agree(unit, other) for other in self._units):
+            self._units.add(unit)
+        else:
+            self._units_differ = True
+            for each in self.counted:
+                each.show_unit()
 
 
 def pool_by_output(ballots: Sequence[Ballot], outputs: Sequence[Sequence[str | None]]) -> None:

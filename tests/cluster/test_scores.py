@@ -177,7 +177,8 @@ def test_a_field_of_each_sample_can_be_named(vote):
     [
         ([row("A", "A", options=list("wxyz"))] * 9, [], "The right option is A in 9 of 9"),
         ([row("7", "7"), row("Paris", "7")], ["answers.kind=number"], "1 of 2 count as wrong"),
-        ([row("Trick or Treat", "x")], [], "such as 'Trick or Treat'"),
+        ([row("I Do Not Know", "x")], [], "such as 'I Do Not Know'"),
+        ([row("Trick or Treat", "Trick or Treat")], [], None),
         ([row("7", "7", candidates=["7", "8"])], [], "candidates may hold some"),
         ([row(gold, "A", options=list("wx")) for gold in "AAAAB"], [], None),
         ([row("So 3 + 4 = 7.\n#### 7", "7"), row("\\boxed{x+1}", "7")], [], None),

@@ -3,6 +3,7 @@
 English, Korean, Japanese and Chinese have richer rules in `markers`.
 """
 
+import re
 from typing import NamedTuple
 
 
@@ -35,3 +36,11 @@ PHRASES = {
     "Thai": Phrase("คำตอบ", "สุดท้าย|ที่ถูกต้อง", "คือ|ก็คือ"),
     "Yoruba": Phrase("ìdáhùn|idahun", "tó tọ́|to pe|ikẹhin", "ni|jẹ́|jẹ"),
 }
+
+GROUPS_WITH_POINTS = re.compile(
+    r"\b(?:der|und|ein|eine[mnr]?|ist|für|kostet|sie|viele?|[Ww]ie"  # German
+    r"|los|las|el|una|por|cada|tiene|[Cc]uánt[oa]s?"  # Spanish
+    r"|uma?|não|tem|para|che|della|ogni|sono|[Qq]uant[oaie]s?"  # Portuguese and Italian
+    r"|yang|dan|untuk|setiap|[Bb]erapa)\b"  # Indonesian
+)
+"""Common words of the languages in which 1.200 is twelve hundred."""

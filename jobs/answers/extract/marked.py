@@ -4,14 +4,16 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from ..kinds.choice import Choices
+from ..kinds.choice import Choices, has_values, numbered_choice
 from ..kinds.literal import code_value, literal_in
 from ..kinds.values import as_words, read_value
 from ..limits import LONGEST, abridged
 from ..markup import bare
 from ..prose import CALCULATION, CODE, PLACEHOLDER, REFUSAL, REMARK, Parsed, Void, without_filler
+from .as_asked import without_grouping_points
 from .concluding import conclusion
 from .hedges import hedged_after, with_earlier
+from .json_replies import Document, document_of
 from .markers import Form, Statement
 
 _WORDY = re.compile(r"(?:\b[A-Za-z]{2,} ){3}|[가-힣] [가-힣]|[ぁ-ん]{2}|[一-龥]{4}")
@@ -36,6 +38,7 @@ _WORD_LIST = re.compile(
     r"(?:(?!(?:the|an?|of|on|in|to|by|as|with|for|from|that|is|it|and|because|not)\b)"
     r"[a-z']+\b,? ?)+"
 )
+_LABEL = re.compile(r"(?:not|wrong|incorrect|verified)(?: [a-z]+){1,5}\.?")  # not hate speech
 # Unreadable, and no attempt at an answer: the instructions again, in other words.
 _ECHO = re.compile(r"(?i)answer|\byour\b|\bhere\b|^\W*(?:[XN]|something|ans|integer|\w+_\w+)\W*$")
 
@@ -58,7 +61,9 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
     if statement.decoded is not None:
         return Said(_json_answer(statement.decoded, kind, choices), span)
     if statement.groups_with_points:
-        content = re.sub(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![\d.,]?\d)", r"\1\2", content)
+        content = without_grouping_points(content)
+    if kind == "auto" and statement.found_by == "box" and re.fullmatch(r"\d+k", content):
+        kind = "math"  # in LaTeX, k is a variable
     if kind == "literal" and form is not Form.ENCLOSED:  # a string may hold a full stop
         line = reply[start : start + LONGEST].partition("\n")[0].strip()
         content = line if literal_in(line) else content
@@ -73,9 +78,9 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
             content = line
         if bullets := _BULLETS.match(reply, reply.rfind("\n", 0, start) + 1):
             content = re.sub(r"\n? *[-*•] ", ", ", bullets[0]).strip(", \n")
-    value = (
-        _in_solution(reply, statement, content, kind, choices) if form is Form.LABELLED else None
-    )
+    value: Parsed = _by_number(reply, statement, content, choices) if kind == "choice" else None
+    if value is None and form is Form.LABELLED:
+        value = _in_solution(reply, statement, content, kind, choices)
     value = value or read_content(content, form, kind, choices)
     if isinstance(value, str) and form is Form.ENCLOSED:
         read = partial(read_content, form=form, kind=kind, choices=choices)
@@ -92,6 +97,26 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
     )
 
 
+def _by_number(reply: str, statement: Statement, content: str, choices: Choices) -> str | None:
+    """The option that a bare number names, unless it is a result, or begins a numbered list."""
+    letter = numbered_choice(content, choices)
+    if letter is None or read_value(content, "choice", choices, False) not in (None, Void.HEDGED):
+        return None
+    before, after = reply[: statement.opens][-LONGEST:], reply[statement.closes :][:LONGEST]
+    number = re.findall(r"\d+", bare(content))[0]
+    is_result = has_values(choices) and re.search(rf"=\W*(?:{number}(?!\.?\d)|\Z)", before)
+    is_list = re.search(rf"\n\W*{int(number) + 1}[.)] ", after) and number == "1"
+    if is_result or is_list or isinstance(conclusion(after, "choice", ())[0], str):
+        return None
+    return letter
+
+
+def read_document(document: Document, kind: str, choices: Choices) -> Parsed:
+    """The answer of a JSON value that has no answer field. It is never a fragment of it."""
+    result = document.only_result(kind)
+    return (result and _json_answer(result, kind, choices)) or document.whole(kind)
+
+
 def _json_answer(decoded: str, kind: str, choices: Choices) -> Parsed:
     """The field is all that the reply answers, so even an empty one is not passed over."""
     content = decoded.strip()
@@ -101,7 +126,7 @@ def _json_answer(decoded: str, kind: str, choices: Choices) -> Parsed:
         return repr(decoded)
     if content == "null":
         return Void.UNREADABLE
-    value = read_content(content, Form.ENCLOSED, kind, choices)
+    value = read_given(content, kind, choices)
     is_echo = re.search(r"[^\W\d]|\.\.", content) and is_placeholder(content, kind)
     return value or (None if is_echo else Void.UNREADABLE)
 
@@ -133,9 +158,18 @@ def _without_value(
     return Said(Void.UNREADABLE if last_word else None, span, attempted=attempted)
 
 
+def read_given(content: str, kind: str, choices: Choices) -> Parsed:
+    """The answer in a field, or in what a custom extraction found."""
+    value = read_content(content, Form.ENCLOSED, kind, choices)
+    return value or (numbered_choice(content, choices) if kind == "choice" else None)
+
+
 def read_content(content: str, form: Form, kind: str, choices: Choices) -> Parsed:
     """The answer in the words of a statement, a gold or a custom extraction."""
     exact = form is Form.ENCLOSED
+    document = document_of(content) if content not in choices else None
+    if document and (kind != "choice" or "{" in content):  # ["A", "C"] names two options
+        return read_document(document, kind, choices)
     if len(content) > LONGEST:
         if not _WORDY.search(content[:300]):
             stand_in = abridged(content)
@@ -162,7 +196,9 @@ def read_content(content: str, form: Form, kind: str, choices: Choices) -> Parse
         return Void.REFUSED
     if not exact and _POINTER.fullmatch(words):
         return None
-    if not exact and REMARK.match(words) and words[0].islower() and len(words.split()) > 2:
+    is_label = form is Form.LABELLED and kind in ("text", "auto") and _LABEL.fullmatch(words)
+    is_remark = not exact and REMARK.match(words) and not is_label
+    if is_remark and words[0].islower() and len(words.split()) > 2:
         listed = kind in ("text", "auto") and _WORD_LIST.fullmatch(words)  # "above below zinc"
         return read_value(content, "text", choices, exact) if listed else None
     if kind in ("text", "literal"):

@@ -69,3 +69,13 @@ MARKERS = {
 }
 
 BOXES = dict(markers.box for markers in MARKERS.values() if markers.box)
+
+TOOL_CALLS = (
+    *(
+        r"<(?:\||\w{1,20}:)?(?i:tool_?calls?)(?:_section_begin|_begin)?\|?>",
+        "<｜tool▁calls?▁begin｜>",
+    ),
+    *(r"\[TOOL_CALLS\]", r"<\|python_tag\|>", r"<function(?:=|_calls?>)", r"<\|START_ACTION\|>"),
+    r" to=(?:python|functions\.|browser\.)",
+)
+"""Regular expressions for the start of a tool call."""

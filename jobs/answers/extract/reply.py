@@ -6,7 +6,7 @@ Thinking is left out or blanked, and an invented next turn cut off, so positions
 import re
 from typing import NamedTuple
 
-from .models import BOXES, MARKERS
+from .models import BOXES, MARKERS, TOOL_CALLS
 from .search import Search
 
 _OPENS = re.compile("|".join(filter(None, (markers.opens for markers in MARKERS.values()))))
@@ -18,6 +18,11 @@ _SPECIAL_TOKEN = re.compile(
 _NEW_TURN = re.compile(
     r"<(?:(?:\|(?:im_start|start_header_id|start)\||start_of_turn|\|turn)>user"
     r"|\|(?:endoftext|user)\|>|｜User｜>)"
+)
+_TOOL_CALL = Search(TOOL_CALLS)
+_AFTER_A_CALL = re.compile(
+    r"(?:</[\w:]*(?i:call|response|result)s?>|<\|(?:eom_id|call)\|>|▁end｜>|\[/TOOL_RESULTS\])"
+    r"(?:\s|<(?![\w:|]*(?i:call|function))[^<>]{1,40}>)*+[^<\s]"
 )
 _KEPT = {*BOXES, *BOXES.values()}
 
@@ -72,19 +77,32 @@ def reply_span(text: str) -> tuple[int, int]:
     return reply.start + first, reply.start + max(len(reply.text.rstrip()), first)
 
 
+def final_tool_call(text: str, start: int) -> int | None:
+    """Where the tool calls that end a sample begin, if that is past `start`."""
+    if not (calls := _TOOL_CALL.matches(text[start:])):
+        return None
+    went_on = max((found.start() for found in _AFTER_A_CALL.finditer(text[start:])), default=0)
+    return next((start + call.start() for call in calls if call.start() >= went_on), None)
+
+
 def opens_thinking(prompt: str, prefill: str = "") -> bool:
     """Whether a sample of this prompt starts inside a think block."""
-    return closing_marker(prompt, prefill, "") is not None
+    return open_marker(prompt, prefill, "") is not None
 
 
-def closing_marker(prompt: str, prefill: str, sample: str) -> str | None:
-    """What closes the think block that a sample is in. None if it is in none.
+def open_marker(prompt: str, prefill: str, sample: str) -> str | None:
+    """What opened the think block that a sample is in. None if it is in none.
 
     An instruction may speak of the markers, so of the prompt only its end and the prefill count.
     """
     template = prompt.removesuffix(prefill)[-100:].rstrip()
     last = (m[0] for m in _OPENS.finditer(template) if m.end() == len(template))
-    if not (opening := reply_of(next(last, "") + prefill + sample).open_block):
+    return reply_of(next(last, "") + prefill + sample).open_block
+
+
+def closing_marker(prompt: str, prefill: str, sample: str) -> str | None:
+    """What closes the think block that a sample is in. None if it is in none."""
+    if not (opening := open_marker(prompt, prefill, sample)):
         return None
     known = (m.closing for m in MARKERS.values() if m.opens and re.fullmatch(m.opens, opening))
     return next(known, None) or f"{opening[0]}/{opening[1:]}"

@@ -11,9 +11,12 @@ from ..limits import LONGEST
 from ..markup import bare
 from ..math.formula import read_formula
 from ..prose import OR, Parsed, Void, without_explanation, without_filler
+from .choice_labels import as_letters, label_of
 from .equivalence import same
 from .number import read_number
-from .text import fold, text_key
+from .stated_unit import unit_in
+from .text import COPULA, fold, text_key
+from .units import units_agree
 
 Choices = tuple[str, ...]
 
@@ -30,6 +33,7 @@ _OTHER_LABELS = {
 _OTHER_LABEL = re.compile(
     rf"(?<![^\s*\",、①-⑩])\(?([{''.join(_OTHER_LABELS)}])(?![\u0620-\u064a\u0980-\u09ff])\)?"
 )
+_BARE_NUMBER = re.compile(r"(?:(?i:number|no\.) ?|#)?[(\[\"']?(\d\d?)(?![.,/:]?\d)[)\]\"']?")
 _LETTER = re.compile(
     rf"(?i:{_NAMED})?(?:[(\[{{\"'「【] ?([A-Za-z]) ?[)\]}}\"'」】]"
     r"|([A-Za-z])(?=$|[).:,;!。、/]\W|[).:,;!。、/]$|\)| [-(]"
@@ -68,6 +72,8 @@ def option_texts(choices: Choices) -> Choices:
         re.match(rf"\s*\(?{letter_of(index)} ?[).:]\s*", choice, re.I)
         for index, choice in enumerate(choices)
     ]
+    if not all(labels):
+        labels = [re.match(rf"\s*\(?{n}[).] +", choice) for n, choice in enumerate(choices, 1)]
     if all(labels):
         choices = tuple(label.string[label.end() :] for label in labels if label)
     return tuple(choice[:LONGEST] for choice in choices)
@@ -80,6 +86,11 @@ def read_choice(content: str, choices: Choices) -> Parsed:
     if text in _letters(choices):
         return text
     whole = _by_text(text, choices)
+    if (
+        whole is None and content in choices and content[:1].isdigit()
+    ):  # with its number for a label
+        return letter_of(choices.index(content))
+    text = as_letters(text, choices)
     text = re.sub(r"""^["“'](?=\(?[A-Z](?:[.:)]|$))""", "", without_filler(text))
     if whole := whole or _by_text(text, choices) or named_choice(text, choices):
         return whole
@@ -95,7 +106,7 @@ def read_choice(content: str, choices: Choices) -> Parsed:
 
 def named_choice(line: str, choices: Choices) -> str | None:
     """The letter, if `line` is only a letter or a letter and its option's text."""
-    text = bare(line).rstrip(". ")
+    text = as_letters(bare(line).rstrip(". "), choices)
     found = _LETTER.match(text)
     letter = found[found.lastindex or 0].upper() if found else ""
     if found is None or letter not in _letters(choices):
@@ -104,11 +115,39 @@ def named_choice(line: str, choices: Choices) -> str | None:
     return letter if not rest or _by_text(rest, choices) == letter else None
 
 
+def numbered_choice(content: str, choices: Choices) -> str | None:
+    """The options that `content` names by bare numbers, which count from 1.
+
+    A number that is an option's own value names no place.
+    """
+    text = COPULA.sub("", without_filler(bare(content)).rstrip(".。 "))
+    first = _BARE_NUMBER.match(text)
+    if first is None or not 0 < int(first[1]) <= len(choices):
+        return None
+    letter, rest = letter_of(int(first[1]) - 1), text[first.end() :]
+    if _by_text(rest.strip("().:,-–— "), choices) == letter:
+        return letter
+    if any(_value(option) == first[1] for option in option_texts(choices)):
+        return None
+    if _AND.match(rest) and not OR.search(rest):
+        listed = _BARE_NUMBER.sub(lambda number: label_of(number, choices), text)
+        if several := _several(listed, choices):
+            return several
+    rest = without_explanation(f" {rest}").strip()
+    is_label = first[0].endswith(")") or re.match(r"[.:(–—] ?\D|- \D|is (?:correct|right)", rest)
+    return letter if not rest or (is_label and not OR.search(rest)) else None
+
+
+def has_values(choices: Choices) -> bool:
+    return any(re.match(r"\W*\d", option) for option in option_texts(choices))
+
+
 def concluding_choice(sentence: str, choices: Choices) -> Parsed:
     """The one option that `sentence` speaks for."""
     text = bare(sentence)
     if whole := _by_text(text, choices) or named_choice(text, choices):
         return whole
+    text = as_letters(text, choices)
     clauses = re.split(r"[,;] (?=so|but|not|while|and|which|leaving)| (?:because|since|but) ", text)
     text = ", ".join(clause for clause in clauses if not _RULED_OUT.search(clause))
     if listed := _ALL_RIGHT.search(text):
@@ -227,4 +266,7 @@ def _by_value(content: str, choices: Choices) -> Parsed:
     options = [_value(option) for option in option_texts(choices)]
     equal = [i for i, o in enumerate(options) if isinstance(o, str) and same(value, o, "math")]
     equal = [index for index in equal if options[index] == value] or equal
+    unit = unit_in(content, value)
+    texts = option_texts(choices)
+    equal = [i for i in equal if units_agree(unit, unit_in(texts[i], str(options[i])))]
     return letter_of(equal[0]) if len(equal) == 1 else None

@@ -9,21 +9,23 @@ from functools import lru_cache
 from ..limits import TooCostly, give_up
 from ..math.matching import Comparison
 from ..math.numerals import is_rounded
-from ..math.shapes import Scalar, shape_of
+from ..math.shapes import Scalar, Shape, shape_of
 from .literal import string_in
-from .text import fold, text_key
+from .text import SNAKE_CASE, fold, text_key, trivia_key
+from .units import split_unit, units_agree
 
 _SPELLED_ONE_WAY = ("choice", "boolean", "literal", "code", "free")
 _OPTION_LETTERS = re.compile("".join(f"{chr(letter)}?" for letter in range(65, 91)))
 _FORMULA = "formula"
+_CODE_VALUE = re.compile(r"""[\[({].*['"]""")
 
 
 class Classes:
     """One question's answer classes, numbered in order of first appearance.
 
     An answer joins the first class whose every spelling it equals: 50% equals both 50 and 0.5,
-    and must not bring those two together. Numbers and words are looked up, so only formulas are
-    compared with every class.
+    and 5 both 5 m and 5 km, and neither may bring those two together. Numbers and words are looked
+    up, so only formulas are compared with every class.
     """
 
     def __init__(self, kind: str) -> None:
@@ -61,8 +63,11 @@ def _keys(value: str, kind: str) -> tuple[list[Hashable], list[Hashable]]:
     if kind in _SPELLED_ONE_WAY:
         return [(value,)], [(value,)]
     value = _unquoted(value)
+    if kind == "trivia":
+        keys: list[Hashable] = [(_key(value),), (trivia_key(value),)]
+        return keys, keys
     try:
-        shape = None if kind == "text" else shape_of(value)
+        shape = None if kind == "text" else _shape(split_unit(value)[0])
     except TooCostly:
         return [_FORMULA], []
     if shape is None:
@@ -90,14 +95,30 @@ def same(a: str, b: str, kind: str) -> bool:
     a, b = _unquoted(a), _unquoted(b)
     if kind == "text":
         return _key(a) == _key(b)
+    if kind == "trivia":
+        return _key(a) == _key(b) or trivia_key(a) == trivia_key(b)
+    (a, unit), (b, other_unit) = split_unit(a), split_unit(b)
+    if not units_agree(unit, other_unit):
+        return False
+    if _is_product(a, b, other_unit) or _is_product(b, a, unit):
+        return True
     try:
-        first, second = shape_of(a), shape_of(b)
+        first, second = _shape(a), _shape(b)
         if first and second:
             return Comparison(rounded=is_rounded(a) or is_rounded(b)).match(first, second)
     except TooCostly:
         give_up()
         return False
     return first is None and second is None and _key(a) == _key(b)
+
+
+def _shape(value: str) -> Shape | None:
+    return None if _CODE_VALUE.match(value) or SNAKE_CASE.fullmatch(value) else shape_of(value)
+
+
+def _is_product(formula: str, number: str, unit: str | None) -> bool:
+    """In a formula, 5m is a product. Beside 5 metres, its letter is that unit."""
+    return unit is not None and re.sub("[{}]", "", formula) == number + unit
 
 
 def _unquoted(value: str) -> str:
@@ -107,7 +128,7 @@ def _unquoted(value: str) -> str:
 
 @lru_cache(maxsize=16384)
 def _key(value: str) -> str:
-    return value if re.match(r"""[\[({].*['"]""", value) else text_key(value)
+    return value if _CODE_VALUE.match(value) else text_key(value)
 
 
 def _is_integer(value: str) -> bool:

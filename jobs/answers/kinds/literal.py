@@ -23,21 +23,22 @@ def spell_literal(source: str) -> str | None:
     if re.search(r"\d ?[a-z]{2}", _STRING_OR_NAME.sub("", source)):  # Python warns about 1if
         return None
     try:
-        return _spelled(ast.literal_eval(source))
+        return spelled(ast.literal_eval(source))
     except (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
         return None
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
+    """As Python writes it, with the items of a dict or a set in order."""
     if isinstance(value, dict):
-        pairs = (f"{_spelled(key)}: {_spelled(item)}" for key, item in value.items())
+        pairs = (f"{spelled(key)}: {spelled(item)}" for key, item in value.items())
         return f"{{{', '.join(sorted(pairs))}}}"
     if isinstance(value, set):
-        return f"{{{', '.join(sorted(map(_spelled, value)))}}}"
+        return f"{{{', '.join(sorted(map(spelled, value)))}}}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_spelled, value))}]"
+        return f"[{', '.join(map(spelled, value))}]"
     if isinstance(value, tuple):
-        return f"({', '.join(map(_spelled, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
     if value is Ellipsis:
         raise ValueError
     return repr(value)
@@ -67,14 +68,14 @@ def _undressed(content: str) -> str:
 def code_value(content: str) -> str | None:
     """The literal, if only a program would write it so: `'ab'` and `[]`, not `"ab"` or `[1, 2]`."""
     content = content.strip("`")
-    if content[:1] not in ("'", '"', "[", "{", "(") or not (spelled := spell_literal(content)):
+    if content[:1] not in ("'", '"', "[", "{", "(") or not (literal := spell_literal(content)):
         return None
     if content[0] == '"':
-        return spelled if spelled in (content, "''") else None
-    return spelled if _NOT_MATHEMATICS.search(spelled) else None
+        return literal if literal in (content, "''") else None
+    return literal if _NOT_MATHEMATICS.search(literal) else None
 
 
-def string_in(spelled: str) -> str | None:
+def string_in(literal: str) -> str | None:
     """The text of a string literal."""
-    is_string = spelled[:1] in ("'", '"') and spell_literal(spelled) == spelled
-    return str(ast.literal_eval(spelled)) if is_string else None
+    is_string = literal[:1] in ("'", '"') and spell_literal(literal) == literal
+    return str(ast.literal_eval(literal)) if is_string else None

@@ -9,6 +9,7 @@ from ..math.numerals import Numeral, numeral_at, spell
 from ..prose import OR, Parsed, Void, without_explanation, without_filler
 from .equivalence import same
 from .text import read_time
+from .units import unit_at, units_agree
 
 _NAME = re.compile(r"(?:[^\W\d][\w' ]{0,30}|\\[a-z]+)(?:_\{\w+\}|\(\w+\))? ?(?:=|≈|\\approx) ?")
 _OPERATOR = r"(?:[-+*/×÷·⋅^]|\\times|\\cdot|\\div|x(?= ?\d)|plus|minus|times|divided by)"
@@ -44,7 +45,7 @@ def read_number(content: str, words: bool = True) -> Parsed:
     if words:
         text = re.sub(r"^(-?\d+),(\d\d?)(?![\d,.]\d|\d)", r"\1.\2", text)
     wrapped = re.match(r"[(\[{\"'“「]+ ?(?=[^,]*(?:,\d{3}[^,]*)*$)", text)
-    number = numeral_at(text, wrapped.end() if wrapped else 0, words)
+    number = numeral_at(text, wrapped.end() if wrapped else 0, words, k_is_thousand=True)
     rest = text[number.end :] if number else ""
     if wrapped:
         rest = rest.lstrip(")]}\"'”」")
@@ -82,7 +83,7 @@ def _offers_another(number: Numeral, rest: str) -> bool:
         return False
     if re.search(r"\d|because|since", rest[: joint.start()]):
         return False
-    other = numeral_at(rest, joint.end(), words=joint.re is OR)
+    other = numeral_at(rest, joint.end(), words=joint.re is OR, k_is_thousand=True)
     if other is None:
         return False
     if joint.re is _SECOND and "," in joint[0] and re.match(r" ?[^\s.,;\d]", rest[other.end :]):
@@ -91,6 +92,9 @@ def _offers_another(number: Numeral, rest: str) -> bool:
         r" (?:\w+ )?(?:is|are|were|remain|left)", rest[other.end :]
     ):
         return False
+    first, second = unit_at(rest, 0), unit_at(rest, other.end)
+    if first and second and number.value == other.value:  # no conversion leaves the number as it is
+        return not units_agree(first[0], second[0])
     other_unit = _unit(rest, other.end)
     converted = other_unit not in ("", unit) and (unit or other_unit == "cent") and joint.re is OR
     return not (converted or agree(str(number), str(other)))

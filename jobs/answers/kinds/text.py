@@ -2,9 +2,11 @@
 
 import itertools
 import re
+import string
 import unicodedata
 
 from ..markup import bare
+from ..math.numerals import IN_WORDS, numeral_at
 from ..prose import OR, Parsed, Void, without_explanation, without_filler
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -29,6 +31,14 @@ COPULA = re.compile(
     r" ?(?:입니다|이다|이에요|예요|이야|です|でした|である|になります|となります)[.。!]?$"
 )
 _ADVERB = re.compile(r"(?:most|either|indeed|therefore|maybe|perhaps|[a-z]{4,}ly) ")
+SNAKE_CASE = re.compile(
+    r"(?=[^_]{3}|.*_[A-Za-z]{3})[A-Za-z]{2,}(?:\\?_[A-Za-z\d]+)*\\?_[A-Za-z]{2,}\.?"
+)
+_BETWEEN_WORDS = re.compile(
+    r"(?<=[^\W_])\\?_(?=[^\W_])|(?<=[^\W\d_]{2})/(?=[^\W\d_]{2})|(?<=\w)(?:[:;?!]| -)(?= \w)"
+    r"|(?<=\w)\?$"
+)
+_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
 _EMPHASISED = re.compile(r"\s*(?:\*\*([^*]+)\*\*|\*([^*]+)\*|\"([^\"]+)\"|“([^”]+)”|「([^」]+)」)")
 
 
@@ -92,10 +102,21 @@ def fold(text: str) -> str:
 
 def text_key(folded: str) -> str:
     """What two spellings of one text share, spacing and light punctuation aside."""
+    folded = IN_WORDS.sub(_in_digits, _BETWEEN_WORDS.sub(" ", folded) if folded[3:] else folded)
     folded = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", folded)
     folded = re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
     folded = re.sub(r"(?<=[^\W\d])[-.](?=[^\W\d]| )|,", " ", folded)
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(folded.split()))
+
+
+def _in_digits(words: re.Match[str]) -> str:
+    return str(numeral_at(words[0].replace(",", ""), words=True))
+
+
+def trivia_key(folded: str) -> str:
+    """As TriviaQA's own script compares texts: without any punctuation, or any article."""
+    words = _PUNCTUATION.sub(" ", folded).split()
+    return text_key(" ".join(word for word in words if word not in ("a", "an", "the")) or folded)
 
 
 def spell_date(date: re.Match[str]) -> str:

@@ -11,7 +11,7 @@ from .boolean import read_boolean, whole_boolean
 from .choice import Choices, read_choice
 from .literal import read_literal
 from .number import agree, read_number
-from .text import COPULA, DATE, fold, read_text, read_time, spell_date
+from .text import COPULA, DATE, SNAKE_CASE, fold, read_text, read_time, spell_date
 
 _OPTION = re.compile(
     r"(?:[Oo]ption )?(?:\(([A-Za-j])\)|([A-J](?=[).:])|[K-Z](?=\))|[a-d]$)[).:]?)"
@@ -37,6 +37,8 @@ def read_value(content: str, kind: str, choices: Choices, exact: bool) -> Parsed
     text = without_filler(bare(content))
     if date := DATE.match(text):
         return spell_date(date)
+    if SNAKE_CASE.fullmatch(text):  # a class label, and no subscript
+        return read_text(text, exact)
     if kind == "auto":
         if value := whole_boolean(re.split("[,;]", text)[0]):
             return value

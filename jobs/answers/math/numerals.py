@@ -23,6 +23,8 @@ _SIGN = re.compile(
 _PERCENT = re.compile(r" ?(?:%|per ?cent\b|퍼센트|프로|パーセント)", re.I)
 
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALES |= {"dozen": 12}
+_K = re.compile(r" ?k\b(?![-+*^_(])|(?<!\d{3})K\b|K(?= [a-z])")  # 300K is a temperature
 _SCALE = re.compile(rf"[ -]?({'|'.join(SCALES)})s?\b", re.I)
 _HALF_A = re.compile(rf"half a ({'|'.join(SCALES)})\b", re.I)
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
@@ -34,11 +36,22 @@ _WORDS = {word: value for value, word in enumerate(f"{_UNITS} {_TEENS}".split())
 _PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "tenth": 10}
 _WORD = "|".join(sorted(_WORDS | SCALES, key=len, reverse=True))
 _ENGLISH = re.compile(
-    rf"(?!one (?:of|that|which)\b)(?:a (?=hundred|thousand|[mb]illion))?"
+    rf"(?!one (?:of|that|which)\b)(?:a (?=dozen|hundred|thousand|[mb]illion))?"
     rf"(?P<count>(?:{_WORD})\b(?:(?:[ -]|(?<=dred) and |(?<=sand) and )(?:{_WORD})\b){{0,20}})"
     rf"(?:[ -](?P<part>{'|'.join(_PARTS)})s?\b)?",
     re.I,
 )
+
+_BELOW_100 = (
+    rf"(?:(?:{_TENS.replace(' ', '|')})(?:[ -](?:{'|'.join(_UNITS.split()[1:10])})\b)?"
+    rf"|{'|'.join(f'{_UNITS} {_TEENS}'.split())})\b"
+)
+_BELOW_1000 = rf"(?:{_BELOW_100}(?: hundred\b(?:(?: and)? {_BELOW_100})?)?)"
+IN_WORDS = re.compile(
+    rf"\b(?:{_BELOW_1000} (?:thousand|[mb]illion)\b(?:(?: and|,)? (?={_BELOW_100}))?)+"
+    rf"{_BELOW_1000}?|\b{_BELOW_1000}"
+)
+"""A whole number as English spells it. "Nineteen eighty-four" is two of them."""
 
 _CJK_DIGITS = {
     c: v for row in ("零一二三四五六七八九", "영일이삼사오육칠팔구") for v, c in enumerate(row)
@@ -100,7 +113,9 @@ def spell(value: Fraction, rounded: bool = False) -> str:
     return decimal if rounded or not is_rounded(decimal) else str(value)
 
 
-def numeral_at(text: str, start: int = 0, words: bool = False) -> Numeral | None:
+def numeral_at(
+    text: str, start: int = 0, words: bool = False, k_is_thousand: bool = False
+) -> Numeral | None:
     """The number that begins at `start`. Spelled-out numbers count only with `words`."""
     sign = _SIGN.match(text, start)
     assert sign is not None
@@ -108,6 +123,8 @@ def numeral_at(text: str, start: int = 0, words: bool = False) -> Numeral | None
     if found is None:
         return None
     value, end = found
+    if k_is_thousand and (thousand := _K.match(text, end)):
+        value, end = value * 1000, thousand.end()
     percent = _PERCENT.match(text, end)
     parts = _PARTS_OF.match(text, end)
     if value and parts and (top := _unsigned(text, parts.end(), words)):
@@ -166,8 +183,8 @@ def _digits(found: re.Match[str]) -> Fraction:
 def _english(found: re.Match[str]) -> Fraction:
     total = group = 0
     for word in re.split("[ -]", found["count"].casefold()):
-        if word == "hundred":
-            group = (group or 1) * 100
+        if word in ("dozen", "hundred"):
+            group = (group or 1) * SCALES[word]
         elif word in SCALES:
             total, group = total + (group or 1) * SCALES[word], 0
         else:

@@ -14,7 +14,7 @@ from manyvote.jobs.spec.answers import AnswersSpec
 def sections(name):
     text = Path(__file__).with_name(name).read_text(encoding="utf-8")
     _, *parts = re.split(
-        r"^\[(number|math|choice|boolean|text|literal|auto)\](.*)$", text, flags=re.M
+        r"^\[(number|math|choice|boolean|text|trivia|literal|auto)\](.*)$", text, flags=re.M
     )
     for kind, heading, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         topic, *choices = heading.strip().split(" | ")

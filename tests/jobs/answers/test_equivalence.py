@@ -3,7 +3,7 @@ from fractions import Fraction
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyvote.api import grade
+from manyvote.api import grade, vote
 from manyvote.jobs.answers import Classes, normalise_gold
 from manyvote.jobs.answers.kinds.equivalence import same
 
@@ -79,3 +79,18 @@ def test_looking_a_class_up_finds_the_one_that_comparing_with_all_does(values, k
             compared.append([])
         compared[index].append(value)
         assert classes.add(value) == index
+
+
+def test_a_bare_number_does_not_join_two_units():
+    classes = Classes("number")
+    assert [classes.add(v) for v in ["5", "5 m", "5 km", "5 cm", "5 km"]] == [0, 0, 1, 2, 1]
+
+
+def test_a_vote_spells_units_only_where_they_differ():
+    def won(*answers):
+        result = vote([f"The answer is {answer}." for answer in answers])
+        return result.answer, result.votes
+
+    assert won("$5", "5 dollars", "5") == ("5", 3)
+    assert won("5 m", "5 km", "5 kilometres") == ("5 km", 2)
+    assert won("5 hours or 5 minutes") == (None, 0)

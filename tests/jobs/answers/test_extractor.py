@@ -105,3 +105,62 @@ def test_gemma_4s_unfinished_thinking_holds_no_answer_and_a_budget_can_close_it(
     assert closing_marker(turn, "", opens + thought) == "<channel|>"
     assert closing_marker(turn + opens, "", thought) == "<channel|>"
     assert closing_marker(turn + opens + "<channel|>", "", thought) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        ("number", "Perhaps the answer is 4. No, hold on, that", None),
+        ("number", "So \\boxed{4}. But is it? Let me", None),
+        ("number", "<finalanswer>4\nBut is it", None),
+        ("number", "<finalanswer>4</finalanswer> Or the answer is 5. Let me", "4"),
+        ("number", "It is 5.</think>The answer is 4. To see why", "4"),
+        ("number", "The answer is 4.\n\nQuestion: What is 2 +", "4"),
+        ("boolean", "Yes, that might work. But then", None),
+        ("code", "A draft:\n```python\nx = 1\n```\nNo, wait", None),
+        ("code", "```python\nx = 1\n```\nThis sets", "x = 1"),
+    ],
+)
+def test_a_truncated_sample_that_may_be_thinking_needs_a_closed_block_or_tag(kind, text, value):
+    extractor = Extractor(AnswersSpec(), AnswerFormat(kind, may_start_in_thinking=True))
+    assert extractor.read(text, truncated=True).value == value
+    assert extractor.read(text).value is not None
+
+
+@pytest.mark.parametrize(
+    ("question", "said", "value"),
+    [
+        ("Ein Boot kostet 12.500 $. Wie viel kosten zwei?", "25.000", "25000"),
+        ("Wie viele Meter sind 3 km und 125 m?", "3.125", "3125"),
+        ("¿Cuántos gramos pesa una caja?", "1.250.000", "1250000"),
+        ("Wie viel ist ein Achtel von 9.0?", "1.125", "1.125"),
+        ("Wie viel ist ein Achtel?", "0.125", "0.125"),
+        ("A boat costs 12.500 euros. What do two cost?", "25.000", "25000"),
+        ("How many grams are in 2.000 mol of it?", "4.032", "4.032"),
+        ("What is $1.125 \\times 8$?", "9.000", "9"),
+        ("How many dozen eggs does she sell?", "7 dozen", "7"),
+        ("She sells 7 dozen eggs. How many eggs is that?", "7 dozen", "84"),
+    ],
+)
+def test_a_number_is_read_as_its_question_writes_numbers(question, said, value):
+    extractor = Extractor(AnswersSpec(), AnswerFormat("number"))
+    assert extractor.read(f"<finalanswer>{said}</finalanswer>", question=question).value == value
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [
+        ("So it takes \\boxed{5} hours.", "h"),
+        ("So it takes $\\boxed{5}$ minutes in all.", "min"),
+        ("So she pays \\$\\boxed{5}.", "USD"),
+        ("So she pays $\\boxed{\\$5}$.", "USD"),
+        ("The answer is $5$.", None),
+        ("She has \\boxed{5} in total.", None),
+        ("She walks 5 km in 2 hours.", "km"),
+        ("The area is 5 m * 1 m = 5 m^2.", "m^2"),
+        ("The answer is 5 km, not 5 m.", "km"),
+        ('{"answer": "5 kg"}', "kg"),
+    ],
+)
+def test_the_unit_is_the_one_beside_the_value(text, unit):
+    assert (read(text).value, read(text).unit) == ("5", unit)

@@ -56,6 +56,11 @@ def test_choices_or_the_job_settle_the_kind():
         (51.0, "51", "510"),
         (1e22, "10^{22}", "10^{22}+1"),
         (0, "0", ""),
+        ("one hundred and five", "105", "100"),
+        ("Four years", "4", "4 days"),
+        ("十二", "12", "10"),
+        ("fifty-fifty", "50-50", "100"),
+        ("lost_or_stolen_card", "lost or stolen card", "lost or found card"),
         (False, "no", "yes"),
     ],
 )

@@ -1,0 +1,141 @@
+"""A reply that is a JSON object or array. With no answer field, the whole of it is the answer."""
+
+import ast
+import json
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from ..kinds.literal import spell_literal, spelled
+from ..limits import LONGEST, abridged
+from ..prose import Parsed, Void
+
+_STRING = r"""(?:"[^"\n]{0,200}"|'[^'\n]{0,200}'|“[^”\n]{0,200}”)"""
+_OBJECT = rf"""\{{\s*(?:{_STRING}\s*:|(?:[a-z_]{{2,40}}|\d+): ?["'])"""
+_ARRAY = rf"\[(?<![\w)\]]\[)[\s\[]{{0,40}}(?:[\w.-]+,\s*){{0,20}}(?:{_OBJECT}|{_STRING}\s*[,\]])"
+_OPENS = re.compile(f"{_OBJECT}|{_ARRAY}")
+# An array of nothing but numbers may be an interval or a row, unless it ends the reply by itself.
+_NUMBERS = re.compile(
+    r"^(\[[\s\[]*(?:-?\d|true|false)[-\d.\s\[\]a-z]*,[-\d.,\s\[\]a-z]*\])[\s`]*\Z", re.M
+)
+_PIECE = re.compile(
+    r""""(?:[^"\\]++|\\.)*+"|(?<!\w)'(?:[^'\\\n]++|\\.)*+'|[][{}]""",
+    re.S,
+)
+_ANSWER_KEY = re.compile(
+    r"(?:(?:final|correct)[ _]?)?answer(?:[ _]?(?:letter|choice|option))?", re.I
+)
+_ANSWER_FIELD = re.compile(rf"""["']{_ANSWER_KEY.pattern}["']\s*:""", re.I)
+_COMMENTARY = re.compile(
+    r"reason|explan|rationale|justif|thought|thinking|analysis|step|work(?:ing)?s?$|calculation"
+    r"|confidence|^question$|^problem$|^units?$",
+    re.I,
+)
+_RESULT_KEY = re.compile(
+    r"(?:final.?)?(?:answer|ans|result|value|output|solution|response|prediction|label|category"
+    r"|class|sentiment|choice|option|verdict)",
+    re.I,
+)
+_MOST, _SIZE = 50, 25 * LONGEST
+
+
+@dataclass(frozen=True)
+class Document:
+    start: int
+    end: int
+    source: str
+
+    @property
+    def has_answer_field(self) -> bool:
+        """One that speaks for the whole of it: at its top level, or inside a mere wrapper."""
+        if not _ANSWER_FIELD.search(self.source):
+            return False
+        value = self._value()
+        while isinstance(value, dict | list) and len(value) == 1 and not _has_answer_key(value):
+            [value] = value.values() if isinstance(value, dict) else value
+        return value is None or _has_answer_key(value)
+
+    def whole(self, kind: str) -> Parsed:
+        """One spelling, whatever the order of its keys and its spacing."""
+        value = self._value()
+        if value is None or kind in ("choice", "boolean"):
+            return Void.UNREADABLE
+        text = spelled(value)
+        return text if len(text) <= LONGEST else abridged(text)
+
+    def only_result(self, kind: str) -> str | None:
+        """The text of its one field beside reasoning and the like, if that can be the answer."""
+        value = self._value()
+        if kind == "literal" or not isinstance(value, dict):
+            return None
+        fields = [(str(k), v) for k, v in value.items() if not _COMMENTARY.search(str(k))]
+        fields = [field for field in fields if _ANSWER_KEY.fullmatch(field[0])] or fields
+        if len(fields) != 1 or not isinstance(fields[0][1], str | int | float):
+            return None
+        key, result = fields[0]
+        is_typed = kind in ("choice", "boolean") or (
+            kind in ("number", "math") and not isinstance(result, str)
+        )
+        return str(result) if is_typed or _RESULT_KEY.fullmatch(key) else None
+
+    @property
+    def is_commentary(self) -> bool:
+        value = self._value()
+        return isinstance(value, dict) and all(_COMMENTARY.search(str(key)) for key in value)
+
+    def _value(self) -> Any:
+        """None if it is malformed. Objects on consecutive lines are a list."""
+        for source in self.source, "[" + re.sub(r"\}\s*,?\s*\{", "},{", self.source) + "]":
+            try:
+                return _bounded(json.loads(source, strict=False))
+            except (ValueError, RecursionError):
+                if literal := spell_literal(source):
+                    return ast.literal_eval(literal)
+        return None
+
+
+def _has_answer_key(value: Any) -> bool:
+    return isinstance(value, dict) and any(_ANSWER_KEY.fullmatch(str(key)) for key in value)
+
+
+def _bounded(value: Any) -> Any:
+    """Raises RecursionError here, where it is caught, for a value too deep to spell."""
+    spelled(value)
+    return value
+
+
+def documents(reply: str) -> list[Document]:
+    """In order. One that is never closed runs to the end of the reply."""
+    found: list[Document] = []
+    at = max(0, len(reply) - _SIZE)
+    has_strings = any(mark in reply for mark in ('"', "”", "':", "']", "'}"))
+    for _ in range(_MOST if has_strings else 0):
+        if not (opening := _OPENS.search(reply, at)):
+            break
+        start, at = opening.start(), _end(reply, opening.start())
+        if found and not reply[found[-1].end : start].strip(" \t\r\n,"):
+            start = found.pop().start
+        found.append(Document(start, at, reply[start:at]))
+    if reply[-20:].rstrip("` \n").endswith("]"):
+        numbers = _NUMBERS.search(reply, max(at, len(reply) - LONGEST))
+        if numbers and spell_literal(numbers[1]):
+            found.append(Document(*numbers.span(1), numbers[1]))
+    return found
+
+
+def document_of(content: str) -> Document | None:
+    """The document that `content` is, perhaps in a fence."""
+    content = re.sub(r"(?i)\A`+(?:json\w?|python)?", "", content).rstrip("`").strip()
+    if _OPENS.match(content) and not content[_end(content, 0) :].strip(" ."):
+        return Document(0, len(content), content.rstrip(" ."))
+    return None
+
+
+def _end(reply: str, start: int) -> int:
+    depth = 0
+    for piece in islice(_PIECE.finditer(reply, start, start + _SIZE), _SIZE // 4):
+        depth += (piece[0] in "[{") - (piece[0] in "]}")
+        if depth == 0:
+            return piece.end()
+    return len(reply)
