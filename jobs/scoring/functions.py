@@ -95,7 +95,7 @@ class FunctionScorer(Scorer):
         if error is None:
             return Score(result) if isinstance(result, float) else Score(output=result)
         is_blind = "row" in self._takes and self.name != GRADER and not self.sees_gold
-        cause = clip(error, 500)
+        cause = clip(error, 500) or ""
         if is_blind and error.startswith("KeyError"):
             cause += " (`row` holds the gold and the tests only if the function takes `gold`)"
         return Score(output=cause, status="failed")
