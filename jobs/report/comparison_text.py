@@ -1,7 +1,7 @@
 """A comparison in words and figures, the same for the terminal, a page and a notebook."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,7 @@ def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
 
 @dataclass(frozen=True)
 class CellGrid:
-    cells: list[tuple[Json, dict[str, dict[str, str]]]]
+    cells: Sequence[tuple[Json, dict[str, dict[str, str]]]]
     """Each cell, and its `metric_rows` by their labels. One that was not compared has none."""
     labels: list[str]
     headline: str

@@ -87,7 +87,7 @@ def _rank(entrant: Entrant) -> tuple[bool, int, int, str, str]:
 
 def _paired(members: list[Entrant]) -> Ensemble:
     lead, *others = members
-    answers, warnings = lead.run.manifest.answer_format, []
+    answers, warnings = lead.run.manifest.answer_format, list[str]()
     found = {x.row: SharedQuestion([x], x.gold) for x in lead.results}
     for other in others:
         if other.run.manifest.kind != lead.run.manifest.kind:

@@ -148,6 +148,8 @@ def describe(outcome: dict[str, Any]) -> str:
         for name in outcome["gated"]
         if (change := outcome["metrics"][name])
     ]
+    if outcome["questions"]:
+        changes.append("{lost} lost, {gained} gained of {questions}".format_map(outcome))
     marked = f" ({', '.join(outcome['marks'])})" if outcome["marks"] else ""
     verdict = (
         f"Gate {verdict_of(outcome)}: {outcome['run']}{marked} against {outcome['baseline']}: "

@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...runs.export.older_grades import without_missing_verdicts
 from ...runs.plan import is_lasting
 from ...runs.run import Run
 from ...scoring.grading import MOST_UNGRADED
-from ...scoring.scorer import CHOICE, GRADER, SIMILARITY, TESTS
+from ...scoring.scorer import CHOICE, SIMILARITY
 from ...store.errors import read_errors
 from ..marks import is_incomplete
 
@@ -38,34 +39,24 @@ def has_gaps(run: Run) -> bool:
 
 def read_verdicts(run: Run) -> pa.Table:
     """Return the columns `correct` and `samples_correct`."""
-    summary, stored = run.summary, run.results(_VERDICTS)
-    lacks_scores = any(s["failed"] or s["unreadable"] for s in summary.get("scores", {}).values())
-    cannot_grade = run.manifest.kind == "free" and not run.job.answers.grader
-    if "ungraded_samples" in summary or not (summary["failed"] or lacks_scores or cannot_grade):
-        return stored
-    columns = [*_VERDICTS, "error", "sample_index", "tally"]
-    rows = run.results([*columns, "samples_scores"] if lacks_scores else columns).to_pylist()
+    if "ungraded_samples" in run.summary:
+        return run.results(_VERDICTS)
+    job, columns = run.job, [*_VERDICTS, "error", "sample_index", "tally"]
+    results = run.results([*columns, "samples_scores"] if job.is_scored else columns)
+    rows = without_missing_verdicts(results).to_pylist()
+    scores = {"score": job.vote_score, "best_of_n": job.best_score}
+    score = (scores | {"similarity": SIMILARITY, "judge": CHOICE}).get(job.vote.method)
     for row in rows:
-        if cannot_grade or is_retryable(row["error"]):
+        if run.manifest.kind == "free" and not job.answers.grader:
             row |= dict.fromkeys(_VERDICTS)
-        elif lacks_scores and row["samples_correct"]:
-            row |= _without_unscored(row, _score_of_vote(run))
-    return pa.Table.from_pylist(rows, stored.schema)
+        elif score and _fell_back(row, score):
+            row["correct"] = None
+    return pa.Table.from_pylist(rows, results.select(_VERDICTS).schema)
 
 
-def _score_of_vote(run: Run) -> str | None:
-    job = run.job
-    names = {"score": job.vote_score, "best_of_n": job.best_score}
-    return (names | {"similarity": SIMILARITY, "judge": CHOICE}).get(job.vote.method)
-
-
-def _without_unscored(row: dict[str, Any], score_of_vote: str | None) -> dict[str, Any]:
-    values = [{score["name"]: score["value"] for score in own} for own in row["samples_scores"]]
-    grades = [
-        None if any(own.get(name, 0) is None for name in (GRADER, TESTS)) else grade
-        for own, grade in zip(values, row["samples_correct"], strict=True)
-    ]
-    is_contested = score_of_vote and len(row["tally"]) > 1
-    fell_back = is_contested and all(own.get(score_of_vote) is None for own in values)
-    is_ungraded = fell_back or grades[row["sample_index"]] is None
-    return {"correct": None if is_ungraded else row["correct"], "samples_correct": grades}
+def _fell_back(result: dict[str, Any], name: str) -> bool:
+    """Whether the vote had answers to choose from, and no score to choose by."""
+    values = (
+        s["value"] for own in result["samples_scores"] or () for s in own if s["name"] == name
+    )
+    return len(result["tally"]) > 1 and all(value is None for value in values)
