@@ -93,9 +93,9 @@ class _Wording:
     def see(self, gold: str) -> None:
         stated = stated_in(gold) if len(gold) > 40 else gold
         self.has_or = self.has_or or bool(OR.search(stated.replace("_", " ")))
-        if (not self.has_unit and re.search(r"\d|\\pi", stated)) or IN_WORDS.match(stated.lower()):
+        if not self.has_unit and (re.search(r"\d|\\pi", stated) or IN_WORDS.match(stated.lower())):
             values = (normalise_gold(stated, kind) or "" for kind in ("number", "math"))
-            self.has_unit = self.has_unit or any(split_unit(value)[1] for value in values)
+            self.has_unit = any(split_unit(value)[1] for value in values)
 
 
 def _names_several(gold: str, choices: Choices) -> bool:

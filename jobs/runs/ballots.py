@@ -130,8 +130,9 @@ def _reader(
 
         def cast(row: int, index: int, sample: Sample) -> Ballot:
             answer, rule = (column[index] for column in stored(row))
-            has_units = answer is not None and manifest.kind in ("number", "math", "auto")
-            answer, unit = split_unit(answer) if has_units else (answer, None)
+            unit = None
+            if answer and manifest.kind in ("number", "math", "auto"):
+                answer, unit = split_unit(answer)
             found = Answer(answer, rule, True, unclosed=rule == "thinking", unit=unit)
             return reader.cast(sample, found)
 

@@ -145,6 +145,20 @@ def test_the_prompt_shows_whether_samples_start_in_thinking(tmp_path, ending, pr
     assert starts_in_thinking(job, table) == inside
 
 
+def test_nothing_shows_whether_a_servers_own_template_opens_thinking(tmp_path):
+    (tmp_path / "q.csv").write_text("question\nWhy?\n")
+    job = load_job({"model": "m", "data": {"source": tmp_path / "q.csv"}})
+    [table] = question_tables(read_questions(job), job, None, 10)
+    assert starts_in_thinking(job, table) is None
+
+
+@pytest.mark.parametrize(("second", "answers"), [("length", [None, None]), ("stop", ["7", "7"])])
+def test_a_truncated_guess_votes_only_if_a_finished_sample_shows_no_thinking(vote, second, answers):
+    text = "The answer is 7. Or is it? Let me see."
+    run = vote([row("7", text, text, finish_reason=["length", second])])
+    assert column(run, "answers") == [answers]
+
+
 def test_a_kept_column_that_differs_between_samples_credits_none_of_them(vote):
     rows = [{"id": 1, "gold": 1, "text": "1", "model": name, "level": 2} for name in "aba"]
     run = vote(rows, "data.keep=[model, level]")

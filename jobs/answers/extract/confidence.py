@@ -8,11 +8,11 @@ from .languages import PHRASES
 from .run_on import Progress
 
 _NOUNS = (
-    "confidence|certainty|probability|likelihood|confiance|confianza|confiança|confidenza|fiducia"
-    "|certeza|konfidenz|sicherheit|zuversicht|уверенность|신뢰도|확신도|置信度|可信度|信心|把握"
-    "|確信度|信頼度|自信度?"
+    "confidence|certainty|probability|likelihood|confiance|confianza|confiança|confidenza|certeza"
+    "|konfidenz|уверенность|신뢰도|확신도|置信度|可信度|信心|確信度|信頼度|自信度?"
 )
-_HINTS = (*_NOUNS.replace("度?", "").split("|"), "confident", "certain", "sure")
+# A part of each word that a remark may hold. Only there is the slow expression tried.
+_HINTS = ("onfi", "cert", "sure", "probabi", "likelih", "уверен", "신", "信")
 _SURE = "(?:confident|certain|sure)"
 _ABOUT = r"(?:(?:about|around|roughly|approximately|at least|over|only|very|fairly) |[~≈>] ?)*"
 _PERCENT = r"\d[\d.]*(?: ?[-–] ?\d+)? ?(?:\\?[%％]|percent\b)"
@@ -45,7 +45,7 @@ def without_confidence(reply: str, progress: Callable[[str], Progress]) -> str:
     """`reply` with such remarks blanked. A confidence that was asked for is kept."""
     first = max(0, len(reply) - _TAIL)
     tail = reply[first:].lower()
-    places = [at for hint in _HINTS if (at := tail.find(hint)) >= 0]
+    places = [tail.find(hint) for hint in _HINTS if hint in tail]
     if not places:
         return reply
     for remark in list(_REMARK.finditer(reply, max(0, first + min(places) - 50)))[-_MOST:]:

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -19,6 +20,7 @@ _OPENS = re.compile(f"{_OBJECT}|{_ARRAY}")
 _NUMBERS = re.compile(
     r"^(\[[\s\[]*(?:-?\d|true|false)[-\d.\s\[\]a-z]*,[-\d.,\s\[\]a-z]*\])[\s`]*\Z", re.M
 )
+_ENDS_A_STRING = re.compile(r"'[:\]]")
 _PIECE = re.compile(
     r""""(?:[^"\\]++|\\.)*+"|(?<!\w)'(?:[^'\\\n]++|\\.)*+'|[][{}]""",
     re.S,
@@ -27,11 +29,8 @@ _ANSWER_KEY = re.compile(
     r"(?:(?:final|correct)[ _]?)?answer(?:[ _]?(?:letter|choice|option))?", re.I
 )
 _ANSWER_FIELD = re.compile(rf"""["']{_ANSWER_KEY.pattern}["']\s*:""", re.I)
-_COMMENTARY = re.compile(
-    r"reason|explan|rationale|justif|thought|thinking|analysis|step|work(?:ing)?s?$|calculation"
-    r"|confidence|^question$|^problem$|^units?$",
-    re.I,
-)
+_WORKING = re.compile(r"(?i)reasoning|explanation|rationale|thought|thinking|steps|calculation")
+_COMMENTARY = re.compile(f"{_WORKING.pattern}|justification|analysis|confidence|^reason$|^unit$")
 _RESULT_KEY = re.compile(
     r"(?:final.?)?(?:answer|ans|result|value|output|solution|response|prediction|label|category"
     r"|class|sentiment|choice|option|verdict)",
@@ -74,10 +73,10 @@ class Document:
         if len(fields) != 1 or not isinstance(fields[0][1], str | int | float):
             return None
         key, result = fields[0]
-        is_typed = kind in ("choice", "boolean") or (
-            kind in ("number", "math") and not isinstance(result, str)
-        )
-        return str(result) if is_typed or _RESULT_KEY.fullmatch(key) else None
+        is_worked_out = len(value) == 1 or any(_WORKING.match(str(other)) for other in value)
+        is_number = kind in ("number", "math") and not isinstance(result, str) and is_worked_out
+        is_result = is_number or kind in ("choice", "boolean") or _RESULT_KEY.fullmatch(key)
+        return str(result) if is_result else None
 
     @property
     def is_commentary(self) -> bool:
@@ -90,8 +89,8 @@ class Document:
             try:
                 return _bounded(json.loads(source, strict=False))
             except (ValueError, RecursionError):
-                if literal := spell_literal(source):
-                    return ast.literal_eval(literal)
+                with suppress(ValueError, SyntaxError):
+                    return ast.literal_eval(spell_literal(source) or "")
         return None
 
 
@@ -109,7 +108,7 @@ def documents(reply: str) -> list[Document]:
     """In order. One that is never closed runs to the end of the reply."""
     found: list[Document] = []
     at = max(0, len(reply) - _SIZE)
-    has_strings = any(mark in reply for mark in ('"', "”", "':", "']", "'}"))
+    has_strings = '"' in reply or "”" in reply or _ENDS_A_STRING.search(reply)
     for _ in range(_MOST if has_strings else 0):
         if not (opening := _OPENS.search(reply, at)):
             break

@@ -76,6 +76,6 @@ TOOL_CALLS = (
         "<｜tool▁calls?▁begin｜>",
     ),
     *(r"\[TOOL_CALLS\]", r"<\|python_tag\|>", r"<function(?:=|_calls?>)", r"<\|START_ACTION\|>"),
-    r" to=(?:python|functions\.|browser\.)",
+    r"=(?<= to=)(?:python|functions\.|browser\.)",
 )
 """Regular expressions for the start of a tool call."""

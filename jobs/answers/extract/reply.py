@@ -79,7 +79,8 @@ def reply_span(text: str) -> tuple[int, int]:
 
 def final_tool_call(text: str, start: int) -> int | None:
     """Where the tool calls that end a sample begin, if that is past `start`."""
-    if not (calls := _TOOL_CALL.matches(text[start:])):
+    calls = _TOOL_CALL.matches(text[start:])
+    if not calls:
         return None
     went_on = max((found.start() for found in _AFTER_A_CALL.finditer(text[start:])), default=0)
     return next((start + call.start() for call in calls if call.start() >= went_on), None)

@@ -1,8 +1,7 @@
 """A base model answers, and then invents the next question. A chat model may only restate one."""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Literal
 
 from .markers import statements
@@ -23,20 +22,15 @@ _SECTIONS = (
     *("Exercise", "Example", "Prompt", "Premise", "Sentence", "Review", "Tweet", "Query", "Claim"),
     *("Aufgabe", "Problema", "Problème", "Задача", "文章"),
 )
-_HEADINGS = Search(
-    (
-        *(
-            rf"{word} ?#?\d{{0,3}}(?:[*\]]{{0,2}} ?(?:[:：]|(?<=\nQ)\.)|[\]】>]|\**(?= *\n))"
-            for word in (*_QUESTIONS, *_SECTIONS)
-        ),
-        *("INST\\]", "question>", "Below is an instruction"),
-    )
-)
+_AFTER = r" ?#?\d{0,3}(?:[*\]]{0,2} ?(?:[:：]|(?<=\nQ)\.)|[\]】>]|\**(?= *\n))"
+_HEADING = rf"((?:{'|'.join(_QUESTIONS + _SECTIONS)}){_AFTER}|INST\]|question>|Below is an instr)"
+_FIRST_LINE = re.compile(rf"[*#>\[ ]{{0,8}}{_HEADING}")
+_NEW_LINE = re.compile(rf"\n[ \t*#>\[【<]{{0,8}}+{_HEADING}")
+_IN_A_LINE = Search((r"Q(?:uestion|UESTION)? ?\d{0,3}[*\]]{0,2} ?[:：]", r"Question\]", "Passage:"))
 _SURE = re.compile(f"(?!Query)(?:q|INST|Below|{'|'.join(_QUESTIONS)})")
-_LINE_START = re.compile(r"\n[ \t*#>\[【<]{0,8}\Z")
 _SPEAKER = re.compile("Problem|Human|User|[^A-Za-z]", re.I)
 _PASSAGE = re.compile("Passage|Context|Article|Paragraph|Story|Text|Document|지문", re.I)
-_SENTENCE_START = re.compile(r"(?<=[.!?。>}] )[ \t*#>\[]{0,8}\Z")
+_SENTENCE_START = re.compile(r"(?<=[.!?。>}] )[ \t*#>\[]{0,8}(?:Next )?\Z|(?<=\w) ?\[\Z")
 # What stands above a question that is merely restated: a lead-in, a heading, the givens.
 _LEAD_IN = re.compile(
     r"(?:[:：]\**|(?:\A|\n)(?:#{1,3} |[-*•] |P ?:|\s*(?:Let|I will|I'll|Sure|Okay|First)\b).*)\Z"
@@ -52,7 +46,7 @@ _MOST = 20
 def own_part(reply: str, progress: Callable[[str], Progress]) -> str:
     """`reply` up to a question that follows its answer."""
     restated, earlier = False, ""
-    for start, heading in islice(_questions(reply), _MOST):
+    for start, heading in _questions(reply)[:_MOST]:
         above, below = reply[:start].rstrip(), reply[start:].strip()
         reached = progress(above) if above else None
         is_bare = reached and len(above.split()) == 1
@@ -69,19 +63,16 @@ def own_part(reply: str, progress: Callable[[str], Progress]) -> str:
     return reply
 
 
-def _questions(reply: str) -> Iterator[tuple[int, str]]:
+def _questions(reply: str) -> list[tuple[int, str]]:
     """Where each begins, and its heading."""
-    for heading in _HEADINGS.matches(reply):
-        at, words = heading.start(), heading[0]
-        margin = _LINE_START.search(reply, max(0, at - 9), at)
-        if not margin and words[0] in "QN" and not words[-1].isalnum():
-            margin = _SENTENCE_START.search(reply, max(0, at - 9), at)
+    found = [(heading.start(), heading[1]) for heading in _NEW_LINE.finditer(reply)]
+    if first := _FIRST_LINE.match(reply):
+        found.append((0, first[1]))
+    for heading in _IN_A_LINE.matches(reply):
+        margin = _SENTENCE_START.search(reply, max(0, heading.start() - 14), heading.start())
         if margin:
-            yield margin.start(), words
-        elif at < 9 and not reply[:at].strip("*#>[ "):
-            yield 0, words
-        elif reply.startswith(("[Question]", " Passage:"), at - 1):
-            yield at - 1, words
+            found.append((margin.start(), heading[0]))
+    return sorted(found)
 
 
 def _is_new(above: str, below: str, is_sure: bool) -> bool:

@@ -86,9 +86,7 @@ def read_choice(content: str, choices: Choices) -> Parsed:
     if text in _letters(choices):
         return text
     whole = _by_text(text, choices)
-    if (
-        whole is None and content in choices and content[:1].isdigit()
-    ):  # with its number for a label
+    if whole is None and content in choices and content[:1].isdigit():  # "2. Neon"
         return letter_of(choices.index(content))
     text = as_letters(text, choices)
     text = re.sub(r"""^["“'](?=\(?[A-Z](?:[.:)]|$))""", "", without_filler(text))

@@ -22,6 +22,7 @@ _NUMERAL = re.compile(r"(?<![\d.,^{])-?(?:\.?\d|\\frac)|(?<![\w-])(?!USD)[a-zA-Z
 _LAST_WORDS = re.compile(r"(?<=[\d}π)])(?= ?[^\W\d]|°)|(?<=\\pi)(?= )")
 _BOX_CLOSES = re.compile(r"\s*(?:\}|</\w+>)[^\n.,;]{0,40}")
 _BOX_OPENS = re.compile(r"(?:\\\$|[€£₩₹¥])\s?\\boxed\{\Z")
+_MAY_HOLD_ONE = re.compile(r"(?<![\\a-z])[^\W\d]|[$°]|[^\0-\x7f]|\\(?:circ|deg|Omega|pounds|euro)")
 _LONGEST = 600
 
 
@@ -38,7 +39,7 @@ def unit_in_reply(reply: str, span: tuple[int, int], value: str, marked: bool) -
 
 def unit_in(words: str, value: str, marked: bool = True) -> str | None:
     """If the value stands twice, the first counts when `marked`. Otherwise the two must agree."""
-    if words.strip() == value or len(words) > _LONGEST or not re.search(r"\d|\\pi", value):
+    if len(words) > _LONGEST or not (_MAY_HOLD_ONE.search(words) and re.search(r"\d|\\pi", value)):
         return None
     text = bare(_with_currencies_named(words.strip()))
     result = text.rpartition("=")[2]

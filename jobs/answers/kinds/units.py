@@ -126,8 +126,8 @@ _FACTOR = re.compile(
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"(?:°|\b[Dd]eg(?:rees?)?\b) ?(?:([CF])\b|(?i:(c)elsius|(c)entigrade|(f)ahrenheit))",
-         lambda found: f"°{found[found.lastindex].upper()}"),
+        (r"(?:°|\b[Dd]eg(?:rees?)?\b) ?(?:C|(?i:celsius|centigrade))\b", "°C"),
+        (r"(?:°|\b[Dd]eg(?:rees?)?\b) ?(?:F|(?i:fahrenheit))\b", "°F"),
         (r"^ ?([CF])\b", r"°\1"),
         (r"\\mu ?", "μ"),
         (r"\\Omega", "Ω"),
@@ -138,7 +138,7 @@ _RESPELLINGS = [
         (r"\bkilowatt[ -]hours?", "kWh"),
         (r"\bpounds? sterling", "GBP"),
     ]
-]  # fmt: skip
+]
 _PLAIN_NUMBER = r"-?\d[\d./]*"
 _QUANTITY = re.compile(rf"({_PLAIN_NUMBER}) ([^\s\d]\S*)|(.+)\\text\{{ (\S+)\}}")
 
@@ -153,7 +153,8 @@ def unit_at(text: str, start: int) -> tuple[str, int] | None:
     at = 0
     while (factor := _FACTOR.match(rest, at)) and (name := _name(factor)):
         joint, power = factor["joint"].strip(" -"), _power(factor)
-        is_next_word = at and not joint and power > 0 and name != factor["name"]
+        is_word = name != factor["name"] or name in _MONEY + _PERIODS  # N m is a product
+        is_next_word = at and not joint and power > 0 and is_word
         if is_next_word or (not at and joint):
             break
         divides = power < 0 or joint in ("/", "per", "a", "an") or bool(below)

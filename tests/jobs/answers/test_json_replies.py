@@ -24,6 +24,7 @@ SHAPES = [
     lambda team: {"ticket": {"team": team}, "meta": {"answer": 88}},
     lambda team: [{"team": team}, {"answer": 88}],
     lambda team: [team, "A-88"],
+    lambda team: {"reason": team, "order": 88},
     lambda team: {team: 88, "order": 88},
     lambda team: {"team": team, "log": "x " * 3000, "order": 88},
 ]
