@@ -54,7 +54,9 @@ def export(
     min_agreement: Annotated[
         float | None,
         typer.Option(
-            metavar="SHARE", help="Keep votes with this much agreement. With --chat, default 0.75."
+            metavar="SHARE",
+            help="Keep votes with this much agreement. With --chat, default 0.75, or 0.6 under a "
+            "stopping rule.",
         ),
     ] = None,
     only_correct: Annotated[

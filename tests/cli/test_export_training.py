@@ -141,6 +141,7 @@ def test_three_of_three_is_not_sixty_four_of_sixty_four(tmp_path):
     assert stopped.results()["agreement"].to_pylist() == [1, 1]
     assert (kept(stopped, 0.6), kept(stopped, 0.75), kept(stopped, 1)) == (2, 1, 1)
     assert kept(vote_on(tmp_path, rows), 1) == 2
+    assert "0.6 or more" in command("export", stopped.location, path, "--chat", "--force").stdout
 
     members = [
         vote_on(tmp_path, [rows[0] | {"samples": [f"{n} #### 1"] * 64}], *rule, name=n).location

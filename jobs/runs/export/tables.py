@@ -29,6 +29,8 @@ from .training import chats, chats_schema, pairs, pairs_schema
 from .writers import LONGEST_CELL, WRITERS
 
 CONFIDENT = 0.75
+CONFIDENT_IF_STOPPED = 0.6
+"""For a lower bound. It keeps about as many labels as `CONFIDENT` does, and as few wrong ones."""
 _OF_A_STOPPED_VOTE = (
     "A vote that stopped early counts by a lower bound on its agreement: 3 of 3 shows about 0.65, "
     "and passes --min-agreement 0.6. For exact shares, run the job again with stopping.rule=none."
@@ -80,7 +82,7 @@ def export(
     has_thinking = selection.for_training and any(needs_thinking_field(run) for run, _ in runs)
     least = selection.min_agreement
     if selection.chat and least is None and any(run.job.counts_votes for run, _ in runs):
-        least = CONFIDENT
+        least = CONFIDENT_IF_STOPPED if all(_stopped_early(run) for run, _ in runs) else CONFIDENT
     shape = stacked_schema(runs[0][1], [_schema(run, selection, has_thinking) for run, _ in runs])
     counts = {"rows": 0, "questions": 0, "cut_cells": 0}
 
