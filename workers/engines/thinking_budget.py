@@ -13,7 +13,10 @@ from ...jobs.answers import closing_marker, open_marker
 from .protocol import Request
 from .stop_and_ban import StopsAndBans
 
-LAST_THOUGHT = "\n\nI am out of time, so I will give only the final answer now, with no steps."
+LAST_THOUGHT = (
+    "\n\nI must stop here and answer at once. No explanation, just the final answer in the "
+    "required format:"
+)
 _NEWLINES = r"(\n{0,2})"
 
 

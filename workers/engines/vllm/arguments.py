@@ -10,10 +10,9 @@ from typing import Any, Literal
 from ....jobs.model import EngineConfig, Model
 from ..argument_names import refuse_unknown
 from ..stop_and_ban import StopsAndBans
-from .cpu.arguments import cpu_arguments, cpu_environment
+from .cpu.arguments import FORCED, cpu_arguments, cpu_environment
 from .penalties import DRAWN
 
-FORCED = "manyvote_forced"
 Forcing = Literal["one token", "trace replay", "our draw"]
 """How an engine is made to write given tokens. The first takes a request for each."""
 

@@ -7,6 +7,9 @@ from typing import Any
 
 from .....jobs.model import Model
 
+FORCED = "manyvote_forced"
+"""In a request's `extra_args`: the tokens that our own draw is to write."""
+
 
 def cpu_environment() -> dict[str, str]:
     variables = {

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from ...token_sampling import draw_tokens, in_groups
-from ..arguments import FORCED
 from ..penalties import drawn_before
 from ..sampler import CapturingSampler
 from ..worker_extension import Extension, own_sampler
+from .arguments import FORCED
 from .base_rows import mask_base_rows
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
