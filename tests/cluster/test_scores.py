@@ -155,7 +155,7 @@ def test_nothing_shows_whether_a_servers_own_template_opens_thinking(tmp_path):
 @pytest.mark.parametrize(("second", "answers"), [("length", [None, None]), ("stop", ["7", "7"])])
 def test_a_truncated_guess_votes_only_if_a_finished_sample_shows_no_thinking(vote, second, answers):
     text = "The answer is 7. Or is it? Let me see."
-    run = vote([row("7", text, text, finish_reason=["length", second])])
+    run = vote([row("7", samples=[text, text], finish_reason=["length", second])])
     assert column(run, "answers") == [answers]
 
 
