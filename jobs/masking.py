@@ -73,7 +73,7 @@ def without_credentials(value: Any, key: str = "") -> Any:
 
 def secrets_in(uri: str) -> list[str]:
     """What is masked in a URI, as written and as decoded: a server's error may quote either."""
-    found = []
+    found: list[str] = []
     for match in _URI.finditer(uri):
         found += (match["login"] or "").removesuffix("@").split(":", 1)
         parameters = filter(_may_be_secret, (match["query"] or "").split("&"))

@@ -23,12 +23,12 @@ from tests.trackers import offline_runs, private_variables
 
 SECRETS = {"HF_TOKEN": "hf_never-stored", "AWS_SECRET_ACCESS_KEY": "aws-never-stored"}
 READER = """
-import json, os, sys
+import json, manyvote, os, psutil
 
 def read(text):
     with open(os.path.join(os.environ["SEEN"], str(os.getpid())), "w") as file:
         seen = [len(os.environ.get(name, "")) for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY")]
-        json.dump([sys.modules["manyvote"].__file__, sys.argv[0], seen], file)
+        json.dump([manyvote.__file__, psutil.Process().parent().cmdline()[0], seen], file)
     return text.split()[-1].strip(".")
 """
 
@@ -104,15 +104,15 @@ def test_code_data_and_credentials_travel_and_waiting_rides_out_a_drop(cluster, 
     assert "Reconnected" in said
     assert "Running entrypoint" not in said
     assert said.count("Vote accuracy") == 1
-    assert open_run(out).summary["accuracy"] == 0.9
-    assert [run.summary["accuracy"] for run in offline_runs(tmp_path)] == [0.9]
+    assert open_run(out).summary["accuracy_bounds"] == [0.9, 0.95]
+    assert [run.summary["accuracy_bounds_low"] for run in offline_runs(tmp_path)] == [0.9]
     (variables,) = (
         sent(each) for each in cluster.jobs().values() if "it-s" in each["submission_id"]
     )
     assert "WANDB_API_KEY" in variables and "MLFLOW_TRACKING_URI" not in variables
 
     seen = [json.loads(path.read_text()) for path in (tmp_path / "seen").iterdir()]
-    assert any("worker" in program for _, program, _ in seen)
+    assert any("ray::Worker" in program for _, program, _ in seen)
     assert all("working_dir_files" in code for code, _, _ in seen)
     assert all(lengths == list(map(len, SECRETS.values())) for _, _, lengths in seen)
     log = command("logs", client.stdout.read().strip(), "--address", cluster.address).stdout
