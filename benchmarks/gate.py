@@ -109,7 +109,8 @@ def schedule(nights, gated):
     """Whether each night after the first trips, against the last good night or the first."""
     anchor = good = nights[0]
     for night in nights[1:]:
-        tripped = any(trips(changes(past, night, gated), 0.05) for past in (good, anchor))
+        earlier = [good] if good is anchor else [good, anchor]
+        tripped = any(trips(changes(past, night, gated), 0.05 / len(earlier)) for past in earlier)
         good = good if tripped else night
         yield tripped
 

@@ -34,7 +34,7 @@ class GateSpec(Section):
     metrics: list[Gated] = Field(default=["accuracy", "sample_accuracy"])
     """Which can trip the gate: a fall in an accuracy, or a rise in a rate."""
     alpha: float = Field(default=0.05, gt=0, lt=1)
-    """The most false alarms a tick may have, as a share. The metrics and cells split it."""
+    """The most false alarms a tick may have, as a share. All of its tests split it."""
     min_drop: float = Field(default=0, ge=0, lt=1)
     """Ignore a smaller change for the worse, however significant: 0.01 is one point."""
     webhook: str | None = None
@@ -65,7 +65,7 @@ def gate_verdict(folder: Folder) -> str | None:
 
 def is_worse(metric: str, change: Change | None, alpha: float, min_drop: float = 0) -> bool:
     # The two-sided p-value is the one `compare` prints. It also leaves half of alpha spare,
-    # which pays for the second test, against the anchor.
+    # which a "last good" baseline needs: lucky runs stay the baseline for longer.
     if change is None:
         return False
     drop = -METRICS[metric].better * change["difference"]
@@ -76,10 +76,11 @@ def check_regression(
     baseline: Run, run: Run, gate: GateSpec, cells: int = 1, anchor: Run | None = None
 ) -> dict[str, Any] | None:
     """The outcome, or None where a whole run shares no gated metric with the baseline."""
-    outcome, incomplete = _against(baseline, run, gate, cells), has_gaps(run)
+    alpha = gate.alpha / cells / len(gate.metrics) / (2 if anchor else 1)
+    outcome, incomplete = _against(baseline, run, gate, alpha), has_gaps(run)
     if not (incomplete or any(outcome["metrics"][name] for name in gate.metrics)):
         return None
-    drift = anchor and _against(anchor, run, gate, cells)
+    drift = anchor and _against(anchor, run, gate, alpha)
     for name in gate.metrics:
         if drift and name in drift["worse"] and name not in outcome["worse"]:
             outcome["worse"].append(name)
@@ -96,14 +97,13 @@ def check_regression(
     }
 
 
-def _against(baseline: Run, run: Run, gate: GateSpec, cells: int) -> dict[str, Any]:
+def _against(baseline: Run, run: Run, gate: GateSpec, alpha: float) -> dict[str, Any]:
     """Questions whose text changed are left out, and from the accuracies those whose gold did:
     new data is not a worse model."""
     pairs = pair_rows(read_results(baseline), read_results(run), baseline.manifest.answer_format)
     pairs = [(x, y) for x, y in pairs if x.content == y.content]
     rows, same_gold = [(x.row, y.row) for x, y in pairs], [x.gold == y.gold for x, y in pairs]
     metrics = measure(baseline, run, rows, same_gold)
-    alpha = gate.alpha / cells / len(gate.metrics)
     worse = [name for name in metrics if is_worse(name, metrics[name], alpha, gate.min_drop)]
     outcomes = count_outcomes(list(compress(pairs, same_gold)))
     accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
