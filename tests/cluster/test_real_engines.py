@@ -140,7 +140,7 @@ def test_a_continued_run_goes_on_from_the_stored_tokens(on_ray, tmp_path):
 
 @pytest.mark.vllm
 def test_a_run_stopped_mid_thought_ends_as_an_undisturbed_one_does(on_ray, tmp_path):
-    lengths = {"thinking_budget": 500, "min_tokens": 520, "max_tokens": 520}
+    lengths = {"thinking_budget": 480, "min_tokens": 520, "max_tokens": 520}
     job = job_for(tmp_path, "vllm", 2, n=5, presence_penalty=1.5, **lengths)
     job |= {"data": job["data"] | {"limit": 1}, "prompt": {"prefill": "<think>\n"}}
     with Driver(tmp_path, job, tmp_path / "run", "engine.args.max_num_seqs=1") as driver:

@@ -14,9 +14,10 @@ from .protocol import Request
 from .stop_and_ban import StopsAndBans
 
 LAST_THOUGHT = (
-    "\n\nI must stop here and answer at once. No explanation, just the final answer in the "
+    "\n\nI must stop here and answer at once. No steps, no explanation, just my best guess in the "
     "required format:"
 )
+"""With a milder sentence the model writes out a whole solution, for which it may have no room."""
 _NEWLINES = r"(\n{0,2})"
 
 

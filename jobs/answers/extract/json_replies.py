@@ -107,6 +107,8 @@ def _bounded(value: Any) -> Any:
 def documents(reply: str) -> list[Document]:
     """In order. One that is never closed runs to the end of the reply."""
     found: list[Document] = []
+    if "{" not in reply and "[" not in reply:
+        return found
     at = max(0, len(reply) - _SIZE)
     has_strings = '"' in reply or "”" in reply or _ENDS_A_STRING.search(reply)
     for _ in range(_MOST if has_strings else 0):

@@ -246,7 +246,7 @@ def test_a_thinking_budget_closes_the_block_and_every_token_has_raw_logits(engin
 
 def test_a_block_that_the_model_opens_is_closed_unless_it_has_closed_it(engine_with, draw):
     engine, (request,) = (
-        engine_with(0, max_tokens=40, min_tokens=40, thinking_budget=12),
+        engine_with(0, max_tokens=48, min_tokens=48, thinking_budget=12),
         requests(n=1),
     )
     for text, closing in (("[THINK] Hm", LAST_THOUGHT + "[/THINK]"), ("<think>a</think>b", None)):
@@ -259,10 +259,10 @@ def test_a_block_that_the_model_opens_is_closed_unless_it_has_closed_it(engine_w
 
 def test_a_forced_sample_cannot_begin_another_turn(engine_with, draw):
     header = token("<|im_start|>")
-    engine = engine_with(0, max_tokens=32, thinking_budget=2, logit_bias={header: 100})
+    engine = engine_with(0, max_tokens=40, thinking_budget=2, logit_bias={header: 100})
     prompt = Prompt(0, "q", [50, header, 60], "<|im_start|>assistant\n<think>")
     (ids,) = ids_of(draw(engine, [replace(requests()[0], prompt=prompt)]))
-    assert ids[:2] == [header] * 2 and len(ids) == 32 and header not in ids[2:]
+    assert ids[:2] == [header] * 2 and len(ids) == 40 and header not in ids[2:]
 
 
 def test_a_cancelled_sample_goes_on_from_its_pieces_as_if_undisturbed(engine_with, draw, run):
@@ -459,7 +459,7 @@ def test_a_busy_vllm_refuses_a_setting_without_a_trial(vllm_with, monkeypatch):
 def test_on_a_cpu_both_engines_draw_the_same_samples_under_all_controls(
     vllm_with, transformers_with, draw
 ):
-    sampling = {"max_tokens": 36, "top_k": 40, "top_p": 0.9, "min_p": 0.02, "stop": ["ing"]}
+    sampling = {"max_tokens": 44, "top_k": 40, "top_p": 0.9, "min_p": 0.02, "stop": ["ing"]}
     sampling |= {"repetition_penalty": 1.3, "logit_bias": {900: 8}, "min_tokens": 4}
     sampling |= {"presence_penalty": 1, "frequency_penalty": 0.5, "thinking_budget": 6}
     embedded = transformers_with(**sampling)

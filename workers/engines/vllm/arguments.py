@@ -134,7 +134,7 @@ def forcing_params(
     """For tokens that are chosen already. Their logits are captured raw, like any other's."""
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-    ways = {
+    ways: dict[Forcing, dict[str, Any]] = {
         "one token": {"allowed_token_ids": list(token_ids)},
         "trace replay": {"trace_decode_token_ids": list(token_ids)},
         "our draw": {"extra_args": {FORCED: list(token_ids)}},
