@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
+from ..errors import InputError
 from ..sample import VOID, Ending
 from ..scoring.scorer import CHOICE
 from ..scoring.scorers import scorers_of
@@ -42,6 +43,11 @@ def summarise(
     for part in stats:
         total += part
     job, counts, means, seen = manifest.job, total.counts, total.means, total.symptoms
+    if counts["found_by", "function_error"] == seen.samples > 0:
+        raise InputError(
+            f"answers.function={job.answers.function} failed on every sample, so there is no "
+            "score. Mend it, and run the same command again: the samples are stored."
+        )
     aborted = index.aborted_tokens + read_stops(folder).aborted_tokens
     drawn, scorers = total.cost["generated_tokens"] + aborted, scorers_of(manifest)
     judged = total.scores.judge_tokens("generated_tokens")

@@ -46,6 +46,12 @@ def test_an_answer_function_that_crashes_or_hangs_costs_that_sample(risky, tmp_p
     assert column(run, "answers") == [["1", None, "2", None, "1"]]
 
 
+def test_an_answer_function_that_fails_on_every_sample_gives_no_score(risky, tmp_path):
+    with pytest.raises(InputError, match="failed on every sample"):
+        vote_on(tmp_path, [{"gold": "1", "samples": ["crash"]}], f"answers.function={risky}")
+    assert not list(tmp_path.rglob("summary.json"))
+
+
 def test_a_module_that_only_this_process_has_runs_here(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "made_up", made_up := ModuleType("made_up"))
     made_up.where = lambda text: os.getpid()
