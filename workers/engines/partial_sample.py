@@ -150,7 +150,7 @@ class PartialSample:
 
     def _close_thinking(self) -> None:
         """If the sample was thinking at its budget, plan how that ends, and keep it ended."""
-        if closing := closing_of(self.request, self.stops, self.token_ids):
+        if closing := closing_of(self.request, self.stops, self.token_ids, self._limit):
             self._closing = closing.tokens
             self.stops = self.stops.also_banning(closing.banned)
 

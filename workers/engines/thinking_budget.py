@@ -13,11 +13,13 @@ from ...jobs.answers import closing_marker, open_marker
 from .protocol import Request
 from .stop_and_ban import StopsAndBans
 
-LAST_THOUGHT = (
+LAST_THOUGHT = "\n\nMy time is up, so I will now write the solution from what I have so far."
+HURRIED_THOUGHT = (
     "\n\nI must stop here and answer at once. No steps, no explanation, just my best guess in the "
     "required format:"
 )
-"""With a milder sentence the model writes out a whole solution, for which it may have no room."""
+"""For a sample with no room for a solution, which would be cut off before its answer."""
+_SOLUTION_TOKENS = 1024
 _NEWLINES = r"(\n{0,2})"
 
 
@@ -27,17 +29,27 @@ class Closing(NamedTuple):
     """Token sequences that the answer may not hold."""
 
 
-def closing_of(request: Request, stops: StopsAndBans, token_ids: Sequence[int]) -> Closing | None:
-    """None if the sample was not thinking at its budget. `token_ids` may reach past that."""
-    budget, spec = stops.sampling.thinking_budget, request.settings.prompt
+def closing_of(
+    request: Request, stops: StopsAndBans, token_ids: Sequence[int], limit: int
+) -> Closing | None:
+    """None if the sample was not thinking at its budget.
+
+    `token_ids` may reach past the budget, and may come to `limit` tokens.
+    """
+    budget, spec = stops.sampling.thinking_budget or 0, request.settings.prompt
     thought = request.prompt.text or "", spec.prefill or "", stops.text(token_ids[:budget])
     opening, marker = open_marker(*thought), closing_marker(*thought)
     if not (opening and marker):
         return None
     template = spec.chat_template_kwargs.get("chat_template") or stops.tokenizer.chat_template
-    tokens = stops.encode(LAST_THOUGHT + _as_in_template(marker, str(template)))
-    if any(stored != ours for stored, ours in zip(token_ids[budget:], tokens, strict=False)):
-        tokens = stops.encode(marker)  # begun by a release that wrote the marker alone
+    ending = _as_in_template(marker, str(template))
+    texts = [LAST_THOUGHT + ending, HURRIED_THOUGHT + ending]
+    if limit - budget < _SOLUTION_TOKENS:
+        texts.reverse()
+    # A continued sample keeps what it began with. The first release wrote the marker alone.
+    stored = tuple(token_ids[budget:])
+    begun = (own for own in map(stops.encode, texts) if own[: len(stored)] == stored[: len(own)])
+    tokens = next(begun, stops.encode(marker))
     return Closing(tokens, (*_openings(opening, stops), *_turn_start(request, opening, stops)))
 
 

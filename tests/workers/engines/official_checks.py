@@ -101,7 +101,7 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
     budgeted = Settings(SamplingSpec(max_tokens=4, thinking_budget=1), 10)
     thinks = Request(Prompt(0, "0", range(20, 27), "<think>"), budgeted, 0, 5)
     submitted = engine.engine._hook._numbers = itertools.count(1000)
-    with patch.object(thinking_budget, "LAST_THOUGHT", " a the of"):  # in the tiny vocabulary
+    with patch.object(thinking_budget, "HURRIED_THOUGHT", " a the of"):  # in the tiny vocabulary
         (forced,) = draw(engine.engine, [thinks])
     assert ids_of([forced])[0][1:] == [token(" a"), token(" the"), token(" of")]
     assert next(submitted) == 1002  # one request to think, and one for all the forced tokens

@@ -14,7 +14,7 @@ from manyvote.jobs.errors import InputError
 from manyvote.jobs.sample import Prompt, Sample
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.protocol import RequestError, Settings
-from manyvote.workers.engines.thinking_budget import LAST_THOUGHT
+from manyvote.workers.engines.thinking_budget import HURRIED_THOUGHT
 from manyvote.workers.engines.vllm.versions import untested
 from tests.devices import cpu_build_only
 from tests.models import tiny_adapter, tiny_llama
@@ -224,7 +224,7 @@ def thinking(requests, opening="<think>\n"):
 
 
 def test_a_thinking_budget_closes_the_block_and_every_token_has_raw_logits(engine_with, draw):
-    closing = tokenizer().encode(LAST_THOUGHT + "</think>")
+    closing = tokenizer().encode(HURRIED_THOUGHT + "</think>")
     whole = 5 + len(closing) + 5
     usual = {"max_tokens": whole, "min_tokens": whole}
     free = draw(engine_with(**usual), thinking(requests()))
@@ -249,7 +249,10 @@ def test_a_block_that_the_model_opens_is_closed_unless_it_has_closed_it(engine_w
         engine_with(0, max_tokens=48, min_tokens=48, thinking_budget=12),
         requests(n=1),
     )
-    for text, closing in (("[THINK] Hm", LAST_THOUGHT + "[/THINK]"), ("<think>a</think>b", None)):
+    for text, closing in (
+        ("[THINK] Hm", HURRIED_THOUGHT + "[/THINK]"),
+        ("<think>a</think>b", None),
+    ):
         ids = np.array(tokenizer().encode(text), np.int32)
         start = Sample("", "max_tokens", len(ids), tokens={"token_ids": ids})
         (sample,) = draw(engine, [replace(request, continues=start)])

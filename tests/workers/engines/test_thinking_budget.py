@@ -9,7 +9,7 @@ from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.jobs.spec.inputs import PromptSpec
 from manyvote.workers.engines.protocol import Request, Settings
 from manyvote.workers.engines.stop_and_ban import StopsAndBans
-from manyvote.workers.engines.thinking_budget import LAST_THOUGHT, closing_of
+from manyvote.workers.engines.thinking_budget import HURRIED_THOUGHT, LAST_THOUGHT, closing_of
 
 pytestmark = pytest.mark.model
 
@@ -19,7 +19,7 @@ def tokenizer():
     return AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM3-3B")
 
 
-def closing(thought, after="", **template):
+def closing(thought, after="", limit=2000, **template):
     """The text that closes the thought and those that are banned, if its budget ends there."""
     encode, decode = tokenizer().encode, tokenizer().decode
     turns = [{"role": "user", "content": "Why?"}]
@@ -28,9 +28,8 @@ def closing(thought, after="", **template):
     settings = Settings(sampling, prompt=PromptSpec(chat_template_kwargs=template))
     model = Model(tokenizer=tokenizer(), eos_token_ids=frozenset([tokenizer().eos_token_id]))
     request = Request(Prompt(0, "q", encode(text), text), settings, 0, 0)
-    found = closing_of(
-        request, StopsAndBans(sampling, model, None), encode(thought) + encode(after)
-    )
+    stops = StopsAndBans(sampling, model, None)
+    found = closing_of(request, stops, encode(thought) + encode(after), limit)
     return found and (decode(found.tokens), [decode(word) for word in found.banned])
 
 
@@ -67,3 +66,9 @@ def test_a_finished_thought_is_left_alone():
 
 def test_a_stored_sample_that_was_closed_by_the_bare_marker_goes_on_from_it():
     assert closing("<think>\nHm", after="</think>It is")[0] == "</think>"
+
+
+def test_with_no_room_for_a_solution_only_the_answer_is_asked_for_and_more_room_changes_nothing():
+    hurried = f"{HURRIED_THOUGHT}\n</think>\n"
+    assert closing("<think>\nHm", limit=200)[0] == hurried
+    assert closing("<think>\nHm", after=hurried + "It is")[0] == hurried
