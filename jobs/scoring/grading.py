@@ -35,8 +35,11 @@ class Grader:
         self._grades: dict[str | None, bool] = {}
         # Right prose is hardly ever the gold word for word, so only a grader can grade it.
         self.has_gold = bool(self._golds) and self._kind != "free"
-        readable = (normalise_gold(gold, self._kind, choices) for gold in self._golds)
-        self.unreadable_gold = self.has_gold and not self._odd and not any(readable)
+
+    @property
+    def unreadable_gold(self) -> bool:
+        readable = (normalise_gold(gold, self._kind, self._choices) for gold in self._golds)
+        return self.has_gold and not self._odd and not any(readable)
 
     def is_right(self, answer: str | None, index: int | None = None) -> bool:
         if answer not in self._grades:

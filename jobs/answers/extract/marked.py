@@ -16,6 +16,7 @@ from .hedges import hedged_after, with_earlier
 from .json_replies import Document, document_of
 from .markers import Form, Statement
 
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,11}")
 _WORDY = re.compile(r"(?:\b[A-Za-z]{2,} ){3}|[가-힣] [가-힣]|[ぁ-ん]{2}|[一-龥]{4}")
 _CORRECTION = re.compile(
     r"(?:not|isn['’]t) [^,;]{1,40}?[,;]? (?:but(?: rather)?|it is|it['’]s|rather) "
@@ -166,6 +167,8 @@ def read_given(content: str, kind: str, choices: Choices) -> Parsed:
 
 def read_content(content: str, form: Form, kind: str, choices: Choices) -> Parsed:
     """The answer in the words of a statement, a gold or a custom extraction."""
+    if kind in ("number", "math", "auto") and not choices and _WHOLE_NUMBER.fullmatch(content):
+        return content  # most answers are one, and nothing below would change it
     exact = form is Form.ENCLOSED
     document = document_of(content) if content not in choices else None
     if document and (kind != "choice" or "{" in content):  # ["A", "C"] names two options
