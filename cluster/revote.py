@@ -36,7 +36,7 @@ from ..jobs.store.manifest import (
     read_manifest,
     replace_manifest,
 )
-from ..jobs.store.scores import copy_scores
+from ..jobs.store.scores import NO_SCORE, copy_scores
 from ..jobs.store.stops import read_stops, write_stops
 from ..jobs.terminal import Say
 from ..jobs.voting.support import check_vote
@@ -117,7 +117,7 @@ def refuse_unconfirmed(
         if has_work(scorer, folder, manifest):
             raise InputError(f"{scorer.title} has samples still to score. {reason}")
         parts = (scorer.table(folder).read(manifest.rows(part)) for part in manifest.parts)
-        if any(s.status in ("failed", "unreadable") for part in parts for s in part.values()):
+        if any(s.status in NO_SCORE for part in parts for s in part.values()):
             say(f"What {scorer.title} failed to score is not tried again. {reason}")
         left_out.append(scorer)
     return left_out

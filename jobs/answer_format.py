@@ -9,6 +9,8 @@ Kind = Literal[
 ]
 WHOLE: tuple[Kind, ...] = ("code", "free")
 """Such an answer is kept as it was written."""
+QUANTITIES: tuple[Kind, ...] = ("number", "math", "auto")
+"""Such an answer may be a number, with a unit."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ..answer_format import WHOLE, Kind
+from ..answer_format import QUANTITIES, WHOLE, Kind
 from .extract.marked import read_content, read_statement
 from .extract.markers import Form, statements
 from .kinds.choice import Choices, letter_of, option_texts
@@ -56,8 +56,7 @@ def _normalised(gold: str, kind: str, choices: Choices) -> str | None:
     content = gold if gold in choices or code_value(gold) else stated_in(gold)
     value = read_content(content, Form.ENCLOSED, kind, choices)
     if isinstance(value, str):
-        is_quantity = kind in ("number", "math", "auto")
-        return with_unit(value, unit_in(content, value)) if is_quantity else value
+        return with_unit(value, unit_in(content, value)) if kind in QUANTITIES else value
     if kind in ("math", "text", "auto") and len(content) <= LONGEST:  # a gold never hedges
         return (read_formula(content) if kind != "text" else None) or fold(content) or None
     return None

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..answer_format import Kind
+from ..answer_format import QUANTITIES, Kind
 from ..errors import InputError
 from ..runs.run import Run
 from ..sample import Sample
@@ -100,15 +100,11 @@ def ensemble_manifest(ensemble: Ensemble, job: Job) -> Manifest:
                 model=runs[number].job.model,
                 method=runs[number].job.vote.method,
                 shuffled=any(ensemble.letters(each, number) for each in ensemble.questions),
-                stopped_early=_stopped_early(runs[number]),
+                stopped_early=runs[number].manifest.stopped_early,
             )
             for number in ensemble.listed
         ],
     )
-
-
-def _stopped_early(run: Run) -> bool:
-    return run.job.stopping.rule != "none" or any(m.stopped_early for m in run.manifest.members)
 
 
 def write_ensemble(
@@ -221,7 +217,7 @@ class _Source:
 
     def _with_unit(self, answer: str | None, sample: Sample, question: Result) -> str | None:
         """A run's results omit a unit that its samples agree on, and another run's may differ."""
-        if answer is None or self.run.manifest.kind not in ("number", "math", "auto"):
+        if answer is None or self.run.manifest.kind not in QUANTITIES:
             return answer
         read = self._reader.read(sample, question.choices, question=question.question or "")
         return read.in_full if read.answer == answer else answer

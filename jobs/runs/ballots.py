@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..answer_format import AnswerFormat
+from ..answer_format import QUANTITIES, AnswerFormat
 from ..answers import Answer, closes_unopened, decide_format, opens_thinking, split_unit
 from ..data.code import read_problem
 from ..errors import ManyvoteError
@@ -131,7 +131,7 @@ def _reader(
         def cast(row: int, index: int, sample: Sample) -> Ballot:
             answer, rule = (column[index] for column in stored(row))
             unit = None
-            if answer and manifest.kind in ("number", "math", "auto"):
+            if answer and manifest.kind in QUANTITIES:
                 answer, unit = split_unit(answer)
             found = Answer(answer, rule, True, unclosed=rule == "thinking", unit=unit)
             return reader.cast(sample, found)

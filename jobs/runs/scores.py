@@ -16,7 +16,7 @@ from ..store.errors import read_errors
 from ..store.folder import Folder
 from ..store.manifest import Manifest
 from ..store.questions import sample_caps
-from ..store.scores import Place, Score
+from ..store.scores import NO_SCORE, Place, Score
 from ..voting.ballots import Ballot, Ballots, in_order, pool_by_output
 from ..voting.support import stored_signal
 from .asked import read_asked
@@ -151,7 +151,7 @@ def _verdict(score: Score | None) -> bool | None:
 
 
 def _has_failed(score: Score | None) -> bool:
-    return score is not None and score.status in ("failed", "unreadable")
+    return score is not None and score.status in NO_SCORE
 
 
 def _output(score: Score | None) -> str | None:

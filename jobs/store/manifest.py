@@ -89,6 +89,11 @@ class Manifest(BaseModel):
     """The absolute paths and globs that the job read, so that an export can spare them."""
 
     @property
+    def stopped_early(self) -> bool:
+        """Whether a stopping rule, its own or a member's, may have spared samples."""
+        return self.job.stopping.rule != "none" or any(m.stopped_early for m in self.members)
+
+    @property
     def samples_schema(self) -> pa.Schema:
         """All files of one folder have the same, whichever release wrote them."""
         fields = [field for field in SAMPLES if self.tempered or field.name != TEMPERED]

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from ...answer_format import QUANTITIES
 from .languages import GROUPS_WITH_POINTS
 
 _DOTTED = r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![\d.,]?\d)"
@@ -13,7 +14,7 @@ _IN_DOZENS = re.compile(r"(?i)\b(?:how many|number of|in) dozens?\b")
 
 def as_asked(reply: str, question: str, kind: str) -> str:
     """`reply`, of the same length, with such numbers written as they are read elsewhere."""
-    if kind not in ("number", "math", "auto") or not question:
+    if kind not in QUANTITIES or not question:
         return reply
     groups_with_points, counts_dozens = _habits(question[-2000:], kind)
     if groups_with_points:

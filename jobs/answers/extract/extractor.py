@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...answer_format import WHOLE, AnswerFormat
+from ...answer_format import QUANTITIES, WHOLE, AnswerFormat
 from ...errors import InputError
 from ..kinds.choice import Choices, is_several
 from ..kinds.stated_unit import unit_in, unit_in_reply
@@ -27,7 +27,6 @@ if TYPE_CHECKING:  # the evaluator process imports this package, and starts fast
     from ...spec.answers import AnswersSpec
 
 _BEGINS_AS_CODE = re.compile(r"\s*(?:```|(?:def|class|import|from) )|\n*(?:  |\t)")
-_QUANTITIES = ("number", "math", "auto")
 
 
 class Extractor:
@@ -116,7 +115,7 @@ class Extractor:
 
     def _completed(self, answer: Answer, reply: str, kind: str) -> Answer:
         """With its unit; or as a name after all, where golds show that names may hold an "or"."""
-        if answer.value and answer.span and kind in _QUANTITIES:
+        if answer.value and answer.span and kind in QUANTITIES:
             unit = unit_in_reply(reply, answer.span, answer.value, answer.marked)
             return replace(answer, unit=unit) if unit else answer
         may_be_name = self._format.or_in_golds or self._format.kind == "trivia"
@@ -138,6 +137,6 @@ class Extractor:
             value = read_given(found[0].strip(), kind, choices)
         found_by = "function" if self._spec.pattern is None else "pattern"
         answer = answer_of(value, found_by, True, found[1] if found else None)
-        if found and answer.value and kind in _QUANTITIES:
+        if found and answer.value and kind in QUANTITIES:
             return replace(answer, unit=unit_in(found[0], answer.value))
         return answer

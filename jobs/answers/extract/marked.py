@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
+from ...answer_format import QUANTITIES
 from ..kinds.choice import Choices, has_values, numbered_choice
 from ..kinds.literal import code_value, literal_in
 from ..kinds.values import as_words, read_value
@@ -167,7 +168,7 @@ def read_given(content: str, kind: str, choices: Choices) -> Parsed:
 
 def read_content(content: str, form: Form, kind: str, choices: Choices) -> Parsed:
     """The answer in the words of a statement, a gold or a custom extraction."""
-    if kind in ("number", "math", "auto") and not choices and _WHOLE_NUMBER.fullmatch(content):
+    if kind in QUANTITIES and not choices and _WHOLE_NUMBER.fullmatch(content):
         return content  # most answers are one, and nothing below would change it
     exact = form is Form.ENCLOSED
     document = document_of(content) if content not in choices else None
@@ -190,7 +191,7 @@ def read_content(content: str, form: Form, kind: str, choices: Choices) -> Parse
         return None
     if content not in choices and (lead := (_REPEATED if exact else _CORRECTION).match(content)):
         content = content[lead.end() :]
-    if kind in ("number", "math", "auto") and CODE.search(content):
+    if kind in QUANTITIES and CODE.search(content):
         return None if kind == "number" else as_words(content, exact=True)
     if kind not in ("text", "literal") and (value := read_value(content, kind, choices, exact)):
         return value

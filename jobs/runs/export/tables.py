@@ -80,9 +80,9 @@ def export(
     inputs = {path for run, _ in runs for path in run_inputs(run.manifest)}
     check_export_target(target, inputs, force)
     has_thinking = selection.for_training and any(needs_thinking_field(run) for run, _ in runs)
-    least = selection.min_agreement
+    least, stopped = selection.min_agreement, [run.manifest.stopped_early for run, _ in runs]
     if selection.chat and least is None and any(run.job.counts_votes for run, _ in runs):
-        least = CONFIDENT_IF_STOPPED if all(_stopped_early(run) for run, _ in runs) else CONFIDENT
+        least = CONFIDENT_IF_STOPPED if all(stopped) else CONFIDENT
     shape = stacked_schema(runs[0][1], [_schema(run, selection, has_thinking) for run, _ in runs])
     counts = {"rows": 0, "questions": 0, "cut_cells": 0}
 
@@ -95,7 +95,7 @@ def export(
                 yield stacked(table, labels, shape)
         if not counts["rows"]:
             bar = f"agreement of {least:g} or more" if least else "an answer"
-            if least and any(_stopped_early(run) for run, _ in runs):
+            if least and any(stopped):
                 say(_OF_A_STOPPED_VOTE)
             where = runs[0][0].folder if len(runs) == 1 else "these runs"
             if selection.pairs:
@@ -193,15 +193,10 @@ def _kept(
             yield table.filter(table["correct"]) if selection.only_correct else table
 
 
-def _stopped_early(run: Run) -> bool:
-    members = run.manifest.members
-    return run.job.stopping.rule != "none" or any(member.stopped_early for member in members)
-
-
 def _caps(run: Run, part: int) -> dict[int, int]:
     """By row, the samples that a vote would have had, where a stopping rule may have spared any."""
     manifest, rows = run.manifest, run.manifest.rows(part)
-    if not _stopped_early(run):
+    if not manifest.stopped_early:
         return {}
     if manifest.members:
         return dict.fromkeys(rows, run.job.sampling.n)
