@@ -27,6 +27,8 @@ _imported_as: dict[str, str] = {}
 
 @dataclass(frozen=True)
 class FunctionScorer(Scorer):
+    stored_kind = "FunctionScorer"
+
     key: str
     reference: str
     version: str

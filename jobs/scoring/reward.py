@@ -38,6 +38,8 @@ def auto_class_of(config: Mapping[str, Any]) -> str | None:
 
 @dataclass(frozen=True)
 class RewardScorer(Scorer):
+    stored_kind = "RewardScorer"
+
     spec: RewardModelSpec
     """Its revision is pinned, unless a server holds it."""
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 from ..answers import reply_span
 from ..data import names
@@ -80,6 +80,8 @@ class Said:
 
 @dataclass(frozen=True)
 class Scorer(ABC):
+    stored_kind: ClassVar[str]
+    """Part of the key of every stored score. Changing it would have them all paid for again."""
     name: str
 
     @abstractmethod
@@ -116,7 +118,7 @@ class Scorer(ABC):
         return self.name if "." in self.name else f"scores.{self.name}"
 
     def table(self, folder: Folder) -> ScoreTable:
-        return ScoreTable(folder, self.name, digest([type(self).__name__, self.settings()])[:12])
+        return ScoreTable(folder, self.name, digest([self.stored_kind, self.settings()])[:12])
 
 
 def digest(value: object) -> str:

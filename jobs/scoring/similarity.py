@@ -32,6 +32,8 @@ def _means(samples: Sequence[Said], matrix: np.ndarray) -> list[Score | None]:
 class RougeScorer(Scorer):
     """A sample's stored vector compares it with those before it, so more samples redo nothing."""
 
+    stored_kind = "RougeScorer"
+
     def settings(self) -> object:
         return _WORD
 
@@ -83,6 +85,8 @@ class RougeScorer(Scorer):
 
 @dataclass(frozen=True)
 class EmbeddingScorer(Scorer):
+    stored_kind = "EmbeddingScorer"
+
     model: str
     revision: str
     prompt: str = ""

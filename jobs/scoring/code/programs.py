@@ -76,6 +76,8 @@ class ProgramScorer(Scorer):
 
 @dataclass(frozen=True)
 class TestScorer(ProgramScorer):
+    stored_kind = "TestScorer"
+
     def grades(self, question: Asked) -> bool:
         return self.problem(question).tests is not None
 
@@ -119,6 +121,8 @@ class TestScorer(ProgramScorer):
 @dataclass(frozen=True)
 class OutputScorer(ProgramScorer):
     """Its `output` lists what the program gave for each input, with null for a failure or None."""
+
+    stored_kind = "OutputScorer"
 
     def _given(self, problem: Problem, text: str) -> Inputs:
         if problem.entry_point and problem.inputs:

@@ -106,6 +106,8 @@ class Judge(Scorer):
 
 @dataclass(frozen=True)
 class GradingJudge(Judge):
+    stored_kind = "GradingJudge"
+
     task = (
         "Decide whether the answer means the same as the reference answer to the question. Its "
         "wording and form do not matter. An answer that hedges or contradicts the reference does "
@@ -142,6 +144,8 @@ class GradingJudge(Judge):
 
 @dataclass(frozen=True)
 class RatingJudge(Judge):
+    stored_kind = "RatingJudge"
+
     task = "Rate how correct and helpful the reply to the question is, from 0 (worst) to 10 (best)."
     material = "Question:\n{question}\n\nReply:\n{reply}"
     form = 'End with a line that has "Score:" and then your number.'
@@ -163,6 +167,8 @@ class RatingJudge(Judge):
 @dataclass(frozen=True)
 class ChoosingJudge(Judge):
     """Universal self-consistency (Chen et al. 2023)."""
+
+    stored_kind = "ChoosingJudge"
 
     seed: int
 
