@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manyvote.jobs.model import resolve_model
+from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.checkpoints import write_checkpoint
@@ -26,7 +26,7 @@ from manyvote.workers.draw import Draw
 from manyvote.workers.engines.partial_sample import PartialSample
 from manyvote.workers.engines.protocol import Request, Settings
 from manyvote.workers.engines.stop_and_ban import StopsAndBans
-from manyvote.workers.session import CHECKPOINT_SECONDS
+from manyvote.workers.worker_run import CHECKPOINT_SECONDS
 from tests.clusters import LocalCluster, keep_to_this_machine, wait_until
 from tests.models import tiny_llama
 from tests.replays import Driver, assert_undisturbed_logits, assert_whole, replay_job, saved_tokens

@@ -17,9 +17,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from manyvote.cluster.ray.session import private_environment
-from manyvote.jobs.checkpoint import fetch_weights
-from manyvote.jobs.model import EngineConfig, resolve_model
+from manyvote.cluster.ray.connection import private_environment
+from manyvote.jobs.model.engine_config import EngineConfig
+from manyvote.jobs.model.files import fetch_weights
+from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.select import is_cpu_vllm
 from manyvote.workers.engines.vllm.arguments import engine_arguments, set_environment

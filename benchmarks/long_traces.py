@@ -18,7 +18,7 @@ from statistics import fmean
 from typing import Any
 
 import manyvote
-from manyvote.cluster.driver import run_job
+from manyvote.cluster.pipeline.driver import run_job
 from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
 from tests.replays import replay_job

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 from vllm.v1.engine import EngineCoreOutput
 
-from manyvote.jobs.model import resolve_model
+from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder

@@ -22,13 +22,13 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.revote import FILE_ROWS, PART_ROWS, random_tokens
-from manyvote.cluster.aggregation import aggregate
-from manyvote.jobs.runs.run import open_run
+from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import EngineFacts, Manifest, part_path, write_manifest
 from manyvote.jobs.store.parquet import write_table
+from manyvote.jobs.store.run_folder import open_run
 from manyvote.jobs.store.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.schemas import QUESTIONS
 from tests.browser import chromium
@@ -39,7 +39,7 @@ MOST_BYTES, MOST_SECONDS = 20_000_000, 3
 WRITE = """
 import json, sys, time
 from manyvote.jobs.report.run import write_report
-from manyvote.jobs.runs.run import open_run
+from manyvote.jobs.store.run_folder import open_run
 run, started = open_run(sys.argv[1]), time.process_time()
 write_report(run.folder, run.manifest, run.summary)
 peak = [line for line in open("/proc/self/status") if line.startswith("VmHWM")][0].split()[1]

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from manyvote import run, session
-from manyvote.jobs.checkpoint import fetch_weights
+from manyvote.jobs.model.files import fetch_weights
 
 TARGET = 0.1
 

@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from manyvote.jobs.runs.simulate import open_source
+from manyvote.analysis.simulate.source import open_source
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.spec.vote import VoteSpec
 from manyvote.jobs.voting.simulation import Recording, simulate

@@ -10,7 +10,7 @@ import argparse
 import tempfile
 
 import manyvote
-from manyvote.cluster.ray.session import ray_session
+from manyvote.cluster.ray.connection import ray_connection
 from manyvote.jobs.spec.loading import load_job
 
 
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--rule", default="auto")
     options, figures = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as scratch, ray_session():
+    with tempfile.TemporaryDirectory() as scratch, ray_connection():
         for rule in ("none", options.rule):
             job = load_job(options.job, [*options.overrides, f"stopping.rule={rule}"])
             summary = manyvote.run(job, f"{scratch}/{rule}").summary

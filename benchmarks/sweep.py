@@ -19,7 +19,7 @@ from typing import Any
 from benchmarks.long_traces import PACES, STEP
 from benchmarks.throughput import N, made_up_questions, run_other, timed, workload
 from manyvote import open_run
-from manyvote.jobs.checkpoint import fetch_weights
+from manyvote.jobs.model.files import fetch_weights
 from manyvote.workers.engines.select import is_cpu_vllm
 from tests.replays import replay_job
 from tests.simulated_clock import long_traces, run_simulated, run_together

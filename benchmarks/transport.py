@@ -59,7 +59,7 @@ def one_round(mode: str, scheduler: Any, rows: int, steps: int) -> Counter[str]:
     from vllm.v1.request import Request as Scheduled
     from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-    from manyvote.jobs.model import resolve_model
+    from manyvote.jobs.model.finding import resolve_model
     from manyvote.jobs.sample import Prompt
     from manyvote.jobs.spec import Job
     from manyvote.workers.engines.partial_sample import WHOLE_VOCABULARY, PartialSample

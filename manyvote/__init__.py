@@ -8,17 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .analysis.compare.api import compare
+    from .analysis.simulate.api import simulate
+    from .analysis.table.api import table
     from .api import Vote, grade, vote
-    from .comparison import compare
     from .jobs.errors import InputError, ManyvoteError
     from .jobs.runs.inspection.logits import Logits
     from .jobs.spec import Job
     from .running import run, sweep
     from .runs import Run, open_run
     from .sessions import Session, session
-    from .simulation import simulate
     from .sweeps import Sweep
-    from .tables import table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,16 +28,16 @@ __all__ = [
 
 _NAMES = {
     "api": ("Vote", "grade", "vote"),
-    "comparison": ("compare",),
+    "analysis.compare.api": ("compare",),
     "jobs.errors": ("InputError", "ManyvoteError"),
     "jobs.runs.inspection.logits": ("Logits",),
     "jobs.spec": ("Job",),
     "running": ("run", "sweep"),
     "runs": ("Run", "open_run"),
     "sessions": ("Session", "session"),
-    "simulation": ("simulate",),
+    "analysis.simulate.api": ("simulate",),
     "sweeps": ("Sweep",),
-    "tables": ("table",),
+    "analysis.table.api": ("table",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 

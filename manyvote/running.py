@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import Arguments, JobSource, Location, Overrides, key_values
-from .cluster.driver import run_job
+from .cluster.pipeline.driver import run_job
+from .cluster.sweep.cells import run_sweep
 from .cluster.sweep.grid import Grid, Labels, grid_of, is_glob, load_grid
-from .cluster.sweep.running import run_sweep
 from .jobs.errors import InputError
 from .jobs.spec.loading import load_job
 from .jobs.spec.settings.parsing import read_settings

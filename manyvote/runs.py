@@ -6,13 +6,13 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from .analysis.export.tables import Selection, export
 from .arguments import Arguments, Location, Overrides
 from .jobs.errors import InputError
 from .jobs.formatting import listed
 from .jobs.results.marks import marks
 from .jobs.results.summary_text import closing_lines, headline_fact, summary_facts
-from .jobs.runs import run as stored
-from .jobs.runs.export.tables import Selection, export
+from .jobs.store import run_folder as stored
 from .jobs.store.folder import Folder
 from .jobs.terminal import harmless, say
 from .sessions import address_for, session_pool
@@ -39,8 +39,8 @@ class Run(stored.Run):
 
         With `others`, it is one vote over this run and those, at `out`.
         """
-        from .cluster.ensemble import vote_together
-        from .cluster.revote import revote
+        from .cluster.pipeline.fill.copy import revote
+        from .cluster.pipeline.fill.join import vote_together
 
         with Arguments() as arguments:
             given = arguments.overrides(overrides)

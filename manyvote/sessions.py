@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from .cluster.ray.session import ray_is_up
+from .cluster.ray.connection import ray_is_up
 from .jobs.errors import InputError
 from .jobs.terminal import say
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from .analysis.table.api import table
 from .jobs.store.folder import Folder
 from .runs import Run
-from .tables import table
 
 
 class Sweep:

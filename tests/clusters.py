@@ -19,7 +19,7 @@ import psutil
 import pytest
 from pyarrow.fs import S3FileSystem
 
-from manyvote.cluster.ray.session import private_environment
+from manyvote.cluster.ray.connection import private_environment
 from manyvote.workers.environment import NO_TELEMETRY
 
 

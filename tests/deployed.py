@@ -18,7 +18,7 @@ import httpx
 import psutil
 
 from manyvote.cli.app import main
-from manyvote.cluster.ray.session import private_environment
+from manyvote.cluster.ray.connection import private_environment
 from tests.clusters import free_port, kill_all, wait_until
 
 

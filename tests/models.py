@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from manyvote.jobs.checkpoint import locate
+from manyvote.jobs.model.files import locate
 
 HUB_MODEL = "openai-community/gpt2"
 CACHE = Path(tempfile.gettempdir()) / "manyvote-test-models-2"

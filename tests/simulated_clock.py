@@ -12,13 +12,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
-from manyvote.cluster.checkpoints import delete_unused
-from manyvote.cluster.multiplexer import Multiplexer, Share
 from manyvote.cluster.progress.display import Screen
 from manyvote.cluster.progress.status import Progress
-from manyvote.cluster.publisher import Publisher
-from manyvote.cluster.scheduler import Scheduler
-from manyvote.jobs.engine_config import EngineConfig
+from manyvote.cluster.sampling.checkpoint_index import delete_unused
+from manyvote.cluster.sampling.multiplexer import Multiplexer, Share
+from manyvote.cluster.sampling.publisher import Publisher
+from manyvote.cluster.sampling.scheduler import Scheduler
+from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.runs.plan import Plan
 from manyvote.jobs.runs.prepare import prepare_run
 from manyvote.jobs.runs.resolve import resolve_job
@@ -26,7 +26,7 @@ from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 from manyvote.workers.engines import start_engine
 from manyvote.workers.messages import RunContext
-from manyvote.workers.sessions import Sessions
+from manyvote.workers.worker_runs import WorkerRuns
 from tests.replays import replay_job
 
 CALL_SECONDS = 0.002
@@ -156,7 +156,7 @@ def run_together(jobs, starts=(0,), kills=None, stop_at=math.inf, look_every=Non
         await asyncio.sleep(start)
         first = runs[0].share.context
         engine = await start_engine(EngineConfig.of(first.manifest.job))
-        sessions = Sessions(engine, lambda run: Folder(run.location), lambda _: None)
+        sessions = WorkerRuns(engine, lambda run: Folder(run.location), lambda _: None)
         if stop_at < math.inf:
             loop.call_at(stop_at, sessions.stop)
         ready.add(number)

@@ -4,12 +4,12 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
-from manyvote.cluster.draw_ahead import lease_ahead
-from manyvote.cluster.question import Question
-from manyvote.cluster.queue import Queue, Room
+from manyvote.cluster.sampling.queue.draw_ahead import lease_ahead
+from manyvote.cluster.sampling.queue.leases import Queue, Room
+from manyvote.cluster.sampling.queue.question import Question
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot
-from manyvote.jobs.voting.running import RunningVote
+from manyvote.jobs.voting.running_vote import RunningVote
 from manyvote.jobs.voting.stopping import Stopper
 
 

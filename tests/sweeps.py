@@ -2,9 +2,9 @@
 
 import json
 
-from manyvote.cluster.aggregation import aggregate
+from manyvote.cluster.pipeline.aggregation import aggregate
+from manyvote.cluster.sweep.cells import record_cells
 from manyvote.cluster.sweep.grid import load_grid
-from manyvote.cluster.sweep.running import record_cells
 from manyvote.jobs.runs.recorded import import_recorded
 from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job

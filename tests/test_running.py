@@ -11,7 +11,8 @@ import pytest
 
 import manyvote
 from manyvote.arguments import Arguments
-from manyvote.jobs.spec.loading import load_job, presets
+from manyvote.jobs.presets import presets
+from manyvote.jobs.spec.loading import load_job
 from tests.jobs.runs.runs import command
 from tests.replays import assert_whole, recordings, replay_job
 

@@ -14,15 +14,15 @@ from typing import Any, NoReturn
 
 import psutil
 
-from ..jobs.engine_config import EngineConfig
+from ..jobs.model.engine_config import EngineConfig
 from ..jobs.store.claim import is_running
 from ..jobs.store.folder import PATIENCE_SECONDS, Folder
 from .engines import Engine, select_engine, start_engine
 from .environment import WORKER_NUMBER
 from .log import WorkerLog
 from .messages import Call, Reply, RunContext
-from .session import as_ours
-from .sessions import Sessions
+from .worker_run import as_ours
+from .worker_runs import WorkerRuns
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Worker:
         self._number, self._driver = number, driver
         self._expected_by = time.monotonic() + start_seconds
         self._engine: Engine | None = None
-        self._sessions: Sessions | None = None
+        self._sessions: WorkerRuns | None = None
         self._turn = asyncio.Lock()  # the next run may come while the engine still loads
         self._log = WorkerLog()
         os.environ[WORKER_NUMBER] = str(number)
@@ -55,7 +55,7 @@ class Worker:
                 log.exception("The engine did not start")
                 await self.close()
                 raise as_ours(error) from None
-            self._sessions = Sessions(self._engine, self._enter, self._leave)
+            self._sessions = WorkerRuns(self._engine, self._enter, self._leave)
             reply = await self._sessions.open(run)
             await asyncio.to_thread(self._log.save)
             return reply

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ..jobs.checkpoint import fetch_weights
 from ..jobs.errors import ManyvoteError
+from ..jobs.model.files import fetch_weights
 from ..jobs.store.folder import Folder
 
 _DISK_SECONDS, _UPLOAD_SECONDS = 0.5, 60

@@ -15,10 +15,10 @@ from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import EngineFacts, Manifest
 from ..jobs.store.questions import recorded_reader
 from ..jobs.store.samples import read_samples, to_records
+from .batch_slots import BatchSlots
 from .draw import Draw
 from .engines.protocol import NaNError, Request, RequestError, Settings
 from .messages import Assignment
-from .slots import Slots
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class Sampler:
     def __init__(
         self,
-        slots: Slots,
+        slots: BatchSlots,
         settings: Settings,
         folder: Folder,
         manifest: Manifest,

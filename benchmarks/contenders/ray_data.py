@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.contenders import Workload, read_workload, report
-from manyvote.cluster.ray.session import ray_session
+from manyvote.cluster.ray.connection import ray_connection
 from manyvote.workers.engines.select import is_cpu_vllm
 
 
@@ -41,7 +41,7 @@ def sample(work: Workload, folder: Path) -> None:
 def main() -> None:
     work = read_workload()
     folder = Path(work.out, "samples")
-    with ray_session():
+    with ray_connection():
         sample(work, folder)
     table = pq.read_table(folder).to_pydict()
     written = max(file.stat().st_mtime for file in folder.iterdir())

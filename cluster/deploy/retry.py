@@ -1,4 +1,4 @@
-"""`python -m manyvote.cluster.retry ARGUMENTS` runs `manyvote ARGUMENTS`, again after status 1.
+"""Run as a module, this calls `manyvote` with its own arguments, and again after exit status 1.
 
 KubeRay and Slurm can only retry after every failure, which would rent GPUs again for a bad job.
 """
@@ -25,3 +25,7 @@ def run_with_retries(command: list[str], pause: float = 10) -> int:
 
 def main() -> None:
     sys.exit(run_with_retries([sys.executable, "-m", "manyvote", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()

@@ -18,7 +18,7 @@ from ...jobs.store.questions import GOLDS, row_reader
 from ...jobs.store.status import Status
 from ...jobs.voting.ballots import Ballot, Ballots, spellings
 from ...jobs.voting.methods import vote
-from ..question import Question
+from ..sampling.queue.question import Question
 
 _BACKLOG = 2000
 

@@ -67,7 +67,7 @@ class Screen(logging.Handler):
             console=self.console, auto_refresh=False, transient=True, redirect_stdout=False
         )
         self._is_terminal = sys.stderr.isatty() and self.console.is_interactive
-        self._said: set[str] = set()
+        self._scoring_samples: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         message, speaker = harmless(record.getMessage()), _speaker.get()
@@ -76,8 +76,8 @@ class Screen(logging.Handler):
             display.lines.append(f"{when} {record.levelname} {message}\n")
         is_warning = record.levelno >= logging.WARNING or message.startswith("Warning")
         # Most of a cell's notes are those of the cells before it.
-        if is_warning or (record.levelno == logging.INFO and message not in self._said):
-            self._said.add(message)
+        if is_warning or (record.levelno == logging.INFO and message not in self._scoring_samples):
+            self._scoring_samples.add(message)
             style = "yellow" * (record.levelno >= logging.WARNING)
             self.print(speaker.label + message if speaker else message, style)
 

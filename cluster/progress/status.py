@@ -13,7 +13,7 @@ from ...jobs.results.diagnosis import Symptoms
 from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import Manifest
 from ...jobs.store.status import Status, write_status
-from ..queue import Queue
+from ..sampling.queue.leases import Queue
 from .accuracy import ProvisionalAccuracy
 from .display import SAMPLING, Display
 from .time_left import seconds_left

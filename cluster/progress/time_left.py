@@ -6,7 +6,7 @@ where they are close enough, their geometric mean is near anything between them.
 
 import math
 
-from ..queue import Queue
+from ..sampling.queue.leases import Queue
 
 _WIDEST = 3.5
 _QUESTIONS_VARY = 0.9

@@ -35,7 +35,7 @@ class Resources:
     def __str__(self) -> str:
         return f"{self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else "a CPU"
 
-    def slots(self, node: Node) -> int:
+    def workers_per_node(self, node: Node) -> int:
         """How many workers `workers.count=auto` puts on the node."""
         if not self.gpus:
             return int(node.cpus >= self.cpus)
@@ -56,7 +56,11 @@ def resources_of(job: Job, nodes: Sequence[Node]) -> Resources:
     """Refuses a worker that no node can hold, unless the autoscaler may yet bring one."""
     workers, gpus = job.workers, gpus_per_worker(job, any(node.gpus for node in nodes))
     resources = Resources(gpus, 1 if workers.max_count else _SLIVER_OF_A_CPU)
-    if gpus and not workers.max_count and not any(resources.slots(node) for node in nodes):
+    if (
+        gpus
+        and not workers.max_count
+        and not any(resources.workers_per_node(node) for node in nodes)
+    ):
         raise InputError(
             f"A worker needs {resources} on one node, and the cluster has {describe(nodes)}. Lower "
             "workers.tensor_parallel_size, add such a node, or set workers.max_count to have the "
@@ -67,7 +71,7 @@ def resources_of(job: Job, nodes: Sequence[Node]) -> Resources:
 
 def placement_warning(job: Job, resources: Resources, nodes: Sequence[Node]) -> str | None:
     """Where the workers that can start are not those that the job seems to want."""
-    workers, room = job.workers, sum(resources.slots(node) for node in nodes)
+    workers, room = job.workers, sum(resources.workers_per_node(node) for node in nodes)
     if workers.max_count:
         if not resources.gpus and workers.gpus is None and job.engine.traits.loads_weights:
             return (
@@ -98,9 +102,9 @@ def pick_node(
 
     def fits(node: Node) -> bool:
         if not resources.gpus:
-            most = node.cpus / resources.cpus if stack else resources.slots(node)
+            most = node.cpus / resources.cpus if stack else resources.workers_per_node(node)
             return ours[node.id] + 1 <= most
         free = node.free_gpus - unplaced[node.id] * resources.gpus
-        return ours[node.id] < resources.slots(node) and free >= resources.gpus - 1e-9
+        return ours[node.id] < resources.workers_per_node(node) and free >= resources.gpus - 1e-9
 
     return min(filter(fits, nodes), key=lambda node: ours[node.id], default=None)

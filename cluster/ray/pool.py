@@ -23,13 +23,13 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from ...jobs.engine_config import EngineConfig
+from ...jobs.model.engine_config import EngineConfig
 from ...jobs.store.claim import this_process
 from ...workers.actor import Worker
 from ...workers.environment import shared_variables
 from ...workers.messages import Reply, RunContext
+from .connection import ray_connection
 from .placement import Node, pick_node, placement_warning, resources_of
-from .session import ray_session
 from .tasks import result_of
 
 log = logging.getLogger(__name__)
@@ -176,8 +176,8 @@ class Pool:
         """`workers.count`, with `auto` read off the cluster as it is now."""
         if self._spec.count != "auto":
             return self._spec.count
-        slots = sum(self.resources.slots(node) for node in self.usable_nodes())
-        return min(slots, self._spec.max_count or slots)
+        room = sum(self.resources.workers_per_node(node) for node in self.usable_nodes())
+        return min(room, self._spec.max_count or room)
 
     def avoid(self, node: str | None, seconds: float = _DOUBT_SECONDS) -> None:
         if node:
@@ -331,5 +331,5 @@ def _wait(workers: list[WorkerHandle], seconds: float) -> None:
 @contextmanager
 def warm_pool(address: str | None = None) -> Iterator[Pool]:
     """A pool to hand to several runs, with the Ray that it lives on."""
-    with ray_session(address), closing(Pool(keep_warm=True)) as pool:
+    with ray_connection(address), closing(Pool(keep_warm=True)) as pool:
         yield pool

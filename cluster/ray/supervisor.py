@@ -13,9 +13,9 @@ import ray
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.store.folder import Folder
 from ...workers.messages import RunContext
-from ..starts import Starts
 from .placement import describe
 from .pool import CLOSE_SECONDS, Phase, Pool, WorkerHandle
+from .starts import Starts
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,9 @@ class Supervisor:
     def _check_starts(self) -> None:
         pool = self._pool
         if not any(w.reserved and w.phase is not Phase.CLOSING for w in pool.workers):
-            self._starts.check([node.id for node in pool.nodes if pool.resources.slots(node)])
+            self._starts.check(
+                [node.id for node in pool.nodes if pool.resources.workers_per_node(node)]
+            )
 
 
 def _cause(error: Exception) -> str:

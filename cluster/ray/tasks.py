@@ -10,7 +10,7 @@ from ...jobs.store.folder import Folder, NotSharedError
 from ...jobs.store.index import SampleIndex
 from ...jobs.store.manifest import MANIFEST_FILE, Manifest
 from ...workers.environment import Environment
-from .session import ray_is_up
+from .connection import ray_is_up
 
 _WORTH_A_TASK = 2000  # samples; a task's new process takes seconds to import what it needs
 

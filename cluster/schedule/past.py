@@ -14,12 +14,12 @@ from ...jobs.results.comparison.verdicts import has_gaps, retryable_failures
 from ...jobs.results.marks import needs_retry
 from ...jobs.runs.resolve import ResolvedJob
 from ...jobs.runs.resume_check import stored_hashes
-from ...jobs.runs.run import Run
 from ...jobs.spec.job import unused_additions
 from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import SUMMARY_FILE
+from ...jobs.store.run_folder import Run
+from ..sweep.cells import resolve_cell
 from ..sweep.grid import Cell
-from ..sweep.running import resolve_cell
 from .ticks import is_tick_name
 
 TICK_FILE = "tick.json"

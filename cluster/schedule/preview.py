@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 from ...jobs.errors import InputError
 from ...jobs.runs.resolve import ResolvedJob
 from ...jobs.store.folder import Folder
+from ..sweep.cells import refuse_run_folder
 from ..sweep.grid import Cell
-from ..sweep.running import refuse_run_folder
+from .due import check_gate
 from .past import TICK_FILE, fingerprint, is_unchanged, last_run, past_runs, tick_names
-from .running import check_gate
 from .spec import Schedule
 from .ticks import last_tick, next_tick, tick_name
 from .webhook import webhook_url

@@ -10,10 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ...jobs.engine_config import EngineConfig
 from ...jobs.masking import without_credentials
+from ...jobs.model.engine_config import EngineConfig
 from ...jobs.spec import Job
-from ..shared_samples import sampling_key
+from ..pipeline.fill.shared_samples import sampling_key
 from .grid import Cell
 
 
@@ -49,8 +49,8 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
         if place == len(engines):
             engines.append(engine)
         else:
-            slots = engine.lora_slots * ((engine.model, place, job.lora) not in adapters)
-            engines[place] = engines[place].widened(replace(engine, lora_slots=slots)) or engine
+            slots = engine.max_loras * ((engine.model, place, job.lora) not in adapters)
+            engines[place] = engines[place].widened(replace(engine, max_loras=slots)) or engine
         adapters.add((engine.model, place, job.lora))
         places[cell.name] = engine.model, place
 

@@ -18,8 +18,9 @@ from enum import IntEnum
 from functools import partial
 from typing import Any
 
-from ...jobs.engine_config import EngineConfig
 from ...jobs.errors import ManyvoteError
+from ...jobs.interrupts import sigterm_raises
+from ...jobs.model.engine_config import EngineConfig
 from ...jobs.runs.plan import is_lasting
 from ...jobs.spec import Job
 from ...jobs.store.folder import Folder
@@ -27,15 +28,14 @@ from ...jobs.store.manifest import read_manifest
 from ...jobs.store.scores import copy_scores
 from ...jobs.terminal import Say
 from ...workers.engines import select_engine
-from ..active_run import ActiveRun
-from ..attempt import Attempt, has_gpus
-from ..compute import Compute
-from ..dispatch import Dispatcher
-from ..interrupts import sigterm_raises
+from ..pipeline.compute import Compute
+from ..pipeline.fill.draw import Attempt, has_gpus
+from ..pipeline.fill.shared_samples import sampling_key
+from ..pipeline.scoring.stage import Scoring
 from ..progress.display import Screen, screen
 from ..ray.pool import Pool, warm_pool
-from ..scoring.stage import Scoring
-from ..shared_samples import sampling_key
+from ..sampling.run_sampler import ActiveRun
+from ..sampling.worker_loop import Dispatcher
 from .grid import Cell
 from .order import Family, order_cells, route, widen
 

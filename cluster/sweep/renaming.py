@@ -10,7 +10,6 @@ from ...jobs.errors import ManyvoteError
 from ...jobs.masking import without_logins, without_secrets
 from ...jobs.report.run import write_report
 from ...jobs.results.comparison.regression import GATE_FILE
-from ...jobs.runs.run import Run
 from ...jobs.store.claim import claim
 from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import (
@@ -21,6 +20,7 @@ from ...jobs.store.manifest import (
     read_manifest,
     write_manifest,
 )
+from ...jobs.store.run_folder import Run
 from ...jobs.terminal import Say
 from .grid import Cell
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import InputError
-from ..model import Model
+from ..model.finding import Model
 from ..naming import nearest
 from ..spec import Job
 from .rendering import uses_chat

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
 
-from ..runs.run import Run
+from ..store.run_folder import Run
 from ..store.samples import read_samples
 
 _LONG_TEXT = 200

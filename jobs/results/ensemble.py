@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from ..answer_format import QUANTITIES, Kind
 from ..errors import InputError
-from ..runs.run import Run
 from ..sample import Sample
 from ..scoring.judges.jobs import judge_job
 from ..scoring.scorer import digest
@@ -32,6 +31,7 @@ from ..store.manifest import (
     replace_manifest,
 )
 from ..store.parquet import write_table
+from ..store.run_folder import Run
 from ..store.samples import Record, published_path, read_samples, stage_samples, to_records
 from ..store.schemas import ENSEMBLE, PER_TOKEN, QUESTIONS
 from ..store.scores import Place, Score

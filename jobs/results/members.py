@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..masking import without_secrets
-from ..runs.run import Run
 from ..scoring.scorer import digest
 from ..store.questions import GOLDS, golds_of
+from ..store.run_folder import Run
 from .comparison.pairing import (
     HOW_TO_PAIR,
     Result,

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..formatting import duration, interval, listed, percent, points
 from ..runs.plan import is_lasting
-from ..runs.run import Run
 from ..scoring.scorer import GRADER
 from ..store.errors import read_errors
+from ..store.run_folder import Run
 from ..terminal import print_facts
 from .marks import INCOMPLETE, agreement_of, has_gold, score_text, truncation_mark
 

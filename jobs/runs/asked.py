@@ -8,7 +8,7 @@ from ..answer_format import AnswerFormat
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..scoring.grading import Grader
-from ..scoring.scorer import Asked
+from ..scoring.scorer import ScoringQuestion
 from ..scoring.scorers import secret_columns
 from ..spec import Job
 from ..store.folder import Folder
@@ -18,14 +18,20 @@ from ..store.questions import GOLDS, read_part
 KEEP_ROWS = "Run its job again with these settings and the same --out, which draws nothing."
 
 
-def _asked(stored: Mapping[str, Any], answer_format: AnswerFormat, secret: Sequence[str]) -> Asked:
+def _asked(
+    stored: Mapping[str, Any], answer_format: AnswerFormat, secret: Sequence[str]
+) -> ScoringQuestion:
     golds = [gold for gold in (stored["gold"], *(stored.get("other_golds") or ())) if gold]
     choices, text = stored["choices"], stored["question"] or ""
     grader = Grader(golds, answer_format, choices)
-    return Asked(stored["question_id"], text, choices, golds, grader, stored["row_json"], secret)
+    return ScoringQuestion(
+        stored["question_id"], text, choices, golds, grader, stored["row_json"], secret
+    )
 
 
-def asked_in(questions: Dataset, job: Job, answer_format: AnswerFormat) -> Iterator[Asked]:
+def asked_in(
+    questions: Dataset, job: Job, answer_format: AnswerFormat
+) -> Iterator[ScoringQuestion]:
     secret = secret_columns(job, questions.gold_column)
     for _, question_id, question in questions:
         names = (*GOLDS, "choices", "row_json")
@@ -34,7 +40,7 @@ def asked_in(questions: Dataset, job: Job, answer_format: AnswerFormat) -> Itera
         yield _asked(values | {"question_id": question_id, "question": text}, answer_format, secret)
 
 
-def read_asked(folder: Folder, manifest: Manifest, rows: range) -> list[Asked]:
+def read_asked(folder: Folder, manifest: Manifest, rows: range) -> list[ScoringQuestion]:
     """`rows` lie in one part. Where a row was not kept, the run's own columns stand in for it."""
     part, first = divmod(rows.start, manifest.part_rows)
     columns = ["question_id", "question", *GOLDS, "choices", *manifest.job.data.keep, "row_json"]

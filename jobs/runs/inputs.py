@@ -11,7 +11,7 @@ from ..spec import Job
 from ..spec.loading import given_paths
 from ..store.folder import Folder
 from ..store.manifest import Manifest, read_manifest
-from .run import is_run
+from ..store.run_folder import is_run
 
 TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet")
 _DATA_KEYS = ("source", "join")

@@ -32,7 +32,7 @@ _NO_ROOM = "which leaves no room in the model's context"
 _PROMPT_COLUMNS = ["question_id", "prompt_token_ids", "prompt", "messages", "choices", "question"]
 
 
-class Lacking(NamedTuple):
+class PendingQuestion(NamedTuple):
     """A question that is not finished."""
 
     row: int
@@ -158,7 +158,7 @@ class Plan:
             used[rows] = np.where(used[rows], used[rows], taken)
         missing &= used == 0
 
-    def questions(self) -> Iterator[Lacking]:
+    def questions(self) -> Iterator[PendingQuestion]:
         manifest, held_part = self.manifest, None
         stored: StoredBallots = {}
         for row in map(int, self.rows):
@@ -167,7 +167,7 @@ class Plan:
             if self.has_rule and len(missing) < cap and part != held_part:
                 files, held_part = self.index.files_of(manifest.rows(part)), part
                 stored = part_ballots(self.folder, manifest, part, files)
-            yield Lacking(row, cap, missing, stored.pop(row, {}))
+            yield PendingQuestion(row, cap, missing, stored.pop(row, {}))
 
     def may_need(self, key: SampleKey) -> bool:
         """Whether this run, or a larger one in its folder, is still to draw the sample."""

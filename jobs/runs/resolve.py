@@ -7,11 +7,11 @@ from typing import Any
 
 from ..answer_format import WHOLE, AnswerFormat
 from ..answers import Extractor, decide_format
-from ..checkpoint import is_folder
 from ..data.code import code_columns
 from ..data.dataset import Dataset
 from ..errors import InputError
-from ..model import Model, resolve_model, with_long_context, with_model_defaults
+from ..model.files import is_folder
+from ..model.finding import Model, resolve_model, with_long_context, with_model_defaults
 from ..prompts.chat_checks import format_warnings, unused_arguments
 from ..prompts.questions import read_questions
 from ..scoring.judges.jobs import with_judge_defaults

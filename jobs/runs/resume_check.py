@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from ..checkpoint import is_folder, is_hash
 from ..errors import InputError
 from ..masking import without_secrets
+from ..model.files import is_folder, is_hash
 from ..spec import Job
 from ..store.folder import Folder
 from ..store.manifest import EngineFacts

@@ -10,7 +10,16 @@ from typing import NamedTuple
 
 from ..errors import ManyvoteError
 from ..scoring.grading import StoredGrades
-from ..scoring.scorer import GRADER, OUTPUTS, TESTS, Asked, Inputs, Said, Scorer, digest
+from ..scoring.scorer import (
+    GRADER,
+    OUTPUTS,
+    TESTS,
+    Inputs,
+    Scorer,
+    ScoringQuestion,
+    ScoringSample,
+    digest,
+)
 from ..scoring.scorers import scorers_of
 from ..store.errors import read_errors
 from ..store.folder import Folder
@@ -32,9 +41,9 @@ class Case(NamedTuple):
     """The unreadable verdict that is stored for it, if any."""
 
 
-def _said(texts: Texts, row: int, ballots: Sequence[Ballot]) -> list[Said]:
+def _scoring_samples(texts: Texts, row: int, ballots: Sequence[Ballot]) -> list[ScoringSample]:
     return [
-        Said(texts[row, i], b.answer, b.answer_class, b.unclosed and b.answer is None)
+        ScoringSample(texts[row, i], b.answer, b.answer_class, b.unclosed and b.answer is None)
         for i, b in enumerate(ballots)
     ]
 
@@ -59,7 +68,7 @@ def missing_cases(
         pooled = Ballots(manifest.kind, manifest.job.stopping, cap).add(in_order(stored[row]))
         if not cap or (row in errors and not pooled.stopper.stop):
             continue
-        inputs = scorer.inputs(question, _said(texts, row, pooled.counted))
+        inputs = scorer.inputs(question, _scoring_samples(texts, row, pooled.counted))
         for index, (key, each) in enumerate(zip(_keys(inputs), inputs, strict=True)):
             if not key or each is None or (row, key) in seen:
                 continue
@@ -96,7 +105,7 @@ class StoredScores:
 
     def annotate(self, row: int, ballots: Sequence[Ballot]) -> QuestionScores:
         """Puts on the ballots the scores that saw no gold and no test, and returns them all."""
-        question, samples = self._questions[row], _said(self._texts, row, ballots)
+        question, samples = self._questions[row], _scoring_samples(self._texts, row, ballots)
         found = QuestionScores()
         for scorer, table in self._tables:
             stored = self._look_up(scorer, table, row, question, samples)
@@ -128,8 +137,8 @@ class StoredScores:
         scorer: Scorer,
         table: Mapping[tuple[int, str], Score],
         row: int,
-        question: Asked,
-        samples: Sequence[Said],
+        question: ScoringQuestion,
+        samples: Sequence[ScoringSample],
     ) -> list[Score | None]:
         keys = _keys(inputs := scorer.inputs(question, samples))
         if any(key and (row, key) not in table for key in keys):

@@ -17,7 +17,7 @@ from ..formatting import clip
 from ..spec.callables import Function, held
 from ..spec.inputs import IN_MEMORY
 from ..store.scores import Score
-from .scorer import GRADER, Asked, Inputs, Said, Scorer, Work
+from .scorer import GRADER, Inputs, Scorer, ScoringQuestion, ScoringSample, Work
 from .sources import drop_stale_bytecode, hash_of, sources_of
 
 ARGUMENTS = ("text", "answer", "gold", "question", "row")
@@ -50,10 +50,12 @@ class FunctionScorer(Scorer):
     def settings(self) -> object:
         return self.reference, self.version
 
-    def grades(self, question: Asked) -> bool:
+    def grades(self, question: ScoringQuestion) -> bool:
         return bool(question.golds) or not self.sees_gold
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         takes, is_grader = self._takes, self.name == GRADER
         if is_grader and not self.grades(question):
             return [None] * len(samples)

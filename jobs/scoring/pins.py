@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ..checkpoint import fetch_files, is_folder, locate, read_json, revision_of
-from ..engine_config import EngineConfig
 from ..errors import InputError
-from ..model import find_model
+from ..model.engine_config import EngineConfig
+from ..model.files import fetch_files, is_folder, locate, read_json, revision_of
+from ..model.finding import find_model
 from ..spec import Job
 from ..spec.scores import RewardModelSpec
 from .code.programs import ProgramScorer

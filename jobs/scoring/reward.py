@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..spec.scores import RewardModelSpec
-from .scorer import Asked, Inputs, Said, Scorer
+from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample
 
 
 def reward_of(logits: Sequence[float], label: int | None) -> float:
@@ -49,7 +49,9 @@ class RewardScorer(Scorer):
         settings = model, spec.label, spec.max_tokens
         return (*settings, spec.system) if spec.system else settings
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         asked = question.with_choices
         return [
             {"question": asked, "reply": sample.reply} if sample.reply else None

@@ -29,7 +29,7 @@ Work = Callable[[Sequence[Inputs]], Iterable[Score | None]]
 
 
 @dataclass(frozen=True)
-class Asked:
+class ScoringQuestion:
     """A question, as scorers see it."""
 
     id: str
@@ -64,7 +64,7 @@ def gives_away(column: str, secret_columns: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Said:
+class ScoringSample:
     """A sample, as scorers see it."""
 
     text: str
@@ -89,11 +89,16 @@ class Scorer(ABC):
         """All that a score depends on beside its inputs."""
 
     @abstractmethod
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         """For each sample. None where nothing need be worked out."""
 
     def scores(
-        self, question: Asked, samples: Sequence[Said], stored: list[Score | None]
+        self,
+        question: ScoringQuestion,
+        samples: Sequence[ScoringSample],
+        stored: list[Score | None],
     ) -> list[Score | None]:
         """Each sample's own, from what is stored for `inputs`."""
         return stored
@@ -102,10 +107,10 @@ class Scorer(ABC):
         """A stored score, with its value read again from its output where that is how it came."""
         return stored
 
-    def check(self, question: Asked) -> None:  # noqa: B027
+    def check(self, question: ScoringQuestion) -> None:  # noqa: B027
         """Refuses a question that it could not score."""
 
-    def grades(self, question: Asked) -> bool:
+    def grades(self, question: ScoringQuestion) -> bool:
         """As a grader: whether it can tell right from wrong on this question."""
         return bool(question.golds)
 

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ..store.scores import Score
-from .scorer import Asked, Inputs, Said, Scorer, Work
+from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work
 
 # Scripts that put no spaces between words are compared by character.
 _WORD = (
@@ -16,11 +16,11 @@ _WORD = (
 )
 
 
-def _voters(samples: Sequence[Said]) -> list[int]:
+def _voters(samples: Sequence[ScoringSample]) -> list[int]:
     return [index for index, sample in enumerate(samples) if sample.answer is not None]
 
 
-def _means(samples: Sequence[Said], matrix: np.ndarray) -> list[Score | None]:
+def _means(samples: Sequence[ScoringSample], matrix: np.ndarray) -> list[Score | None]:
     """Each voter's mean similarity to the other voters, rounded so that equal ones tie."""
     np.fill_diagonal(matrix, 0)
     means = matrix.sum(axis=1) / (len(matrix) - 1) if len(matrix) > 1 else np.ones(len(matrix))
@@ -37,7 +37,9 @@ class RougeScorer(Scorer):
     def settings(self) -> object:
         return _WORD
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         replies = {index: samples[index].reply for index in _voters(samples)}
         return [
             {"reply": replies[index], "earlier": [replies[i] for i in replies if i < index]}
@@ -47,7 +49,10 @@ class RougeScorer(Scorer):
         ]
 
     def scores(
-        self, question: Asked, samples: Sequence[Said], stored: list[Score | None]
+        self,
+        question: ScoringQuestion,
+        samples: Sequence[ScoringSample],
+        stored: list[Score | None],
     ) -> list[Score | None]:
         if failed := next((s for s in stored if s and s.status == "failed"), None):
             return [score and failed for score in stored]
@@ -95,11 +100,16 @@ class EmbeddingScorer(Scorer):
     def settings(self) -> object:
         return (self.revision, self.prompt) if self.prompt else self.revision
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         return [None if sample.answer is None else {"reply": sample.reply} for sample in samples]
 
     def scores(
-        self, question: Asked, samples: Sequence[Said], stored: list[Score | None]
+        self,
+        question: ScoringQuestion,
+        samples: Sequence[ScoringSample],
+        stored: list[Score | None],
     ) -> list[Score | None]:
         if failed := next((s for s in stored if s and s.status == "failed"), None):
             return [score and failed for score in stored]

@@ -7,16 +7,16 @@ from typing import Any
 
 import typer
 
+from ..analysis.table.cell import FoundCell
+from ..analysis.table.labels import labelled
 from ..cluster.schedule.preview import Preview, timing
 from ..cluster.schedule.spec import load_schedule
+from ..cluster.sweep.cells import check_cells, planned, resolve_cell, worst
 from ..cluster.sweep.grid import Cell, Grid, load_grid
-from ..cluster.sweep.running import check_cells, planned, resolve_cell, worst
 from ..jobs.errors import ManyvoteError
 from ..jobs.formatting import count, counted
 from ..jobs.masking import without_secrets
-from ..jobs.model import keep_torch_out
-from ..jobs.results.table.cell import FoundCell
-from ..jobs.results.table.labels import labelled
+from ..jobs.model.finding import keep_torch_out
 from ..jobs.store.folder import Folder
 from ..jobs.terminal import print_facts, print_table, say
 from ..workers.engines.select import checkable_here

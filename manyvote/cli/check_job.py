@@ -14,7 +14,7 @@ _TYPICAL_TOKENS = 1_000
 
 
 def check_job(source: str, overrides: list[str], as_json: bool) -> None:
-    from ..jobs.model import keep_torch_out
+    from ..jobs.model.finding import keep_torch_out
     from ..jobs.runs.resolve import resolve_job
     from ..jobs.spec.loading import load_job
     from ..workers.engines import select_engine

@@ -25,11 +25,11 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare two runs or sweeps question by question: accuracy, truncation, length, and flips."""
-    from .. import comparison
+    from ..analysis.compare import api as comparison
 
     result = comparison.compare(a, b)
     if html:
-        from ..jobs.report.comparison import comparison_page
+        from ..analysis.compare.pages import comparison_page
 
         write_page(html, partial(comparison_page, result))
     if as_json:
@@ -39,7 +39,7 @@ def compare(
 
 
 def write_page(path: Path, page_for: Callable[["Folder"], str]) -> None:
-    from ..jobs.runs.export import destination
+    from ..analysis.export import destination
     from ..jobs.store.folder import Folder
 
     destination.write_page(path, page_for(Folder(path.parent)).encode(errors="replace"))

@@ -10,8 +10,8 @@ from ..jobs.terminal import say
 from .options import Json, print_json
 
 if TYPE_CHECKING:
-    from ..jobs.runs.export.stacking import Labels
-    from ..jobs.runs.run import Run
+    from ..analysis.export.stacking import Labels
+    from ..jobs.store.run_folder import Run
 
 
 def export(
@@ -75,10 +75,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a run's results for a spreadsheet or a notebook, or its samples for training."""
-    from ..cluster.interrupts import sigterm_raises
-    from ..jobs.runs.export.tables import Selection
-    from ..jobs.runs.export.tables import export as write
-    from ..jobs.runs.run import is_run, open_run
+    from ..analysis.export.tables import Selection
+    from ..analysis.export.tables import export as write
+    from ..jobs.interrupts import sigterm_raises
+    from ..jobs.store.run_folder import is_run, open_run
 
     runs, left_out = ([(open_run(run), {})], None) if is_run(run) else _finished_cells(run, file)
     selection = Selection(
@@ -102,10 +102,10 @@ def export(
 
 def _finished_cells(source: str, file: Path) -> "tuple[list[tuple[Run, Labels]], list[str] | None]":
     """Those cells with their labels, and the names of the others, whose inputs are spared too."""
-    from ..cluster.cells import find_cells
-    from ..jobs.runs.export.destination import refuse_inputs
+    from ..analysis.export.destination import refuse_inputs
+    from ..analysis.sources import find_cells
     from ..jobs.runs.inputs import job_inputs
-    from ..jobs.runs.run import Run
+    from ..jobs.store.run_folder import Run
 
     found = find_cells(source)
     left_out = [cell for cell in found.cells if cell.state != "finished"]

@@ -22,12 +22,12 @@ def history(
     as_json: Json = False,
 ) -> None:
     """List the runs under a folder with their scores, oldest first."""
-    from ..cluster.cells import folder_of
-    from ..jobs.results.comparison.history import read_history
+    from ..analysis.compare.history import read_history
+    from ..analysis.sources import folder_of
 
     rows = read_history(folder_of(folder)[0])
     if html:
-        from ..jobs.report.comparison import history_page
+        from ..analysis.compare.pages import history_page
 
         write_page(html, partial(history_page, rows))
     if as_json:

@@ -9,8 +9,8 @@ from ..jobs.terminal import say
 from .options import Json, RunsArgument, print_json
 
 if TYPE_CHECKING:
-    from ..jobs.results.table.cell import Found
-    from ..jobs.runs.run import Run
+    from ..analysis.table.cell import Found
+    from ..jobs.store.run_folder import Run
 
 
 def report(
@@ -22,10 +22,10 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write a run's report again. That of many runs is their table, which links to their own."""
-    from ..cluster.cells import find_cells
-    from ..jobs.results.comparison.cells import is_lone
-    from ..jobs.runs.run import Run, is_run, open_run
+    from ..analysis.compare.cells import is_lone
+    from ..analysis.sources import find_cells
     from ..jobs.store.manifest import REPORT_FILE
+    from ..jobs.store.run_folder import Run, is_run, open_run
 
     out = out / REPORT_FILE if out and out.is_dir() else out
     if is_run(run):
@@ -44,8 +44,8 @@ def report(
 
 
 def _report_run(run: "Run", out: Path | None) -> str:
+    from ..analysis.export.destination import write_page
     from ..jobs.report.run import render_report, write_report
-    from ..jobs.runs.export.destination import write_page
 
     if out is None:
         write_report(run.folder, run.manifest, run.summary)
@@ -55,14 +55,14 @@ def _report_run(run: "Run", out: Path | None) -> str:
 
 
 def _report_cells(found: "Found", out: Path | None) -> str:
+    from ..analysis.export.destination import write_page
+    from ..analysis.table.formats import View, as_page
+    from ..analysis.table.layout import lay_out
+    from ..analysis.table.metrics import parse_metrics
     from ..jobs.errors import InputError
-    from ..jobs.report.table import View, as_page
-    from ..jobs.results.table.layout import lay_out
-    from ..jobs.results.table.metrics import parse_metrics
-    from ..jobs.runs.export.destination import write_page
-    from ..jobs.runs.run import Run
     from ..jobs.store.folder import Folder
     from ..jobs.store.manifest import REPORT_FILE
+    from ..jobs.store.run_folder import Run
 
     runs = [Run(cell.folder) for cell in found.cells if cell.state == "finished"]
     if not runs or not found.folder:

@@ -54,8 +54,8 @@ def run(
     loaded = load_job(job, overrides or [])
     with screen() as stderr:
         stderr.own.enter("starting", checks_input=True)
-        from ..cluster.driver import run_job
-        from ..jobs.model import keep_torch_out
+        from ..cluster.pipeline.driver import run_job
+        from ..jobs.model.finding import keep_torch_out
         from ..jobs.results.marks import needs_retry
         from ..jobs.results.summary_text import closing_lines, print_summary
 

@@ -58,7 +58,7 @@ def schedule(
 
 
 def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
-    from ..cluster.schedule.running import exit_status, run_due
+    from ..cluster.schedule.due import exit_status, run_due
     from .sweep import print_cells
 
     if spec.address:
@@ -80,8 +80,8 @@ def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
 def _do_due_on_cluster(spec: "Schedule", now: datetime) -> int:
     from ..cluster.deploy.submit.server import JobsServer
     from ..cluster.deploy.submit.submission import submit_tick
+    from ..cluster.sweep.cells import worst
     from ..cluster.sweep.grid import load_grid
-    from ..cluster.sweep.running import worst
     from .submit import wait_for
 
     server, grid = JobsServer(spec.address), load_grid(spec.job, spec.overrides)

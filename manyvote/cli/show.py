@@ -60,8 +60,8 @@ def show(
     as_json: Json = False,
 ) -> None:
     """List a run's questions, or print one: its prompt, tally, samples and tokens."""
-    from ..jobs.runs.inspection.question import describe_question
-    from ..jobs.runs.run import open_run
+    from ..analysis.show import describe_question
+    from ..jobs.store.run_folder import open_run
 
     if question_id is None and (tokens or (sample, temperature) != (None, None)):
         raise InputError("--sample, --tokens and --temperature are for one question. Give its id.")

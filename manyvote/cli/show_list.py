@@ -9,7 +9,7 @@ from ..jobs.terminal import one_line, print_table, say
 from .options import print_json
 
 if TYPE_CHECKING:
-    from ..jobs.runs.run import Run
+    from ..jobs.store.run_folder import Run
 
 _COLUMNS = ["question_id", "question", "answer", "gold", "correct", "votes", "num_samples", "error"]
 _ANSWER = 16

@@ -35,7 +35,7 @@ def simulate(
 
     sampling.n is the cap; by default, all the samples there are.
     """
-    from ..jobs.runs.savings import print_savings, savings
+    from ..analysis.simulate.savings import print_savings, savings
 
     result = savings(source, overrides or (), orderings, max_loss, say)
     (print_json if as_json else print_savings)(result)

@@ -10,7 +10,7 @@ from .options import Json, RunsArgument, print_json
 from .sweep import timing_facts
 
 if TYPE_CHECKING:
-    from ..jobs.results.table.cell import FoundCell
+    from ..analysis.table.cell import FoundCell
     from ..jobs.store.folder import Folder
 
 _AGAIN = "run the same command again to finish it"
@@ -18,8 +18,8 @@ _AGAIN = "run the same command again to finish it"
 
 def status(run: RunsArgument, as_json: Json = False) -> None:
     """Show how far a run, sweep or schedule is, and whether its driver is alive."""
-    from ..jobs.runs.run import is_run
     from ..jobs.store.folder import Folder
+    from ..jobs.store.run_folder import is_run
 
     if is_run(run):
         (print_json if as_json else _print_run)(_look_at_run(Folder(run)))
@@ -30,8 +30,8 @@ def status(run: RunsArgument, as_json: Json = False) -> None:
 def _look_at_run(folder: "Folder") -> dict[str, Any]:
     """A finished run has its own score, in place of the provisional one."""
     from ..jobs.results.marks import is_incomplete, marks, truncated_share_mark
-    from ..jobs.runs.run import Run
     from ..jobs.store.manifest import SUMMARY_FILE
+    from ..jobs.store.run_folder import Run
     from ..jobs.store.status import look_at
 
     seen = look_at(folder)
@@ -81,7 +81,7 @@ def _print_run(seen: dict[str, Any]) -> None:
 
 
 def _look_at_cells(source: str) -> dict[str, Any]:
-    from ..cluster.cells import find_cells
+    from ..analysis.sources import find_cells
     from ..cluster.schedule.preview import timing
     from ..cluster.schedule.spec import is_schedule, load_schedule
 

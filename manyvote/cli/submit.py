@@ -53,10 +53,10 @@ def submit(
     """Run a job or sweep on a Ray cluster. Submitting it again resumes."""
     from ..cluster.deploy.submit.server import JobsServer
     from ..cluster.deploy.submit.submission import lasting_location, submit_grid
+    from ..cluster.sweep.cells import check_cells, check_for_cluster
     from ..cluster.sweep.grid import load_grid
-    from ..cluster.sweep.running import check_cells, check_for_cluster
     from ..jobs.errors import InputError
-    from ..jobs.model import keep_torch_out
+    from ..jobs.model.finding import keep_torch_out
 
     grid, location = load_grid(job, overrides or []), lasting_location(out)
     server = JobsServer(address)

@@ -19,9 +19,9 @@ def run_sweep_command(
     grid = load_grid(source, overrides)
     with screen() as stderr:
         stderr.own.enter("starting", checks_input=True)
-        from ..cluster.ray.session import ray_starting
-        from ..cluster.sweep.running import run_sweep
-        from ..jobs.model import keep_torch_out
+        from ..cluster.ray.connection import ray_starting
+        from ..cluster.sweep.cells import run_sweep
+        from ..jobs.model.finding import keep_torch_out
         from ..jobs.store.folder import Folder
 
         folder = Folder(out or f"runs/{grid.name}")

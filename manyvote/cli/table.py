@@ -38,10 +38,10 @@ def table(
     as_json: Json = False,
 ) -> None:
     """Tabulate many runs: models down, benchmarks across, with intervals and a macro average."""
-    from ..cluster.cells import find_cells
-    from ..jobs.report.table import FORMATS, View, as_page
-    from ..jobs.results.table.layout import lay_out
-    from ..jobs.results.table.metrics import parse_metrics
+    from ..analysis.sources import find_cells
+    from ..analysis.table.formats import FORMATS, View, as_page
+    from ..analysis.table.layout import lay_out
+    from ..analysis.table.metrics import parse_metrics
 
     names = parse_metrics(metrics or None)
     view = View(lay_out(find_cells(*sources), names), intervals)

@@ -41,9 +41,9 @@ def vote(
     as_json: Json = False,
 ) -> None:
     """Extract, score, vote and grade stored samples. It draws none."""
-    from ..cluster.ensemble import vote_together
+    from ..cluster.pipeline.fill.copy import revote
+    from ..cluster.pipeline.fill.join import vote_together
     from ..cluster.progress.display import phase, screen
-    from ..cluster.revote import revote
     from ..jobs.results.marks import needs_retry
     from ..jobs.results.summary_text import print_summary
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 import manyvote
-from manyvote.cluster.ensemble import vote_together
+from manyvote.cluster.pipeline.fill.join import vote_together
 from manyvote.jobs.voting.agreement import least_agreement
 from tests.cli.test_export_samples import exported
 from tests.deployed import command

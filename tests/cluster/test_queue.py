@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from manyvote.cluster.blame import BrokenSetupError
-from manyvote.cluster.queue import Room, left_to_faster
+from manyvote.cluster.sampling.queue.blame import BrokenSetupError
+from manyvote.cluster.sampling.queue.leases import Room, left_to_faster
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.stopping import Stopper

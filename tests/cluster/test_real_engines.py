@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import manyvote
-from manyvote.cluster.driver import run_job
+from manyvote.cluster.pipeline.driver import run_job
 from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.status import read_status

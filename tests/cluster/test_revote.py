@@ -8,11 +8,11 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
-from manyvote.cluster.revote import revote
+from manyvote.cluster.pipeline.fill.copy import revote
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.runs.run import open_run
 from manyvote.jobs.store.claim import BusyError, claim
 from manyvote.jobs.store.errors import write_errors
+from manyvote.jobs.store.run_folder import open_run
 from tests.jobs.results.runs import build_run, says
 
 RECORDED = [

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import manyvote
-from manyvote.cluster.aggregation import aggregate
-from manyvote.cluster.revote import revote
+from manyvote.cluster.pipeline.aggregation import aggregate
+from manyvote.cluster.pipeline.fill.copy import revote
 from manyvote.jobs.store.errors import write_errors
-from manyvote.workers.session import CHECKPOINT_SECONDS
+from manyvote.workers.worker_run import CHECKPOINT_SECONDS
 from tests.replays import recordings, replay_job, saved_tokens, stop_of, table_of
 from tests.simulated_clock import long_traces, run_simulated, run_together
 

@@ -6,10 +6,10 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 
-from manyvote.cluster.revote import revote
+from manyvote.analysis.simulate.source import open_source
+from manyvote.cluster.pipeline.fill.copy import revote
 from manyvote.jobs.prompts.questions import question_tables, read_questions
 from manyvote.jobs.runs.ballots import starts_in_thinking
-from manyvote.jobs.runs.simulate import open_source
 from manyvote.jobs.spec.loading import load_job
 from tests.deployed import command
 from tests.jobs.prompts.test_prompts import TEMPLATE, byte_tokenizer

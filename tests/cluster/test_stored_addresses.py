@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from manyvote.cluster.ensemble import vote_together
-from manyvote.cluster.revote import revote
+from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.fill.join import vote_together
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.runs.stored_job import without_stored_trust
 from manyvote.jobs.scoring.judges.jobs import judge_job

@@ -15,7 +15,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from manyvote import open_run
-from manyvote.cluster.ray.session import private_environment
+from manyvote.cluster.ray.connection import private_environment
 from tests.clusters import free_port
 from tests.deployed import command, end_tree, without_ray_settings, write_job, write_recorded
 

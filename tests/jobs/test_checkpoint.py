@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from manyvote.jobs import file_hash
-from manyvote.jobs.checkpoint import fetch_weights, revision_of
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.model import file_hash
+from manyvote.jobs.model.files import fetch_weights, revision_of
 
 COMMIT = "c0ffee" + "0" * 34
 NEEDED = ["config.json", "model.safetensors", "params.json"]
@@ -116,7 +116,7 @@ class Hub(BaseHTTPRequestHandler):
 
 def test_workers_of_a_node_download_once_and_an_unknown_model_is_bad_input(tmp_path):
     code = (
-        "import sys; from manyvote.jobs.checkpoint import fetch_weights;"
+        "import sys; from manyvote.jobs.model.files import fetch_weights;"
         "print(fetch_weights(sys.argv[1], None, 'model').name)"
     )
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:

@@ -4,9 +4,9 @@ from itertools import permutations
 
 import pytest
 
-from manyvote.jobs.adapter import Adapter
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import EngineConfig
+from manyvote.jobs.model.adapter import Adapter
+from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.spec import Job
 
 
@@ -39,7 +39,7 @@ def test_widening_serves_every_job_in_whatever_order(config):
     for order in permutations(configs):
         wide = reduce(EngineConfig.widened, order)
         assert all(map(wide.serves, configs))
-        assert (wide.lora_rank, wide.lora_slots, wide.max_logprobs) == (32, 2, 50)
+        assert (wide.lora_rank, wide.max_loras, wide.max_logprobs) == (32, 2, 50)
         assert wide.features == {"capture", "bans"}
 
 
@@ -58,7 +58,7 @@ def test_engine_arguments_can_make_room_ahead(config):
 
 @pytest.mark.parametrize(("rank", "slots"), [(8, 8), (32, 4), (256, 2)])
 def test_many_adapters_get_fewer_slots_the_larger_they_are(config, rank, slots):
-    assert reduce(EngineConfig.widened, [config({"r": rank})] * 200).lora_slots == slots
+    assert reduce(EngineConfig.widened, [config({"r": rank})] * 200).max_loras == slots
 
 
 @pytest.mark.parametrize(

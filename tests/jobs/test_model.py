@@ -12,8 +12,8 @@ import pytest
 from tokenizers import Tokenizer
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import resolve_model, with_long_context, with_model_defaults
-from manyvote.jobs.model_config import PlainConfig, can_generate
+from manyvote.jobs.model.config import PlainConfig, can_generate
+from manyvote.jobs.model.finding import resolve_model, with_long_context, with_model_defaults
 from manyvote.jobs.spec import Job
 from tests.jobs.test_checkpoint import Hub
 from tests.models import HUB_MODEL, tiny_llama
@@ -110,7 +110,7 @@ class FailingHub(Hub):
 
 def test_a_servers_model_may_be_unknown_to_the_hub_but_an_outage_is_a_failure(tmp_path):
     code = (
-        "from manyvote.jobs.model import *\n"
+        "from manyvote.jobs.model.finding import *\n"
         "import time; time.sleep = lambda _: None\n"  # between the hub client's retries
         "for name, at in (('org/unknown', None), ('org/cut', None), ('org/cut', 'a' * 40), "
         "('org/down', None)):\n"
@@ -168,7 +168,7 @@ def test_settings_that_do_not_fit_the_model_are_refused(sections, message):
 
 def test_the_command_line_resolves_a_model_without_importing_torch():
     code = (
-        "import sys; from manyvote.jobs.model import *; keep_torch_out();"
+        "import sys; from manyvote.jobs.model.finding import *; keep_torch_out();"
         "model = resolve_model(Job(model=sys.argv[1], data={'source': 's'}));"
         "print(model.tokenizer.encode('a  12'), 'torch' in sys.modules)"
     )

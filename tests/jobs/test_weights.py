@@ -7,9 +7,9 @@ import shutil
 import numpy as np
 import pytest
 
-from manyvote.jobs.adapter import Adapter
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.weights import check_weights
+from manyvote.jobs.model.adapter import Adapter
+from manyvote.jobs.model.weights import check_weights
 from tests.jobs.test_model import resolve
 from tests.models import tiny_adapter, tiny_llama
 

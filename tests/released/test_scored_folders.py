@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import manyvote
-from manyvote.cluster.compute import Compute
+from manyvote.cluster.pipeline.compute import Compute
 from tests.deployed import command
 from tests.released.make_runs import NO_SERVER, model_server, replace_in_files, typed_judge
 from tests.released.test_run_folders import DATA, assert_holds, output, sample_files

@@ -5,18 +5,19 @@ import asyncio
 import numpy as np
 import pytest
 
-from manyvote.cluster.blame import UNRELATED_REFUSALS, NaNWatch
+from manyvote.cluster.sampling.queue.blame import UNRELATED_REFUSALS, NaNWatch
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import EngineConfig, find_model
+from manyvote.jobs.model.engine_config import EngineConfig
+from manyvote.jobs.model.finding import find_model
 from manyvote.jobs.results.diagnosis import Symptoms
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.store.manifest import read_manifest
+from manyvote.workers.batch_slots import BatchSlots
 from manyvote.workers.engines.partial_sample import CapturedRows, PartialSample
 from manyvote.workers.engines.protocol import Settings
 from manyvote.workers.engines.stop_and_ban import stops_for
 from manyvote.workers.messages import Assignment
 from manyvote.workers.sampler import Sampler
-from manyvote.workers.slots import Slots
 from tests.jobs.results.runs import aggregated, build_run, says
 from tests.workers.engines.truth import make_job
 
@@ -37,7 +38,7 @@ def test_a_sample_with_nan_logits_abstains_and_its_question_is_voted_on(tmp_path
     async def draw_one():
         folder, ended = build_run(tmp_path / "empty", [[says(1)]]), asyncio.Queue()
         manifest = read_manifest(folder)
-        parts = Slots(Overflowing()), Settings.of(job), folder, manifest, manifest.engine
+        parts = BatchSlots(Overflowing()), Settings.of(job), folder, manifest, manifest.engine
         sampler = Sampler(*parts, lambda *end: ended.put_nowait(end))
         sampler.add([Assignment(Prompt(0, "q0", [20, 21]), [0], {})])
         draw, refusal = await ended.get()

@@ -1,6 +1,6 @@
 """The engines. Nothing outside this package tests which one runs."""
 
-from ...jobs.model import EngineConfig
+from ...jobs.model.engine_config import EngineConfig
 from .protocol import Engine
 from .select import select_engine
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ...jobs.adapter import Adapter
+from ...jobs.model.adapter import Adapter
 from .protocol import Settings
 
 Loaded = TypeVar("Loaded")

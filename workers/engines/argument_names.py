@@ -11,7 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...jobs.errors import InputError
-from ...jobs.model import EngineConfig, find_config
+from ...jobs.model.engine_config import EngineConfig
+from ...jobs.model.finding import find_config
 from ...jobs.naming import misspelt
 from ...jobs.spec import Job
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
-from ...jobs.adapter import Adapter
+from ...jobs.model.adapter import Adapter
 from ...jobs.sample import Prompt, Sample
 from ...jobs.spec import Job
 from ...jobs.spec.decoding import SamplingSpec

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
-from ...jobs.model import EngineConfig
+from ...jobs.model.engine_config import EngineConfig
 from ...jobs.sample import Sample
 from ...jobs.spec.section import Section
 from ...jobs.spec.settings.validation import validate

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Self
 
 from ...jobs.errors import InputError
-from ...jobs.model import Model
+from ...jobs.model.finding import Model
 from ...jobs.spec.decoding import SamplingSpec
 from .protocol import Settings
 from .repetition import CHECK_EVERY, LOOP_TOKENS, is_looping

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterable
 
-from ...jobs.checkpoint import locate, read_json
 from ...jobs.errors import InputError
+from ...jobs.model.files import locate, read_json
 from ...jobs.scoring.code.programs import ProgramScorer
 from ...jobs.scoring.code.sandbox import check_sandbox
 from ...jobs.scoring.functions import FunctionScorer

@@ -11,9 +11,9 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import logging
 
-from ...jobs.checkpoint import fetch_files, fetch_weights, read_json
 from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.model_config import context_of
+from ...jobs.model.config import context_of
+from ...jobs.model.files import fetch_files, fetch_weights, read_json
 from ...jobs.scoring.reward import RewardScorer, auto_class_of, chat_of, reward_of
 from ...jobs.scoring.scorer import Inputs
 from ...jobs.scoring.similarity import EmbeddingScorer

@@ -4,9 +4,9 @@ import subprocess
 import sys
 from functools import cache
 
-from ...jobs.checkpoint import locate, read_json
 from ...jobs.errors import InputError
 from ...jobs.formatting import clip
+from ...jobs.model.files import locate, read_json
 from ...jobs.scoring.reward import auto_class_of
 from ...jobs.spec.scores import RewardModelSpec
 

@@ -20,6 +20,7 @@ from ....jobs.terminal import Say
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_variable
 from ...sweep.grid import Grid
+from .. import retry
 from ..submit.bundle import JOB_FILE, SCHEDULE_FILE, Bundle
 from .pods import JOB_FOLDER, Object, Pods, Site, object_name
 
@@ -66,7 +67,7 @@ def ray_job(grid: Grid, out: str | None, site: Site, say: Say) -> list[Object]:
         ],
     }
     spec = {
-        "entrypoint": f"python3 -m manyvote.cluster.retry run {JOB_FOLDER}/{JOB_FILE} --out {out}",
+        "entrypoint": f"python3 -m {retry.__name__} run {JOB_FOLDER}/{JOB_FILE} --out {out}",
         "backoffLimit": 0,  # KubeRay would retry every exit status
         "shutdownAfterJobFinishes": True,
         "ttlSecondsAfterFinished": 60,

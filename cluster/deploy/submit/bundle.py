@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ....analysis.table.benchmarks import source_names
 from ....jobs.answers import module_of
 from ....jobs.errors import InputError
-from ....jobs.results.table.benchmarks import source_names
 from ....jobs.spec import Job
 from ....jobs.spec.loading import given_paths
 from ...schedule.spec import Schedule

@@ -19,10 +19,10 @@ from ....jobs.masking import without_secrets
 from ....jobs.runs.prepare import is_in_working_dir
 from ....jobs.runs.services import Service, openai_variables, services_of, stores_of
 from ....jobs.terminal import Say
+from ....jobs.tracking.variables import for_cluster
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_url
 from ...sweep.grid import Grid
-from ...tracking.variables import for_cluster
 from .bundle import JOB_FILE, SCHEDULE_FILE, Bundle, files_under
 from .server import ENDED, JobsServer, UnreachableError
 

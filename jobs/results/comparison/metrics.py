@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ...formatting import count, percent, points
-from ...runs.run import Run
 from ...sample import TRUNCATED
 from ...store.parquet import DamagedFileError, read_table
 from ...store.questions import sample_caps
+from ...store.run_folder import Run
 from ...voting.stopping import Stopper
 from .paired import Change, mean_change, vote_change
 from .verdicts import read_verdicts

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...answer_format import AnswerFormat
 from ...answers import normalise_gold
 from ...data.choices import LETTERS
-from ...runs.run import Run
 from ...scoring.grading import Grader
+from ...store.run_folder import Run
 from .verdicts import read_verdicts
 
 HOW_TO_PAIR = (

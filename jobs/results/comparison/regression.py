@@ -11,9 +11,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from ...formatting import points
-from ...runs.run import Run
 from ...spec.section import Section
 from ...store.folder import Folder
+from ...store.run_folder import Run
 from ..marks import INCOMPLETE, marks
 from .metrics import GRADED, METRICS, Metrics, describe_change, measure, p_text
 from .paired import Change

@@ -7,8 +7,8 @@ from typing import Any
 from ...answers import Classes
 from ...errors import InputError
 from ...formatting import clip
-from ...runs.run import Run
 from ...spec.settings.differences import changes
+from ...store.run_folder import Run
 from ..marks import marks
 from .metrics import measure, notes
 from .pairing import HOW_TO_PAIR, Pair, Result, pair_rows, read_results

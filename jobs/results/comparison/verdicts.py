@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...runs.export.older_grades import without_missing_verdicts
+from ....analysis.export.older_grades import without_missing_verdicts
 from ...runs.plan import is_lasting
-from ...runs.run import Run
 from ...scoring.grading import MOST_UNGRADED
 from ...scoring.scorer import CHOICE, SIMILARITY
 from ...store.errors import read_errors
+from ...store.run_folder import Run
 from ..marks import is_incomplete
 
 _VERDICTS = ["correct", "samples_correct"]

@@ -19,7 +19,7 @@ from ...formatting import clip
 from ...spec.answers import AnswersSpec
 from ...spec.inputs import DataSpec
 from ...store.scores import Score
-from ..scorer import Asked, Inputs, Said, Scorer, Work, digest
+from ..scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work, digest
 from .sandbox import LIBRARIES, Ran, Sandbox, SandboxLostError
 
 PASSED = "passed"
@@ -37,13 +37,15 @@ class ProgramScorer(Scorer):
     def settings(self) -> object:
         return _RULES, self.answers.time_limit, self.answers.memory_limit, self.answers.packages
 
-    def problem(self, question: Asked) -> Problem:
+    def problem(self, question: ScoringQuestion) -> Problem:
         return read_problem(question.row, question.text, question.id, self.data)
 
-    def check(self, question: Asked) -> None:
+    def check(self, question: ScoringQuestion) -> None:
         self.problem(question)
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         problem = self.problem(question)
         if not (given := self._given(problem, question.text)):
             return [None] * len(samples)
@@ -78,10 +80,10 @@ class ProgramScorer(Scorer):
 class TestScorer(ProgramScorer):
     stored_kind = "TestScorer"
 
-    def grades(self, question: Asked) -> bool:
+    def grades(self, question: ScoringQuestion) -> bool:
         return self.problem(question).tests is not None
 
-    def problem(self, question: Asked) -> Problem:
+    def problem(self, question: ScoringQuestion) -> Problem:
         """Refuses tests that would run only in part, or that would fail every program."""
         problem = super().problem(question)
         refuse_unrun_columns(question.row, question.text, question.id, self.data)

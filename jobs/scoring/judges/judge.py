@@ -17,7 +17,7 @@ from ...errors import InputError
 from ...prompts.templates import fields_of, fill
 from ...spec import Job
 from ...store.scores import Score
-from ..scorer import Asked, Inputs, Said, Scorer, gives_away
+from ..scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, gives_away
 from .verdicts import Verdict, markers_in, quoted, read_verdict
 
 _OF_A_SAMPLE = ("answer", "reply", "text")
@@ -62,10 +62,10 @@ class Judge(Scorer):
         drawn = job.sampling.temperature, limit, job.prompt.chat_template_kwargs
         return model, drawn, self.template, [args.get(name) for name in _CHANGE_REPLIES]
 
-    def check(self, question: Asked) -> None:
+    def check(self, question: ScoringQuestion) -> None:
         self._fields(question, dict.fromkeys(self.own_fields, ""))
 
-    def _fields(self, question: Asked, own: Inputs) -> Inputs:
+    def _fields(self, question: ScoringQuestion, own: Inputs) -> Inputs:
         options = question.choices  # a gold may be an option's number, and an answer is a letter
         golds = (
             normalise_gold(g, "choice", options) or g if options else g for g in question.golds
@@ -118,7 +118,9 @@ class GradingJudge(Judge):
     markers = ("verdict",)
     own_fields = ("answer",)
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         asked: dict[int | None, Inputs] = {}
         doubted = [
             bool(question.golds)
@@ -133,7 +135,10 @@ class GradingJudge(Judge):
         return [asked[sample.answer_class] if is_doubted else None for sample, is_doubted in pairs]
 
     def scores(
-        self, question: Asked, samples: Sequence[Said], stored: list[Score | None]
+        self,
+        question: ScoringQuestion,
+        samples: Sequence[ScoringSample],
+        stored: list[Score | None],
     ) -> list[Score | None]:
         exact = (question.grader.is_right(sample.answer) for sample in samples)
         return [Score(1.0) if right else score for right, score in zip(exact, stored, strict=True)]
@@ -152,7 +157,9 @@ class RatingJudge(Judge):
     markers = ("score", "rating")
     own_fields = _OF_A_SAMPLE
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         shown = {*fields_of(self.template)} & {*_OF_A_SAMPLE}
         each = ({name: getattr(sample, name) or "" for name in shown} for sample in samples)
         return [self._fields(question, own) if any(own.values()) else None for own in each]
@@ -178,13 +185,15 @@ class ChoosingJudge(Judge):
     markers = ("choice",)
     own_fields = ("replies",)
 
-    def _order(self, question: Asked, samples: Sequence[Said]) -> list[int]:
+    def _order(self, question: ScoringQuestion, samples: Sequence[ScoringSample]) -> list[int]:
         """Shuffled, since judges favour some places."""
         order = [index for index, sample in enumerate(samples) if sample.answer is not None]
         draws = random.Random(json.dumps([self.seed, question.id]))
         return sorted(order, key=lambda _: draws.random())
 
-    def inputs(self, question: Asked, samples: Sequence[Said]) -> list[Inputs | None]:
+    def inputs(
+        self, question: ScoringQuestion, samples: Sequence[ScoringSample]
+    ) -> list[Inputs | None]:
         if len({sample.answer_class for sample in samples} - {None}) < 2:
             return [None] * len(samples)
         replies = [samples[index].reply for index in self._order(question, samples)]
@@ -197,7 +206,10 @@ class ChoosingJudge(Judge):
         return fill(self.template, inputs | {"replies": "\n\n".join(shown)})
 
     def scores(
-        self, question: Asked, samples: Sequence[Said], stored: list[Score | None]
+        self,
+        question: ScoringQuestion,
+        samples: Sequence[ScoringSample],
+        stored: list[Score | None],
     ) -> list[Score | None]:
         if not (verdict := next(filter(None, stored), None)):  # they agree, so it was not asked
             return [None if sample.answer is None else Score(1.0) for sample in samples]

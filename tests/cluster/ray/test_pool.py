@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import manyvote
-from manyvote.cluster.driver import run_job
+from manyvote.cluster.pipeline.driver import run_job
 from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
 from tests.cluster.test_real_engines import assert_logits_are_the_models, engine_processes

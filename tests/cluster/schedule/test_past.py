@@ -3,8 +3,8 @@
 import pytest
 
 from manyvote import InputError
+from manyvote.cluster.schedule.due import _fixed_baseline, _gate
 from manyvote.cluster.schedule.past import PastRun, baseline_and_anchor, last_run
-from manyvote.cluster.schedule.running import _fixed_baseline, _gate
 from manyvote.cluster.sweep.grid import Cell
 from manyvote.jobs.results.comparison.regression import GATE_FILE, GateSpec, gate_verdict
 from manyvote.jobs.store.questions import NOT_RECORDED

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from manyvote import open_run
-from manyvote.cluster.schedule.running import exit_status
+from manyvote.cluster.schedule.due import exit_status
 from manyvote.jobs.store.folder import Folder
 from tests.clusters import wait_until
 from tests.deployed import command, end_tree, start_manyvote, write_job, write_recorded

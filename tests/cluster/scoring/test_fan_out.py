@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 import manyvote
-from manyvote.cluster.ray.session import ray_session
-from manyvote.cluster.revote import revote
-from manyvote.cluster.scoring.fan_out import _uses_gpus
+from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.scoring.fan_out import _uses_gpus
+from manyvote.cluster.ray.connection import ray_connection
 from manyvote.jobs.scoring.pins import resolve_scorers
 from manyvote.jobs.scoring.reward import RewardScorer
 from manyvote.jobs.scoring.scorers import job_scorers
@@ -131,7 +131,7 @@ def test_a_reward_model_and_embeddings_match_plain_forward_passes(on_ray, tmp_pa
         f"scores.rm.reward_model={RANKER}",
         f"vote.embedding_model={EMBEDDER}",
     ]
-    with ray_session():
+    with ray_connection():
         run = vote_on(tmp_path, rows, *settings)
 
     tokenizer = AutoTokenizer.from_pretrained(RANKER)

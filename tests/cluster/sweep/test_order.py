@@ -2,7 +2,7 @@ import json
 
 from manyvote.cluster.sweep.grid import load_grid
 from manyvote.cluster.sweep.order import order_cells
-from manyvote.jobs.engine_config import EngineConfig
+from manyvote.jobs.model.engine_config import EngineConfig
 
 
 def ordered(folder, axes, **keys):
@@ -32,7 +32,7 @@ def test_an_adapter_takes_one_slot_and_its_cells_follow_one_another(tmp_path):
         (tmp_path / name / "adapter_config.json").write_text(json.dumps(config))
     families = ordered(tmp_path, {"sampling.seed": [1, 2], "lora": [None, "x", "y"]})
     assert [f.drawing[0].name[-1] for f in families] == list("llxxyy")
-    assert {(f.engine.lora_rank, f.engine.lora_slots) for f in families} == {(32, 2)}
+    assert {(f.engine.lora_rank, f.engine.max_loras) for f in families} == {(32, 2)}
 
 
 def test_the_largest_full_vote_draws_and_only_what_it_may_not_cover_holds_the_engine(tmp_path):

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from manyvote.cluster.deploy.submit.bundle import JOB_FILE, Bundle
+from manyvote.cluster.sweep.cells import planned
 from manyvote.cluster.sweep.grid import grid_of, load_grid
 from manyvote.cluster.sweep.order import order_cells
 from manyvote.cluster.sweep.renaming import rename_old_cells
-from manyvote.cluster.sweep.running import planned
-from manyvote.jobs.engine_config import EngineConfig
+from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import Manifest, read_manifest, write_manifest

@@ -16,13 +16,13 @@ import pytest
 
 from manyvote import open_run
 from manyvote.cluster.schedule.past import fingerprint
+from manyvote.cluster.sweep.cells import check_for_cluster
 from manyvote.cluster.sweep.grid import Cell
-from manyvote.cluster.sweep.running import check_for_cluster
-from manyvote.cluster.tracking import content, process, sending
-from manyvote.cluster.tracking.variables import for_cluster
 from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.tracking import content, process, sending
+from manyvote.jobs.tracking.variables import for_cluster
 from tests.clusters import is_alive, wait_until
 from tests.deployed import command, end_tree, start_manyvote, write_job, write_recorded
 from tests.replays import recordings, replay_job
@@ -248,7 +248,7 @@ def test_online_a_refused_upload_is_noticed_and_an_update_drops_old_scores(monke
 
 TRAINING = """
 import os, sys, mlflow, wandb
-from manyvote.cluster.revote import revote
+from manyvote.cluster.pipeline.fill.copy import revote
 
 own = wandb.init(project="training", settings=wandb.Settings(x_disable_stats=True))
 with mlflow.start_run(run_name="training") as active:

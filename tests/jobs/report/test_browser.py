@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from manyvote import open_run
+from manyvote.analysis.compare.pages import comparison_page, history_page
 from manyvote.jobs.report import details, listing
-from manyvote.jobs.report.comparison import comparison_page, history_page
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.store.manifest import EngineFacts
 from manyvote.jobs.store.questions import NOT_RECORDED

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 import manyvote
+from manyvote.analysis.compare.history import scores_of
+from manyvote.analysis.table.formats import FORMATS
 from manyvote.cli.sweep import score_columns
-from manyvote.cluster.tracking.content import payload
-from manyvote.jobs.report.table import FORMATS
-from manyvote.jobs.results.comparison.history import scores_of
 from manyvote.jobs.results.marks import is_incomplete, marks, needs_retry
 from manyvote.jobs.results.summary_text import summary_facts
 from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.questions import NOT_RECORDED
+from manyvote.jobs.tracking.content import payload
 from tests.deployed import command
 from tests.jobs.results.runs import aggregated, build_run, says
 from tests.scored import column, module, write

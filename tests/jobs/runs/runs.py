@@ -7,11 +7,11 @@ import pyarrow as pa
 from typer.testing import CliRunner
 
 from manyvote.cli.app import app
-from manyvote.cluster.aggregation import aggregate
-from manyvote.jobs.runs.run import Run, open_run
+from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.manifest import part_path, read_manifest, write_manifest
 from manyvote.jobs.store.parquet import read_table, write_table
+from manyvote.jobs.store.run_folder import Run, open_run
 from tests.jobs.results.runs import build_run
 
 

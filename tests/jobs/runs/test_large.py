@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyvote.cluster.revote import revote
+from manyvote.analysis.export.tables import Selection, export
+from manyvote.cluster.pipeline.fill.copy import revote
 from manyvote.jobs.runs import prepare
-from manyvote.jobs.runs.export.tables import Selection, export
 from manyvote.jobs.runs.resolve import resolve_job
-from manyvote.jobs.runs.run import Run
 from manyvote.jobs.spec.loading import load_job
+from manyvote.jobs.store.run_folder import Run
 from manyvote.jobs.store.samples import Record
 from tests.jobs.results.runs import build_run, publish, says, with_logits
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from manyvote.cluster.revote import revote
+from manyvote.analysis.simulate.source import open_source
+from manyvote.cluster.pipeline.fill.copy import revote
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.runs.simulate import open_source
 from tests.jobs.results.runs import build_run, says
 
 MARKS = "open('MARK', 'w').close()\ndef read(text): return text\n"

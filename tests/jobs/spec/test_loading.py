@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from manyvote.jobs.errors import InputError
+from manyvote.jobs.presets import presets
 from manyvote.jobs.prompts.questions import read_questions
-from manyvote.jobs.spec.loading import apply_overrides, load_job, presets
+from manyvote.jobs.spec.loading import apply_overrides, load_job
 
 YAML = """model: m
 data:

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import manyvote
-from manyvote.cluster import aggregation
-from manyvote.cluster.revote import revote
-from manyvote.cluster.scoring.stage import Scoring
+from manyvote.cluster.pipeline import aggregation
+from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.scoring.stage import Scoring
 from manyvote.jobs.store.folder import Folder
 from tests.deployed import command, write_job, write_recorded
 from tests.replays import assert_whole, recordings, replay_job
@@ -93,7 +93,7 @@ def test_old_results_do_not_pass_for_those_of_corrected_golds_after_a_kill(desk)
     rows[3]["gold"] = "7"
     Path("s.jsonl").write_text("\n".join(map(json.dumps, rows)))
     killed = (
-        "import os, manyvote, manyvote.cluster.aggregation as stage\n"
+        "import os, manyvote, manyvote.cluster.pipeline.aggregation as stage\n"
         "stage.write_report = lambda *_: os.kill(os.getpid(), 9)\n"
         "manyvote.run('job.json', 'run')"
     )

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from manyvote.jobs.model import EngineConfig
+from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.workers.engines import start_engine
 from tests.workers.engines.truth import SMALL_CACHE, Prepared, make_adapter, make_job
 

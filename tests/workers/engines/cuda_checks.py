@@ -15,7 +15,8 @@ from vllm.v1.attention.backend import AttentionCGSupport
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import EngineConfig, resolve_model
+from manyvote.jobs.model.engine_config import EngineConfig
+from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.vllm import launch
 from manyvote.workers.engines.vllm.arguments import engine_arguments

@@ -27,8 +27,8 @@ from vllm.v1.engine import (
 from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-from manyvote.jobs.adapter import Adapter
-from manyvote.jobs.model import resolve_model
+from manyvote.jobs.model.adapter import Adapter
+from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines import capture, capture_kernel, thinking_budget

@@ -71,8 +71,8 @@ def test_a_laptop_without_vllm_submits_vllms_models_and_says_what_it_left(folder
     (tmp_path / "q.txt").write_text("Two plus two?\n")
     code = (
         "import sys; sys.modules['vllm'] = None\n"
-        "from manyvote.cluster.sweep.running import *\n"
-        "from manyvote.jobs.model import *; keep_torch_out()\n"
+        "from manyvote.cluster.sweep.cells import *\n"
+        "from manyvote.jobs.model.finding import *; keep_torch_out()\n"
         "job = Job(model=sys.argv[1], data={'source': sys.argv[2]},"
         "    engine={'args': {'kv_cache_dtype': 'fp8'}}, workers={'tensor_parallel_size': 2})\n"
         "print(check_cells([Cell('a', job), Cell('b', job)], print, check_for_cluster))"

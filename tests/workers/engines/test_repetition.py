@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from manyvote.jobs.model import Model
+from manyvote.jobs.model.finding import Model
 from manyvote.jobs.sample import Prompt, Sample
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.partial_sample import PartialSample

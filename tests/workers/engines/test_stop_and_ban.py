@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
 from transformers import PreTrainedTokenizerFast
 
-from manyvote.jobs.model import Model
+from manyvote.jobs.model.finding import Model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.workers.engines.partial_sample import PartialSample

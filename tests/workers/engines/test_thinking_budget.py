@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 from transformers import AutoTokenizer
 
-from manyvote.jobs.model import Model
+from manyvote.jobs.model.finding import Model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec.decoding import SamplingSpec
 from manyvote.jobs.spec.inputs import PromptSpec

@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import EngineConfig
+from manyvote.jobs.model.engine_config import EngineConfig
 from tests.models import tiny_adapter, tiny_llama
 from tests.workers.engines.truth import (
     EOS,

@@ -12,7 +12,7 @@ import pytest
 from filelock import Timeout
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model import EngineConfig
+from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.workers.engines.vllm.start import turn_on_the_gpu
 from tests.clusters import is_alive
 from tests.devices import GPUS
@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.vllm, pytest.mark.model]
 OWNER = """
 import asyncio, pickle, sys
 from manyvote.workers.engines import start_engine
-from manyvote.jobs.model import EngineConfig
+from manyvote.jobs.model.finding import EngineConfig
 from tests.workers.engines.truth import Prepared
 
 async def main(folder):

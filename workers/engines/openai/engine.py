@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from ....jobs.errors import InputError, ManyvoteError
-from ....jobs.model import EngineConfig, Model, find_model
+from ....jobs.model.engine_config import EngineConfig
+from ....jobs.model.finding import Model, find_model
 from ....jobs.sample import Prompt, Sample
 from ....jobs.store.manifest import EngineFacts
 from ..protocol import Engine, Request, RequestError, Settings

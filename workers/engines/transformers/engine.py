@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
-from ....jobs.adapter import Adapter
-from ....jobs.model import EngineConfig, Model, find_model
+from ....jobs.model.adapter import Adapter
+from ....jobs.model.engine_config import EngineConfig
+from ....jobs.model.finding import Model, find_model
 from ....jobs.sample import Sample
 from ....jobs.store.manifest import EngineFacts
 from ..adapters import Adapters

@@ -10,10 +10,10 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
-from ....jobs.adapter import Adapter
-from ....jobs.checkpoint import fetch_weights
 from ....jobs.errors import InputError, ManyvoteError
-from ....jobs.model import EngineConfig
+from ....jobs.model.adapter import Adapter
+from ....jobs.model.engine_config import EngineConfig
+from ....jobs.model.files import fetch_weights
 from .adapters import adapt_a_copy, adapt_in_place
 from .batch import Batch, PlainBatch
 from .cpu_linear import pack_for_cpu

@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal
 
-from ....jobs.model import EngineConfig, Model
+from ....jobs.model.engine_config import EngineConfig
+from ....jobs.model.finding import Model
 from ..argument_names import refuse_unknown
 from ..stop_and_ban import StopsAndBans
 from .cpu.arguments import FORCED, cpu_arguments, cpu_environment
@@ -74,7 +75,7 @@ def _lora_arguments(config: EngineConfig) -> dict[str, Any]:
     arguments = {
         "enable_lora": True,
         "max_lora_rank": config.lora_rank,
-        "max_loras": min(config.lora_slots, held) if isinstance(held, int) else config.lora_slots,
+        "max_loras": min(config.max_loras, held) if isinstance(held, int) else config.max_loras,
         "max_cpu_loras": max(_HELD_ADAPTERS, slots if isinstance(slots, int) else 0),
     }
     # Without it vLLM 0.35 leaves that part of an adapter out. Earlier versions always apply it.

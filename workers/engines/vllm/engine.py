@@ -14,10 +14,10 @@ import vllm
 from vllm.exceptions import VLLMValidationError
 from vllm.lora.request import LoRARequest
 
-from ....jobs.adapter import Adapter
-from ....jobs.engine_config import Feature, features_of
 from ....jobs.errors import InputError
-from ....jobs.model import Model
+from ....jobs.model.adapter import Adapter
+from ....jobs.model.engine_config import Feature, features_of
+from ....jobs.model.finding import Model
 from ....jobs.sample import Prompt, Sample
 from ....jobs.store.manifest import EngineFacts
 from ..adapters import Adapters

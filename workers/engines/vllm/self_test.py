@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....jobs.engine_config import Feature
+from ....jobs.model.engine_config import Feature
 from ....jobs.spec.decoding import SamplingSpec
 from ....jobs.store.schemas import TEMPERED
 

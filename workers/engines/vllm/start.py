@@ -8,8 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ....jobs.checkpoint import fetch_weights
-from ....jobs.model import EngineConfig, find_model
+from ....jobs.model.engine_config import EngineConfig
+from ....jobs.model.files import fetch_weights
+from ....jobs.model.finding import find_model
 from ..protocol import Engine
 from ..select import is_cpu_vllm
 from .arguments import engine_arguments, set_environment

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from manyvote import InputError
-from manyvote.comparison import compare
+from manyvote.analysis.compare.api import compare
 from tests.jobs.results.runs import says
 from tests.jobs.runs.runs import command, finished
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from manyvote import open_run
-from manyvote.comparison import compare
+from manyvote.analysis.compare.api import compare
 from manyvote.jobs.results.comparison.regression import GateSpec, check_regression, describe
 from manyvote.jobs.store.questions import NOT_RECORDED
 from tests.jobs.results.runs import says

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyvote.cluster.cells import find_cells
+from manyvote.analysis.sources import find_cells
+from manyvote.analysis.table.cell import FoundCell
+from manyvote.analysis.table.labels import labelled, row_of
 from manyvote.cluster.deploy.submit.bundle import JOB_FILE, Bundle
 from manyvote.cluster.sweep.grid import load_grid
-from manyvote.jobs.results.table.cell import FoundCell
-from manyvote.jobs.results.table.labels import labelled, row_of
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 

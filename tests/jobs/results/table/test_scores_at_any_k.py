@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from manyvote import InputError, open_run
+from manyvote.analysis.table.metrics import RunScores, Score, macro_average, parse_metrics
 from manyvote.jobs.results.means import Mean
-from manyvote.jobs.results.table.metrics import RunScores, Score, macro_average, parse_metrics
 from tests.deployed import command
 from tests.jobs.results.runs import aggregated, build_run, says
 from tests.replays import recordings, replay_job

@@ -10,17 +10,17 @@ import pytest
 
 from manyvote.jobs.answers.extract.code import read_code
 from manyvote.jobs.scoring.code import programs
-from manyvote.jobs.scoring.scorer import Asked, Said
+from manyvote.jobs.scoring.scorer import ScoringQuestion, ScoringSample
 from manyvote.jobs.spec.answers import AnswersSpec
 from manyvote.jobs.spec.inputs import DataSpec
 
 
 def results(row, replies, **settings):
     scorer = programs.TestScorer("t", AnswersSpec(**settings), DataSpec(source="s"))
-    question = Asked("q", row["question"], None, [], None, json.dumps(row), [])
+    question = ScoringQuestion("q", row["question"], None, [], None, json.dumps(row), [])
     problem = scorer.problem(question)
     codes = [read_code(reply, problem.entry_point, problem.tested_names) for reply in replies]
-    inputs = scorer.inputs(question, [Said("", code, 0, False) for code in codes])
+    inputs = scorer.inputs(question, [ScoringSample("", code, 0, False) for code in codes])
     scores = iter(scorer.load()([each for each in inputs if each]))
     return [next(scores).output if each else "no code" for each in inputs]
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .....jobs.model import Model
+from .....jobs.model.finding import Model
 
 FORCED = "manyvote_forced"
 """In a request's `extra_args`: the tokens that our own draw is to write."""

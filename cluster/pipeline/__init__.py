@@ -1,0 +1,1 @@
+"""The five steps that every run takes. Start reading at `driver.py`."""

@@ -1,0 +1,1 @@
+"""Where a run's samples come from: an engine, a file, another run, or several runs."""

@@ -1,0 +1,49 @@
+"""A scorer whose first calls all fail is broken, and is called no further."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+
+from ....jobs.formatting import clip
+from ....jobs.runs.scores import Case
+from ....jobs.store.scores import NO_SCORE
+from .fan_out import Scores
+
+FIRST_CALLS = 32
+_OF_ONE_QUESTION = 4
+
+
+class AllFailedError(Exception):
+    """The first calls of a scorer gave no score."""
+
+
+def spread_first(cases: Iterator[Case]) -> Iterator[Case]:
+    """The same cases, with the first calls from several questions: one may be odd by itself."""
+    taken, later = Counter[int](), []
+    for case in cases:
+        if taken[case.place.row] == _OF_ONE_QUESTION:
+            later.append(case)
+            continue
+        taken[case.place.row] += 1
+        yield case
+        if taken.total() == FIRST_CALLS:
+            break
+    yield from later
+    yield from cases
+
+
+def unless_all_fail(scores: Scores) -> Scores:
+    """Pass the scores on, and raise `AllFailedError` if none of the first is a score."""
+    failures = 0
+    with closing(scores):
+        for place, score in scores:
+            yield place, score
+            if score and score.status not in NO_SCORE:
+                break
+            failures += score is not None
+            if score and failures == FIRST_CALLS:
+                cause = score.output if score.status == "failed" else "no verdict that can be read"
+                raise AllFailedError(
+                    f"its first {FIRST_CALLS} calls all failed ({clip(cause or '', 300)})"
+                )
+        yield from scores

@@ -1,0 +1,52 @@
+"""When workers that fail to start mean a bad node, and when a bad set-up. Pure policy."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from ...jobs.errors import InputError, ManyvoteError
+from ...jobs.store.manifest import EngineFacts
+
+_LIMIT = 6
+_NODES_TRIED = 3
+
+
+class Starts:
+    def __init__(self) -> None:
+        self.any_succeeded = False
+        self._strikes: Counter[str | None] = Counter()
+        self._last: ManyvoteError | None = None
+
+    def succeeded(self, node: str | None) -> None:
+        self.any_succeeded = True
+        self._strikes.pop(node, None)
+
+    def failed(self, node: str | None, error: ManyvoteError, died: bool) -> bool:
+        """Whether to give up on the node. A worker that `died` may just have been unlucky."""
+        refused = isinstance(error, InputError)
+        if refused and not self.any_succeeded:
+            raise error
+        if self.any_succeeded:
+            self._strikes[node] += _LIMIT if refused else 1 if died else 2
+        else:
+            self._strikes[node] += 2 if died else _LIMIT
+        self._last = error
+        return self._strikes[node] >= _LIMIT
+
+    def check(self, candidates: Collection[str]) -> None:
+        """With no worker left: stop the run, unless a node among `candidates` is worth a try."""
+        bad = {node for node, strikes in self._strikes.items() if strikes >= _LIMIT}
+        everywhere = None in bad or (candidates and bad.issuperset(candidates))
+        if everywhere or (len(bad) >= _NODES_TRIED and not self.any_succeeded):
+            raise ManyvoteError(f"The engine did not start: {self._last}")
+
+
+def check_memory(facts: EngineFacts, stored: EngineFacts | None, longest: int) -> None:
+    """Not an `InputError`: another process may hold this GPU, and other workers may do well."""
+    needed = min(longest, stored.context) if stored and stored.context else longest
+    if facts.short_of_memory and facts.context and facts.context < needed:
+        raise ManyvoteError(
+            f"Its GPU has memory for a context of {facts.context} tokens, which would cut samples "
+            f"short: with their prompts they may reach {needed}. Free the GPU of other processes, "
+            "raise workers.gpus or workers.tensor_parallel_size, or accept shorter samples with "
+            f"engine.args.max_model_len={facts.context}."
+        )

@@ -1,0 +1,1 @@
+"""Drawing samples: the dispatcher, one sampler for each run, and the queue."""

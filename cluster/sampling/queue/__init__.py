@@ -1,0 +1,1 @@
+"""Which worker draws which sample. Pure policy: no Ray, no storage, no clock."""

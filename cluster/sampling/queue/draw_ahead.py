@@ -1,0 +1,56 @@
+"""Slots that no certain sample can fill go to those that a stopping rule is likeliest to need.
+
+Pure policy, over all the runs that share a worker.
+"""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+from ....jobs.sample import SampleKey
+from .leases import Queue
+from .question import Question
+
+WASTE_WEIGHT = 0.15
+"""A needless sample only slows its batch, while one that is started late holds up the whole run.
+In benchmarks/long_traces.py, 1 makes close votes slower than the full vote and 0.03 wastes time."""
+
+
+def worth_drawing(chance: float, batch: int, cheap_capacity: float) -> bool:
+    """Drawing ahead saves the fixed part of a step's time, and adds to the part that grows."""
+    cost = WASTE_WEIGHT * batch
+    return chance >= cost / (cost + cheap_capacity)
+
+
+def lease_ahead(
+    queues: Sequence[Queue], worker: int, free: int, cheap_capacity: float, workers: int = 1
+) -> list[list[SampleKey]]:
+    """For each queue, what the worker gets of it, within its fair share of what is left."""
+
+    def offer(run: int, question: Question) -> list[tuple[float, int, int, Question]]:
+        if not question.vote or question.suspect or not question.waiting_below(question.limit):
+            return []
+        return [(-question.vote.chance(question.waiting[0]), run, question.row, question)]
+
+    tasks: list[list[SampleKey]] = [[] for _ in queues]
+    batch = sum(queue.running(worker) for queue in queues)
+    most = min(batch + free, math.ceil(sum(queue.unfinished for queue in queues) / workers))
+    if (
+        batch >= most
+        or not cheap_capacity
+        or any(q.has_due or q.is_on_trial(worker) for q in queues)
+    ):
+        return tasks
+    offers = sorted(
+        found
+        for run, queue in enumerate(queues)
+        for question in queue.unsettled()
+        for found in offer(run, question)
+    )
+    while offers and batch < most and worth_drawing(-offers[0][0], batch, cheap_capacity):
+        _, run, _, question = heapq.heappop(offers)
+        tasks[run] += queues[run].lease_next(worker, question)
+        batch += 1
+        for found in offer(run, question):
+            heapq.heappush(offers, found)
+    return tasks

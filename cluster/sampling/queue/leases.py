@@ -1,0 +1,320 @@
+"""Who draws what. Pure policy: no Ray, no storage, no clock.
+
+Every sample is always in exactly one place: waiting, leased to one worker, or stored. Only its
+holder can commit it, so a worker that was given up on can store nothing.
+
+It leases the samples that are certain to be used. `draw_ahead` chooses among the rest.
+"""
+
+import math
+from bisect import insort
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+from ....jobs.sample import SampleKey
+from ....jobs.voting.ballots import Ballot
+from .blame import Blame, groups_of
+from .question import Question
+
+SLOW_WORKER = 2.5
+
+
+class Room(NamedTuple):
+    """What a worker could take."""
+
+    demand: int
+    """Samples, of which a few may have to wait for a place in the batch."""
+    cheap_capacity: float = math.inf
+    """The batch at which a step takes twice as long as for one sample."""
+
+
+class _Lease(IntEnum):
+    RUNNING, RECALLED, FINISHED = range(1, 4)
+
+
+def left_to_faster(paces: Mapping[int, float], capacity: int) -> dict[int, int]:
+    """For each slow worker: once this few samples wait, the others would finish them sooner.
+
+    `paces` are seconds per token. The last batch's longest sample, taken as twice the mean, is what
+    the whole run would wait for.
+    """
+    fastest = min(paces.values(), default=0)
+    slow = {w: pace / fastest for w, pace in paces.items() if pace > SLOW_WORKER * fastest > 0}
+    slots = capacity * (len(paces) - len(slow))
+    return {worker: int(2 * (slowness - 1) * slots) for worker, slowness in slow.items()}
+
+
+class Queue:
+    def __init__(
+        self,
+        questions: Iterable[Question],
+        samples: int,
+        failed_before: Mapping[int, str] | None = None,
+        certain_share: float = 1,
+        whole_questions: bool = False,
+    ) -> None:
+        """`questions` is read lazily, and lacks `samples` in all.
+
+        `certain_share` of a new question's samples is drawn whatever a stopping rule then says.
+        """
+        self.blame = Blame(failed_before or {})
+        self.failed: dict[int, str] = {}
+        self.questions_ended = self.retries = 0
+        self._fresh: Iterator[Question] = iter(questions)
+        self._unopened, self._certain_share, self._whole = samples, certain_share, whole_questions
+        self._open: dict[int, Question] = {}
+        self._ended: list[Question] = []
+        self._counted: dict[int, tuple[int, int, int | None]] = {}
+        """By row, as last filed: its samples that wait, those that are due, and its home."""
+        self._waiting = self._due = 0
+        self._due_at: dict[int | None, dict[int, Question]] = defaultdict(dict)
+        """By home: the questions that have a sample due, which is one that waits and is needed."""
+        self._leases: dict[int, dict[SampleKey, _Lease]] = {}
+        self._states: Counter[_Lease] = Counter()
+        self._running: Counter[int] = Counter()
+        self._recalls: dict[int, dict[SampleKey, bool]] = defaultdict(dict)
+        self._groups: deque[list[int]] = deque()
+        self._crashed_before: list[int] = []
+        self._on_trial: dict[int, set[SampleKey]] = defaultdict(set)
+
+    @property
+    def waiting(self) -> int:
+        """Samples that may be used, and that no worker holds."""
+        return self._unopened + self._waiting
+
+    @property
+    def unfinished(self) -> int:
+        return self.waiting + self._states[_Lease.RUNNING] + self._states[_Lease.RECALLED]
+
+    @property
+    def questions_begun(self) -> int:
+        return self.questions_ended + len(self._open)
+
+    @property
+    def done(self) -> bool:
+        return not self._unopened and not self._open
+
+    @property
+    def has_due(self) -> bool:
+        """Whether a sample waits that is certain to be used."""
+        return bool(self._unopened or any(self._due_at.values()))
+
+    @property
+    def certain_waiting(self) -> float:
+        return self._unopened * self._certain_share + self._due
+
+    @property
+    def leased(self) -> int:
+        return self._states.total()
+
+    def running(self, worker: int) -> int:
+        return self._running[worker]
+
+    def holds_any(self, worker: int) -> bool:
+        return bool(self._leases.get(worker))
+
+    def is_on_trial(self, worker: int) -> bool:
+        """It holds samples that may crash it, and gets no others until they are cleared."""
+        return bool(self._on_trial[worker])
+
+    def is_spare(self, worker: int) -> bool:
+        """It holds nothing, and nothing waits or is on its way back."""
+        return not (self.holds_any(worker) or self.waiting or self._states[_Lease.RECALLED])
+
+    def holds(self, worker: int, key: SampleKey) -> bool:
+        return key in self._leases.get(worker, ())
+
+    def lease(self, worker: int, room: Room, workers: int = 1) -> list[SampleKey]:
+        """A task that fits `room`, within the worker's fair share of what is left."""
+        task = [] if self.holds_any(worker) else self._lease_suspects(worker, room.demand)
+        if self.is_on_trial(worker):
+            return task
+        most = self.unfinished / workers
+        certain = self.certain_waiting + self._states[_Lease.RUNNING]
+        # Where a fuller batch is slower, the samples that all wait for are spread evenly.
+        share = max(certain / workers, min(room.cheap_capacity, most))
+        while (count := min(room.demand - len(task), math.ceil(share) - self._running[worker])) > 0:
+            if not (question := self._next_due(worker)):
+                break
+            due = question.waiting_below(question.needed)
+            task += self._hand(
+                worker, question, question.waiting[: due if self._whole else min(due, count)]
+            )
+        return task
+
+    def unsettled(self) -> Iterable[Question]:
+        """The questions that have begun, of which a sample may wait."""
+        return self._open.values() if self._waiting else ()
+
+    def lease_next(self, worker: int, question: Question) -> list[SampleKey]:
+        return self._hand(worker, question, question.waiting[:1])
+
+    def share_with(self, newcomer: int, workers: int) -> None:
+        """If it found little to take, the others give up their newest samples, to be continued."""
+        share = math.ceil(self._states[_Lease.RUNNING] / workers)
+        if self._unopened or self._due or 2 * self._running[newcomer] >= share:
+            return
+        for worker, leases in self._leases.items():
+            running = [key for key, state in leases.items() if state is _Lease.RUNNING]
+            for key in running[share:]:
+                self._recall(worker, key, keep=True)
+
+    def take_recalls(self, worker: int) -> dict[SampleKey, bool]:
+        """The samples that the worker must give up, and whether each is to be continued."""
+        return self._recalls.pop(worker, {})
+
+    def take_ended(self) -> list[Question]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    def finished(self, worker: int, ballots: Mapping[SampleKey, Ballot | None]) -> None:
+        """These are drawn, and still leased until they are stored."""
+        held = [key for key in ballots if self.holds(worker, key)]
+        for key in held:
+            self._set(worker, key, _Lease.FINISHED)
+            if (vote := self._open[key[0]].vote) and (ballot := ballots[key]):
+                vote.add(key[1], ballot)
+        self._refile(held)
+
+    def progressed(self, worker: int, keys: Collection[SampleKey]) -> None:
+        """More of these is saved, so they are not to blame for earlier crashes."""
+        for key in keys:
+            self.blame.progressed(key)
+            self._open[key[0]].suspect.discard(key[1])
+        self._on_trial[worker].difference_update(keys)
+        self._refile(keys)
+
+    def commit(self, worker: int, keys: Collection[SampleKey]) -> bool:
+        """Take a receipt. False if its leases are not current: then its file must be dropped."""
+        if not all(self.holds(worker, key) for key in keys):
+            return False
+        for key in keys:
+            self._set(worker, key, None)
+        self.progressed(worker, keys)
+        return True
+
+    def release(self, worker: int, refusals: Mapping[SampleKey, str | None]) -> None:
+        """The worker has given these up: as it was told to, or as its engine refused them."""
+        held = [key for key in refusals if self.holds(worker, key)]
+        for row, index in held:
+            question, cause = self._open[row], refusals[row, index]
+            self._set(worker, (row, index), None)
+            question.suspect.discard(index)
+            if cause and self.blame.refused((row, index), cause):
+                question.refused[index] = cause
+            else:
+                insort(question.waiting, index)
+                self.retries += bool(cause)
+                question.home = None
+        self._on_trial[worker].difference_update(held)
+        self._refile(held)
+
+    def lose(self, worker: int, crash: str | None = None) -> None:
+        """Take back a worker's leases. `crash` is the cause, unless no question can be to blame."""
+        keys, lost = list(self._leases.get(worker, ())), defaultdict(list)
+        for row, index in keys:
+            self._set(worker, (row, index), None)
+            lost[row].append(index)
+        for table in (self._leases, self._running, self._recalls, self._on_trial):
+            table.pop(worker, None)
+        self.retries += len(keys)
+        self.failed |= self.blame.crashed(keys, crash) if crash and keys else {}
+        for row, indices in lost.items():
+            question = self._open[row]
+            question.waiting = sorted([*question.waiting, *indices])
+            question.suspect.update(i for i in indices if self.blame.is_suspect((row, i)))
+            question.failed, question.home = row in self.failed, None
+            if question.vote:
+                question.vote.forget(indices)
+        self._groups += groups_of([row for row in lost if self._open[row].suspect])
+        self._refile(keys)
+
+    def _next_due(self, worker: int) -> Question | None:
+        """One that came back, else the worker's own, else a new one, else another worker's."""
+        while not (due := self._due_at[None] or self._due_at[worker]):
+            if not self._open_next(worker):
+                due = next(filter(None, self._due_at.values()), {})
+                break
+        return next(iter(due.values()), None)
+
+    def _open_next(self, worker: int) -> bool:
+        if (question := next(self._fresh, None)) is None:
+            return False
+        row, question.home = question.row, worker
+        self._open[row] = question
+        self._unopened -= len(question.waiting)
+        if self.blame.crashed_before(row):
+            question.suspect = set(question.waiting[: question.waiting_below(question.needed)])
+            self.blame.suspect([(row, index) for index in question.suspect])
+            self._crashed_before.append(row)
+        if not self._unopened:
+            self._groups += groups_of(self._crashed_before)
+        self._file(question)
+        return True
+
+    def _lease_suspects(self, worker: int, demand: int) -> list[SampleKey]:
+        task: list[SampleKey] = []
+        while self._groups and not task and demand > 0:
+            rows = self._groups.popleft()
+            while rows and len(task) < demand:
+                if question := self._open.get(rows.pop()):
+                    usable = question.waiting[: question.waiting_below(question.limit)]
+                    task += self._hand(worker, question, sorted(question.suspect & {*usable}))
+            self._groups.extendleft([rows] if rows else [])
+        self._on_trial[worker].update(task)
+        return task
+
+    def _hand(self, worker: int, question: Question, indices: list[int]) -> list[SampleKey]:
+        taken, keys = set(indices), [(question.row, index) for index in indices]
+        question.waiting = [index for index in question.waiting if index not in taken]
+        question.home = worker
+        for key in keys:
+            self._set(worker, key, _Lease.RUNNING)
+        self._file(question)
+        return keys
+
+    def _recall(self, worker: int, key: SampleKey, keep: bool) -> None:
+        if self._leases[worker][key] is _Lease.RUNNING:
+            self._set(worker, key, _Lease.RECALLED)
+            self._recalls[worker][key] = keep
+
+    def _set(self, worker: int, key: SampleKey, state: _Lease | None) -> None:
+        leases, holders = self._leases.setdefault(worker, {}), self._open[key[0]].holders
+        if before := leases.get(key):
+            self._states[before] -= 1
+        self._running[worker] += (state is _Lease.RUNNING) - (before is _Lease.RUNNING)
+        if state:
+            leases[key], holders[key[1]] = state, worker
+            self._states[state] += 1
+        else:
+            del leases[key], holders[key[1]]
+
+    def _refile(self, keys: Iterable[SampleKey]) -> None:
+        for row in dict.fromkeys(row for row, _ in keys):
+            self._file(self._open[row])
+
+    def _file(self, question: Question) -> None:
+        """Bring the counts, the lists of what is due and the recalls up to date with a question."""
+        row = question.row
+        if question.refused and (first := min(question.refused)) < question.needed:
+            self.failed[row], question.failed = question.refused[first], True
+        if (limit := question.limit) < question.cap:
+            for index, worker in list(question.holders.items()):
+                if index >= limit:
+                    self._recall(worker, (row, index), keep=question.failed)
+        waiting = question.waiting_below(limit)
+        due = 0 if question.suspect else question.waiting_below(question.needed)
+        was_waiting, was_due, was_at = self._counted.get(row, (0, 0, None))
+        self._counted[row] = waiting, due, question.home
+        self._waiting += waiting - was_waiting
+        self._due += due - was_due
+        if not due or was_at != question.home:
+            self._due_at[was_at].pop(row, None)
+        if due:
+            self._due_at[question.home][row] = question
+        if not waiting and not question.holders:
+            del self._open[row], self._counted[row]
+            self._ended.append(question)
+            self.questions_ended += 1

@@ -1,0 +1,127 @@
+"""All that an engine is built from, and which jobs can share one."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from ..errors import ManyvoteError
+from ..spec import Job
+from ..spec.decoding import SamplingSpec
+from ..spec.engine import EngineName
+from .adapter import Adapter
+
+Feature = Literal["capture", "bans", "penalties"]
+
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_VLLM_USUAL_RANK = 16
+_SUMMED_RANKS = 128  # each slot takes the GPU memory of an adapter of the largest rank
+_LEAST_SLOTS, _MOST_SLOTS = 2, 8
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    name: EngineName
+    args: dict[str, Any] = field(repr=False)
+    model: str | None
+    revision: str | None
+    tensor_parallel_size: int
+    gpus: float | None
+    max_logprobs: int
+    max_ban_bytes: int
+    """These two size buffers as the engine starts. Only an unusual job raises them."""
+    lora_rank: int | None = None
+    """The largest that it has room for. None for a plain engine."""
+    max_loras: int = 0
+    """How many adapters share a batch. Others wait their turn."""
+    lora_embeddings: bool = False
+    """Whether adapters may change the embeddings and the output layer."""
+    only_adapter: Adapter | None = None
+    """Set for the rare adapter that can share an engine with no other, nor with its base model."""
+    features: frozenset[Feature] = field(default=frozenset(), compare=False)
+    """What its jobs use that is best tried out while the engine is still empty."""
+    closes_thinking: bool = field(default=False, compare=False)
+    """Whether a job has a thinking budget. Any engine serves one, and this one does so faster."""
+    workers_on_node: int = field(default=1, compare=False)
+    """How many share the node's memory, where they have no GPU."""
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        bans = sum(len(word.encode()) + 2 for word in job.sampling.bad_words)
+        config = cls(
+            **job.engine.model_dump(),
+            **job.model_dump(include={"model", "revision"}),
+            **job.workers.model_dump(include={"tensor_parallel_size", "gpus"}),
+            max_logprobs=max(20, job.logits.top_k),
+            max_ban_bytes=max(512, bans),
+            features=features_of(job.sampling, job.logits.top_k),
+            closes_thinking=job.sampling.thinking_budget is not None,
+        )
+        if adapter := Adapter.of(job):
+            with suppress(ManyvoteError):  # resolving the job says what is wrong with it
+                return config._with_room_for(adapter)
+        if config.args.get("enable_lora"):
+            return replace(config, lora_rank=config._asked_rank or _VLLM_USUAL_RANK, max_loras=1)
+        return config
+
+    def widened(self, other: "EngineConfig") -> Self | None:
+        """The smallest config that serves the jobs of both. None if no engine could."""
+        if self._identity != other._identity:
+            return None
+        rank = max(self.lora_rank or 0, other.lora_rank or 0)
+        most_slots = min(max(_SUMMED_RANKS // (rank or 1), _LEAST_SLOTS), _MOST_SLOTS)
+        return replace(
+            self,
+            max_logprobs=max(self.max_logprobs, other.max_logprobs),
+            max_ban_bytes=max(self.max_ban_bytes, other.max_ban_bytes),
+            lora_rank=rank or None,
+            max_loras=min(self.max_loras + other.max_loras, most_slots),
+            lora_embeddings=self.lora_embeddings or other.lora_embeddings,
+            features=self.features | other.features,
+            closes_thinking=self.closes_thinking or other.closes_thinking,
+        )
+
+    def serves(self, other: "EngineConfig") -> bool:
+        """Whether an engine of this config can serve a job of `other`."""
+        if self._identity != other._identity:
+            return False
+        return self.name not in ("vllm", "auto") or (  # the others size nothing as they start
+            self.max_logprobs >= other.max_logprobs
+            and self.max_ban_bytes >= other.max_ban_bytes
+            and (self.lora_rank or 0) >= (other.lora_rank or 0)
+            and self.lora_embeddings >= other.lora_embeddings
+        )
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        weights = self.model, self.revision, self.only_adapter
+        return self.name, self.args, self.tensor_parallel_size, self.gpus, *weights
+
+    @property
+    def _asked_rank(self) -> int | None:
+        asked = self.args.get("max_lora_rank")
+        return asked if isinstance(asked, int) else None
+
+    def _with_room_for(self, adapter: Adapter) -> Self:
+        needs = adapter.config()
+        if self.name == "transformers":
+            # Weights that are offloaded from the device cannot be shared between two models.
+            alone = needs.changes_base or "device_map" in self.args
+        else:
+            alone = needs.rank > _VLLM_RANKS[-1]  # vLLM would not start, for the others either
+        fitting = min((rank for rank in _VLLM_RANKS if rank >= needs.rank), default=needs.rank)
+        return replace(
+            self,
+            lora_rank=self._asked_rank or fitting,
+            max_loras=1,
+            lora_embeddings=needs.adapts_embeddings,
+            only_adapter=adapter if alone else None,
+        )
+
+
+def features_of(sampling: SamplingSpec, top_logits: int) -> frozenset[Feature]:
+    used: dict[Feature, object] = {
+        "capture": top_logits,
+        "bans": sampling.bad_words or sampling.thinking_budget is not None,
+        "penalties": sampling.presence_penalty or sampling.frequency_penalty,
+    }
+    return frozenset(feature for feature, value in used.items() if value)

@@ -1,0 +1,1 @@
+"""Reading finished runs: compare, table, simulate, export and show."""

@@ -1,0 +1,1 @@
+"""Two runs or sweeps side by side, and the history of a folder of runs."""

@@ -1,0 +1,42 @@
+"""`manyvote.compare`, which the command of that name also calls."""
+
+import io
+import os
+from contextlib import redirect_stdout
+from typing import Any
+
+from ...jobs.results.comparison.runs import compare_runs
+from ...jobs.store.run_folder import Run, is_run, open_run
+from ..sources import find_cells
+from .cells import compare_cells, is_lone
+from .pages import comparison_fragment
+from .text import print_cells, print_runs
+
+Side = Run | str | os.PathLike[str]
+
+
+class Comparison(dict[str, Any]):
+    """What `manyvote compare --json` gives. It prints as the command does."""
+
+    def __repr__(self) -> str:
+        with redirect_stdout(io.StringIO()) as text:
+            (print_cells if "cells" in self else print_runs)(self)
+        return text.getvalue().rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return comparison_fragment(self)
+
+
+def compare(a: Side, b: Side) -> Comparison:
+    """`b` against `a`, question by question, as `manyvote compare` does.
+
+    Each is a `Run`, or the location of a run, a sweep, a tick, a schedule or a folder of runs.
+    """
+    locations = [side.location if isinstance(side, Run) else os.fspath(side) for side in (a, b)]
+    if all(map(is_run, locations)):
+        return Comparison(compare_runs(*map(open_run, locations)))
+    found_a, found_b = map(find_cells, locations)
+    if not (is_lone(found_a) and is_lone(found_b)):
+        return Comparison(compare_cells(found_a, found_b))
+    result = compare_runs(Run(found_a.cells[0].folder), Run(found_b.cells[0].folder))
+    return Comparison(result, notes=[*found_a.notes, *found_b.notes, *result["notes"]])

@@ -1,0 +1,153 @@
+"""Rows of results with their samples, a few million tokens at a time; and a row for each sample."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from ...jobs.errors import InputError
+from ...jobs.runs.inspection.lookup import read_rows, voted_for
+from ...jobs.scoring.scorer import GRADER, OUTPUTS, TESTS
+from ...jobs.store.index import read_index
+from ...jobs.store.manifest import part_path
+from ...jobs.store.run_folder import Run
+from ...jobs.store.samples import read_samples
+from ...jobs.store.schemas import SAMPLES, SCORES, TOKENS
+
+_TOKENS_AT_ONCE = 4_000_000
+_STORED = ["text", "finish_reason", "generated_tokens", "reward"]
+_STORED += [name for name in SCORES.names if name.startswith("confidence_")]
+
+Json = Mapping[str, Any]
+
+
+class Voted(NamedTuple):
+    result: Json
+    question: Json
+    samples: dict[int, Json]
+    """By index, in order."""
+
+
+def with_samples(
+    run: Run,
+    parts: Iterable[pa.Table],
+    wanted: Callable[[Json], Iterable[int]],
+    columns: Sequence[str],
+    tokens_at_once: int = _TOKENS_AT_ONCE,
+) -> Iterator[list[Voted]]:
+    """`parts` are rows of results, each table from one file."""
+    index, manifest = read_index(run.folder), run.manifest
+    for part in parts:
+        small = part.drop_columns([name for name in TOKENS.names if name in part.column_names])
+        for results in _batches(small.to_pylist(), tokens_at_once):
+            rows = range(results[0]["row"], results[-1]["row"] + 1)
+            keys = {(result["row"], i) for result in results for i in wanted(result)}
+            tables = read_samples(run.folder, index.files_of(rows), rows, columns, keys)
+            stored = {
+                (s["row"], s["sample_index"]): s for table in tables for s in table.to_pylist()
+            }
+            if len(stored) < len(keys):
+                raise InputError(
+                    f"{run.folder} has lost samples. Run its job again with the same --out."
+                )
+            by_row: dict[int, dict[int, Json]] = {result["row"]: {} for result in results}
+            for row, sample_index in sorted(stored):
+                by_row[row][sample_index] = stored[row, sample_index]
+            name = part_path("questions", rows.start // manifest.part_rows)
+            positions = [row % manifest.part_rows for row in by_row]
+            asked = read_rows(
+                run.folder, name, positions, ["messages", "prompt", "question", "ballot_members"]
+            )
+            yield list(map(Voted, results, asked, by_row.values()))
+
+
+def _batches(results: Iterable[Json], most_tokens: int) -> Iterator[list[Json]]:
+    batch: list[Json] = []
+    tokens = 0
+    for result in results:
+        batch.append(result)
+        tokens += result["tokens_used"] or 0
+        if tokens >= most_tokens:
+            yield batch
+            batch, tokens = [], 0
+    if batch:
+        yield batch
+
+
+def vote_shares(run: Run, result: Json) -> list[float | None]:
+    """For each sample, the share of the question's samples that voted for its answer."""
+    if not run.job.counts_votes:
+        return [None] * result["num_samples"]
+    votes = {entry["answer"]: entry["votes"] for entry in result["tally"]}
+    return [
+        votes.get(vote, 0) / result["num_samples"] for vote in voted_for(result, run.manifest.kind)
+    ]
+
+
+def _score_columns(run: Run) -> dict[str, tuple[str, str]]:
+    """By column: the scorer, and which of its fields."""
+    own = {
+        TESTS: ("test_result", "output"),
+        OUTPUTS: ("outputs", "output"),
+        GRADER: ("grader_output", "output"),
+    }
+    columns = {}
+    for name in run.summary.get("scores", ()):
+        if name in own:
+            columns[own[name][0]] = name, own[name][1]
+        else:
+            column = name.replace(".", "_") if "." in name else f"score_{name}"
+            columns |= {column: (name, "value"), f"{column}_output": (name, "output")}
+    return columns
+
+
+def samples_schema(run: Run, logits: bool) -> pa.Schema:
+    stored = [
+        *_STORED,
+        *(n for n in run.manifest.samples_schema.names if logits and n in TOKENS.names),
+    ]
+    return pa.schema(
+        [
+            *map(SAMPLES.field, ("row", "question_id", "sample_index")),
+            *[("member", pa.string())] * bool(run.manifest.members),
+            *((name, pa.string()) for name in ("question", "gold", "answer")),
+            ("correct", pa.bool_()),
+            ("vote_share", pa.float64()),
+            ("winner", pa.bool_()),
+            *(
+                (column, pa.float64() if field == "value" else pa.string())
+                for column, (_, field) in _score_columns(run).items()
+            ),
+            *map(SAMPLES.field, stored),
+        ]
+    )
+
+
+def sample_rows(run: Run, parts: Iterable[pa.Table], logits: bool) -> Iterator[pa.Table]:
+    """Those that the vote used."""
+    schema, scored = samples_schema(run, logits), _score_columns(run)
+    columns = [name for name in schema.names if name in (*_STORED, *TOKENS.names)]
+    at_once = _TOKENS_AT_ONCE // (64 if logits else 1)
+    for batch in with_samples(run, parts, lambda r: range(r["num_samples"]), columns, at_once):
+        rows = []
+        for result, question, samples in batch:
+            shares, grades = vote_shares(run, result), result["samples_correct"]
+            for index, sample in samples.items():
+                scores = {s["name"]: s for s in result["samples_scores"][index]} if scored else {}
+                members = question.get("ballot_members")
+                rows.append(
+                    {
+                        **result,
+                        **sample,
+                        "member": members and run.manifest.members[members[index]].run,
+                        "answer": result["answers"][index],
+                        "correct": grades[index] if grades else None,
+                        "vote_share": shares[index],
+                        "winner": result["answer"] is not None and index == result["sample_index"],
+                        **{
+                            c: scores.get(name, {}).get(field)
+                            for c, (name, field) in scored.items()
+                        },
+                    }
+                )
+        yield pa.Table.from_pylist(rows, schema)

@@ -1,0 +1,58 @@
+"""Whether a run's own chat template gives its replies back. Some drop the thinking."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from ...jobs.store.run_folder import Run
+from ...jobs.terminal import Say
+from .replies import Turn
+
+_CHATS_TRIED = 20
+
+
+def checking_template(run: Run, tables: Iterable[pa.Table], say: Say) -> Iterator[pa.Table]:
+    """Pass the tables of chats or pairs on, and warn if the template spoils one of the first."""
+    arguments, left = _template_arguments(run), _CHATS_TRIED
+    for table in tables:
+        for row in table.slice(0, left).to_pylist() if arguments else ():
+            left -= 1
+            if fault := _fault(row.get("messages") or row["prompt"] + row["chosen"], arguments):
+                say(
+                    f"Warning: the chat template of {run.job.model} {fault} (question "
+                    f"{row['question_id']!r}). Train with a template that keeps the whole reply."
+                )
+                left = 0
+                break
+        yield table
+
+
+def _template_arguments(run: Run) -> dict[str, Any]:
+    """Empty if the run's prompts went through no template that it has stored."""
+    try:
+        config = run.folder.read_json("tokenizer/tokenizer_config.json")
+    except (FileNotFoundError, json.JSONDecodeError):
+        return {}
+    prompt, template = run.job.prompt, config.get("chat_template")
+    config["chat_template"] = template.get("default") if isinstance(template, dict) else template
+    arguments = config | {"strftime_now": prompt.date.strftime} | prompt.chat_template_kwargs
+    return arguments if arguments["chat_template"] and prompt.chat is not False else {}
+
+
+def _fault(chat: list[Turn], arguments: dict[str, Any]) -> str | None:
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    turns = [{key: value for key, value in turn.items() if value is not None} for turn in chat]
+    try:
+        rendered = render_jinja_template([turns], **arguments)[0][0]
+    except Exception as error:  # a template may raise anything
+        return f"refuses these chats: {' '.join(str(error).split())[:200]}"
+    # Templates differ in the line breaks around a marker, which loses nothing.
+    parts = ("".join(turns[-1].get(key, "").split()) for key in ("thinking", "content"))
+    if all(part in "".join(rendered.split()) for part in parts):
+        return None
+    return (
+        "does not give back the sampled reply, so training would lose a part, such as its thinking"
+    )

@@ -1,0 +1,157 @@
+"""Training data from finished samples: chats of those that won a vote, and preference pairs."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from ...jobs.runs.inspection.lookup import voted_for
+from ...jobs.store.run_folder import Run
+from ...jobs.voting.support import signal_of, stored_signal
+from .replies import THINKING_TURNS, TURNS, chat_of
+from .samples import Json, Voted, vote_shares, with_samples
+
+_COLUMNS = ["text", "finish_reason"]
+
+
+def _turns(has_thinking: bool) -> pa.DataType:
+    return THINKING_TURNS if has_thinking else TURNS
+
+
+def chats_schema(has_thinking: bool) -> pa.Schema:
+    return pa.schema(
+        [
+            ("messages", _turns(has_thinking)),
+            ("question_id", pa.string()),
+            ("sample_index", pa.int32()),
+            ("answer", pa.string()),
+            ("agreement", pa.float64()),
+        ]
+    )
+
+
+def pairs_schema(has_thinking: bool) -> pa.Schema:
+    """TRL's conversational preference format, with an explicit prompt."""
+    return pa.schema(
+        [
+            *((name, _turns(has_thinking)) for name in ("prompt", "chosen", "rejected")),
+            ("question_id", pa.string()),
+            ("chosen_index", pa.int32()),
+            ("rejected_index", pa.int32()),
+            # TRL's reward trainer would put a column named `margin` into its loss.
+            ("vote_margin", pa.float64()),
+        ]
+    )
+
+
+def _is_decided(result: Json) -> bool:
+    return result["answer"] is not None and not result["tied"]
+
+
+def _agreeing(run: Run, result: Json, only_correct: bool) -> list[int]:
+    votes = voted_for(result, run.manifest.kind) if _is_decided(result) else ()
+    # Programs that do the same on the vote's inputs may still differ on the tests.
+    must_pass = only_correct and run.job.grades_by_sample
+    return [
+        index
+        for index, vote in enumerate(votes)
+        if vote == result["answer"] and (not must_pass or result["samples_correct"][index])
+    ]
+
+
+def _usable(run: Run, voted: Voted, indices: Iterable[int]) -> list[int]:
+    """Each finished text once. A member with other option letters did not answer this prompt."""
+    firsts: dict[str, int] = {}
+    members = voted.question.get("ballot_members")
+    for index in indices:
+        fits = not (members and run.manifest.members[members[index]].shuffled)
+        if fits and voted.samples[index]["finish_reason"] == "stop":
+            firsts.setdefault(voted.samples[index]["text"], index)
+    return list(firsts.values())
+
+
+def chats(
+    run: Run,
+    parts: Iterable[pa.Table],
+    per_question: int | None,
+    only_correct: bool,
+    has_thinking: bool,
+) -> Iterator[pa.Table]:
+    for batch in with_samples(run, parts, lambda r: _agreeing(run, r, only_correct), _COLUMNS):
+        examples = [
+            {
+                **voted.result,
+                "sample_index": index,
+                "messages": chat_of(run, voted, index, has_thinking),
+            }
+            for voted in batch
+            for index in _usable(run, voted, voted.samples)[:per_question]
+        ]
+        yield pa.Table.from_pylist(examples, chats_schema(has_thinking))
+
+
+def _support(run: Run, result: Json) -> list[float | None]:
+    """What the vote went by: a sample's share of the votes, or where one is picked, its score."""
+    job = run.job
+    if job.counts_votes and job.vote.method != "best_of_n":
+        return vote_shares(run, result)
+    signal = signal_of(job.vote.method, job, run.manifest.engine)
+    scores = [
+        next((score["value"] for score in own if stored_signal(score["name"]) == signal), None)
+        for own in result.get("samples_scores") or ()
+    ]
+    return scores if any(score is not None for score in scores) else vote_shares(run, result)
+
+
+def pairs(
+    run: Run,
+    parts: Iterable[pa.Table],
+    per_question: int | None,
+    only_correct: bool,
+    has_thinking: bool,
+    least: float,
+) -> Iterator[pa.Table]:
+    """The winning sample against the answer with the least support, and so on inwards.
+
+    A sample that its grader gave no verdict is in no pair.
+    """
+
+    def wanted(result: Json) -> range:
+        return range(result["num_samples"] if _is_decided(result) else 0)
+
+    schema = pairs_schema(has_thinking)
+    for batch in with_samples(run, parts, wanted, _COLUMNS):
+        examples = []
+        for voted in (voted for voted in batch if voted.samples):
+            result, grades = voted.result, voted.result["samples_correct"]
+            support = {
+                index: value
+                for index, value in enumerate(_support(run, result))
+                if value is not None and not (grades and grades[index] is None)
+            }
+            winners = [i for i in _agreeing(run, result, only_correct) if i in support]
+            winners.sort(key=lambda index: index != result["sample_index"])
+            agreeing = {*_agreeing(run, result, False)}
+            losers = [
+                index
+                for index in sorted(support, key=support.__getitem__)
+                if index not in agreeing and result["answers"][index] is not None
+                if not (only_correct and grades[index])
+            ]
+            found = zip(_usable(run, voted, winners), _usable(run, voted, losers), strict=False)
+            for chosen, rejected in list(found)[: per_question or 1]:
+                if (
+                    margin := round(support[chosen] - support[rejected], 9)
+                ) > 0 and margin >= least:
+                    *prompt, better = chat_of(run, voted, chosen, has_thinking)
+                    worse = chat_of(run, voted, rejected, has_thinking)[-1]
+                    values = (
+                        prompt,
+                        [better],
+                        [worse],
+                        result["question_id"],
+                        chosen,
+                        rejected,
+                        margin,
+                    )
+                    examples.append(dict(zip(schema.names, values, strict=True)))
+        yield pa.Table.from_pylist(examples, schema)

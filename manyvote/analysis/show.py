@@ -1,0 +1,103 @@
+"""All that a run holds about one question, as plain data. The run need not be finished."""
+
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..jobs.runs.inspection.logits import Logits, logits
+from ..jobs.runs.inspection.lookup import find_row, find_samples, read_row, stored_indices
+from ..jobs.store.folder import Folder
+from ..jobs.store.manifest import SUMMARY_FILE, Manifest
+
+Json = dict[str, Any]
+
+_QUESTION = [
+    "question_id",
+    "row",
+    "question",
+    "gold",
+    "other_golds",
+    "choices",
+    "messages",
+    "prompt",
+    "ballot_members",
+]
+_VOTE = ["answer", "correct", "votes", "num_samples", "agreement", "tied", "tally"]
+_VOTE += ["stopped_by", "error_bound", "error", "sample_index"]
+_BY_SAMPLE = {"answer": "answers", "rule": "answer_rules", "correct": "samples_correct"}
+_SAMPLE = ["sample_index", "text", "ended_by", "stop_reason", "generated_tokens", "seed"]
+
+
+def describe_question(
+    folder: Folder,
+    manifest: Manifest,
+    question_id: str,
+    sample_index: int | None = None,
+    temperature: float | None = None,
+) -> Json:
+    """With a `temperature`, the steps of one sample too: by default, the winning one."""
+    row = find_row(folder, manifest, question_id)
+    question = read_row(folder, manifest, "questions", row, _QUESTION)
+    finished = folder.exists(SUMMARY_FILE)
+    columns = [*_VOTE, *_BY_SAMPLE.values(), "samples_scores"]
+    members = question.pop("ballot_members", None)
+    result: Json = (
+        read_row(folder, manifest, "results", row, columns) if finished else dict.fromkeys(columns)
+    )
+    used = result["num_samples"] or 0
+    if sample_index is not None:
+        indices = [sample_index]
+    else:
+        indices = list(range(used)) or stored_indices(folder, row)
+        if temperature is not None:
+            indices = [result["sample_index"]] if used else indices[:1]
+    names = [*_SAMPLE, *["forced"] * (manifest.job.sampling.thinking_budget is not None)]
+    samples = (
+        find_samples(folder, manifest, row, indices, names).select(names).to_pylist()
+        if indices
+        else []
+    )
+    grades = result["samples_correct"]
+    for sample in samples:
+        index = sample["sample_index"]
+        sample["voted"] = index < used
+        for name, column in _BY_SAMPLE.items():
+            sample[name] = result[column][index] if index < used and result[column] else None
+        sample["ungraded"] = bool(sample["voted"] and grades) and sample["correct"] is None
+        if members:
+            sample["member"] = manifest.members[members[index]].run
+        if index < used and result.get("samples_scores"):
+            sample["scores"] = result["samples_scores"][index]
+        if temperature is not None:
+            found = logits(folder, manifest, question_id, index, temperature)
+            sample |= {"temperature": temperature, "exact": found.exact, "steps": _steps(found)}
+    vote = {name: result[name] for name in _VOTE}
+    vote["ungraded"] = bool(grades) and result["correct"] is None
+    return {**question, "finished": finished, **vote, "samples": samples}
+
+
+def _steps(found: Logits) -> list[Json]:
+    def listed(array: NDArray[Any] | None, like: NDArray[Any]) -> Any:
+        return (like * math.nan if array is None else array).tolist()
+
+    def entry(names: list[str], values: Any) -> Json:
+        # JSON has no NaN or infinity.
+        known = (None if isinstance(v, float) and not math.isfinite(v) else v for v in values)
+        return dict(zip(names, known, strict=True))
+
+    names = ["token", "id", "logit", "probability", "logprob"]
+    sampled = (found.tokens, found.token_ids, found.token_logits)
+    top = (found.top_tokens, found.top_ids, found.top_logits)
+    others = ["characters", "entropy", "aleatoric", "epistemic"]
+    columns = [*sampled, found.token_probs, found.token_logprobs]
+    columns += [getattr(found, name) for name in others]
+    rows = zip(*(listed(column, found.token_probs) for column in columns), strict=True)
+    tables = (listed(c, found.top_probs) for c in (*top, found.top_probs, found.top_logprobs))
+    steps = []
+    for row, table in zip(rows, zip(*tables, strict=True), strict=True):
+        ranked = [entry(names, values) for values in zip(*table, strict=True)]
+        # A server may list fewer than k alternatives.
+        listed_top = [t for t in ranked if t["probability"] or t["id"] not in (None, -1)]
+        steps.append(entry([*names, *others], row) | {"top": listed_top})
+    return steps

@@ -1,0 +1,1 @@
+"""What each stopping rule would have saved on samples that are already drawn."""

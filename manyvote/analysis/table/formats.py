@@ -1,0 +1,198 @@
+"""A table of runs in each format. Names and messages stay text in all of them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import string
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ...jobs.formatting import percent
+from ...jobs.report.page import render, report_link
+from ...jobs.store.folder import Folder
+from ...jobs.terminal import grid_lines, one_line
+from ..export.writers import inert
+from .benchmarks import AVERAGE
+from .layout import Entry, Layout
+from .metrics import Score
+
+_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {char: f"{{{char}}}" for char in "[]*`"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'}
+# pdfLaTeX stops at a character that its fonts lack, and XeLaTeX and LuaLaTeX do not.
+_BEYOND_PDFLATEX = re.compile(r"[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]+")
+_UNICODE_TEXT = r"\providecommand{\unicodetext}[2]{\ifdefined\Umathcode#1\else#2\fi}"
+
+
+class Shown(NamedTuple):
+    """A score as people read it."""
+
+    score: Score
+    text: str
+    interval: str
+    letters: str
+    entry: Entry
+
+
+class View:
+    """What the formats for people share: a block of lines for each metric, and lettered notes."""
+
+    def __init__(self, layout: Layout, intervals: bool = True) -> None:
+        self.layout, self._intervals = layout, intervals
+        averaged = len(layout.benchmarks) > 1
+        self.columns = [*layout.benchmarks, *[AVERAGE] * averaged]
+        self.heads = ["Model", "Metric", *layout.benchmarks, *["Average"] * averaged]
+        self.footnotes: dict[str, str] = {}
+        self._letters = (
+            "".join(letters)
+            for size in itertools.count(1)
+            for letters in itertools.product(string.ascii_lowercase, repeat=size)
+        )
+        self.blocks = {
+            metric: [
+                (row, [self._shown(row.entries[column], metric) for column in self.columns])
+                for row in layout.rows
+            ]
+            for metric in layout.metrics
+        }
+        about = "Percent correct" + ", with 95% intervals over questions" * intervals
+        sizes = "; ".join(layout.sizes())
+        self.caption = " ".join([f"{about}.", *[f"{sizes}."] * bool(sizes)])
+
+    def _shown(self, entry: Entry, metric: str) -> Shown:
+        score = entry.scores[metric]
+        for note in score.notes:
+            self.footnotes[note] = self.footnotes.get(note) or next(self._letters)
+        ends = score.interval if self._intervals else None
+        letters = ",".join(sorted(map(self.footnotes.__getitem__, score.notes)))
+        return Shown(
+            score,
+            score.state if score.value is None else percent(score.value).removesuffix("%"),
+            f"[{100 * ends[0]:.1f}, {100 * ends[1]:.1f}]" if ends else "",
+            f"({letters})" if letters else "",
+            entry,
+        )
+
+    def lines(
+        self, metric: str, escape: Callable[[str], str], cell: Callable[[Shown], str]
+    ) -> list[list[str]]:
+        return [
+            [escape(row.label), metric, *map(cell, shown)] for row, shown in self.blocks[metric]
+        ]
+
+    def notes(self) -> Iterator[str]:
+        yield self.caption
+        yield from (f"({letter}) {note}" for note, letter in self.footnotes.items())
+        yield from self.layout.notes
+
+
+def _plain(shown: Shown) -> str:
+    return " ".join(filter(None, (shown.text, shown.interval, *shown.score.marks, shown.letters)))
+
+
+def as_text(view: View) -> str:
+    def cell(shown: Shown) -> str:
+        return _plain(
+            shown._replace(
+                text=shown.text.rjust(5) if shown.score.value is not None else shown.text
+            )
+        )
+
+    lines = [line for metric in view.blocks for line in view.lines(metric, one_line, cell)]
+    grid = grid_lines([list(map(one_line, view.heads)), *lines])
+    return "\n".join([*grid, "", *map(one_line, view.notes())])
+
+
+def _markdown(text: str) -> str:
+    # An underscore inside a word is no markup, and most names have one.
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", one_line(text))
+
+
+def as_markdown(view: View) -> str:
+    def cell(shown: Shown) -> str:
+        return _plain(shown).replace("<", r"\<").replace(">", r"\>")
+
+    lines = [list(map(_markdown, view.heads)), ["---", "---", *["---:"] * len(view.columns)]]
+    lines += [line for metric in view.blocks for line in view.lines(metric, _markdown, cell)]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join([table, *map(_markdown, view.notes())])
+
+
+def _latex(text: str) -> str:
+    def foreign(found: re.Match[str]) -> str:
+        codes = " ".join(f"U+{ord(char):04X}" for char in found[0])
+        return rf"\unicodetext{{{found[0]}}}{{{codes}}}"
+
+    escaped = one_line(text).replace("…", "...").translate(str.maketrans(_LATEX))
+    return _BEYOND_PDFLATEX.sub(foreign, re.sub("-(?=-)", "-{}", escaped))
+
+
+def as_latex(view: View) -> str:
+    """A `tabular` and its notes, which need no package."""
+
+    def cell(shown: Shown) -> str:
+        text, value, ends = _latex(shown.text), shown.score.value, shown.score.interval
+        if shown.interval and value is not None and ends:
+            text += f"$^{{+{100 * (ends[1] - value):.1f}}}_{{-{100 * (value - ends[0]):.1f}}}$"
+        small = _latex(" ".join([*shown.score.marks, shown.letters]).strip())
+        return rf"{text}\,{{\scriptsize {small}}}" if small else text
+
+    blocks = [[list(map(_latex, view.heads))], *(view.lines(m, _latex, cell) for m in view.blocks)]
+    lines = [r"{\renewcommand{\arraystretch}{1.3}"]
+    lines += [rf"\begin{{tabular}}{{ll{'r' * len(view.columns)}}}", r"\hline"]
+    for block in blocks:
+        lines += [*(rf"{' & '.join(line)} \\" for line in block), r"\hline"]
+    lines += [r"\end{tabular}}", r"\par\smallskip{\footnotesize"]
+    lines += [*(rf"\noindent {_latex(note)}\par" for note in view.notes()), "}"]
+    text = "\n".join(lines)
+    return f"{_UNICODE_TEXT}\n{text}" if r"\unicodetext" in text else text
+
+
+def as_csv(view: View) -> str:
+    """Values from 0 to 1, unrounded. The intervals' ends follow them, and then the notes."""
+    columns, text = [*view.layout.benchmarks, AVERAGE], io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    ends = [f"{column} {end}" for column in columns for end in ("low", "high")]
+    lines: list[list[object]] = [["model", "metric", *columns, *ends, "notes"]]
+    for metric, row in itertools.product(view.layout.metrics, view.layout.rows):
+        scores = [row.entries[column].scores[metric] for column in columns]
+        notes = (
+            f"{column}: {note}"
+            for column, score in zip(columns[:-1], scores, strict=False)
+            for note in (*(f"{mark}." for mark in score.marks), *score.notes)
+        )
+        values = (score.state if score.value is None else score.value for score in scores)
+        limits = (end for score in scores for end in score.interval or (None, None))
+        lines.append([row.name, metric, *values, *limits, " ".join(notes)])
+    writer.writerows(
+        [inert(one_line(v)) if isinstance(v, str) else v for v in line] for line in lines
+    )
+    return text.getvalue().removesuffix("\n")
+
+
+def as_json(view: View) -> str:
+    content = {"rows": view.layout.records(), "notes": view.layout.notes}
+    return json.dumps(content, indent=2, allow_nan=False)
+
+
+def as_page(view: View, home: Folder | None = None) -> str:
+    entries = (entry for row in view.layout.rows for entry in row.entries.values())
+    links = {id(e): report_link(e.cell.folder, home) if e.cell else None for e in entries}
+    return "".join(render("table.html", ["table.css"], view=view, link=lambda e: links[id(e)]))
+
+
+def as_fragment(view: View) -> str:
+    """For a notebook, which brings its own style."""
+    return "".join(render("table_alone.html", [], view=view, link=lambda entry: None))
+
+
+FORMATS: dict[str, Callable[[View], str]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "latex": as_latex,
+    "csv": as_csv,
+    "json": as_json,
+    "html": as_page,
+}

@@ -1,0 +1,207 @@
+"""A run's score by any metric, with the summary's estimators, and the mean of several scores.
+
+maj@k and pass@k are worked out from `results/`, so no sample is read again. A score that the
+stored samples cannot give without bias is withheld, with the reason.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ...jobs.errors import InputError
+from ...jobs.formatting import counted
+from ...jobs.results.bounds import BoundedMean
+from ...jobs.results.diagnosis import MANY
+from ...jobs.results.marks import INCOMPLETE, has_gold, truncation_mark, why_incomplete
+from ...jobs.results.means import Mean, stratified_interval
+from ...jobs.scoring.grading import assuming
+from ...jobs.store.manifest import part_path
+from ...jobs.store.parquet import read_table
+from ...jobs.store.questions import sample_caps
+from ...jobs.store.run_folder import Run
+from ...jobs.voting.ballots import Ballot, Ballots, spellings
+from ...jobs.voting.curves import maj_at_k, pass_at_k
+from ...jobs.voting.stopping import Stopper
+
+DEFAULT_METRICS = ("avg", "vote")
+_METRIC = re.compile(r"vote|avg|(avg|maj|pass)@(n|[1-9][0-9]{0,8})")
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float | None = None
+    interval: Sequence[float] | None = None
+    state: str = "finished"
+    """Otherwise why there is no value: a cell's state, `no gold`, `ungraded`, `withheld` or
+    `incomplete`."""
+    notes: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()
+    """Written beside the value, as in "38% truncated"."""
+
+
+def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
+    given = DEFAULT_METRICS if metrics is None else metrics
+    text = given if isinstance(given, str) else ",".join(map(str, given))
+    names = text.lower().replace(",", " ").split()
+    for name in names or [text]:
+        if not _METRIC.fullmatch(name):
+            raise InputError(
+                f"{name!r} is not a metric. Give avg, vote, maj@K or pass@K, where K is 1 or more "
+                "or the letter n, as in avg,maj@8,pass@5."
+            )
+    return list(dict.fromkeys(names))
+
+
+def macro_average(scores: Sequence[Score]) -> Score:
+    """Every benchmark weighs the same, and one without a value leaves the mean without one."""
+    known = [(s.value, s.interval) for s in scores if s.value is not None and s.interval]
+    if len(known) < len(scores):
+        return Score(state=INCOMPLETE)
+    return Score(
+        math.fsum(value for value, _ in known) / len(known),
+        stratified_interval(known),
+        notes=tuple(dict.fromkeys(note for score in scores for note in score.notes)),
+        marks=("partly truncated",) if any(score.marks for score in scores) else (),
+    )
+
+
+class RunScores:
+    def __init__(self, run: Run) -> None:
+        self._run, self._summary, self._job = run, run.summary, run.job
+
+    def score(self, metric: str) -> Score:
+        if self._summary["kind"] == "free" and not self._job.answers.grader:
+            return Score(state="ungraded", notes=("Replies in prose need answers.grader.",))
+        if not has_gold(self._summary):
+            return Score(state="no gold")
+        score = self._score(*metric.partition("@")[::2])
+        if score.state != "finished":
+            return score
+        if score.value is None:
+            why = why_incomplete(
+                self._summary, "accuracy" if metric == "vote" else "sample_accuracy"
+            )
+            return Score(state=INCOMPLETE, notes=(f"There is {why}.",))
+        mark = truncation_mark(self._summary)
+        return replace(
+            score, notes=(*score.notes, *self._caveats(metric)), marks=(mark,) if mark else ()
+        )
+
+    def _score(self, kind: str, size: str) -> Score:
+        """Its value is None, and its state still `finished`, where too much is ungraded."""
+        summary, rule = self._summary, self._job.stopping.rule
+        if kind == "vote":
+            return Score(summary["accuracy"], summary["accuracy_interval"])
+        single = Score(summary["sample_accuracy"], summary["sample_accuracy_interval"])
+        if kind == "avg" and size in ("", "n"):
+            corrected = f"Over the samples drawn before stopping.rule={rule} could fire."
+            return replace(single, notes=(corrected,) * (summary["estimates"]["note"] is not None))
+
+        drawn = [(usable, cap) for usable, cap in self._limits if cap]
+        most = max((cap for _, cap in drawn), default=self._job.sampling.n)
+        k = most if size == "n" else int(size)
+        if k > most:
+            return _withheld(f"The run has only {counted(most, 'sample')} per question.")
+        if k > (limit := min((usable for usable, cap in drawn if usable < cap), default=k)):
+            return _withheld(f"stopping.rule={rule} would bias it beyond k={limit}.")
+        fewer = sum(cap < k for _, cap in drawn)
+        notes = (f"Questions with fewer than {k} samples use all they have: {fewer:,}.",) * (
+            fewer > 0
+        )
+        if kind == "avg":
+            return replace(single, notes=notes)
+        for point in summary[f"{kind}_at_k"]:
+            if point["k"] == k:
+                return Score(point["accuracy"], point["interval"], notes=notes)
+        if kind == "maj" and not self._job.counts_votes:
+            return _withheld("Replies in prose have no majority.")
+        if single.value is None:
+            return single
+        if kind == "maj" and summary["methods"]["majority"]["accuracy"] is None:
+            return Score()
+        if kind == "maj" and self._job.answers.kind == "code" and not self._job.vote.pool_by:
+            known = ", ".join(str(point["k"]) for point in summary["maj_at_k"])
+            return _withheld(f"The vote on code is known at k = {known}.")
+        mean = self.at_k(kind, k)
+        return Score(mean.value, mean.interval, notes=notes)
+
+    def _caveats(self, metric: str) -> Iterator[str]:
+        summary = self._summary
+        of_all = f"of {summary['questions']:,} questions"
+        failed, ungraded = summary["failed"], summary.get("ungraded", 0)
+        if failed:
+            yield f"{failed:,} {of_all} failed{'' if ungraded else ', and count as wrong'}."
+        if ungraded and metric == "vote":
+            yield f"{ungraded:,} {of_all} are ungraded, and left out."
+        if (with_gold := summary["graded"] + ungraded) < summary["questions"]:
+            yield f"Over the {with_gold:,} {of_all} that have a gold."
+        if (summary["truncated_rate"] or 0) > MANY:
+            yield f"Over {MANY:.0%} of the samples were truncated."
+
+    @cached_property
+    def _limits(self) -> list[tuple[int, int]]:
+        """By row: the samples drawn whatever any said, and the cap. Both are 0 if it failed."""
+        run, rule = self._run, self._job.stopping
+        used = run.results(["num_samples"])[0].to_pylist()
+        if run.manifest.members:
+            return list(zip(run.questions(["ballots_unbiased"])[0].to_pylist(), used, strict=True))
+        if rule.rule == "none":
+            return [(count, count) for count in used]
+        caps = [
+            c for part in run.manifest.parts for c in sample_caps(run.folder, run.manifest, part)
+        ]
+        needed = {cap: Stopper(rule, cap).needed for cap in set(caps)}
+        return [(needed[c], c) if count else (0, 0) for c, count in zip(caps, used, strict=True)]
+
+    @cached_property
+    def _fallbacks(self) -> dict[int, set[int]]:
+        """By row, the samples that only break ties."""
+        found = defaultdict(set)
+        if self._job.sampling.thinking_budget is not None and self._job.vote.forced == "fallback":
+            samples = self._run.samples(["row", "sample_index", "forced"])
+            for sample in samples.filter(samples["forced"]).to_pylist():
+                found[sample["row"]].add(sample["sample_index"])
+        return found
+
+    def at_k(self, kind: str, k: int) -> Mean:
+        """`kind` is `maj` or `pass`."""
+        mean, columns = BoundedMean(), ["row", "num_samples", "samples_correct"]
+        columns += ["answers", "samples_vote"] if kind == "maj" else []
+        for part in self._run.manifest.parts:
+            for result in read_table(
+                self._run.folder, part_path("results", part), columns
+            ).to_pylist():
+                if (grades := result["samples_correct"]) is None:
+                    if not result["num_samples"] and self._summary.get("ungraded"):
+                        mean.add(None)
+                    continue
+                low = high = self._at_k(kind, k, result, assuming(False, grades))
+                if None in grades:
+                    high = self._at_k(kind, k, result, assuming(True, grades))
+                mean.add_between(low, high)
+        return mean.shown
+
+    def _at_k(self, kind: str, k: int, result: dict[str, Any], right: list[bool]) -> float:
+        row = result["row"]
+        usable = self._limits[row][0]
+        if kind == "pass" or k == 1 or not any(right):
+            return pass_at_k(usable, sum(right[:usable]), [k])[0]
+        answers = result["answers"]
+        ballots = Ballots(self._run.manifest.kind).add(map(Ballot, answers)).counted
+        classes = [ballot.answer_class for ballot in ballots]
+        if self._job.vote.pool_by:
+            classes = result["samples_vote"]
+        if not self._job.grades_by_sample:  # as in the summary, a class is graded by its spelling
+            spelled, grades = spellings(ballots), dict(zip(answers, right, strict=True))
+            right = [grades[spelled[c]] for c in classes]
+        voted = [c is not None and is_right for c, is_right in zip(classes, right, strict=True)]
+        fallback = [index in self._fallbacks[row] for index in range(usable)]
+        return maj_at_k(classes[:usable], voted[:usable], [k], fallback)[0]
+
+
+def _withheld(reason: str) -> Score:
+    return Score(state="withheld", notes=(reason,))

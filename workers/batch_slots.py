@@ -1,0 +1,63 @@
+"""The slots in an engine's batch, which all runs on a worker share. The first to ask is served."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+
+from .draw import Draw
+from .engines.protocol import Engine
+
+_FADE = 0.99
+_RESERVE_SECONDS = 0.5
+
+
+class BatchSlots:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._taken = 0
+        self._backlog: dict[Draw, Callable[[Draw], None]] = {}
+        self._finish_times: deque[float] = deque()
+        self._recent_seconds = self._recent_tokens = 0.0
+
+    @property
+    def free(self) -> int:
+        return self.engine.capacity - self._taken - len(self._backlog)
+
+    @property
+    def demand(self) -> int:
+        """Where samples are short, a few are held in reserve, so that the engine never drains.
+
+        A long one would wait here for minutes, while another worker may have room for it.
+        """
+        times = self._finish_times
+        while times and times[0] < time.monotonic() - _RESERVE_SECONDS:
+            times.popleft()
+        reserve = min(len(times), self.engine.capacity // 2)
+        wanted = self.free + reserve
+        return wanted if wanted > reserve // 2 else 0
+
+    @property
+    def seconds_per_token(self) -> float:
+        return self._recent_tokens and self._recent_seconds / self._recent_tokens
+
+    def ask(self, draw: Draw, start: Callable[[Draw], None]) -> None:
+        self._backlog[draw] = start
+
+    def withdraw(self, draw: Draw) -> None:
+        del self._backlog[draw]
+
+    def fill(self) -> None:
+        capacity = self.engine.capacity
+        while self._backlog and self._taken < capacity:
+            draw = next(iter(self._backlog))
+            self._taken += 1
+            self._backlog.pop(draw)(draw)
+
+    def vacate(self, draw: Draw) -> None:
+        self._taken -= 1
+        if draw.sample:
+            self._finish_times.append(time.monotonic())
+        if draw.sample and draw.request.tokens_made:
+            self._recent_seconds = _FADE * self._recent_seconds + draw.seconds
+            self._recent_tokens = _FADE * self._recent_tokens + draw.request.tokens_made
+        self.fill()

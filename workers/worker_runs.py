@@ -1,0 +1,136 @@
+"""The runs that share a worker's engine: one call in for all of them, and one reply out.
+
+A run that is refused, or whose storage fails, leaves alone. A dead engine stops them all, and each
+saves what it holds before the driver hears of it.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from ..jobs.errors import ManyvoteError
+from ..jobs.store.folder import Folder
+from ..jobs.store.manifest import EngineFacts
+from .batch_slots import BatchSlots
+from .engines import Engine
+from .engines.protocol import Settings
+from .messages import Call, Reply, RunContext
+from .worker_run import WorkerRun, as_ours
+
+log = logging.getLogger(__name__)
+
+REPLY_SECONDS, REPLY_SECONDS_WITH_ROOM = 0.5, 0.1
+
+
+class WorkerRuns:
+    def __init__(
+        self,
+        engine: Engine,
+        enter: Callable[[RunContext], Folder],
+        leave: Callable[[RunContext], None],
+    ) -> None:
+        """`enter` and `leave` are called for each run, off the event loop."""
+        self._engine, self._enter, self._leave = engine, enter, leave
+        self._slots, self._news = BatchSlots(engine), asyncio.Event()
+        self._open: dict[str, WorkerRun] = {}
+        self._wanted: dict[str, asyncio.Event] = {}
+        """By run, opening or open. Set when the driver has no more use for it here."""
+        self._lives: set[asyncio.Task[None]] = set()
+        self._opened: dict[str, EngineFacts] = {}
+        self._errors: dict[str, ManyvoteError] = {}
+        self._stopping = False
+
+    async def open(self, run: RunContext) -> Reply:
+        """The first run. The reply waits for the outcome."""
+        self._begin(run)
+        await self._news.wait()
+        return self._reply()
+
+    async def step(self, call: Call) -> Reply:
+        """Take tasks, which may be empty, and reply as soon as there is news."""
+        for name in self._wanted.keys() - call.tasks.keys():
+            self._end(name)
+        for run in call.joins:
+            self._begin(run)
+        for name, task in call.tasks.items():
+            if worker_run := self._open.get(name):
+                worker_run.take(task)
+        has_room = any(worker_run.demand for worker_run in self._open.values())
+        if not has_room or not any(task.assignments for task in call.tasks.values()):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REPLY_SECONDS_WITH_ROOM if has_room else REPLY_SECONDS):
+                    await self._news.wait()
+        if any(worker_run.crashed for worker_run in self._open.values()):
+            self.stop()
+            while not all(worker_run.saved for worker_run in self._open.values()):
+                await asyncio.sleep(0.01)
+        return self._reply()
+
+    def stop(self) -> None:
+        """Stop drawing, and save all that is held. Later replies say when that is done."""
+        self._stopping = True
+        for worker_run in self._open.values():
+            worker_run.stop()
+
+    async def close(self) -> None:
+        for name in list(self._wanted):
+            self._end(name)
+        await asyncio.gather(*self._lives)
+
+    def _begin(self, run: RunContext) -> None:
+        self._wanted[run.name] = ended = asyncio.Event()
+        self._lives.add(life := asyncio.create_task(self._live(run, ended)))
+        life.add_done_callback(self._lives.discard)
+
+    def _end(self, name: str) -> None:
+        self._wanted.pop(name).set()
+        self._open.pop(name, None)
+        self._opened.pop(name, None)
+        self._errors.pop(name, None)
+
+    async def _live(self, run: RunContext, ended: asyncio.Event) -> None:
+        settings = Settings.of(run.manifest.job)
+        try:
+            folder = await asyncio.to_thread(self._enter, run)
+            facts = await self._engine.prepare(settings)
+            worker_run = await asyncio.to_thread(
+                WorkerRun, self._slots, self._news, settings, folder, run.manifest, facts
+            )
+        except Exception as error:
+            log.exception("The run could not be opened")
+            if not ended.is_set():
+                self._errors[run.name] = as_ours(error)
+                self._news.set()
+        else:
+            if not ended.is_set():
+                self._open[run.name], self._opened[run.name] = worker_run, facts
+                if self._stopping:
+                    worker_run.stop()
+                self._news.set()
+            await ended.wait()
+            await worker_run.abandon()
+        self._engine.release(settings)
+        await asyncio.to_thread(self._leave, run)
+
+    def _reply(self) -> Reply:
+        updates, opened, errors = {}, self._opened, self._errors
+        self._opened, self._errors = {}, {}
+        self._news.clear()
+        for name, worker_run in self._open.items():
+            try:
+                updates[name] = worker_run.update()
+            except ManyvoteError as error:
+                errors[name] = error
+        for name in errors:
+            self._end(name)
+        engine, slots = self._engine, self._slots
+        return Reply(
+            updates,
+            opened,
+            errors,
+            free=slots.free,
+            capacity=engine.capacity,
+            cheap_capacity=engine.cheap_capacity,
+            seconds_per_token=slots.seconds_per_token,
+        )
