@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import manyvote
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 
 REFERENCE = {"pass@1": (22.12, 0.1), "pass@10": (50.38, 0.3), "pass@100": (73.78, 0.7)}
 """In points, each with how far off it may be."""

@@ -17,10 +17,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import manyvote
 from manyvote.cluster.pipeline.driver import run_job
-from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
+from tests.clusters import warm_workers
 from tests.replays import replay_job
 from tests.simulated_clock import AIME, long_traces, run_simulated
 
@@ -81,12 +80,12 @@ def plenty(*_: object) -> bool:
 def ray(sets: list[Rows], auto_target: float) -> bool:
     print("\n| on Ray | full vote | `decided` | `auto` |\n|---|---|---|---|")
     met, steps = True, {"constant": 0.0005, "growing": 0.0001}
-    with warm_pool() as pool, tempfile.TemporaryDirectory() as name:
+    with warm_workers(), tempfile.TemporaryDirectory() as name:
         runs = (f"{name}/{number}" for number in itertools.count())
 
         def seconds(rule: str, **args: float) -> float:
             job = replay_job(Path(name), sets[0], 64, {"count": 8}, {"rule": rule}, **args)
-            run: manyvote.Run = run_job(load_job(job), next(runs), pool=pool)
+            run = run_job(load_job(job), next(runs))
             return float(run.summary["time"]["sampling_seconds"])
 
         for pace, batch in itertools.product(PACES, (32, 128)):

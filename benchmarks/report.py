@@ -22,13 +22,13 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.revote import FILE_ROWS, PART_ROWS, random_tokens
+from manyvote import open_run
 from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import EngineFacts, Manifest, part_path, write_manifest
 from manyvote.jobs.store.parquet import write_table
-from manyvote.jobs.store.run_folder import open_run
 from manyvote.jobs.store.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.schemas import QUESTIONS
 from tests.browser import chromium
@@ -41,7 +41,7 @@ import json, sys, time
 from manyvote.jobs.report.run import write_report
 from manyvote.jobs.store.run_folder import open_run
 run, started = open_run(sys.argv[1]), time.process_time()
-write_report(run.folder, run.manifest, run.summary)
+write_report(run, run.summary)
 peak = [line for line in open("/proc/self/status") if line.startswith("VmHWM")][0].split()[1]
 print(json.dumps([time.process_time() - started, int(peak) / 1024]))
 """
@@ -132,7 +132,7 @@ def main() -> None:
             if not (path / "run.json").exists():
                 write_run(Folder(path), questions, words)
             if not (path / "summary.json").exists():
-                aggregate(Folder(path), open_run(path).manifest)
+                aggregate(open_run(path))
             cpu, peak = json.loads(subprocess.check_output([sys.executable, "-c", WRITE, path]))
             size = (path / "report.html").stat().st_size
             opening, search, question = browse(path / "report.html")

@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
+from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
@@ -72,6 +73,7 @@ def write_run(path: Path, questions: int, tokens: int, largest: Path | None = No
         created="2026-01-01T00:00:00+00:00",
         job=job,
         kind="number",
+        answers=AnswerFormat("number"),
         questions=questions,
         part_rows=PART_ROWS,
         engine=EngineFacts(capture="raw_logits"),

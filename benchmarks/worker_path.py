@@ -17,12 +17,13 @@ from statistics import median
 import manyvote
 from manyvote.jobs.sample import Prompt, Sample
 from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.jobs.store.samples import stage_samples, to_records
 from manyvote.jobs.store.schemas import TOKENS
-from manyvote.sessions import Session
 from manyvote.workers.batch_slots import BatchSlots
 from manyvote.workers.engines.protocol import Request, Settings
 from manyvote.workers.messages import Assignment, Task
+from manyvote.workers.worker_run import WorkerRun
 
 GPU_TOKENS_PER_SECOND = 20_000
 TOKENS_A_ROUND = 1_000_000
@@ -43,7 +44,7 @@ class InstantEngine:
 async def one_round(run: manyvote.Run, samples: list[Sample], folder: Folder) -> float:
     settings, facts = Settings.of(run.job), run.manifest.engine
     slots, news = BatchSlots(InstantEngine(samples)), asyncio.Event()
-    session = Session(slots, news, settings, folder, run.manifest, facts)
+    session = WorkerRun(slots, news, settings, RunFolder(folder, run.manifest), facts)
     questions = TOKENS_A_ROUND * len(samples) // sum(s.generated_tokens for s in samples) // 8
     started, stored = time.process_time(), 0
     task = Task([Assignment(Prompt(row, str(row), [1]), range(8), {}) for row in range(questions)])

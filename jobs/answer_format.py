@@ -31,7 +31,7 @@ class AnswerFormat:
     or_in_golds: bool = False
     """Whether "Trick or Treat" is an answer. Where no gold has an "or", it is a hedge."""
     units_in_golds: bool | None = None
-    """Whether answers keep their units for grading. None in a run that an older release wrote."""
+    """Whether answers keep their units for grading. None where that was never decided."""
 
     def kind_for(self, choices: Sequence[str] | None) -> Kind:
         has_options = choices is not None and len(choices) > 0

@@ -2,14 +2,13 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import IO
 
 import chardet
 
 from .errors import InputError
-from .terminal import Say
 
 _CHUNK = 1 << 18
 _ENCODINGS = (
@@ -19,7 +18,9 @@ _ENCODINGS = (
 _WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 
 
-def decode(stream: IO[bytes], name: str, encoding: str | None, fix: str, say: Say) -> Iterator[str]:
+def decode(
+    stream: IO[bytes], name: str, encoding: str | None, fix: str, note: Callable[[str], None]
+) -> Iterator[str]:
     """The stream's text in pieces, with `\\n` line ends. `fix` says how to overrule a guess."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     chunks = iter(lambda: stream.read(_CHUNK) + stream.readline(_CHUNK), b"")
@@ -33,7 +34,7 @@ def decode(stream: IO[bytes], name: str, encoding: str | None, fix: str, say: Sa
         found = chardet.detect(telling, include_encodings=_ENCODINGS, compat_names=False)
         guess = (found["encoding"] or "utf-8").replace("big5hkscs", "cp950")  # one name for both
         if not encoding and guess not in ("utf-8", *_WITH_A_MARK):
-            say(f"{name} is not UTF-8, and was read as {guess}. If that is wrong: {fix}")
+            note(f"{name} is not UTF-8, and was read as {guess}. If that is wrong: {fix}")
         encoding = guess if guess in _WITH_A_MARK else encoding or guess
         try:
             yield from map(newlines.decode, codecs.iterdecode(chain([chunk], chunks), encoding))

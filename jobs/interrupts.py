@@ -1,9 +1,15 @@
-"""Ctrl-C and SIGTERM, held back for long enough to save finished work."""
+"""Ctrl-C and SIGTERM: held back while finished work is saved, and passed on to other threads.
+
+A signal reaches only the main thread. Work in another thread calls `check_cancelled` between its
+steps, so it stops at a known place, and never in the middle of its clean-up.
+"""
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -12,6 +18,30 @@ class Terminated(SystemExit):
 
     def __init__(self) -> None:
         super().__init__(1)
+
+
+class Cancelled(BaseException):
+    """The command was interrupted. It is to another thread what the signal is to the main one."""
+
+
+cancel_event: ContextVar[threading.Event | None] = ContextVar("cancel_event", default=None)
+"""Set by whoever starts work in another thread."""
+
+
+def is_cancelled() -> bool:
+    return (event := cancel_event.get()) is not None and event.is_set()
+
+
+def check_cancelled() -> None:
+    if is_cancelled():
+        raise Cancelled
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    """Block until the condition holds, or the command is cancelled."""
+    while not condition():
+        check_cancelled()
+        time.sleep(0.005)
 
 
 def _raise(number: int) -> None:
@@ -38,7 +68,7 @@ def sigterm_raises() -> AbstractContextManager[None]:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[Callable[[], bool]]:
-    """Yields a test for whether to wind up. The signal is raised on leaving; a second, at once."""
+    """Yield a test for whether a signal came. It is raised on leaving, and a second one at once."""
     received: list[int] = []
 
     def note(number: int) -> None:

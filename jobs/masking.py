@@ -7,8 +7,6 @@ from urllib.parse import unquote
 
 MASK = "***"
 
-_SECTIONS = ("engine", "data")
-_ADDRESSES = ("base_url", "source", "model", "lora")
 _SECRET_KEY = re.compile(
     r"(^|[._-]|(?<=[a-z])(?=[A-Z]))"
     r"(?i:token|key|apikey|secret|passw(or)?d|auth(orization)?|cookie|credentials?|headers(\..+)?)$"
@@ -45,21 +43,6 @@ def without_secrets(value: Any, by_name: bool = True) -> Any:
     return _masked_uris(value, _may_be_secret) if isinstance(value, str) else value
 
 
-def without_logins(job: Any) -> Any:
-    """A job's values, masked where they say how to reach data or an engine, and nowhere else.
-
-    Keys may be nested or dotted. Prompts and the like stay as they are, since they are hashed.
-    """
-    if isinstance(job, list):
-        return [without_logins(item) for item in job]
-    if not isinstance(job, dict):
-        return job
-    return {
-        key: _masked_item(str(key), item) if _is_location(str(key), item) else without_logins(item)
-        for key, item in job.items()
-    }
-
-
 def without_credentials(value: Any, key: str = "") -> Any:
     """Masks only what is surely a credential. Other headers and query values may choose a model."""
     if isinstance(value, dict):
@@ -79,12 +62,6 @@ def secrets_in(uri: str) -> list[str]:
         parameters = filter(_may_be_secret, (match["query"] or "").split("&"))
         found += (parameter.split("=", 1)[-1] for parameter in parameters)
     return [form for secret in found if secret for form in (secret, unquote(secret))]
-
-
-def _is_location(key: str, value: Any) -> bool:
-    names = key.split(".")
-    is_address = names[-1] in _ADDRESSES and not isinstance(value, dict)
-    return is_address or any(name in _SECTIONS for name in names)
 
 
 def _masked_item(key: str, value: Any) -> Any:

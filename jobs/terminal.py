@@ -1,15 +1,13 @@
 """Lines and tables for the terminal, which users' and models' text cannot drive."""
 
+import logging
 import re
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .formatting import UNKNOWN
-
-Say = Callable[[str], None]
-"""Tells the user a line, apart from a command's result."""
 
 
 def harmless(text: str) -> str:
@@ -17,8 +15,11 @@ def harmless(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+class StderrHandler(logging.Handler):
+    """Prints manyvote's log while no run has the screen. Results alone go to stdout."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(harmless(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def one_line(text: str) -> str:

@@ -4,8 +4,11 @@ They are imported on first use, so that `grade` and `vote` do not wait for Arrow
 here may share a name with one of them: importing it would take that name's place.
 """
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from .jobs.terminal import StderrHandler
 
 if TYPE_CHECKING:
     from .analysis.compare.api import compare
@@ -40,6 +43,11 @@ _NAMES = {
     "analysis.table.api": ("table",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+_log = logging.getLogger(__name__)
+_log.addHandler(StderrHandler())
+_log.setLevel(logging.INFO)
+_log.propagate = False
 
 
 def __getattr__(name: str) -> object:

@@ -18,7 +18,7 @@ from .jobs.data.formats.memory import as_source
 from .jobs.errors import InputError
 from .jobs.spec import Job
 from .jobs.spec.answers import function_name
-from .jobs.spec.callables import as_reference
+from .jobs.spec.callables import reference_to
 from .jobs.spec.settings.parsing import parse_override
 
 Location = str | os.PathLike[str]
@@ -30,7 +30,7 @@ _SOURCES = ("data.source", "data.join", "prompt.examples.source")
 
 class Arguments(ExitStack):
     def job(self, job: JobSource) -> str | dict[str, Any]:
-        """A file or a preset's name, or a job's keys."""
+        """Return a file or a preset's name, or else the job's keys."""
         if isinstance(job, str | os.PathLike):
             return os.fspath(job)
         if not isinstance(job, Mapping | Job):
@@ -56,7 +56,7 @@ class Arguments(ExitStack):
         return self.enter_context(as_source(data))
 
     def overrides(self, overrides: Overrides, data: Any = None) -> list[str]:
-        """As KEY=VALUE."""
+        """Return the overrides as KEY=VALUE."""
         if isinstance(overrides, Mapping):
             given = key_values(self._plain(overrides, ""))
         elif isinstance(overrides, str) or not isinstance(overrides, Iterable):
@@ -82,7 +82,7 @@ class Arguments(ExitStack):
             except ValueError as error:
                 raise InputError(str(error)) from None
         if callable(value) and re.fullmatch(r"answers\.grader|scores\.[^.]+\.function", key):
-            return as_reference(value)
+            return reference_to(value, self)
         if isinstance(value, BaseModel):
             value = value.model_dump(exclude_unset=True)
         if isinstance(value, Mapping):
@@ -106,7 +106,7 @@ class Arguments(ExitStack):
 
 
 def _values(value: Any) -> list[Any]:
-    """Those of a list or an array, or else the one."""
+    """Return the items of a list or an array, or else a list of the one value."""
     if isinstance(value, Set):
         return sorted(value, key=str)
     is_list = isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
@@ -114,7 +114,7 @@ def _values(value: Any) -> list[Any]:
 
 
 def key_values(values: dict[Any, Any], prefix: str = "") -> list[str]:
-    """Plain values, nested or under dotted keys, as KEY=VALUE."""
+    """Return plain values, nested or under dotted keys, as KEY=VALUE."""
     overrides = []
     for name, value in values.items():
         key = f"{prefix}{name}"

@@ -1,5 +1,6 @@
 """`run` and `sweep`: what `manyvote run` does, on the open session's workers if there is one."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,15 +9,16 @@ from typing import Any
 from .arguments import Arguments, JobSource, Location, Overrides, key_values
 from .cluster.pipeline.driver import run_job
 from .cluster.sweep.cells import run_sweep
-from .cluster.sweep.grid import Grid, Labels, grid_of, is_glob, load_grid
+from .cluster.sweep.grid import Grid, grid_of, grid_of_job, load_grid
 from .jobs.errors import InputError
 from .jobs.spec.loading import load_job
 from .jobs.spec.settings.parsing import read_settings
 from .jobs.store.folder import Folder
-from .jobs.terminal import say
-from .runs import Run, finished
-from .sessions import address_for, session_pool
+from .runs import Run, announced
+from .sessions import computing
 from .sweeps import Sweep
+
+log = logging.getLogger(__name__)
 
 _OTHER_QUESTIONS = {"job", "cases", "data", "data.source"}
 
@@ -39,7 +41,6 @@ def run(
     """
     if not isinstance(out, str | os.PathLike | None):
         raise InputError("out is the run folder's path. Pass overrides= and data= by name.")
-    address = address_for(address)
     with Arguments() as arguments:
         source, given = arguments.job(job), arguments.overrides(overrides, data)
         grid = _grid(source, given, {})
@@ -48,8 +49,8 @@ def run(
                 "That job makes several runs: it has a sweep section, or a glob of checkpoints. "
                 "Pass it to manyvote.sweep."
             )
-        with session_pool() as pool:
-            return finished(run_job(grid.jobs[0], out, address, continue_from, pool).folder)
+        with computing(address):
+            return announced(run_job(grid.jobs[0], out, address, continue_from))
 
 
 def sweep(
@@ -68,7 +69,6 @@ def sweep(
     """
     if out is None and isinstance(axes, str | os.PathLike):  # in the place that `run` gives it
         axes, out = None, axes
-    address = address_for(address)
     with Arguments() as arguments:
         source, given = arguments.job(job), arguments.overrides(overrides, data)
         grid = _grid(source, given, {} if axes is None else arguments.axes(axes))
@@ -78,12 +78,12 @@ def sweep(
                 "manyvote.run."
             )
         folder = Folder(out or f"runs/{grid.name}")
-        with session_pool() as pool:
-            swept = Sweep(folder, run_sweep(grid, folder, address, say, pool)["cells"])
+        with computing(address):
+            swept = Sweep(folder, run_sweep(grid, folder, address)["cells"])
     for name, each in swept.runs.items():
         for warning in each.summary["warnings"]:
-            say(f"Warning, in cell {name}: {warning}")
-    say(f"Results are in {folder}.")
+            log.warning(f"Warning, in cell {name}: {warning}")
+    log.info(f"Results are in {folder}.")
     return swept
 
 
@@ -98,9 +98,8 @@ def _grid(source: str | dict[str, Any], overrides: list[str], axes: dict[str, An
     if "sweep" in source or axes:
         values = source | {"sweep": source.get("sweep", {}) | axes}
         if "sweep" not in source and not axes.keys() & _OTHER_QUESTIONS:
-            values.setdefault("benchmark", source.get("name"))  # as for a lone run of that job
+            values.setdefault("benchmark", source.get("name"))
         return grid_of(values, overrides)
     if "job" in source:
         return load_grid(str(source.pop("job")), [*key_values(source), *overrides])
-    job = load_job(source, overrides)
-    return Grid(job.name, [job], is_glob(job.model) or is_glob(job.lora), [Labels()])
+    return grid_of_job(load_job(source, overrides))

@@ -1,5 +1,6 @@
 """The public `Run`: a run folder to read, to vote on again, and to export."""
 
+import logging
 import os
 from collections.abc import Sequence
 from html import escape
@@ -12,21 +13,20 @@ from .jobs.errors import InputError
 from .jobs.formatting import listed
 from .jobs.results.marks import marks
 from .jobs.results.summary_text import closing_lines, headline_fact, summary_facts
-from .jobs.store import run_folder as stored
+from .jobs.runs.inspection.logits import Logits, logits
 from .jobs.store.folder import Folder
-from .jobs.terminal import harmless, say
-from .sessions import address_for, session_pool
+from .jobs.store.run_folder import RunFolder
+from .jobs.terminal import harmless
+
+log = logging.getLogger(__name__)
 
 
-class Run(stored.Run):
+class Run(RunFolder):
     """What a job left behind. `summary`, `job`, `location` and the methods are public."""
 
-    # Named here, so that `help` lists them as this class's own.
-    summary = stored.Run.summary
-    questions = stored.Run.questions
-    results = stored.Run.results
-    samples = stored.Run.samples
-    logits = stored.Run.logits
+    def logits(self, question_id: str | int, sample_index: int, temperature: float = 1.0) -> Logits:
+        """One sample's tokens, logits, probabilities and uncertainty, as numpy arrays."""
+        return logits(self, question_id, sample_index, temperature)
 
     def vote(
         self,
@@ -39,22 +39,20 @@ class Run(stored.Run):
 
         With `others`, it is one vote over this run and those, at `out`.
         """
-        from .cluster.pipeline.fill.copy import revote
-        from .cluster.pipeline.fill.join import vote_together
+        from .cluster.pipeline.revote import revote, vote_together
+        from .sessions import computing
 
         with Arguments() as arguments:
             given = arguments.overrides(overrides)
         sources = [
             each.location if isinstance(each, Run) else os.fspath(each) for each in (self, *others)
         ]
-        address = address_for(None)
-        with session_pool(starts=False) as pool:
-            if others:
-                voted = finished(vote_together(sources, given, out, address, say, pool).folder)
-            else:
-                voted = finished(revote(self.location, given, out, address, say, pool).folder)
+        with computing():
+            voted = announced(
+                vote_together(sources, given, out) if others else revote(self.location, given, out)
+            )
         if voted.location == self.location:
-            vars(self).update(vars(voted))
+            self.__dict__ = dict(vars(voted))
         return voted
 
     def export(
@@ -79,7 +77,7 @@ class Run(stored.Run):
         selection = Selection(
             chat, min_agreement, only_correct, per_question, logits, pairs, min_margin, samples
         )
-        return export([(self, {})], Path(path), format, selection, say, force)
+        return export([(self, {})], Path(path), format, selection, force)
 
     def __repr__(self) -> str:
         try:
@@ -108,14 +106,14 @@ def open_run(location: Location) -> Run:
     return Run(Folder(location))
 
 
-def finished(folder: Folder) -> Run:
-    """A run that has just ended. Its score and its warnings are said."""
-    run = Run(folder)
+def announced(finished: RunFolder) -> Run:
+    """Log the score and the warnings of a run that has just ended, and return it."""
+    run = Run(finished.folder)
     label, text = headline_fact(run.summary)
     if text:
-        say(f"{label}: {text}")
+        log.info(f"{label}: {text}")
     for warning in run.summary["warnings"]:
-        say(f"Warning: {warning}")
+        log.warning(f"Warning: {warning}")
     for line in closing_lines(run):
-        say(line)
+        log.info(line)
     return run

@@ -4,18 +4,17 @@ A process has at most one open session. It holds nothing before its first call t
 after an interrupt, and starts afresh at the next. If the process dies, Ray ends with it.
 """
 
-import atexit
+import logging
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, ClassVar, Self
+from contextlib import ExitStack, closing, contextmanager
+from typing import ClassVar, Self
 
+from .cluster.pipeline.compute import Compute, command
 from .cluster.ray.connection import ray_is_up
 from .jobs.errors import InputError
-from .jobs.terminal import say
 
-if TYPE_CHECKING:
-    from .cluster.ray.pool import Pool
+log = logging.getLogger(__name__)
 
 
 class Session:
@@ -24,12 +23,13 @@ class Session:
     _open: ClassVar["Session | None"] = None
 
     def __init__(self, address: str | None = None) -> None:
-        self._address = address_for(address)
+        self._address = _address_for(address)
         self._owner = Session._open = Session._open or self
         self._in_block = False
-        self._pool: Pool | None = None
+        self._compute: Compute | None = None
+        self._had_ray = False
         self._held = ExitStack()
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"Session({'open' if Session._open is self._owner else 'closed'})"
@@ -57,28 +57,30 @@ class Session:
             owner._release()
 
     def _release(self) -> None:
-        with self._turn:
-            self._pool = None
+        with self._lock:
+            self._compute = None
             self._held.close()
 
     @contextmanager
-    def _lend(self) -> Iterator["Pool"]:
-        from .cluster.ray.pool import warm_pool
-
-        with self._turn:
+    def _command(self) -> Iterator[None]:
+        """Lend the session's Ray and engine to one call at a time."""
+        with self._lock:
+            if self._had_ray and not ray_is_up():  # the user has called ray.shutdown()
+                self._release()
+            if self._compute is None:
+                self._compute = self._held.enter_context(closing(Compute(self._address)))
+                self._held.enter_context(self._compute.dispatcher.holding())
+            had_ray = ray_is_up()
             try:
-                if self._pool and not ray_is_up():  # the user has called ray.shutdown()
-                    self._release()
-                if self._pool is None:
-                    if not ray_is_up():
-                        say("Starting Ray, which stays up until the session closes.")
-                    self._pool = self._held.enter_context(warm_pool(self._address))
-                    atexit.register(self._release)  # after Ray's own hook, so as to run before it
-                    self._held.callback(atexit.unregister, self._release)
-                yield self._pool
+                with command(kept=self._compute):
+                    yield
             except (KeyboardInterrupt, SystemExit):
                 self._release()
                 raise
+            finally:
+                self._had_ray = ray_is_up()
+            if self._had_ray and not had_ray:
+                log.info("Ray and the engine stay up until the session closes.")
 
 
 def session(address: str | None = None) -> Session:
@@ -89,8 +91,16 @@ def session(address: str | None = None) -> Session:
     return Session(address)
 
 
-def address_for(given: str | None) -> str | None:
-    """The Ray that a call uses."""
+@contextmanager
+def computing(address: str | None = None) -> Iterator[None]:
+    """Run what is inside on the open session's Ray and engine, or else on its own."""
+    address, current = _address_for(address), Session._open
+    with current._command() if current else command(address):
+        yield
+
+
+def _address_for(given: str | None) -> str | None:
+    """Return the Ray that a call uses. Refuse one that is not the open session's."""
     if not (current := Session._open):
         return given
     if given and given != current._address:
@@ -99,13 +109,3 @@ def address_for(given: str | None) -> str | None:
             "to manyvote.session()."
         )
     return current._address
-
-
-@contextmanager
-def session_pool(starts: bool = True) -> Iterator["Pool | None"]:
-    """The open session's workers, for one call at a time. Unless it `starts` them, only if up."""
-    with ExitStack() as stack:
-        current = Session._open
-        yield (
-            stack.enter_context(current._lend()) if current and (starts or current._pool) else None
-        )

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +20,7 @@ import psutil
 import pytest
 from pyarrow.fs import S3FileSystem
 
+from manyvote.cluster.pipeline.compute import command
 from manyvote.cluster.ray.connection import private_environment
 from manyvote.workers.environment import NO_TELEMETRY
 
@@ -242,3 +244,10 @@ class Relay(socketserver.ThreadingTCPServer):
                         if self._down or not data:
                             return
                         other[key.fileobj].sendall(data)
+
+
+@contextmanager
+def warm_workers():
+    """Runs inside share their Ray and their engine, as a session's do."""
+    with command() as compute, compute.dispatcher.holding():
+        yield

@@ -4,7 +4,7 @@ import json
 import uuid
 from contextlib import contextmanager
 
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from tests.servers import Server, end, is_probe, text
 
 CODE = ("answers.kind=code", "answers.execute=true")

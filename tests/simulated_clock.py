@@ -1,4 +1,4 @@
-"""Jobs on the product's own scheduler, sessions and replay engines, under a simulated clock.
+"""Jobs on the product's own run samplers, workers and replay engines, under a simulated clock.
 
 Only Ray is left out: a call takes a fixed time, and storage and reading answers take none.
 """
@@ -15,17 +15,16 @@ from unittest.mock import patch
 from manyvote.cluster.progress.display import Screen
 from manyvote.cluster.progress.status import Progress
 from manyvote.cluster.sampling.checkpoint_index import delete_unused
-from manyvote.cluster.sampling.multiplexer import Multiplexer, Share
-from manyvote.cluster.sampling.publisher import Publisher
-from manyvote.cluster.sampling.scheduler import Scheduler
+from manyvote.cluster.sampling.multiplexer import Multiplexer
+from manyvote.cluster.sampling.run_sampler import RunSampler
 from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.runs.plan import Plan
 from manyvote.jobs.runs.prepare import prepare_run
 from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.workers.engines import start_engine
-from manyvote.workers.messages import RunContext
 from manyvote.workers.worker_runs import WorkerRuns
 from tests.replays import replay_job
 
@@ -106,55 +105,49 @@ def time_left_over_truth(folder, rows, workers, batch, rule="none"):
 class _Run:
     def __init__(self, job, out):
         folder = Folder(out)
-        self.plan = Plan(folder, prepare_run(folder, resolve_job(load_job(job))), None)
-        self.publisher, self.outcome = Publisher(folder, lambda: None), Outcome()
-        self.progress = self.outcome.progress = Progress(folder, self.plan.manifest, Screen().own)
-        self.progress.begin(len(self.plan.rows), self.plan.samples, 0)
-        self.scheduler = Scheduler(self.plan, self.publisher, self.progress.accuracy)
-        self.name, self._tokens, self._running = folder.location, {}, {}
-        self.share = Share(RunContext(self.name, self.plan.manifest, self.name, ""), self.scheduler)
+        self.plan = Plan(RunFolder(folder, prepare_run(folder, resolve_job(load_job(job)))), None)
+        self.outcome = Outcome(progress=Progress(self.plan.run, Screen().own))
+        self.outcome.progress.begin(len(self.plan.rows), self.plan.samples, 0)
+        self.sampler, self._tokens = RunSampler(self.plan, self.outcome.progress), {}
 
     def count(self, worker, reply):
-        if self.name in reply.opened:
-            self.plan.manifest.engine, self._tokens[worker] = reply.opened[self.name], 0
-            self.share.opened(worker)
-        if update := reply.updates.get(self.name):
+        if facts := reply.opened.get(self.sampler.name):
+            self._tokens[worker] = 0
+            self.sampler.admit(worker, facts, "simulated")
+        if update := reply.updates.get(self.sampler.name):
             self.outcome.tokens[worker] += update.tokens - self._tokens[worker]
-            self.progress.advance(update.tokens - self._tokens[worker], len(update.finished))
-            self._tokens[worker], self._running[worker] = update.tokens, update.running
+            self._tokens[worker] = update.tokens
 
-    def look(self, now, ready):
-        self.progress.observe(self.scheduler.queue, sum(self._running.values()), ready, [], 0)
-        self.outcome.seconds_left[now] = self.progress.status.seconds_left
+    def look(self, now):
+        self.sampler.show_progress([], 0)
+        self.outcome.seconds_left[now] = self.outcome.progress.status.seconds_left
 
-    def hear(self, worker, reply, now):
-        if update := reply.updates.get(self.name):
-            self.scheduler.hear(worker, update)
-            self.scheduler.tidy()
-            self.publisher.busy()
+    def handle(self, worker, reply, now):
+        if update := reply.updates.get(self.sampler.name):
+            self.sampler.handle_update(worker, update)
+            self.sampler.is_over()
             if update.receipts or update.released:
                 self.outcome.seconds = now
 
     def end(self):
-        while self.publisher.busy():
+        while self.sampler._publisher.busy():
             time.sleep(0.01)
+        assert not self.sampler.stopping
         self.plan.save_stops()
-        failed = self.scheduler.queue.failed
-        self.outcome.plan = Plan(self.plan.folder, self.plan.manifest, None, failed=failed)
+        self.outcome.plan = Plan(self.plan.run, None, failed=self.sampler.queue.failed)
         delete_unused(self.outcome.plan)
         return self.outcome
 
 
 def run_together(jobs, starts=(0,), kills=None, stop_at=math.inf, look_every=None):
     """`jobs`, by their folders, overlap as a sweep's cells do. An outcome for each."""
-    runs, multiplexer, loop = [_Run(job, out) for out, job in jobs.items()], Multiplexer(), _Loop()
-    for run in runs:
-        multiplexer.add(run.share)
+    runs, loop = [_Run(job, out) for out, job in jobs.items()], _Loop()
+    multiplexer = Multiplexer([run.sampler for run in runs])
     ready = {number for number, start in enumerate(starts) if not start}
 
     async def work(number, start):
         await asyncio.sleep(start)
-        first = runs[0].share.context
+        first = runs[0].sampler.context
         engine = await start_engine(EngineConfig.of(first.manifest.job))
         sessions = WorkerRuns(engine, lambda run: Folder(run.location), lambda _: None)
         if stop_at < math.inf:
@@ -167,13 +160,11 @@ def run_together(jobs, starts=(0,), kills=None, stop_at=math.inf, look_every=Non
             for run in runs:
                 run.count(number, reply)
             if loop.now >= (kills or {}).get(number, math.inf):
-                for run in runs:
-                    run.share.left(number)
-                    run.scheduler.lose(number, None)
+                multiplexer.lose(number, None)
                 break
-            multiplexer.sharers = len(ready)
+            multiplexer.worker_count = len(ready)
             for run in runs:
-                run.hear(number, reply, loop.now)
+                run.handle(number, reply, loop.now)
             if not (call := multiplexer.next_call(number, reply, loop.now >= stop_at)):
                 break
             reply = await sessions.step(call)
@@ -182,7 +173,7 @@ def run_together(jobs, starts=(0,), kills=None, stop_at=math.inf, look_every=Non
 
     def look():
         for run in runs:
-            run.look(loop.now, len(ready))
+            run.look(loop.now)
         loop.call_later(look_every, look)
 
     async def work_all():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from manyvote.cluster.sampling.queue.draw_ahead import lease_ahead
 from manyvote.cluster.sampling.queue.leases import Queue, Room
-from manyvote.cluster.sampling.queue.question import Question
+from manyvote.cluster.sampling.queue.question import OpenQuestion
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.running_vote import RunningVote
@@ -16,7 +16,7 @@ from manyvote.jobs.voting.stopping import Stopper
 def queue_of(questions, n, rule="none", **options):
     spec = StoppingSpec(rule=rule)
     fresh = (
-        Question(
+        OpenQuestion(
             row, n, list(range(n)), None if rule == "none" else RunningVote("number", spec, n, {})
         )
         for row in range(questions)

@@ -5,10 +5,12 @@ import json
 from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.cluster.sweep.cells import record_cells
 from manyvote.cluster.sweep.grid import load_grid
+from manyvote.jobs.runs.prepare import prepare_run
 from manyvote.jobs.runs.recorded import import_recorded
 from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.run_folder import RunFolder
 
 REPLAY = {"engine": {"name": "replay"}, "sampling": {"n": 3}}
 
@@ -16,9 +18,9 @@ REPLAY = {"engine": {"name": "replay"}, "sampling": {"n": 3}}
 def finish(job, out, aggregated=True):
     job = load_job(REPLAY | job) if isinstance(job, dict) else job
     folder = Folder(out)
-    manifest = import_recorded(folder, resolve_job(job))
+    import_recorded(run := RunFolder(folder, prepare_run(folder, resolve_job(job))))
     if aggregated:
-        aggregate(folder, manifest, lambda: None)
+        aggregate(run)
     return folder
 
 

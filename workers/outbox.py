@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from ..jobs.results.diagnosis import Symptoms
 from ..jobs.scoring.confidence import confidences
-from ..jobs.store.folder import Folder
-from ..jobs.store.manifest import EngineFacts, Manifest
+from ..jobs.store.manifest import EngineFacts
+from ..jobs.store.run_folder import RunFolder
 from ..jobs.store.samples import Record, stage_samples
 from ..jobs.store.schemas import score_column
 from ..jobs.store.tokenizer import read_tokenizer
@@ -31,19 +31,19 @@ _SAMPLE_OVERHEAD_BYTES = 400
 
 
 class Outbox:
-    def __init__(self, folder: Folder, manifest: Manifest, facts: EngineFacts) -> None:
-        job = manifest.job
-        self._folder, self._signal = folder, job.stopping.signal
-        started = manifest.model_copy(update={"engine": manifest.engine or facts})
+    def __init__(self, run: RunFolder, facts: EngineFacts) -> None:
+        job = run.job
+        self._folder, self._signal = run.folder, job.stopping.signal
+        started = run.manifest.model_copy(update={"engine": run.manifest.engine or facts})
         self._schema = started.samples_schema
         # Answers serve the early warnings, the margin and the accuracy so far. Reading costs
         # nothing beside a model, but as much as all the rest beside a replay.
-        self._reads_all = not job.engine.traits.recorded
+        self._reads_all = not job.is_recorded
         self._born = time.monotonic()
         self._waiting: deque[tuple[Draw, int, float]] = deque()
         self._bytes = self._examined = 0
-        self._reader = BallotReader(job.answers, manifest.answer_format, job.vote)
-        self._spelling, self._vocab_size = read_tokenizer(folder), facts.vocab_size
+        self._reader = BallotReader(job.answers, run.manifest.answer_format, job.vote)
+        self._spelling, self._vocab_size = read_tokenizer(run.folder), facts.vocab_size
         pa.array([0])  # Arrow's first conversion imports pandas, which would stall a busy worker
 
     @property

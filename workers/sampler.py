@@ -11,9 +11,9 @@ from functools import partial
 
 from ..jobs.runs.plan import Inherited
 from ..jobs.sample import Sample, SampleKey, sample_seed
-from ..jobs.store.folder import Folder
-from ..jobs.store.manifest import EngineFacts, Manifest
+from ..jobs.store.manifest import EngineFacts
 from ..jobs.store.questions import recorded_reader
+from ..jobs.store.run_folder import RunFolder
 from ..jobs.store.samples import read_samples, to_records
 from .batch_slots import BatchSlots
 from .draw import Draw
@@ -28,8 +28,7 @@ class Sampler:
         self,
         slots: BatchSlots,
         settings: Settings,
-        folder: Folder,
-        manifest: Manifest,
+        run: RunFolder,
         facts: EngineFacts,
         on_end: Callable[[Draw, str | None], None],
     ) -> None:
@@ -40,9 +39,9 @@ class Sampler:
         """Those that are past waiting for storage."""
         self._backlog: dict[SampleKey, Draw] = {}
         self._slots, self._settings, self._on_end = slots, settings, on_end
-        self._folder, self._job, self._facts = folder, manifest.job, facts
-        recorded = manifest.job.engine.traits.recorded
-        self._recorded = recorded_reader(folder, manifest) if recorded else None
+        self._folder, self._job, self._facts = run.folder, run.job, facts
+        recorded = run.manifest.is_recorded
+        self._recorded = recorded_reader(run) if recorded else None
         self._ended_tokens = 0
 
     @property

@@ -13,8 +13,8 @@ from collections.abc import Awaitable, Callable
 from ..jobs.errors import ManyvoteError
 from ..jobs.sample import SampleKey
 from ..jobs.store.checkpoints import Segment, write_checkpoint
-from ..jobs.store.folder import Folder
-from ..jobs.store.manifest import EngineFacts, Manifest
+from ..jobs.store.manifest import EngineFacts
+from ..jobs.store.run_folder import RunFolder
 from ..jobs.voting.ballots import Ballot
 from .batch_slots import BatchSlots
 from .draw import Draw
@@ -37,15 +37,14 @@ class WorkerRun:
         slots: BatchSlots,
         news: asyncio.Event,
         settings: Settings,
-        folder: Folder,
-        manifest: Manifest,
+        run: RunFolder,
         facts: EngineFacts,
     ) -> None:
         """It sets `news` when it has something for the driver. Blocks on storage."""
-        self._slots, self._news, self._folder, self._facts = slots, news, folder, facts
-        self._sampler = Sampler(slots, settings, folder, manifest, facts, self._ended)
-        self._outbox = Outbox(folder, manifest, facts)
-        self._has_rule = manifest.job.stopping.rule != "none"
+        self._slots, self._news, self._folder, self._facts = slots, news, run.folder, facts
+        self._sampler = Sampler(slots, settings, run, facts, self._ended)
+        self._outbox = Outbox(run, facts)
+        self._has_rule = run.job.stopping.rule != "none"
         self._unread: list[Draw] = []
         self._unstored: dict[SampleKey, Draw] = {}
         self._handed_back: list[Draw] = []

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from ..jobs.errors import ManyvoteError
 from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import EngineFacts
+from ..jobs.store.run_folder import RunFolder
 from .batch_slots import BatchSlots
 from .engines import Engine
 from .engines.protocol import Settings
@@ -95,7 +96,7 @@ class WorkerRuns:
             folder = await asyncio.to_thread(self._enter, run)
             facts = await self._engine.prepare(settings)
             worker_run = await asyncio.to_thread(
-                WorkerRun, self._slots, self._news, settings, folder, run.manifest, facts
+                WorkerRun, self._slots, self._news, settings, RunFolder(folder, run.manifest), facts
             )
         except Exception as error:
             log.exception("The run could not be opened")

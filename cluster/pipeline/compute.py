@@ -1,67 +1,89 @@
-"""The Ray and the models of one command. Each starts when it is first needed."""
+"""The Ray and the models of one command, or of a session. Each starts when it is first needed."""
 
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+import atexit
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
+from ...jobs.interrupts import sigterm_raises
 from ...jobs.scoring.scorer import Scorer
-from ..progress.display import Screen
-from ..ray.connection import ray_connection, ray_is_up
-from .fill.draw import Attempt
+from ...jobs.spec import Job
+from ..progress.display import screen
+from ..ray.connection import Head, ray_connection, ray_is_up, start_head_early
+from ..sampling.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
-    from ..ray.pool import Pool
+    from ..ray.scoring_actors import ScoringActors
+
+_current: ContextVar["Compute | None"] = ContextVar("compute", default=None)
 
 
 class Compute:
-    """All that it starts ends with `stack`. A `pool` that is given stays its owner's."""
+    def __init__(self, address: str | None = None) -> None:
+        self.address = address
+        self.dispatcher = Dispatcher()
+        self.finishing = threading.RLock()
+        """Runs score and aggregate one at a time, so that the driver holds one part in memory."""
+        self.given_up_verdicts: set[str] = set()
+        """Those that this command has asked for again in vain. Its other runs leave them be."""
+        self._ray, self._ray_lock = ExitStack(), threading.Lock()
+        self._head: Head | None = None
+        self._actors: ScoringActors | None = None
 
-    def __init__(
-        self, stack: ExitStack, screen: Screen, address: str | None, pool: "Pool | None" = None
-    ) -> None:
-        self.screen, self.address = screen, address
-        self._stack, self._pool, self._owns_pool = stack, pool, pool is None
-        self._loaded: Scorer | None = None
-        self._actors: list[Any] = []
+    def start_ray_early(self) -> None:
+        """Let a private Ray start beside other work, where it is sure to be needed."""
+        self._head = self._head or self._ray.enter_context(start_head_early(self.address))
 
     def need_ray(self) -> None:
-        if not ray_is_up():
-            self._stack.enter_context(ray_connection(self.address))
+        with self._ray_lock:
+            if ray_is_up():
+                return
+            head, self._head = self._head, None
+            self._ray.enter_context(ray_connection(self.address, head))
+            atexit.register(self.close)  # after Ray's own hook, so as to run before it
+            self._ray.callback(atexit.unregister, self.close)
 
-    def draw(self, attempt: Attempt, keep_warm: bool = False) -> None:
-        while attempt.plan.samples:
-            self.need_ray()
-            from ..ray.pool import Pool
-            from ..sampling.worker_loop import Dispatcher
+    def scoring_actors(self, scorer: Scorer, job: Job) -> "ScoringActors":
+        """Return actors for the scorer. Those that hold its model already are used again."""
+        from ..ray.scoring_actors import ScoringActors
 
-            self._unload()
-            if not self._pool:
-                self._pool = Pool()
-                self._stack.callback(self._pool.close)
-            if self._owns_pool:
-                self._pool.keep_warm = keep_warm
-            Dispatcher(self._pool, sampling := attempt.begin_sampling()).run()
-            attempt.end_sampling(sampling)
-
-    def release(self) -> None:
-        """Before work that needs no GPU. One who lends a pool has more runs to come."""
-        if self._owns_pool:
-            self._unload()
-            self.end_engine()
-
-    def end_engine(self) -> None:
-        if self._pool:
-            self._pool.close()
-
-    def actors_of(self, scorer: Scorer) -> list[Any]:
-        """Those that hold its model, for its next run. Asking for another's ends them."""
-        if scorer != self._loaded:
-            self._unload()
-            self._loaded = scorer
-            self._stack.callback(self._unload)
+        if not (self._actors and self._actors.scorer == scorer):
+            self.end_scoring_actors()
+            self._actors = ScoringActors(scorer, job)
+            if self._actors.need_gpus:
+                self.dispatcher.end_engine()
         return self._actors
 
-    def _unload(self) -> None:
-        while self._actors and ray_is_up():
-            import ray
+    def end_scoring_actors(self) -> None:
+        actors, self._actors = self._actors, None
+        if actors:
+            actors.close()
 
-            ray.kill(self._actors.pop())
+    def end_command(self) -> None:
+        """Let go of all but Ray and a held engine, which a session keeps."""
+        self.end_scoring_actors()
+        self.given_up_verdicts.clear()
+        self.dispatcher.wait_until_idle()
+
+    def close(self) -> None:
+        with self._ray:
+            self.dispatcher.close()
+            self.end_scoring_actors()
+
+
+@contextmanager
+def command(address: str | None = None, kept: Compute | None = None) -> Iterator[Compute]:
+    """Give a command its compute, its screen and its handling of SIGTERM. An outer call's win.
+
+    `kept` is a session's compute, which outlasts the command.
+    """
+    if outer := _current.get():
+        yield outer
+        return
+    compute = kept or Compute(address)
+    with sigterm_raises(), screen(), ExitStack() as stack:
+        stack.callback(compute.end_command if kept else compute.close)
+        stack.callback(_current.reset, _current.set(compute))
+        yield compute

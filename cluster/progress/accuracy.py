@@ -12,39 +12,40 @@ from ...jobs.answer_format import WHOLE
 from ...jobs.errors import ManyvoteError
 from ...jobs.sample import SampleKey
 from ...jobs.scoring.grading import Grader
-from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import Manifest
 from ...jobs.store.questions import GOLDS, row_reader
+from ...jobs.store.run_folder import RunFolder
 from ...jobs.store.status import Status
 from ...jobs.voting.ballots import Ballot, Ballots, spellings
 from ...jobs.voting.methods import vote
-from ..sampling.queue.question import Question
 
 _BACKLOG = 2000
 
 
 class ProvisionalAccuracy:
-    """Keeps two fields of `status`. A run that is graded or pooled by a later stage has neither."""
+    """Keeps the accuracy in `status` current, unless a later stage grades or pools the run."""
 
-    def __init__(self, folder: Folder, manifest: Manifest, status: Status) -> None:
-        job = manifest.job
-        self._manifest, self._status = manifest, status
-        self._read_row = row_reader(folder, manifest, ["choices", *GOLDS], parts=4)
-        self._is_known = not (manifest.kind in WHOLE or job.answers.grader or job.pools_by_output)
+    def __init__(self, run: RunFolder, status: Status) -> None:
+        job = run.job
+        self._manifest, self._status = run.manifest, status
+        self._read_row = row_reader(run, ["choices", *GOLDS], parts=4)
+        self._is_known = not (
+            run.manifest.kind in WHOLE or job.answers.grader or job.pools_by_output
+        )
         self._answers: dict[int, dict[int, str | None]] = defaultdict(dict)
         self._finished: deque[tuple[int, list[str | None]]] = deque(maxlen=_BACKLOG)
         self._thread: threading.Thread | None = None
         self._right = 0
 
     def stored(self, answers: Mapping[SampleKey, str | None]) -> None:
-        for (row, index), answer in answers.items() if self._is_known else ():
-            self._answers[row][index] = answer
+        if self._is_known:
+            for (row, index), answer in answers.items():
+                self._answers[row][index] = answer
 
-    def ended(self, question: Question) -> None:
-        """One that failed, or whose samples were partly drawn before, is left out."""
-        answers, used = self._answers.pop(question.row, {}), range(question.needed)
+    def ended(self, row: int, samples_used: int) -> None:
+        """Queue a question for grading, unless it failed or an earlier attempt drew part of it."""
+        answers, used = self._answers.pop(row, {}), range(samples_used)
         if used and all(index in answers for index in used):
-            self._finished.append((question.row, [answers[index] for index in used]))
+            self._finished.append((row, [answers[index] for index in used]))
 
     def catch_up(self) -> None:
         if self._finished and not (self._thread and self._thread.is_alive()):
@@ -56,9 +57,8 @@ class ProvisionalAccuracy:
         with suppress(ManyvoteError, OSError):
             while self._finished:
                 row, answers = self._finished.popleft()
-                choices, gold, *newer = self._read_row(row)  # an older run has no other golds
-                others = next(filter(None, newer), ())
-                grader = Grader([gold, *others], manifest.answer_format, choices)
+                choices, gold, others = self._read_row(row)
+                grader = Grader([gold, *(others or ())], manifest.answer_format, choices)
                 if grader.has_gold:
                     self._right += grader.is_right(self._majority(answers))
                     status.accuracy_so_far = self._right / (status.questions_graded + 1)

@@ -1,6 +1,6 @@
-"""What the driver says: live lines on a terminal, plain ones elsewhere, and all of it in the logs.
+"""What the driver prints: live lines on a terminal, plain ones elsewhere, and all of it in the logs.
 
-What is said of one run goes to that run's log, and anything else to the log of every run. A thread
+A message about one run goes to that run's log, and any other to the log of every run. A thread
 does the drawing, so the screen moves whatever the driver waits for. This module imports nothing
 slow, since it also covers the time that the others take.
 """
@@ -22,7 +22,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...jobs.formatting import counted, listed, percent, rough_duration
-from ...jobs.terminal import harmless
+from ...jobs.terminal import StderrHandler, harmless
 
 if TYPE_CHECKING:
     from ...jobs.store.folder import Folder
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 SAMPLING = "sampling"
 _TICK_SECONDS = 0.2
 _LINE_SECONDS, _CHECK_SECONDS, _WAITING_LINE_SECONDS = 10.0, 15.0, 60.0
-_speaker: ContextVar["Display | None"] = ContextVar("speaker", default=None)
+_active: ContextVar["Display | None"] = ContextVar("owner", default=None)
 _screen: ContextVar["Screen | None"] = ContextVar("screen", default=None)
 
 
@@ -61,7 +61,7 @@ class Screen(logging.Handler):
         super().__init__()
         self.displays: list[Display] = []
         self.own = Display(self, "", quiet_seconds=2)
-        """For what the command does outside any run."""
+        """Shows what the command does outside any run."""
         self.console = Console(stderr=True, force_jupyter=False)
         self._live = Live(
             console=self.console, auto_refresh=False, transient=True, redirect_stdout=False
@@ -70,16 +70,16 @@ class Screen(logging.Handler):
         self._scoring_samples: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message, speaker = harmless(record.getMessage()), _speaker.get()
+        message, owner = harmless(record.getMessage()), _active.get()
         when = datetime.now().astimezone().isoformat(timespec="milliseconds")
-        for display in [speaker] if speaker else list(self.displays) or [self.own]:
+        for display in [owner] if owner else list(self.displays) or [self.own]:
             display.lines.append(f"{when} {record.levelname} {message}\n")
-        is_warning = record.levelno >= logging.WARNING or message.startswith("Warning")
+        is_warning = record.levelno >= logging.WARNING
         # Most of a cell's notes are those of the cells before it.
         if is_warning or (record.levelno == logging.INFO and message not in self._scoring_samples):
             self._scoring_samples.add(message)
-            style = "yellow" * (record.levelno >= logging.WARNING)
-            self.print(speaker.label + message if speaker else message, style)
+            style = "yellow" if record.levelno >= logging.WARNING else ""
+            self.print(owner.label + message if owner else message, style)
 
     def print(self, line: str, style: str = "") -> None:
         self.console.print(
@@ -108,13 +108,13 @@ class Screen(logging.Handler):
 
     @contextmanager
     def display(self, cell: str = "") -> Iterator["Display"]:
-        """For the length of a run, in the thread that runs it."""
+        """Give a run its display. Enter this in the thread that runs it."""
         display = Display(self, cell, quiet_seconds=_LINE_SECONDS / 2 if cell else 0.5)
         display.lines, self.own.lines = self.own.lines, []
         self.displays.append(display)
         self.own.enter(None)
         try:
-            with display.speaking():
+            with display.active():
                 yield display
         finally:
             self.displays.remove(display)
@@ -134,15 +134,16 @@ class Display:
         self._since = self._next_line = time.monotonic()
 
     @contextmanager
-    def speaking(self) -> Iterator[None]:
-        token = _speaker.set(self)
+    def active(self) -> Iterator[None]:
+        """Attribute log messages and phases to this run."""
+        token = _active.set(self)
         try:
             yield
         finally:
-            _speaker.reset(token)
+            _active.reset(token)
 
     def enter(self, phase: str | None, checks_input: bool = False) -> None:
-        """While it `checks_input`, a pipe gets its line later, so that a refusal stands alone."""
+        """Begin a phase. One that `checks_input` prints its line later, so a refusal stands alone."""
         if phase != self.phase:
             self._since = time.monotonic()
             quiet = _CHECK_SECONDS if checks_input else self._quiet_seconds
@@ -192,9 +193,9 @@ class Display:
 
 @contextmanager
 def phase(name: str) -> Iterator[Display | None]:
-    """What the run that is speaking does meanwhile, or else the command. Unseen with no screen."""
+    """Show what the active run, or else the command, is doing meanwhile."""
     stderr = _screen.get()
-    if not (display := _speaker.get() or (stderr.own if stderr else None)):
+    if not (display := _active.get() or (stderr.own if stderr else None)):
         yield None
         return
     before = display.phase
@@ -207,22 +208,20 @@ def phase(name: str) -> Iterator[Display | None]:
 
 @contextmanager
 def screen() -> Iterator[Screen]:
-    """Send manyvote's log to stderr. Re-entrant."""
+    """Take over manyvote's log and stderr, unless an outer call has."""
     if outer := _screen.get():
         yield outer
         return
     logger, handler, ended = logging.getLogger("manyvote"), Screen(), threading.Event()
-    before, token = (logger.level, logger.propagate), _screen.set(handler)
-    logger.addHandler(handler)
+    level, handlers, token = logger.level, logger.handlers, _screen.set(handler)
+    logger.handlers = [handler, *(h for h in handlers if not isinstance(h, StderrHandler))]
     logger.setLevel(logging.DEBUG)
-    logger.propagate = False
     (drawing := threading.Thread(target=handler.draw_until, args=[ended], daemon=True)).start()
     try:
         yield handler
     finally:
         ended.set()
         _screen.reset(token)
-        logger.removeHandler(handler)
-        logger.setLevel(before[0])
-        logger.propagate = before[1]
+        logger.handlers = handlers
+        logger.setLevel(level)
         drawing.join(1)

@@ -1,4 +1,4 @@
-"""How a run is going, kept in one `Status` and shown on stderr, in `status.json` and to Ray."""
+"""How a run is going, kept in one `Status` and shown on stderr and in `status.json`."""
 
 import logging
 import threading
@@ -6,49 +6,39 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from datetime import UTC, datetime
 
 from ...jobs.errors import ManyvoteError
 from ...jobs.results.diagnosis import Symptoms
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import Manifest
+from ...jobs.store.run_folder import RunFolder
 from ...jobs.store.status import Status, write_status
-from ..sampling.queue.leases import Queue
 from .accuracy import ProvisionalAccuracy
 from .display import SAMPLING, Display
-from .time_left import seconds_left
+from .time_left import QueueCounts, seconds_left
 
 log = logging.getLogger(__name__)
 
 STATUS_SECONDS = 2.0
 _RATE_SECONDS = 30.0
-_METRICS = {
-    "questions": "Questions in the run",
-    "questions_done": "Questions whose samples are stored",
-    "errors": "Questions that failed",
-    "tokens": "Tokens made since the driver started",
-    "workers": "Workers that are ready",
-    "workers_lost": "Workers that died or hung",
-    "retries": "Samples that were leased again",
-}
 
 
 class Progress:
-    def __init__(
-        self, folder: Folder, manifest: Manifest, display: Display, advises: bool = True
-    ) -> None:
+    def __init__(self, run: RunFolder, display: Display, advises: bool = True) -> None:
+        """A judge's run gives no advice, which would name keys that its user never set."""
+        self.attempt = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+        """Names this attempt's logs."""
         self.status = display.status = Status(
             phase=display.phase,
-            questions=manifest.questions,
-            sampling_seconds=manifest.sampling_seconds,
+            questions=run.manifest.questions,
+            sampling_seconds=run.manifest.sampling_seconds,
         )
-        self._manifest, self.display, self._advises = manifest, display, advises
-        self.accuracy = ProvisionalAccuracy(folder, manifest, self.status)
+        self._manifest, self.display, self._advises = run.manifest, display, advises
+        self.accuracy = ProvisionalAccuracy(run, self.status)
         self.kept = "Stored samples are kept"
-        """What an interrupted run can say of its work."""
+        """What the run says of its work if it is interrupted."""
         self._symptoms = Symptoms()
         self._warned: set[str] = set()
-        self._gauges: dict[str, Any] = {}
         self._recent: deque[tuple[float, int]] = deque()
         self._tokens_before = 0
         self._done_before = self._errors_before = self._to_draw = 0
@@ -60,7 +50,12 @@ class Progress:
         self.status.questions_done = self._done_before
         self.status.errors = self._errors_before = errors
 
-    def end(self) -> None:
+    def begin_aggregating(self) -> None:
+        self.status.state = "aggregating"
+        self.display.enter(None)
+        self.begin(0, 0, self.status.errors)
+
+    def end_sampling(self) -> None:
         self.status.seconds_left = None
         self.status.workers = self.status.workers_starting = self.status.workers_waiting = 0
         self.display.end_sampling()
@@ -81,7 +76,7 @@ class Progress:
         else:
             self.kept = "Every finished sample is stored, and any other starts over"
 
-    def examine(self, symptoms: Symptoms) -> None:
+    def warn_of(self, symptoms: Symptoms) -> None:
         """Warn of a wasteful setting while there is still time to stop."""
         self._symptoms += symptoms
         self.status.truncated_so_far = self._symptoms.truncated / max(self._symptoms.samples, 1)
@@ -91,14 +86,14 @@ class Progress:
                 log.warning("So far: %s", warning)
 
     def observe(
-        self, queue: Queue, running: int, ready: int, starting: Sequence[str], waiting: int
+        self, queue: QueueCounts, running: int, ready: int, starting: Sequence[str], waiting: int
     ) -> None:
         """`starting` says what each worker that is not ready is doing."""
         status, now = self.status, time.monotonic()
         status.workers, status.workers_waiting = ready, waiting
         status.workers_starting = len(starting)
         status.questions_done = self._done_before + queue.questions_ended
-        status.errors = self._errors_before + len(queue.failed)
+        status.errors = self._errors_before + queue.questions_failed
         status.retries = queue.retries
         status.sampling_seconds = self._manifest.sampling_seconds
         if ready or self._recent:
@@ -126,21 +121,10 @@ class Progress:
             SAMPLING if ready or (has_begun and not starting and not waiting) else waits
         )
         self.accuracy.catch_up()
-        self._export()
-
-    def _export(self) -> None:
-        from ray.util.metrics import Gauge
-
-        for name, description in _METRICS.items():
-            if name not in self._gauges:
-                self._gauges[name] = Gauge(f"manyvote_{name}", description, ("job_name",))
-            self._gauges[name].set(
-                getattr(self.status, name), {"job_name": self._manifest.job.name}
-            )
 
 
 @contextmanager
-def heartbeat(folder: Folder, progress: Progress, attempt: str) -> Iterator[None]:
+def heartbeat(folder: Folder, progress: Progress) -> Iterator[None]:
     """Keep `status.json` and the driver's log current, and leave in them how the attempt ended."""
     status, ended = progress.status, threading.Event()
 
@@ -149,7 +133,7 @@ def heartbeat(folder: Folder, progress: Progress, attempt: str) -> Iterator[None
             last = ended.is_set()
             with suppress(ManyvoteError, OSError):
                 write_status(folder, status)
-                progress.display.save(folder, f"logs/{attempt}-driver.log")
+                progress.display.save(folder, f"logs/{progress.attempt}-driver.log")
             if last:
                 return
             ended.wait(STATUS_SECONDS)

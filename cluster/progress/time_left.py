@@ -1,12 +1,11 @@
 """How long sampling will take, said only where it is likely to be within a factor of two.
 
-What finishes first is short, so no mean of it will do. Instead there is a low and a high guess, and
-where they are close enough, their geometric mean is near anything between them.
+The samples that finish first are the short ones, so their mean misleads. A low and a high guess are
+made instead. Where those are close, their geometric mean is near anything between them.
 """
 
 import math
-
-from ..sampling.queue.leases import Queue
+from typing import NamedTuple
 
 _WIDEST = 3.5
 _QUESTIONS_VARY = 0.9
@@ -16,8 +15,19 @@ _LATER_COST_MORE = 1.2
 """Data sets tend to put their easy questions first."""
 
 
+class QueueCounts(NamedTuple):
+    """How far a run's queue is."""
+
+    questions_begun: int
+    questions_ended: int
+    questions_failed: int
+    waiting: int
+    unfinished: int
+    retries: int
+
+
 def seconds_left(
-    queue: Queue,
+    queue: QueueCounts,
     questions: int,
     samples: int | None,
     tokens: int,
@@ -25,8 +35,11 @@ def seconds_left(
     running: int,
     longest: int,
 ) -> float | None:
-    """`queue` began with `questions` and `samples`, and has had `tokens` made, by `running` samples
-    at a time. Under a stopping rule, the number of samples is not known."""
+    """Estimate the time left, or return None while the estimate is too uncertain.
+
+    The queue began with `questions` and `samples`, and `tokens` have been made, by `running` samples
+    at a time. Under a stopping rule, `samples` is unknown.
+    """
     total, begun, done = questions, queue.questions_begun, queue.questions_ended
     if samples:
         total, begun, done = samples, samples - queue.waiting, samples - queue.unfinished

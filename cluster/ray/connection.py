@@ -13,14 +13,17 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from ...jobs.errors import InputError, ManyvoteError
+from ...jobs.spec import Job
 from ...workers.environment import NO_TELEMETRY, REAL_HOME
 from ..progress.display import phase
+
+Head = Callable[[], str]
+"""Waits until a private Ray has started, and returns its address."""
 
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -28,12 +31,11 @@ _PRIVATE = {
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the engine
 }
 _LONGEST_SCRATCH_PATH = 35  # Ray's socket paths add about 70 characters, and 107 is the limit
-_starting: ContextVar[Callable[[], str] | None] = ContextVar("starting", default=None)
 _head_inputs: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _close_head_inputs() -> None:
-    """A forked child, as of a data loader, would keep Ray alive after the driver."""
+    """Keep a forked child, such as a data loader, from holding Ray up after the driver ends."""
     for pipe in _head_inputs:
         pipe.close()
 
@@ -42,7 +44,7 @@ os.register_at_fork(after_in_child=_close_head_inputs)
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """The variables under which a Ray head stays on loopback and calls nobody."""
+    """Return the variables under which a Ray head stays on loopback and calls nobody."""
     # A head probes cloud metadata addresses unless this file exists.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -60,8 +62,11 @@ def ray_is_up() -> bool:
 
 
 @contextmanager
-def ray_connection(address: str | None = None) -> Iterator[None]:
-    """Re-entrant. Leaves alone a Ray that it did not start."""
+def ray_connection(address: str | None = None, head: Head | None = None) -> Iterator[None]:
+    """Join a Ray, or start a private one, unless this process has joined one already.
+
+    `head` is a private Ray that `start_head_early` has begun to start.
+    """
     if ray_is_up():
         yield
         return
@@ -72,20 +77,28 @@ def ray_connection(address: str | None = None) -> Iterator[None]:
             if address := _to_join(address):
                 _check_reachable(address)
             else:
-                address = (_starting.get() or stack.enter_context(_private_ray()))()
+                address = (head or stack.enter_context(_private_ray()))()
             stack.enter_context(_chatter_to_log())
             stack.callback(ray.shutdown)
             _join(address)
         yield
 
 
-@contextmanager
-def ray_starting(address: str | None) -> Iterator[None]:
-    """The private Ray that one `ray_connection` inside will need starts now, beside other work."""
-    with ExitStack() as stack:
-        if not ray_is_up() and not _to_join(address):
-            stack.callback(_starting.reset, _starting.set(stack.enter_context(_private_ray())))
-        yield
+def start_head_early(address: str | None) -> AbstractContextManager[Head | None]:
+    """Start the private Ray that `ray_connection` would need, without waiting for it."""
+    return nullcontext() if ray_is_up() or _to_join(address) else _private_ray()
+
+
+def has_gpus(job: Job, address: str | None) -> bool | None:
+    """Whether the job's workers will have GPUs. None means that this machine's own decide."""
+    if job.workers.gpus is not None:
+        return job.workers.gpus > 0
+    if ray_is_up():
+        import ray
+
+        return bool(ray.cluster_resources().get("GPU") or job.workers.max_count)
+    # A cluster's head often has no GPU itself, and nobody installs vLLM on a cluster of CPUs.
+    return True if address or os.environ.get("RAY_ADDRESS") else None
 
 
 def _to_join(address: str | None) -> str | None:
@@ -95,7 +108,7 @@ def _to_join(address: str | None) -> str | None:
 
 @contextmanager
 def _chatter_to_log() -> Iterator[None]:
-    """Ray prints its notices on stdout, where `--json` goes, and has no setting for that."""
+    """Log Ray's notices. It would print them on stdout, where `--json` goes."""
     from ray._private import worker
 
     def to_log(data: dict[str, Any], ignore_prefix: bool) -> None:
@@ -110,7 +123,7 @@ def _chatter_to_log() -> Iterator[None]:
 
 @contextmanager
 def _native_output_to_log() -> Iterator[None]:
-    """Ray's core says that it made a token, straight to the process's descriptors."""
+    """Log what Ray's core writes straight to the descriptors, as it does on making a token."""
     with tempfile.TemporaryFile() as said:
         with ExitStack() as stack:
             for descriptor in (1, 2):
@@ -137,7 +150,7 @@ def _join(address: str) -> None:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would try a wrong address for minutes."""
+    """Refuse a wrong address at once. Ray would try it for minutes."""
     if "://" in address:
         raise InputError(
             f"{address} is not the address of a Ray head (HOST:PORT, or `auto` on one of its "
@@ -158,8 +171,7 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def _private_ray() -> Iterator[Callable[[], str]]:
-    """Yields what waits for its address."""
+def _private_ray() -> Iterator[Head]:
     from ray._private import ray_constants
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 

@@ -10,8 +10,7 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -23,12 +22,12 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
+from ...jobs.errors import ManyvoteError
 from ...jobs.model.engine_config import EngineConfig
 from ...jobs.store.claim import this_process
 from ...workers.actor import Worker
 from ...workers.environment import shared_variables
-from ...workers.messages import Reply, RunContext
-from .connection import ray_connection
+from ...workers.messages import Call, Reply, RunContext
 from .placement import Node, pick_node, placement_warning, resources_of
 from .tasks import result_of
 
@@ -58,20 +57,20 @@ class WorkerHandle:
     reserved: bool = False
     """Whether its placement group has found a node."""
     silent_seconds: float = 0
-    """Since it entered its phase, or last showed that it is not stuck."""
+    """Time since the worker entered its phase, or last showed that it is not stuck."""
     opens: str | None = None
-    """The run that it was last told to begin with."""
+    """The run that the worker was last opened with."""
     last: Reply = field(default_factory=Reply)
     made_tokens: bool = False
     kept_from: Phase | None = None
-    """How far it was when it was last kept warm."""
+    """The phase that the worker had reached when it was last kept warm."""
     stopping: bool = False
-    """It draws no more, and is saving what it holds."""
+    """The worker draws no more, and is saving what it holds."""
     doing: str = "starting workers"
     _asking: Any = None
 
-    def ask_what_it_does(self) -> str:
-        """Its last answer: this never waits."""
+    def activity(self) -> str:
+        """Return the worker's latest reply, without blocking, and ask again."""
         if self._asking and ray.wait([self._asking], timeout=0)[0]:
             with suppress(ray.exceptions.RayError):  # its call for work will say so too
                 self.doing = ray.get(self._asking) or self.doing
@@ -79,6 +78,16 @@ class WorkerHandle:
         if self.phase is Phase.LOADING and not self._asking:
             self._asking = self.actor.doing.options(concurrency_group=_ASIDE).remote()
         return self.doing
+
+    def result(self) -> Any:
+        """Return what the worker's call came back with. A fault is returned, and not raised."""
+        try:
+            return result_of(self.call)
+        except (ManyvoteError, ray.exceptions.RayError) as error:
+            return error
+
+    def step(self, call: Call) -> None:
+        self.call = self.actor.step.remote(call)
 
     def stop(self) -> None:
         if not self.stopping:
@@ -95,7 +104,7 @@ class WorkerActor(Worker):
 
 
 def live_nodes() -> list[Node]:
-    """Without those that Ray has given notice, as it does before a spot node is taken away."""
+    """Return the nodes that are alive, but none that is draining, as a reclaimed spot node is."""
     free, draining = available_resources_per_node(), state.get_draining_nodes()
     return [
         Node(
@@ -123,13 +132,11 @@ def _check_folder_is_shared(run: RunContext, nodes: list[Node]) -> None:
 
 
 class Pool:
-    """Workers of one engine. A run that it cannot serve, or with other resources, gets new ones."""
+    """The workers of one engine. A run that needs another engine or other GPUs gets new ones."""
 
-    def __init__(self, keep_warm: bool = False) -> None:
-        self.keep_warm = keep_warm
-        """Whether a worker that its runs are done with waits for the next, holding its GPUs."""
+    def __init__(self) -> None:
         self.workers: list[WorkerHandle] = []
-        """Those that work for the current runs."""
+        """The workers of the current runs, without the warm ones."""
         self._warm: list[WorkerHandle] = []
         self._key: object = None
         self._config: EngineConfig
@@ -157,23 +164,23 @@ class Pool:
         return self._config.serves(replace(engine, gpus=self._config.gpus))
 
     def lead_with(self, run: RunContext) -> None:
-        """Workers begin with this run from now on. What kept one from starting may not stop it."""
+        """Open new workers with this run, and give nodes that failed another run a new chance."""
         self._run, self._avoid_until = run, {}
 
     def count(self, *phases: Phase) -> int:
         return sum(worker.phase in phases for worker in self.workers)
 
     def starting(self) -> list[str]:
-        """What each worker is doing that has a node and is not ready yet."""
+        """Return the activity of each worker that has a node and is not ready yet."""
         early = (Phase.PLACING, Phase.LOADING)
-        return [w.ask_what_it_does() for w in self.workers if w.reserved and w.phase in early]
+        return [w.activity() for w in self.workers if w.reserved and w.phase in early]
 
     def usable_nodes(self) -> list[Node]:
         now = time.monotonic()
         return [node for node in self.nodes if self._avoid_until.get(node.id, 0) <= now]
 
     def usual_size(self) -> int:
-        """`workers.count`, with `auto` read off the cluster as it is now."""
+        """Return `workers.count`, with `auto` read off the cluster as it is now."""
         if self._spec.count != "auto":
             return self._spec.count
         room = sum(self.resources.workers_per_node(node) for node in self.usable_nodes())
@@ -189,7 +196,7 @@ class Pool:
         self._avoid_until.pop(node or "", None)
 
     def is_gone(self, node: str | None) -> bool:
-        """Ray's errors do not tell a dead process from a dead node, so knock on the node's door."""
+        """Whether a node is dead. Ray's errors do not say, so this connects to its manager."""
         found = next((n for n in ray.nodes() if n["NodeID"] == node), None)
         if not found:
             return False
@@ -197,8 +204,8 @@ class Pool:
             return True
         with suppress(OSError):
             if found["Alive"]:
-                door = found["NodeManagerAddress"], found["NodeManagerPort"]
-                socket.create_connection(door, timeout=2).close()
+                manager = found["NodeManagerAddress"], found["NodeManagerPort"]
+                socket.create_connection(manager, timeout=2).close()
                 return False
         self.avoid(node)
         return True
@@ -259,10 +266,10 @@ class Pool:
             config = replace(config, workers_on_node=sharing)
         worker.enter(Phase.LOADING, worker.actor.open.remote(self._run, config, node, threads))
 
-    def release(self, worker: WorkerHandle, keep: bool = False) -> None:
-        """The runs are done with it; with `keep`, only for now."""
+    def release(self, worker: WorkerHandle, keep: bool) -> None:
+        """Take a worker off the current runs. With `keep`, it stays warm for a later run."""
         loaded = worker.phase in (Phase.LOADING, Phase.READY)
-        if (keep or self.keep_warm) and loaded and not worker.stopping:
+        if keep and loaded and not worker.stopping:
             self.workers.remove(worker)
             worker.kept_from, worker.call = worker.phase, worker.actor.leave.remote()
             self._warm.insert(0 if worker.phase is Phase.READY else len(self._warm), worker)
@@ -290,23 +297,19 @@ class Pool:
         draining = state.get_draining_nodes()
         return [worker for worker in self.workers if worker.node in draining]
 
-    def replies(
-        self, timeout: float, among: list[WorkerHandle] | None = None
-    ) -> list[WorkerHandle]:
-        """The workers whose call has come back."""
-        calls = {worker.call: worker for worker in among or self.workers}
+    def replies(self, timeout: float) -> list[WorkerHandle]:
+        """Return the workers whose call has come back."""
+        calls = {worker.call: worker for worker in self.workers}
         if not calls:
             time.sleep(timeout)
             return []
         ray.wait(list(calls), timeout=timeout)
         return [calls[c] for c in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]]
 
-    def end(self) -> None:
-        """Waits for the runs' logs to be saved."""
-        if not self.keep_warm:
-            self.close()
+    def keep_all_warm(self) -> None:
+        """Take every worker off the current runs, and wait until those runs' logs are saved."""
         for worker in list(self.workers):
-            self.release(worker)
+            self.release(worker, keep=True)
         _wait([worker for worker in self._warm if worker.phase is Phase.READY], CLOSE_SECONDS)
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
@@ -326,10 +329,3 @@ class Pool:
 def _wait(workers: list[WorkerHandle], seconds: float) -> None:
     if calls := [worker.call for worker in workers]:
         ray.wait(calls, num_returns=len(calls), timeout=seconds)
-
-
-@contextmanager
-def warm_pool(address: str | None = None) -> Iterator[Pool]:
-    """A pool to hand to several runs, with the Ray that it lives on."""
-    with ray_connection(address), closing(Pool(keep_warm=True)) as pool:
-        yield pool

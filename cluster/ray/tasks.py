@@ -1,79 +1,85 @@
 """Work on a run's stored samples, a piece at a time: as Ray tasks, if Ray is up."""
 
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, cast
+from itertools import chain
+from typing import Any, TypeVar, cast
 
 from ...jobs.errors import ManyvoteError
-from ...jobs.runs.plan import PartWork, T
+from ...jobs.interrupts import check_cancelled, wait_until
+from ...jobs.runs.parts import Part
+from ...jobs.store.find import MANIFEST_FILE
 from ...jobs.store.folder import Folder, NotSharedError
-from ...jobs.store.index import SampleIndex
-from ...jobs.store.manifest import MANIFEST_FILE, Manifest
+from ...jobs.store.run_folder import RunFolder
 from ...workers.environment import Environment
 from .connection import ray_is_up
+
+T = TypeVar("T")
 
 _WORTH_A_TASK = 2000  # samples; a task's new process takes seconds to import what it needs
 
 
-def map_parts(
-    work: PartWork[T], folder: Folder, manifest: Manifest, index: SampleIndex, parts: Iterable[int]
-) -> Iterator[T]:
-    """`map_in_turn`, with the parts at once."""
-    calls = ((manifest, part, index.files_of(manifest.rows(part))) for part in parts)
-    return map_calls(work, folder, calls, is_small(manifest, index))
-
-
-def is_small(manifest: Manifest, index: SampleIndex) -> bool:
-    return len(manifest.parts) == 1 and index.samples < _WORTH_A_TASK
+def map_parts(work: Callable[[Part], T], parts: Iterable[Part]) -> Iterator[T]:
+    """Do the work on each part, several at once, and return the results in order."""
+    parts = iter(parts)
+    if first := next(parts, None):
+        yield from map_calls(work, first.run, ((part,) for part in chain([first], parts)))
 
 
 def map_calls(
-    work: Callable[..., T], folder: Folder, calls: Iterable[tuple[Any, ...]], here: bool = False
+    work: Callable[..., T], run: RunFolder, calls: Iterable[tuple[Any, ...]]
 ) -> Iterator[T]:
-    """`work(folder, *call)` for each call, in order. A call begins with the run's manifest."""
-    if here or not ray_is_up():
-        yield from (work(folder, *call) for call in calls)
+    """Return `work(*call)` for each call, in order. The work is on files of `run`."""
+    manifest = run.manifest
+    is_small = len(manifest.parts) == 1 and manifest.questions * run.job.sampling.n < _WORTH_A_TASK
+    if is_small or not ray_is_up():
+        for call in calls:
+            check_cancelled()
+            yield work(*call)
         return
     import ray
 
-    # It reserves no CPU, so it runs even when only a head without any is left: we bound it.
+    # A task reserves no CPU, so that it runs even when only a head without any is left.
+    # `at_once` bounds the tasks instead.
     task = ray.remote(num_cpus=0, max_retries=5, scheduling_strategy="SPREAD")(_on_a_node)
     at_once = max(int(ray.cluster_resources().get("CPU", 0)), 1)
     running: deque[tuple[Any, tuple[Any, ...]]] = deque()
-    environment: Environment | None = None
+    environment = Environment.of(run.job, run.location)
 
-    def oldest() -> T:
-        result, call = running.popleft()
-        while not ray.wait([result], timeout=0.2)[0]:  # a thread hears of an interrupt in between
-            pass
+    def oldest_result() -> T:
+        result, call = running[0]
+        wait_until(lambda: ray.wait([result], timeout=0.2)[0])
+        running.popleft()
         try:
             return cast(T, result_of(result))
         except (NotSharedError, ray.exceptions.RayError):  # the driver itself can always do it
-            return work(folder, *call)
+            return work(*call)
 
     try:
         for call in calls:
             if len(running) >= at_once:
-                yield oldest()
-            environment = environment or Environment.of(call[0].job, folder.location)
-            result = task.remote(environment, work, folder.location, *call)
+                yield oldest_result()
+            result = task.remote(environment, run.location, pickle.dumps((work, call)))
             running.append((result, call))
         while running:
-            yield oldest()
+            yield oldest_result()
     finally:
-        for result, _ in running if ray_is_up() else ():
-            ray.cancel(result, force=True)
+        if ray_is_up():
+            for result, _ in running:
+                ray.cancel(result, force=True)
 
 
-def _on_a_node(environment: Environment, work: Callable[..., T], location: str, *call: Any) -> T:
+def _on_a_node(environment: Environment, location: str, pickled_call: bytes) -> Any:
+    """The call is unpickled only now, since opening its folders takes the driver's credentials."""
     environment.enter()
-    folder = Folder(location)
-    folder.check_shared(MANIFEST_FILE)
-    return work(folder, *call)
+    Folder(location).check_shared(MANIFEST_FILE)
+    work, call = pickle.loads(pickled_call)
+    return work(*call)
 
 
 def result_of(call: Any) -> Any:
-    """A remote call's result. Our own errors are raised as they were, without Ray's wrapping."""
+    """Return a remote call's result. Raise our own errors without Ray's wrapping."""
     import ray
 
     try:

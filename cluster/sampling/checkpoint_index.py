@@ -13,8 +13,9 @@ class CheckpointIndex:
         self._uses: Counter[str] = Counter()
         self._maybe_unused = set(plan.folder.files(FOLDER))
         for key, chain in read_chains(plan.folder).items():
-            for segment in chain if plan.may_need(key) else ():
-                self.extend(key, segment)
+            if plan.may_need(key):
+                for segment in chain:
+                    self.extend(key, segment)
 
     def chain(self, key: SampleKey) -> list[Segment]:
         return self._chains.get(key[0], {}).get(key[1], [])
@@ -31,15 +32,15 @@ class CheckpointIndex:
     def extend(self, key: SampleKey, segment: Segment) -> None:
         chain = self._chains[key[0]].setdefault(key[1], [])
         while chain and chain[-1].file != segment.after:  # its worker could not read these
-            self._let_go(chain.pop())
+            self._release(chain.pop())
         chain.append(segment)
         self._uses[segment.file] += 1
 
     def forget(self, key: SampleKey) -> int:
-        """Returns how many tokens it had."""
+        """Drop a sample's checkpoint, and return how many tokens it had."""
         if tokens := self.tokens(key):
             for segment in self._chains[key[0]].pop(key[1]):
-                self._let_go(segment)
+                self._release(segment)
             if not self._chains[key[0]]:
                 del self._chains[key[0]]
         return tokens
@@ -54,7 +55,7 @@ class CheckpointIndex:
         self._maybe_unused.clear()
         return unused
 
-    def _let_go(self, segment: Segment) -> None:
+    def _release(self, segment: Segment) -> None:
         self._uses[segment.file] -= 1
         self._maybe_unused.add(segment.file)
 

@@ -27,7 +27,7 @@ class Publisher:
         self._start(move, [])
 
     def after_all(self, action: Callable[[], None]) -> None:
-        """Do it once all that was asked for up to now has been done."""
+        """Run `action` once every write that was asked for so far is done."""
         self._start(action, list(self._writes))
 
     def delete(self, names: Sequence[str]) -> None:
@@ -58,7 +58,7 @@ class Publisher:
         threading.Thread(target=run, daemon=True).start()
 
     def busy(self) -> bool:
-        """Whether a write is under way. One that has failed for good raises here."""
+        """Whether a write is under way. If one has failed for good, raise its error."""
         ended = {write for write in self._writes if write.done()}
         self._writes = [write for write in self._writes if write not in ended]
         for write in ended:

@@ -1,7 +1,5 @@
 """What a schedule has done, read from its root: the tick folders are the only state."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -10,20 +8,22 @@ from ...jobs.errors import InputError
 from ...jobs.naming import natural
 from ...jobs.prompts.questions import question_tables
 from ...jobs.results.comparison.regression import gate_verdict
-from ...jobs.results.comparison.verdicts import has_gaps, retryable_failures
-from ...jobs.results.marks import needs_retry
-from ...jobs.runs.resolve import ResolvedJob
-from ...jobs.runs.resume_check import stored_hashes
-from ...jobs.spec.job import unused_additions
+from ...jobs.results.marks import can_improve, has_gaps
+from ...jobs.runs.cells import cells_in
+from ...jobs.runs.resolve import ResolvedJob, stored_revisions
+from ...jobs.spec.changes import changes
+from ...jobs.spec.effects import Effect
+from ...jobs.store.find import TICK_FILE, is_tick_name
 from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import SUMMARY_FILE
-from ...jobs.store.run_folder import Run
+from ...jobs.store.parquet import DamagedFileError
+from ...jobs.store.run_folder import RunFolder, read_part
 from ..sweep.cells import resolve_cell
-from ..sweep.grid import Cell
-from .ticks import is_tick_name
+from ..sweep.grid import Cell, Grid
+from ..sweep.renaming import with_existing_names
 
-TICK_FILE = "tick.json"
-"""Written last: a tick folder without it was interrupted."""
+_SHOWN_BY_QUESTIONS = ("data.source", "data.join", "prompt.examples")
+_COMPARED = ("question_id", "prompt_hash", "choices", "gold", "other_golds")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,6 @@ class PastRun:
     folder: Folder
     cell: str
     series: str
-    fingerprint: str | None
 
     @property
     def is_kept(self) -> bool:
@@ -41,7 +40,7 @@ class PastRun:
     def is_good(self) -> bool:
         """Whether it may be a baseline."""
         passed = self.is_kept and gate_verdict(self.folder) in (None, "passed")
-        return passed and not has_gaps(Run(self.folder))
+        return passed and not has_gaps(RunFolder(self.folder))
 
 
 def tick_names(root: Folder) -> list[str]:
@@ -49,13 +48,13 @@ def tick_names(root: Folder) -> list[str]:
 
 
 def past_runs(root: Folder) -> Iterator[PastRun]:
-    """The finished runs of closed ticks, oldest first."""
+    """Yield the finished runs of closed ticks, oldest first."""
     for tick in tick_names(root):
         try:
             for row in root.read_json(f"{tick}/{TICK_FILE}")["cells"]:
                 if row["state"] == "complete":
                     folder = root.child(f"{tick}/{row['cell']}".rstrip("/"))
-                    yield PastRun(folder, row["cell"], row["series"], row["fingerprint"])
+                    yield PastRun(folder, row["cell"], row["series"])
         except FileNotFoundError:
             continue
         except (ValueError, KeyError, TypeError):
@@ -65,27 +64,44 @@ def past_runs(root: Folder) -> Iterator[PastRun]:
 
 
 def last_run(past: list[PastRun], cell: Cell) -> PastRun | None:
-    """The run that an unchanged cell may reuse. None if trying again could make it whole."""
+    """Return the run that an unchanged cell may reuse, unless trying again could improve it."""
     last = next((run for run in reversed(past) if run.cell == cell.name and run.is_kept), None)
-    return None if last and _can_improve(Run(last.folder)) else last
+    return None if last and can_improve(last.folder, RunFolder(last.folder).summary) else last
 
 
-def _can_improve(run: Run) -> bool:
-    """Whether anything is missing but questions that must fail again."""
-    return needs_retry(run.summary | {"failed": retryable_failures(run)})
+def is_unchanged(last: PastRun, cell: Cell, resolved: ResolvedJob) -> bool:
+    """Whether the cell has the last run's settings, model, functions and questions.
 
-
-def is_unchanged(last: PastRun, cell: Cell, identity: str) -> bool:
-    """`identity` is the cell's fingerprint. An older run has another kind of hash."""
-    if last.fingerprint == identity:
-        return True
-    if not (kept := stored_hashes(cell.job, Run(last.folder).job)):
+    Data counts by its content, wherever its files lie.
+    """
+    run = RunFolder(last.folder)
+    kept = stored_revisions(cell.job, run.job, of_folders_only=True)
+    if any(getattr(resolved.job, key) != revision for key, revision in kept.items()):
+        # The stored hash may be of an older kind, which is kept for as long as it fits the files.
+        resolved = resolve_cell(replace(cell, job=cell.job.model_copy(update=kept)))
+    job = resolved.job
+    differing = (change for change in changes(run.job, job) if change.effect is not Effect.NOTHING)
+    if any(not change.key.startswith(_SHOWN_BY_QUESTIONS) for change in differing):
         return False
-    as_stored = replace(cell, job=cell.job.model_copy(update=kept))
-    return last.fingerprint == fingerprint(resolve_cell(as_stored))
+    if (resolved.pins, resolved.questions.count) != (run.manifest.pins, run.manifest.questions):
+        return False
+    columns = [*_COMPARED, *job.data.keep, *(["row_json"] if job.is_scored else [])]
+    tables = question_tables(
+        resolved.questions, job, resolved.model.tokenizer, run.manifest.part_rows
+    )
+    try:
+        return all(
+            repr(read_part(run, part, columns).to_pylist())
+            == repr(table.select(columns).to_pylist())
+            for part, table in enumerate(tables)
+        )
+    except DamagedFileError:
+        return False
 
 
-def baseline_and_anchor(past: list[PastRun], cell: Cell) -> tuple[Run | None, Run | None]:
+def baseline_and_anchor(
+    past: list[PastRun], cell: Cell
+) -> tuple[RunFolder | None, RunFolder | None]:
     """Return the cell's last good run (for a new checkpoint, the one before it), and its anchor.
 
     The anchor is the latest good run with no verdict of its own: the first, the first on new data,
@@ -99,29 +115,10 @@ def baseline_and_anchor(past: list[PastRun], cell: Cell) -> tuple[Run | None, Ru
         if last := next((run for run in reversed(runs) if run.is_good), None):
             accepted = (run for run in reversed(runs) if not gate_verdict(run.folder))
             anchor = next(run for run in chain(accepted, runs) if run.is_good)
-            return Run(last.folder), None if anchor == last else Run(anchor.folder)
+            return RunFolder(last.folder), None if anchor == last else RunFolder(anchor.folder)
     return None, None
 
 
-def fingerprint(resolved: ResolvedJob) -> str:
-    """A hash of the job and its questions. Data counts by content, wherever its files lie."""
-    job = resolved.job
-    left_out = {"name": True, "workers": True, "log_to": True} | (
-        {} if job.scores else {"scores": True}
-    )
-    settings = job.model_dump(mode="json", exclude={**left_out, **unused_additions(job)})
-    del settings["prompt"]["examples"]
-    for key in ("source", "wrong_choices", "shuffle_choices", "shuffle_seed"):
-        del settings["data"][key]  # the questions show what these do
-    for score in settings.get("scores", {}).values():
-        if score["reward_model"] and score["reward_model"]["system"] is None:
-            del score["reward_model"]["system"]
-    settings |= {"pins": resolved.pins} if resolved.pins else {}
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-    # The revision stands for the tokenizer, whose template may hold today's date.
-    for table in question_tables(resolved.questions, job, None, 1024):
-        # An upgrade must not make an unchanged job look new, and draw it all again.
-        unused = ["other_golds"] * (table["other_golds"].null_count == len(table))
-        unused += ["row_json"] * (not job.is_scored)
-        digest.update(json.dumps(table.drop_columns(unused).to_pylist(), default=str).encode())
-    return digest.hexdigest()
+def cells_of(grid: Grid, root: Folder) -> list[Cell]:
+    """Return the grid's cells, under the names that they had in the latest tick."""
+    return with_existing_names(grid.cells(), cells_in(root).cells)

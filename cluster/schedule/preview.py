@@ -6,33 +6,36 @@ from zoneinfo import ZoneInfo
 
 from ...jobs.errors import InputError
 from ...jobs.runs.resolve import ResolvedJob
+from ...jobs.store.find import TICK_FILE
 from ...jobs.store.folder import Folder
 from ..sweep.cells import refuse_run_folder
-from ..sweep.grid import Cell
+from ..sweep.grid import Cell, Grid
 from .due import check_gate
-from .past import TICK_FILE, fingerprint, is_unchanged, last_run, past_runs, tick_names
+from .past import cells_of, is_unchanged, last_run, past_runs, tick_names
 from .spec import Schedule
 from .ticks import last_tick, next_tick, tick_name
 from .webhook import webhook_url
 
 
 def timing(schedule: Schedule, now: datetime) -> dict[str, Any]:
-    """`due` lists the ticks that `--once` would work on."""
+    """Return the newest tick, the next one, and those that `--once` would work on."""
     root = Folder(schedule.root)
     newest = max(tick_names(root), default=None)
     latest = tick_name(last_tick(schedule.cron, schedule.timezone, now))
     due = [newest] if newest and not root.exists(f"{newest}/{TICK_FILE}") else []
+    if not newest or newest < latest:
+        due.append(latest)
     coming = next_tick(schedule.cron, schedule.timezone, now)
     return {
         "root": str(root),
         "newest": newest,
-        "due": due + [latest] * (not newest or newest < latest),
+        "due": due,
         "next": coming.astimezone(ZoneInfo(schedule.timezone)).isoformat(),
     }
 
 
 class Preview:
-    """Refuses what a tick would refuse."""
+    """A dry run of a tick, which refuses what the tick would refuse."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, root = schedule, Folder(schedule.root)
@@ -44,7 +47,10 @@ class Preview:
         except NotADirectoryError:
             raise InputError(f"root {root} is a file, or lies in one. Give a folder.") from None
 
+    def cells(self, grid: Grid) -> list[Cell]:
+        return cells_of(grid, Folder(self._schedule.root))
+
     def is_skipped(self, cell: Cell, resolved: ResolvedJob) -> bool:
         check_gate(self._schedule.gate, cell, resolved)
         last = last_run(self._past, cell) if self._schedule.skip_unchanged else None
-        return bool(last and is_unchanged(last, cell, fingerprint(resolved)))
+        return bool(last and is_unchanged(last, cell, resolved))

@@ -10,6 +10,8 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+from ...jobs.store.find import TICK_NAME
+
 NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -19,19 +21,17 @@ NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-# UTC, because local names would repeat an hour each autumn and change with the file's zone.
-_NAME = "%Y-%m-%dT%H%M%SZ"
 
 
 def next_tick(cron: str, zone: str, now: datetime) -> datetime:
-    """The first tick after `now`."""
+    """Return the first tick after `now`."""
     ticks = (tick.astimezone(UTC) for tick in CronSim(cron, now.astimezone(ZoneInfo(zone))))
     # In a repeated hour, a time later on the clock can be earlier in fact.
     return next(tick for tick in ticks if tick > now)
 
 
 def last_tick(cron: str, zone: str, now: datetime) -> datetime:
-    """The latest tick at or before `now`.
+    """Return the latest tick at or before `now`.
 
     Only `next_tick` decides what a tick is, so the two cannot disagree about a clock change.
     """
@@ -44,11 +44,4 @@ def last_tick(cron: str, zone: str, now: datetime) -> datetime:
 
 
 def tick_name(tick: datetime) -> str:
-    return tick.astimezone(UTC).strftime(_NAME)
-
-
-def is_tick_name(name: str) -> bool:
-    try:
-        return datetime.strptime(name, _NAME).strftime(_NAME) == name
-    except ValueError:
-        return False
+    return tick.astimezone(UTC).strftime(TICK_NAME)

@@ -1,57 +1,62 @@
-"""Checking and running a grid's cells. A failed cell becomes a row, and the rest go on."""
+"""Checking, listing and running a grid's cells. A failed cell becomes a row, and the rest go on."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...analysis.compare.history import scores_of
 from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.masking import without_logins, without_secrets
-from ...jobs.results.marks import agreement_of, needs_retry
+from ...jobs.masking import without_secrets
+from ...jobs.results.marks import agreement_of, needs_retry, scores_of
+from ...jobs.runs.cells import CellRecord, cells_in
 from ...jobs.runs.prepare import refuse_working_dir
 from ...jobs.runs.resolve import ResolvedJob, resolve_job
+from ...jobs.spec.changes import masked
 from ...jobs.store.claim import BusyError, claim
+from ...jobs.store.find import CELLS_FILE, LISTINGS, TABLE_FILE, holds_run
 from ...jobs.store.folder import Folder
-from ...jobs.store.manifest import CELLS_FILE, MANIFEST_FILE, TABLE_FILE
-from ...jobs.terminal import Say
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
 from ...workers.scorers import check_scorers
+from ..pipeline.compute import Compute, command
+from ..pipeline.fill.draw import DrawSamples
+from ..ray.connection import has_gpus
 from .grid import Cell, Grid, is_glob
-from .renaming import rename_old_cells
+from .overlap import run_overlapping
+from .renaming import rename_leaking_cells, with_existing_names
 
-if TYPE_CHECKING:
-    from ..ray.pool import Pool
-
-CellRecord = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 def worst(statuses: Iterable[int]) -> int:
-    """The exit status of several runs. 1 comes first, since only 1 is retried."""
+    """Return the exit status of several runs. 1 comes first, since only 1 is retried."""
     return min(statuses, key=[1, 4, 2, 3, 0].index, default=0)
 
 
 def resolve_cell(cell: Cell, runs_here: bool = True) -> ResolvedJob:
-    for key in ("model", "lora"):
-        if is_glob(pattern := getattr(cell.job, key)):
-            raise InputError(f"{key}={pattern} matches no folder. Check the pattern.")
+    _refuse_open_glob(cell)
     # The GPUs may be elsewhere. The driver checks again.
     resolved = resolve_job(*select_engine(cell.job, gpus=True))
     check_scorers(resolved.scorers if runs_here else ())
     return resolved
 
 
+def _refuse_open_glob(cell: Cell) -> None:
+    for key in ("model", "lora"):
+        if is_glob(pattern := getattr(cell.job, key)):
+            raise InputError(f"{key}={pattern} matches no folder. Check the pattern.")
+
+
 def check_for_cluster(cell: Cell) -> None:
     job = checkable_here(cell.job).model_copy(update={"log_to": []})
     if job.lora and not is_glob(job.lora) and not find_spec("peft"):
         job = job.model_copy(update={"lora": None})
-    resolve_cell(Cell(cell.name, job), runs_here=False)
+    resolve_cell(replace(cell, job=job), runs_here=False)
 
 
-def check_cells(
-    cells: list[Cell], say: Say, check: Callable[[Cell], object] = resolve_cell
-) -> dict[str, ManyvoteError]:
-    """The cells that cannot run, said now and not hours in. If that is all of them, raises."""
+def check_cells(cells: list[Cell], check: Callable[[Cell], object]) -> dict[str, ManyvoteError]:
+    """Log and return the cells that cannot run, now and not hours in. Raise if none can."""
     problems: dict[str, ManyvoteError] = {}
     for cell in cells:
         try:
@@ -61,67 +66,68 @@ def check_cells(
     if problems and len(problems) == len(cells):
         raise next(iter(problems.values()))
     for name, problem in problems.items():
-        say(without_secrets(f"Cell {name} cannot run: {problem}"))
+        log.warning(without_secrets(f"Cell {name} cannot run: {problem}"))
     return problems
 
 
 def refuse_run_folder(folder: Folder) -> None:
     refuse_working_dir(folder)
-    if folder.exists(MANIFEST_FILE):
+    if holds_run(folder):
         raise InputError(f"{folder} is a run folder, and cannot hold other runs. Use another.")
 
 
-def run_sweep(
-    grid: Grid, out: Folder, address: str | None, say: Say, pool: "Pool | None" = None
-) -> dict[str, Any]:
+def run_sweep(grid: Grid, out: Folder, address: str | None = None) -> dict[str, Any]:
+    """Run a sweep, or resume it, and return what `sweep.json` then holds."""
     refuse_run_folder(out)
-    cells = grid.cells()
-    problems = check_cells(cells, say)
-    with claim(out):
-        rename_old_cells(out, cells, TABLE_FILE, say)
-        out.delete(TABLE_FILE)
-        record_cells(out, cells)
-        rows = list(run_cells(cells, problems, out, address, say, pool))
-        table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
-        out.write_json(TABLE_FILE, table)
+    with command(address) as compute:
+
+        def check(cell: Cell) -> None:
+            _refuse_open_glob(cell)
+            gpus = has_gpus(cell.job, compute.address)
+            DrawSamples(cell.job, out.child(cell.name), gpus, cell.labels).check()
+
+        existing = cells_in(out).cells if any(map(out.exists, LISTINGS)) else []
+        if not existing:
+            compute.start_ray_early()
+        cells = with_existing_names(grid.cells(), existing)
+        problems = check_cells(cells, check)
+        with claim(out):
+            rename_leaking_cells(out, cells)
+            out.delete(TABLE_FILE)
+            record_cells(out, cells)
+            rows = list(run_cells(cells, problems, out, compute))
+            table = {"exit_status": worst(row["exit_status"] for row in rows), "cells": rows}
+            out.write_json(TABLE_FILE, table)
     return table
 
 
 def planned(cell: Cell) -> CellRecord:
     return {
         "cell": cell.name,
-        "benchmark": cell.labels.benchmark,
-        "axes": cell.labels.axes,
-        "job": without_logins(cell.job.model_dump(mode="json", exclude_unset=True)),
+        **cell.labels.model_dump(),
+        "job": masked(cell.job.model_dump(mode="json", exclude_unset=True)),
     }
 
 
 def record_cells(out: Folder, cells: list[Cell], unchanged: Iterable[CellRecord] = ()) -> None:
-    """Before any cell runs, so that one which never begins is known to be missing."""
+    """List the cells before any runs, so that one which never begins is known to be missing."""
     if cells[0].name:  # a lone job's tick is the run folder itself
         kept = {row["cell"]: {key: row[key] for key in ("state", "location")} for row in unchanged}
         out.write_json(CELLS_FILE, {"cells": [planned(c) | kept.get(c.name, {}) for c in cells]})
 
 
 def run_cells(
-    cells: list[Cell],
-    problems: dict[str, ManyvoteError],
-    out: Folder,
-    address: str | None,
-    say: Say,
-    pool: "Pool | None" = None,
+    cells: list[Cell], problems: dict[str, ManyvoteError], out: Folder, compute: Compute
 ) -> Iterator[CellRecord]:
-    """A row for each cell, in their order, once all have run."""
-    from .overlap import run_overlapping
-
+    """Run the cells that have no problem, and then yield a row for each cell, in their order."""
     sound = [cell for cell in cells if cell.name not in problems]
-    outcomes = {**problems, **(run_overlapping(sound, out, address, say, pool) if sound else {})}
+    outcomes = {**problems, **(run_overlapping(sound, out, compute) if sound else {})}
     for cell in cells:
         row, outcome = cell_record(cell, out.child(cell.name)), outcomes[cell.name]
         if isinstance(outcome, Exception):
             yield row | _failure(outcome)
         else:
-            yield row | scores(outcome) | {"exit_status": 3 if needs_retry(outcome) else 0}
+            yield row | cell_scores(outcome) | {"exit_status": 3 if needs_retry(outcome) else 0}
 
 
 def cell_record(cell: Cell, folder: Folder) -> CellRecord:
@@ -134,11 +140,11 @@ def cell_record(cell: Cell, folder: Folder) -> CellRecord:
         "state": "complete",
         "exit_status": 0,
         "error": None,
-        **scores({}),
+        **cell_scores({}),
     }
 
 
-def scores(summary: dict[str, Any]) -> CellRecord:
+def cell_scores(summary: dict[str, Any]) -> CellRecord:
     shown = {"questions": summary.get("questions"), "agreement": agreement_of(summary)}
     return shown | scores_of(summary)
 

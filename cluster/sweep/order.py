@@ -13,6 +13,8 @@ from dataclasses import dataclass, replace
 from ...jobs.masking import without_credentials
 from ...jobs.model.engine_config import EngineConfig
 from ...jobs.spec import Job
+from ...jobs.spec.changes import changes
+from ...jobs.spec.effects import Effect
 from ..pipeline.fill.shared_samples import sampling_key
 from .grid import Cell
 
@@ -22,6 +24,7 @@ class Family:
     engine: EngineConfig
     """Wide enough for all the families that share it, for which it is the same object."""
     drawing: list[Cell]
+    """These may need the engine, to draw or to judge."""
     covered: list[Cell]
     """These will find all their samples drawn, so no GPU is held for them."""
     repeat: int
@@ -29,7 +32,7 @@ class Family:
 
 
 def route(job: Job) -> str:
-    """The headers and query values that `sampling_key` masks, and that may choose the model."""
+    """Return the headers and query values that `sampling_key` masks, but may choose a model."""
     args = {key: job.engine.args.get(key) for key in ("base_url", "headers")}
     return json.dumps(without_credentials(args), sort_keys=True)
 
@@ -44,12 +47,13 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
         job, engines = cell.job, widest[engine.model]
         settings = job.model_dump_json(exclude={"name"})
         members[sampling_key(job), route(job), seen[settings]].append(cell)
-        seen[settings] += job.sampling.seed is None
+        if job.sampling.seed is None:
+            seen[settings] += 1
         place = next((i for i, e in enumerate(engines) if e.widened(engine)), len(engines))
         if place == len(engines):
             engines.append(engine)
         else:
-            slots = engine.max_loras * ((engine.model, place, job.lora) not in adapters)
+            slots = 0 if (engine.model, place, job.lora) in adapters else engine.max_loras
             engines[place] = engines[place].widened(replace(engine, max_loras=slots)) or engine
         adapters.add((engine.model, place, job.lora))
         places[cell.name] = engine.model, place
@@ -61,7 +65,13 @@ def order_cells(cells: Iterable[tuple[Cell, EngineConfig]]) -> list[Family]:
         by_adapter = tree.setdefault((model, place), {}).setdefault(repr(job.workers), {})
         found = Family(widest[model][place], *_split(family), repeat)
         by_adapter.setdefault(job.lora, []).append(found)
-    return [f for a in tree.values() for b in a.values() for some in b.values() for f in some]
+    return [
+        family
+        for by_workers in tree.values()
+        for by_adapter in by_workers.values()
+        for families in by_adapter.values()
+        for family in families
+    ]
 
 
 def _split(family: list[Cell]) -> tuple[list[Cell], list[Cell]]:
@@ -72,21 +82,18 @@ def _split(family: list[Cell]) -> tuple[list[Cell], list[Cell]]:
     drawing: list[Cell] = []
     covered: list[Cell] = []
     for cell in sorted(family, key=need, reverse=True):
-        is_covered = any(_covers(other.job, cell.job) for other in drawing)
+        job = cell.job
+        may_judge_itself = any(judge.model in (None, job.model) for judge in job.judges.values())
+        is_covered = not may_judge_itself and any(_covers(other.job, job) for other in drawing)
         (covered if is_covered else drawing).append(cell)
     return drawing, covered
 
 
 def _covers(first: Job, second: Job) -> bool:
+    """Whether the first job is sure to draw every sample that the second uses."""
     if (first.data.limit or math.inf) < (second.data.limit or math.inf):
         return False
     if first.stopping.rule == "none":
         return first.sampling.n >= second.sampling.n
-    stops_by = ((j.sampling.n, j.stopping, j.answers, j.vote.forced) for j in (first, second))
-    return next(stops_by) == next(stops_by)
-
-
-def widen(engine: EngineConfig, planned: EngineConfig) -> EngineConfig:
-    """A resolved job's engine, sized as was planned before its model was pinned."""
-    planned = replace(planned, model=engine.model, revision=engine.revision)
-    return planned if planned.serves(engine) else engine
+    differing = {change.key for change in changes(first, second, Effect.EXTENT, Effect.READING)}
+    return differing <= {"data.limit"} and first.vote.forced == second.vote.forced

@@ -31,9 +31,18 @@ data:
               "gpus": 1.0
             },
             "benchmark": "gsm8k",
-            "_axes": {
-              "model": "/mnt/manyvote/checkpoints/step-*",
-              "prompt.style": "cot"
+            "_series": {
+              "name": "checkpoints{checkpoint}_style-cot",
+              "labels": {
+                "benchmark": "gsm8k",
+                "axes": {
+                  "model": "/mnt/manyvote/checkpoints/step-*",
+                  "prompt.style": "cot"
+                },
+                "row_keys": [
+                  "prompt.style"
+                ]
+              }
             }
           },
           {
@@ -58,9 +67,18 @@ data:
               "gpus": 1.0
             },
             "benchmark": "gsm8k",
-            "_axes": {
-              "model": "/mnt/manyvote/checkpoints/step-*",
-              "prompt.style": "direct"
+            "_series": {
+              "name": "checkpoints{checkpoint}_style-direct",
+              "labels": {
+                "benchmark": "gsm8k",
+                "axes": {
+                  "model": "/mnt/manyvote/checkpoints/step-*",
+                  "prompt.style": "direct"
+                },
+                "row_keys": [
+                  "prompt.style"
+                ]
+              }
             }
           }
         ]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
+from ..interrupts import check_cancelled
 from ..masking import without_secrets
 from ..naming import natural
 from ..spec.inputs import IN_MEMORY, DataSpec
@@ -131,6 +132,7 @@ class Dataset:
         wanted |= dict.fromkeys(() if self._joined else spec.keep, "data.keep")
         unseen = {name: key for name, key in wanted.items() if not columns.has(name)}
         for row in rows:
+            check_cancelled()
             unseen = {
                 name: key for name, key in unseen.items() if find(row.values, name) is MISSING
             }

@@ -5,17 +5,17 @@ import functools
 import glob
 import os
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-import pyarrow.fs as pafs
-
 from ..errors import InputError
 from ..naming import natural, nearest
-from ..spec.inputs import IN_MEMORY
+from ..spec.inputs import IN_MEMORY, DataSpec
+from ..store.find import MANIFEST_FILE
 from ..store.folder import Folder
 from .formats.files import DATA_SUFFIXES, file_rows, local_rows, suffix_of
-from .formats.hub import hub_rows, saved_rows
+from .formats.hub import hub_rows, hub_version, saved_rows
 from .formats.memory import memory_rows
 from .rows import Reading, Row
 
@@ -60,8 +60,7 @@ def source_rows(reading: Reading) -> Iterator[Row]:
         ):
             reading.note(f"{source} has no splits, so {reading.key}.split={split} does nothing.")
         return local_rows({name: name for name in files}, reading)
-    looks_local = suffix_of(source) in DATA_SUFFIXES or os.path.isdir(os.path.dirname(source))
-    if _HUB_NAME.fullmatch(source) and not looks_local:
+    if is_hub_name(source):
         return hub_rows(source, reading)
     beside = glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*"))[:1000]
     where = "" if os.path.isabs(path) else f" (looked from {os.getcwd()})"
@@ -70,13 +69,43 @@ def source_rows(reading: Reading) -> Iterator[Row]:
     raise InputError(f"{source} {problem}{where}.{hint} Correct {reading.key}.source.")
 
 
+def is_hub_name(source: str) -> bool:
+    looks_local = suffix_of(source) in DATA_SUFFIXES or os.path.isdir(os.path.dirname(source))
+    return bool(_HUB_NAME.fullmatch(source)) and not looks_local and not os.path.exists(source)
+
+
+def source_version(spec: DataSpec) -> object:
+    """Return something that changes whenever a source does, without reading its rows.
+
+    None means that nothing shows whether it has changed, as with a pipe.
+    """
+    source = spec.source.removeprefix("file://")
+    if source.startswith(IN_MEMORY):
+        return source  # it is named by its content
+    if source.startswith(("s3://", "gs://")):
+        files = _store_folder(source)[0].versions("")
+        # A store's clock counts whole seconds, so a file this new may change without a sign.
+        is_settled = all(time.time_ns() - written > 2e9 for _, _, written in files)
+        return files if files and is_settled else None
+    if is_hub_name(source):
+        return hub_version(source, Reading(spec))
+    path = os.path.expanduser(source)
+    if os.path.isfile(path):
+        paths = [path]
+    else:
+        pattern = os.path.join(glob.escape(path), "**") if os.path.isdir(path) else path
+        paths = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    stats = zip(paths, map(os.stat, paths), strict=True)
+    return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats] or None
+
+
 def _declares_configs(readme: Path) -> bool:
     return readme.is_file() and bool(re.search(rb"(?m)^configs:", readme.read_bytes()))
 
 
 def _choose(names: list[str], source: str, reading: Reading) -> list[str]:
     """The files of the wanted configuration and split, from the paths inside a folder."""
-    if "run.json" in names:
+    if MANIFEST_FILE in names:
         raise InputError(
             f"{source} is a run folder. Set {reading.key}.source to its "
             f"{'samples' if reading.recorded else 'questions'} folder."
@@ -114,18 +143,20 @@ def _choose(names: list[str], source: str, reading: Reading) -> list[str]:
     return chosen
 
 
-def _store_rows(uri: str, reading: Reading) -> Iterator[Row]:
+def _store_folder(uri: str) -> tuple[Folder, str]:
+    """Split a URI into its fixed part and the glob after that, if any."""
     # `?` starts a URI's options, so only `*` and brackets make a glob here.
     address, mark, options = uri.partition("?")
     fixed = re.split(r"[*\[]", address)[0]
     base = fixed.rpartition("/")[0] if fixed != address else address.rstrip("/")
-    pattern = address[len(base) + 1 :]
-    folder = Folder(base + mark + options)
+    return Folder(base + mark + options), address[len(base) + 1 :]
+
+
+def _store_rows(uri: str, reading: Reading) -> Iterator[Row]:
+    folder, pattern = _store_folder(uri)
     paths = {str(folder): ""}
     if pattern or not folder.retrying(lambda: folder.fs.get_file_info(folder.root)).is_file:
-        selector = pafs.FileSelector(folder.root, allow_not_found=True, recursive=True)
-        entries = folder.retrying(lambda: folder.fs.get_file_info(selector))
-        inside = [entry.path[len(folder.root) + 1 :] for entry in entries if entry.is_file]
+        inside = [path[len(folder.root) + 1 :] for path, _, _ in folder.versions("")]
         if pattern:
             inside = sorted((name for name in inside if _matches(name, pattern)), key=natural)
         if not inside:

@@ -71,7 +71,7 @@ def keep_torch_out(*jobs: Job) -> None:
     if "torch" in sys.modules or "transformers" in sys.modules:
         return
     # Recorded samples need no Transformers at all, and a user's function may need torch.
-    if any(job.engine.traits.recorded or job.functions for job in jobs):
+    if any(job.is_recorded or job.functions for job in jobs):
         return
     quiet = "TRANSFORMERS_NO_ADVISORY_WARNINGS"  # it would announce that torch is missing
     os.environ.setdefault(quiet, "1")
@@ -101,7 +101,7 @@ def with_model_defaults(job: Job, model: Model, stored: Job | None = None) -> tu
     `stored` is the job that this one resumes.
     """
     sampling, config = job.sampling, model.generation_config
-    if sampling.defaults != "model" or job.engine.traits.recorded:
+    if sampling.defaults != "model" or job.is_recorded:
         return job, []
     if model.tokenizer is None:
         raise InputError(

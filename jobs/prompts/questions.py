@@ -18,6 +18,7 @@ from ..data.question import Question
 from ..data.recorded import Recorded
 from ..data.rows import Reading, fold_name
 from ..errors import InputError
+from ..interrupts import check_cancelled
 from ..spec import Job
 from ..spec.inputs import OWN_FIELDS
 from ..store import schemas
@@ -40,7 +41,7 @@ def read_questions(job: Job) -> Dataset:
         whole_replies=job.answers.kind in WHOLE or bool(job.answers.grader),
         model=job.model,
     )
-    if job.engine.traits.recorded:
+    if job.is_recorded:
         return Dataset(replace(plain, recorded=True, needs_question=False))
     user = job.prompt.user
     fields = list(dict.fromkeys([*fields_of(job.prompt.system), *fields_of(user)]))
@@ -105,6 +106,7 @@ def question_tables(
         return values | {"messages": prompt.messages, "prompt": prompt.text}
 
     def batch(size: int) -> pa.RecordBatch:
+        check_cancelled()
         records = [record(*entry) for entry in itertools.islice(entries, size)]
         if tokenizer is not None and not questions.most_samples:
             encoded = prompter.tokenize([values["prompt"] for values in records])

@@ -30,7 +30,7 @@ def estimate(
     tokens = n * (sum(limits) if prompts else cap * measured)
     # With no limit of the job's own, any context is the limit, and only a nearly full one is short.
     enough = job.sampling.max_tokens or min(_ROOM_TO_REASON, (context or cap) // 4)
-    scale, is_recorded = count / measured, job.engine.traits.recorded
+    scale, is_recorded = count / measured, job.is_recorded
     # Before compression: a token's text, and four bytes for each number that is stored with it.
     token_bytes = 4 + 4 * (2 * job.logits.top_k + 5 if job.logits.top_k else 1)
     return {

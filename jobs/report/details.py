@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..answer_format import WHOLE
 from ..store.folder import Folder
 from ..store.index import SampleIndex
-from ..store.manifest import Manifest
+from ..store.run_folder import RunFolder
 from ..store.samples import token_arrays
 from ..store.schemas import PER_TOKEN
 from ..store.tokenizer import read_tokenizer
@@ -69,17 +69,15 @@ class Details:
     all_typeset: bool
 
 
-def gather(
-    folder: Folder, manifest: Manifest, index: SampleIndex, survey: Survey, budget: int
-) -> Details:
-    captured = manifest.engine and manifest.engine.capture in ("raw_logits", "logprobs")
-    as_bytes = captured and manifest.engine and manifest.engine.token_bytes
-    spelling = read_tokenizer(folder) if captured and not as_bytes else None
+def gather(run: RunFolder, index: SampleIndex, survey: Survey, budget: int) -> Details:
+    captured = run.manifest.engine and run.manifest.engine.capture in ("raw_logits", "logprobs")
+    as_bytes = captured and run.manifest.engine and run.manifest.engine.token_bytes
+    spelling = read_tokenizer(run.folder) if captured and not as_bytes else None
     token_budget = min(budget * 2 // 5, MOST_TOKEN_BYTES) if spelling or as_bytes else 0
     texts, shaded = SizeBudget(budget - token_budget), SizeBudget(token_budget)
 
     rows = survey.order[survey.samples[survey.order] > 0][:MOST_QUESTIONS]
-    is_code, sizes = manifest.kind == "code", survey.sample_bytes[rows]
+    is_code, sizes = run.manifest.kind == "code", survey.sample_bytes[rows]
     marked_up = survey.marked_up[rows] * (0 if is_code else sizes)
     unfolded = np.minimum(marked_up, LONGEST_REPLY)
     sample_size = 40 + _TEXT_SHRINKS_TO * sizes + _TREE_SHRINKS_TO * unfolded
@@ -98,7 +96,7 @@ def gather(
     ranks = {row: rank for rank, row in enumerate(rows.tolist())}
 
     lengths = np.maximum(survey.sample_tokens[rows], 1)
-    token_size = lengths * tokens.bytes_each(manifest.job.logits.top_k)
+    token_size = lengths * tokens.bytes_each(run.job.logits.top_k)
     all_shaded = bool((shown * token_size).sum() <= token_budget)
     if not all_shaded:
         shown = np.minimum(shown, np.clip(SHADED_TOKENS // lengths, 1, SHADED_SAMPLES))
@@ -106,26 +104,26 @@ def gather(
     chosen = list(zip(rows[fits].tolist(), shown[fits].tolist(), strict=True))
     to_shade = dict(chosen if all_shaded else chosen[:MOST_TOKEN_QUESTIONS])
 
-    questions = {q["row"]: q for q in read_questions(folder, manifest, index, ranks, each)}
+    questions = {q["row"]: q for q in read_questions(run, index, ranks, each)}
     spelled = {
         row: {sample["index"]: sample for sample in questions[row]["samples"][:most]}
         for row, most in to_shade.items()
     }
     vocabulary, all_typeset = tokens.Vocabulary(spelling), True
     if token_budget:
-        _add_strips(folder, index, questions, spelled, vocabulary)
+        _add_strips(run.folder, index, questions, spelled, vocabulary)
     folding = sum(any(s["text"][0] for s in q["samples"]) for q in questions.values())
     for row, rank in ranks.items():
         question = questions.pop(row)
         if not is_code:
             share = MOST_FOLDED_CHARACTERS // max(folding, 1)
-            all_typeset &= add_typesetting(question, manifest.kind not in WHOLE, share)
+            all_typeset &= add_typesetting(question, run.manifest.kind not in WHOLE, share)
         texts.add(rank, row, pack(question))
         for sample in question["samples"]:  # `spelled` holds on to some
             sample["tree"] = sample["folded_tree"] = None
     kept = texts.blocks()
     spelled = {row: samples for row, samples in spelled.items() if row in kept}
-    for row, arrays in _token_columns(folder, index, spelled, PER_TOKEN):
+    for row, arrays in _token_columns(run.folder, index, spelled, PER_TOKEN):
         if block := tokens.pack_tokens(spelled[row], arrays, vocabulary):
             shaded.add(ranks[row], row, block)
     limit = each if each < survey.samples.max() else None

@@ -6,8 +6,10 @@ from typing import Any
 
 from ..formatting import counted, percent, points
 from ..results.marks import agreement_of, has_gold, is_incomplete, truncation_mark, why_incomplete
-from ..scoring.scorer import GRADER
+from ..spec import Job
+from ..spec.changes import settings
 from ..store.manifest import Manifest
+from ..store.verdicts import GRADER
 from .details import Details
 from .listing import MOST_TYPESET, TALLIED, Listing
 from .tokens import MOST_ALTERNATIVES
@@ -15,8 +17,6 @@ from .tokens import MOST_ALTERNATIVES
 Summary = Mapping[str, Any]
 WIDE_INTERVAL = 0.2
 MANY = 0.05
-_JUDGED: dict[str, dict[str, Any]] = {"answers": {"grader": "judge"}, "vote": {"method": "judge"}}
-"""When a section's judge is asked."""
 
 
 @dataclass(frozen=True)
@@ -183,12 +183,7 @@ def left_out(s: Summary, manifest: Manifest, listing: Listing, details: Details)
         yield "Tokens are not shaded: they are too many, or the run has no tokenizer to spell them."
 
 
-def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A job's settings by dotted key, without those that are not set."""
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        if name in _JUDGED and not _JUDGED[name].items() <= value.items():
-            value = {key: item for key, item in value.items() if key != "judge"}
-        section = value if isinstance(value, dict) else {"": value}
-        flat |= {f"{name}.{key}".rstrip("."): item for key, item in section.items()}
-    return {key: value for key, value in flat.items() if value not in (None, [], {})}
+def shown_settings(job: Job) -> dict[str, Any]:
+    """Return the job's settings by dotted key, without empty ones and judges that are not asked."""
+    idle = tuple(f"{key}." for key in ("answers.judge", "vote.judge") if key not in job.judges)
+    return {k: v for k, v in settings(job).items() if v != [] and not k.startswith(idle)}

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..store.folder import Folder
-from ..store.manifest import Manifest, part_path
+from ..store.manifest import part_path
 from ..store.parquet import read_table
+from ..store.run_folder import RunFolder
 from .page import pack
 from .survey import Survey
 from .typeset import typeset_answer, typeset_text
@@ -37,25 +37,25 @@ class Listing:
     whole_tallies: bool = True
 
 
-def list_questions(
-    folder: Folder, manifest: Manifest, survey: Survey, keep: Sequence[str]
-) -> Listing:
+def list_questions(run: RunFolder, survey: Survey, keep: Sequence[str]) -> Listing:
     rank = np.argsort(survey.order)
     listing, left, length = Listing(), min(len(rank), MOST_QUESTIONS), LONGEST
-    for part in manifest.parts:
-        rows = manifest.rows(part)
+    for part in run.manifest.parts:
+        rows = run.manifest.rows(part)
         ranks = rank[rows.start : rows.stop]
         positions = np.argsort(ranks)[: np.count_nonzero(ranks < MOST_QUESTIONS)]
         if not len(positions):
             continue
-        table = read_table(folder, part_path("results", part), [*dict.fromkeys([*_COLUMNS, *keep])])
+        table = read_table(
+            run.folder, part_path("results", part), [*dict.fromkeys([*_COLUMNS, *keep])]
+        )
         budget = (MOST_BYTES - listing.size) * len(positions) // left
         left -= len(positions)
         longest = pc.max(pc.utf8_length(table["question"])).as_py() or 0
         while len(positions):
             some = table.take(in_order := np.sort(positions))
             columns = _columns(some, survey, keep, length) | _tallies(some, listing.whole_tallies)
-            if manifest.kind != "code":
+            if run.manifest.kind != "code":
                 columns |= _typeset(
                     columns, np.flatnonzero(ranks[in_order] < MOST_TYPESET).tolist()
                 )

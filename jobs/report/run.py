@@ -6,11 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..masking import without_logins
 from ..results.marks import agreement_of, has_gold, truncation_mark
-from ..store.folder import Folder
 from ..store.index import read_index
-from ..store.manifest import REPORT_FILE, Manifest
+from ..store.manifest import REPORT_FILE
+from ..store.run_folder import RunFolder
 from ..voting.support import stored_signal
 from . import findings
 from .details import gather
@@ -24,33 +23,33 @@ _ASSETS = ["questions.css", "sample.css", "elements.js", "typeset.js", "tokens.j
 _ASSETS += ["sample.js", "question.js", "search.js", "questions.js"]
 
 
-def write_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]) -> None:
-    folder.write_bytes(REPORT_FILE, pa.py_buffer(render_report(folder, manifest, summary)))
+def write_report(run: RunFolder, summary: Mapping[str, Any]) -> None:
+    run.folder.write_bytes(REPORT_FILE, pa.py_buffer(render_report(run, summary)))
 
 
-def render_report(folder: Folder, manifest: Manifest, summary: Mapping[str, Any]) -> memoryview:
+def render_report(run: RunFolder, summary: Mapping[str, Any]) -> memoryview:
     """The page, in UTF-8. It reads `results/`, and never `summary.json`."""
-    surveyed, keep = survey(folder, manifest), list(summary["breakdown"])
-    listing = list_questions(folder, manifest, surveyed, keep)
-    details = gather(folder, manifest, read_index(folder), surveyed, DATA_BYTES - listing.size)
+    surveyed, keep = survey(run), list(summary["breakdown"])
+    listing = list_questions(run, surveyed, keep)
+    details = gather(run, read_index(run.folder), surveyed, DATA_BYTES - listing.size)
     counts = surveyed.counts()
     # Recorded samples count as finished unless their file says otherwise.
-    endings_known = not manifest.job.engine.traits.recorded or bool(summary["truncated_rate"])
+    endings_known = not run.manifest.is_recorded or bool(summary["truncated_rate"])
     pieces = render(
         "run.html",
         _ASSETS,
         s=summary,
-        manifest=manifest,
-        job=manifest.job,
-        settings=findings.flatten(without_logins(manifest.job.model_dump(mode="json"))),
-        location=str(folder),
+        manifest=run.manifest,
+        job=run.job,
+        settings=findings.shown_settings(run.job),
+        location=str(run.folder),
         headline=findings.headline(summary),
         has_gold=has_gold(summary),
         truncated=truncation_mark(summary),
         agreement=agreement_of(summary),
         checks=list(findings.checks(summary, counts, endings_known)),
         endings_known=endings_known,
-        left_out=list(findings.left_out(summary, manifest, listing, details)),
+        left_out=list(findings.left_out(summary, run.manifest, listing, details)),
         rated={
             name: stored_signal(name)
             for name, score in summary.get("scores", {}).items()

@@ -14,7 +14,8 @@ from ..runs.inspection.lookup import read_rows, voted_for
 from ..sample import Sample
 from ..store.folder import Folder
 from ..store.index import SampleIndex
-from ..store.manifest import Manifest, part_path
+from ..store.manifest import part_path
+from ..store.run_folder import RunFolder
 from ..store.samples import read_samples
 from ..voting.ballots import BallotReader
 from .typeset import Span, typeset_answer, typeset_text
@@ -32,34 +33,34 @@ _SAMPLE = ["text", "ended_by", "generated_tokens", "reward"]
 
 
 def read_questions(
-    folder: Folder, manifest: Manifest, index: SampleIndex, rows: Collection[int], each: int
+    run: RunFolder, index: SampleIndex, rows: Collection[int], each: int
 ) -> Iterator[Json]:
     """With up to `each` samples, in the data's order."""
     # A function gives no span, and looking at a run must not import code that the run names.
-    answers = manifest.job.answers
-    is_whole = manifest.kind in WHOLE
+    answers = run.job.answers
+    is_whole = run.manifest.kind in WHOLE
     reader = (
         None
-        if answers.function or manifest.members or is_whole
-        else BallotReader(answers, manifest.answer_format)
+        if answers.function or run.manifest.members or is_whole
+        else BallotReader(answers, run.manifest.answer_format)
     )
-    for part in sorted({row // manifest.part_rows for row in rows}):
-        span = manifest.rows(part)
+    for part in sorted({row // run.manifest.part_rows for row in rows}):
+        span = run.manifest.rows(part)
         positions = sorted(row - span.start for row in rows if row in span)
-        results = read_rows(folder, part_path("results", part), positions, _RESULT)
+        results = read_rows(run.folder, part_path("results", part), positions, _RESULT)
         options = read_rows(
-            folder, part_path("questions", part), positions, ["choices", "ballot_members"]
+            run.folder, part_path("questions", part), positions, ["choices", "ballot_members"]
         )
-        votes = {result["row"]: voted_for(result, manifest.kind) for result in results}
+        votes = {result["row"]: voted_for(result, run.manifest.kind) for result in results}
         picked = {}
         for result in results:
-            first = result["sample_index"] if manifest.job.is_scored else None
+            first = result["sample_index"] if run.job.is_scored else None
             varied = _varied(votes[result["row"]], result["samples_correct"])
             picked[result["row"]] = sorted(varied, key=lambda i: i != first)[:each]
         wanted = [(row, sample_index) for row in picked for sample_index in picked[row]]
         stored = {
             (sample["row"], sample["sample_index"]): sample
-            for table in read_columns(folder, index, wanted, _SAMPLE)
+            for table in read_columns(run.folder, index, wanted, _SAMPLE)
             for sample in table.to_pylist()
         }
         for result, option in zip(results, options, strict=True):

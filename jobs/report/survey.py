@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ..store.folder import Folder
-from ..store.manifest import Manifest, part_path
+from ..store.manifest import part_path
 from ..store.parquet import read_parquet
+from ..store.run_folder import RunFolder
 
 CONFIDENT_SHARE, CONFIDENT_VOTES = 0.75, 3
 
@@ -81,13 +81,15 @@ class Survey:
         return {flag.name: int(self.having(flag.name).sum()) for flag in FLAGS}
 
 
-def survey(folder: Folder, manifest: Manifest) -> Survey:
+def survey(run: RunFolder) -> Survey:
     def read(file: pq.ParquetFile) -> NDArray[np.int32]:
         columns = [*_COLUMNS, "agreement", "tokens_used", "text"]
-        columns += ["answers"] * manifest.job.pools_by_output
+        columns += ["answers"] * run.job.pools_by_output
         return np.hstack([*map(_measure, file.iter_batches(512, None, columns, use_threads=False))])
 
-    parts = [read_parquet(folder, part_path("results", part), read) for part in manifest.parts]
+    parts = [
+        read_parquet(run.folder, part_path("results", part), read) for part in run.manifest.parts
+    ]
     flags, votes, samples, tokens, sizes, marked_up = np.hstack(parts)
     agreement = votes / np.maximum(samples, 1)
     place = 4.0 * np.arange(1, len(flags) + 1)

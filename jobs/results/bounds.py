@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from ..scoring.grading import is_too_wide
+from ..store.verdicts import is_too_wide
 from .means import Mean
 
 

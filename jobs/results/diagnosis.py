@@ -89,7 +89,7 @@ class Symptoms:
         def share(count: int) -> str:
             return f"{count:,} of {self.samples:,} samples ({percent(count / self.samples)})"
 
-        recorded = job.engine.traits.recorded
+        recorded = job.is_recorded
         # Samples that are cut off in several ways add up, and each large part gets its advice.
         enough = many * self.samples
         if self.truncated >= enough:
@@ -197,7 +197,7 @@ def cap_warnings(cap: Mapping[str, int] | None, samples: int) -> Iterator[str]:
 
 def _limit_advice(job: Job) -> str:
     sampling = job.sampling
-    if job.engine.traits.recorded:
+    if job.is_recorded:
         return "raise sampling.max_tokens where they are drawn"
     if sampling.max_tokens is None:
         return f"set sampling.max_tokens above its default of {sampling.limit:,}"
@@ -207,7 +207,7 @@ def _limit_advice(job: Job) -> str:
 
 
 def _budget_advice(job: Job) -> str:
-    if job.engine.traits.recorded:
+    if job.is_recorded:
         return ""
     if (budget := job.sampling.thinking_budget) is None:
         return " sampling.thinking_budget makes such a sample answer."

@@ -4,22 +4,25 @@ Each member's samples keep the answers that it read, with option letters put in 
 Ballots are stored in the order of a hash, so a tie, which goes to the first, favours no member.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..answer_format import QUANTITIES, Kind
-from ..errors import InputError
+from ..errors import Failure, InputError
 from ..sample import Sample
 from ..scoring.judges.jobs import judge_job
 from ..scoring.scorer import digest
 from ..scoring.scorers import scorers_of
 from ..spec import Job
+from ..spec.labels import Labels, benchmark_of
 from ..spec.loading import apply_overrides, load_job
-from ..store.errors import write_errors
+from ..store.errors import NOT_RECORDED, write_errors
 from ..store.folder import Folder
 from ..store.index import read_index
 from ..store.manifest import (
@@ -28,26 +31,27 @@ from ..store.manifest import (
     Manifest,
     Member,
     part_path,
-    replace_manifest,
 )
 from ..store.parquet import write_table
-from ..store.run_folder import Run
+from ..store.questions import row_reader
+from ..store.run_folder import RunFolder, read_part
 from ..store.samples import Record, published_path, read_samples, stage_samples, to_records
 from ..store.schemas import ENSEMBLE, PER_TOKEN, QUESTIONS
 from ..store.scores import Place, Score
 from ..voting.ballots import Ballot, BallotReader, Ballots, spellings
 from .comparison.metrics import unbiased_counts
-from .comparison.pairing import Result, pair_rows, read_results, translate
-from .comparison.verdicts import is_retryable
+from .comparison.pairing import Result, Results, pair_rows, read_results, translate
 from .members import Ensemble, SharedQuestion
 from .stats import UNDECIDED
 
-_RESULT = ["answers", "answer_rules", "answer", "sample_index", "error"]
 _OWN_TO_A_MEMBER = ("prompt_token_ids", "prompt_hash", "recorded_samples", "recorded_truncated")
 
+ScoreSources = list[tuple[Folder, NDArray[np.int64]]]
+"""Folders that hold scores, each with its own row for every row of the ensemble, or else -1."""
 
-def ensemble_job(runs: Sequence[Run], name: str) -> Job:
-    """It grades as the first run does, has the scores that all have, and votes plainly."""
+
+def ensemble_job(runs: Sequence[RunFolder], name: str) -> Job:
+    """Return a job that grades as the first run does, with the scores that all runs have."""
     first, jobs = runs[0].job, [run.job for run in runs]
     values = first.model_dump(include={"data", "prompt", "answers"})
     values["answers"] |= {"pattern": None, "function": None, "strict": False}
@@ -69,7 +73,7 @@ def ensemble_job(runs: Sequence[Run], name: str) -> Job:
 
 
 def with_judges_of(first: Job, job: Job) -> Job:
-    """An ensemble has no model of its own, so a judge without one is the lead's."""
+    """Give the lead's model to each judge that names none, since an ensemble has no model."""
     for key, spec in job.judges.items():
         if not spec.model:
             named = judge_job(first, spec, key).model_dump_json(
@@ -87,7 +91,11 @@ def ensemble_manifest(ensemble: Ensemble, job: Job) -> Manifest:
         kind=first.kind,
         answers=first.answer_format,
         warnings=ensemble.warnings,
-        questions=len(ensemble.questions),
+        source="ensemble",
+        labels=Labels(
+            benchmark=benchmark_of(job, first.labels.benchmark if first.labels else None)
+        ),
+        questions=len(ensemble.rows),
         part_rows=max(min(run.manifest.part_rows for run in runs) // len(runs), 1),
         engine=EngineFacts(),
         versions=first.versions,
@@ -99,7 +107,7 @@ def ensemble_manifest(ensemble: Ensemble, job: Job) -> Manifest:
                 run=ensemble.members[number].name,
                 model=runs[number].job.model,
                 method=runs[number].job.vote.method,
-                shuffled=any(ensemble.letters(each, number) for each in ensemble.questions),
+                shuffled=ensemble.shuffled[number],
                 stopped_early=runs[number].manifest.stopped_early,
             )
             for number in ensemble.listed
@@ -107,24 +115,18 @@ def ensemble_manifest(ensemble: Ensemble, job: Job) -> Manifest:
     )
 
 
-def write_ensemble(
-    folder: Folder, manifest: Manifest, ensemble: Ensemble, confirm_claim: Callable[[], None]
-) -> None:
-    """Replaces the copies that the folder holds, and keeps its scores."""
-    scored = _score_sources(folder, ensemble)
-    for name in (name for table in ("samples", "questions") for name in folder.files(table)):
-        folder.delete(name)
-    replace_manifest(folder, manifest)
+def write_ensemble(run: RunFolder, ensemble: Ensemble, scored: ScoreSources) -> None:
+    """Write the ensemble's questions and ballots, a part at a time, and take over stored scores."""
+    folder, manifest, lead = run.folder, run.manifest, ensemble.runs[0]
     members, errors = [_Source(ensemble, number) for number in ensemble.listed], {}
-    keep = manifest.job.data.keep
-    asked = ensemble.runs[0].questions(
-        [n for n in (*QUESTIONS.names, *keep) if n not in _OWN_TO_A_MEMBER]
-    )
-    schema = pa.schema([*QUESTIONS, *ENSEMBLE, *map(asked.field, keep)])
+    keep = run.job.data.keep
+    columns = [name for name in (*QUESTIONS.names, *keep) if name not in _OWN_TO_A_MEMBER]
+    read_asked = row_reader(lead, columns, parts=1)
+    schema = pa.schema([*QUESTIONS, *ENSEMBLE, *read_part(lead, 0, keep).schema])
     for part in manifest.parts:
         rows = manifest.rows(part)
-        shared = ensemble.questions[rows.start : rows.stop]
-        questions = asked.take([each.results[0].row for each in shared]).to_pylist()
+        shared = list(map(ensemble.question, rows))
+        questions = [dict(zip(columns, read_asked(q.results[0].row), strict=True)) for q in shared]
         drawn = [member.ballots(shared, listed) for listed, member in enumerate(members)]
         records: list[Record] = []
         for row, each, question, *by_member in zip(rows, shared, questions, *drawn, strict=True):
@@ -140,8 +142,8 @@ def write_ensemble(
         write_table(folder, part_path("questions", part), pa.Table.from_pylist(questions, schema))
         if records:
             name = stage_samples(folder, records, manifest.samples_schema)
-            folder.move(f"staging/{name}", published_path(name), confirm_claim)
-        _take_scores(folder, manifest, rows, scored)
+            folder.move(f"staging/{name}", published_path(name), run.confirm_claim)
+        _take_scores(run, rows, scored)
     write_errors(folder, errors)
 
 
@@ -162,13 +164,14 @@ class _Ballot:
 
 def _failure(
     ensemble: Ensemble, question: SharedQuestion, by_member: Sequence[Sequence[_Ballot]]
-) -> str | None:
+) -> Failure | None:
     """Return why the question has no vote. Without a member, it would be another ensemble's."""
     voted = {ballot.rank for own in by_member for ballot in own}
     for rank, (member, result) in enumerate(zip(ensemble.members, question.results, strict=True)):
-        if rank not in voted and is_retryable(result.error):
-            return f"It failed in {member.name}: {result.error}"
-    return None if voted else question.results[0].error
+        if rank not in voted and result.is_retryable:
+            return Failure("refused", f"It failed in {member.name}: {result.error}")
+    lead = question.results[0]
+    return None if voted else Failure("not_recorded", lead.error or NOT_RECORDED.message)
 
 
 def _in_hashed_order(ballots: list[_Ballot], question: Result, kind: Kind) -> list[_Ballot]:
@@ -207,8 +210,8 @@ def _columns(ballots: Sequence[_Ballot], members: Sequence["_Source"]) -> dict[s
 class _Source:
     def __init__(self, ensemble: Ensemble, rank: int) -> None:
         self._ensemble, self._rank, run = ensemble, rank, ensemble.runs[rank]
-        self.run, self._index, self._results = run, read_index(run.folder), run.results(_RESULT)
-        self._unbiased = unbiased_counts(run, run.results(["num_samples"])[0].to_numpy())
+        self.run, self._index = run, read_index(run.folder)
+        self._unbiased = unbiased_counts(run)
         self._columns = [
             name for name in run.manifest.samples_schema.names if name not in PER_TOKEN
         ]
@@ -223,9 +226,9 @@ class _Source:
         return read.in_full if read.answer == answer else answer
 
     def ballots(self, shared: Sequence[SharedQuestion], member: int) -> Iterator[list[_Ballot]]:
-        """For each of these questions, those that the run's own vote used."""
+        """Yield, for each of these questions, the ballots that the run's own vote used."""
         own = [question.results[self._rank].row for question in shared]
-        results = self._results.take(own).to_pylist()
+        results = [question.results[self._rank].ballots for question in shared]
         counts = zip(own, (len(result["answers"]) for result in results), strict=True)
         wanted = {(row, index) for row, count in counts for index in range(count)}
         rows = range(min(own), max(own) + 1)
@@ -239,10 +242,10 @@ class _Source:
             )
         for question, row, result in zip(shared, own, results, strict=True):
             answers, letters = result["answers"], self._ensemble.letters(question, self._rank)
-            won = result["sample_index"] if result["answer"] is not None else None
-            if won is not None and answers[won] != result["answer"]:
-                won = answers.index(result["answer"])  # a vote is graded as it is spelled
             own_question = question.results[self._rank]
+            won = result["sample_index"] if own_question.answer is not None else None
+            if won is not None and answers[won] != own_question.answer:
+                won = answers.index(own_question.answer)  # a vote is graded as it is spelled
             answers = [
                 self._with_unit(answer, records[row, index].sample, own_question)
                 for index, answer in enumerate(answers)
@@ -256,7 +259,7 @@ class _Source:
                     rule,
                     bool(index >= self._unbiased[row]),
                     index == won,
-                    result["error"] is not None,
+                    own_question.error is not None,
                 )
                 for index, (answer, rule) in enumerate(
                     zip(answers, result["answer_rules"], strict=True)
@@ -264,31 +267,26 @@ class _Source:
             ]
 
 
-_Scored = list[tuple[Folder, dict[int, int]]]
-"""Folders that hold scores, each with a map from the ensemble's rows to its own."""
-
-
-def _score_sources(folder: Folder, ensemble: Ensemble) -> _Scored:
+def score_sources(folder: Folder, ensemble: Ensemble) -> ScoreSources:
     """Return the members, and the folder's earlier vote, whose rows may be in another order."""
-    sources = [
-        (run.folder, {row: each.results[rank].row for row, each in enumerate(ensemble.questions)})
-        for rank, run in enumerate(ensemble.runs)
-    ]
+    sources = [(run.folder, ensemble.rows[:, rank]) for rank, run in enumerate(ensemble.runs)]
     if (earlier := folder.as_draft(None)).exists(SUMMARY_FILE):
-        ours = [each.results[0]._replace(row=row) for row, each in enumerate(ensemble.questions)]
-        run = Run(earlier)
-        pairs = pair_rows(ours, read_results(run), run.manifest.answer_format)
-        sources.append((earlier, {x.row: y.row for x, y in pairs if x.row != y.row}))
+        lead, run = ensemble.members[0].results, RunFolder(earlier)
+        ours = Results(lead[own] for own in ensemble.rows[:, 0])
+        pairs = pair_rows(ours, read_results(run), run.manifest.answer_format).rows
+        moved, own_rows = pairs[pairs[:, 0] != pairs[:, 1]], np.full(len(ours), -1)
+        own_rows[moved[:, 0]] = moved[:, 1]
+        sources.append((earlier, own_rows))
     return sources
 
 
-def _take_scores(folder: Folder, manifest: Manifest, rows: range, sources: _Scored) -> None:
-    """What has been worked out is not worked out again."""
-    for scorer in scorers_of(manifest):
-        table, taken = scorer.table(folder), dict[Place, Score]()
+def _take_scores(run: RunFolder, rows: range, sources: ScoreSources) -> None:
+    """Copy the scores that other folders hold for these rows, so that none is paid for twice."""
+    for scorer in scorers_of(run.manifest):
+        table, taken = scorer.table(run.folder), dict[Place, Score]()
         known = table.read(rows)
         for source, own_rows in sources:
-            ours = {own_rows[row]: row for row in rows if row in own_rows}
+            ours = {int(own_rows[row]): row for row in rows if own_rows[row] >= 0}
             span = range(min(ours, default=0), max(ours, default=-1) + 1)
             for (row, key), score in scorer.table(source).read(span).items():
                 if row not in ours or (ours[row], key) in known or score.status == "failed":

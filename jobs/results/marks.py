@@ -1,15 +1,20 @@
 """What is written beside a run's score, wherever the score is shown.
 
-Each function takes `Run.summary`, which also marks a summary that an earlier release wrote.
+Each function takes `Run.summary`.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 from ..formatting import counted, interval, percent
+from ..store.errors import retryable_failures
+from ..store.folder import Folder
+from ..store.run_folder import RunFolder
+from ..store.verdicts import MOST_UNGRADED
 from .diagnosis import MANY
 
 INCOMPLETE = "incomplete"
+_LISTED_SCORES = ("failed", "accuracy", "accuracy_interval", "sample_accuracy", "generated_tokens")
 
 
 def is_incomplete(summary: Mapping[str, Any]) -> bool:
@@ -41,7 +46,7 @@ def why_incomplete(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
     ungraded, questions = summary.get("ungraded"), counted(summary["questions"], "question")
     if figure != "accuracy" and summary.get("ungraded_samples"):
         return f"no verdict on {summary['ungraded_samples']:,} of {summary['samples']:,} samples"
-    some = f"{ungraded:,}" if ungraded else "some"  # an older summary does not count them
+    some = f"{ungraded:,}" if ungraded else "some"
     return f"no verdict on {some} of {questions}"
 
 
@@ -69,3 +74,32 @@ def needs_retry(summary: Mapping[str, Any]) -> bool:
     own_method = summary.get("methods", {}).get(summary.get("method"), {})
     lacking = ("failed", "undecided", "ungraded", "ungraded_samples")
     return any(map(summary.get, lacking)) or bool(own_method.get("failed_samples"))
+
+
+def can_improve(folder: Folder, summary: Mapping[str, Any]) -> bool:
+    """Whether running again might fill in a question, a verdict or a score that is missing."""
+    scores = summary.get("scores", {}).values()
+    if any(score["failed"] or score["unreadable"] for score in scores):
+        return True
+    failed = retryable_failures(folder) if summary["failed"] else 0
+    return needs_retry({**summary, "failed": failed})
+
+
+def scores_of(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's scores as a list of runs shows them."""
+    used = summary.get("tokens", {}).get("used")
+    return {key: summary.get(key) for key in _LISTED_SCORES} | {
+        "tokens_used": used,
+        "ungraded": summary.get("ungraded"),
+        "incomplete": is_incomplete(summary),
+        "marks": marks(summary),
+    }
+
+
+def has_gaps(run: RunFolder) -> bool:
+    """Whether so much of a run failed or is ungraded that it cannot vouch for the model."""
+    summary = run.summary
+    if summary.get("sample_accuracy_bounds") and summary["sample_accuracy"] is None:
+        return True
+    failed = min(retryable_failures(run.folder), summary["failed"]) if summary["failed"] else 0
+    return is_incomplete(summary) or failed > MOST_UNGRADED * summary["questions"]

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..runs.plan import is_lasting
+from ..errors import Failure
 from ..runs.scores import QuestionScores
 from ..scoring.grading import Grades
 from ..spec.vote import Method
+from ..store.errors import NOT_RECORDED
 from ..store.manifest import Manifest
-from ..store.questions import NOT_RECORDED
 from ..voting.ballots import Ballot, Ballots, in_order, spellings
 from ..voting.methods import PICK_ONE, Winner, vote, voters
 
@@ -27,6 +27,8 @@ class Outcome:
     """With no ballots, that of a failed question: wrong if it must fail again, else ungraded."""
 
     error: str | None = None
+    may_be_retried: bool = False
+    """Whether the question failed for a cause that may pass, such as a server's error."""
     ballots: Sequence[Ballot] = ()
     spelled: Mapping[int | None, str | None] = field(default_factory=dict)
     """The answer that stands for each class."""
@@ -42,7 +44,7 @@ class Outcome:
     other_answer: str | None = None
     """The vote's answer with `answers.strict` the other way round."""
     unbiased: int = 0
-    """How many of the first samples were drawn whatever any sample said."""
+    """How many samples were drawn before a stopping rule could first fire."""
     cap: int = 0
     stopped_by: str | None = None
     error_bound: float | None = None
@@ -52,11 +54,6 @@ class Outcome:
         if index is None or (ballot := self.ballots[index]).answer_class is None:
             return None
         return ballot.answer if self.by_sample else self.spelled[ballot.answer_class]
-
-    @property
-    def may_be_retried(self) -> bool:
-        """Whether the question failed for a cause that may pass, such as a server's error."""
-        return not self.ballots and not is_lasting(self.error or NOT_RECORDED)
 
     def wins_rightly(self, grades: Grades, index: int | None) -> bool | None:
         answer = self.answer_at(index)
@@ -126,21 +123,22 @@ def count_question(
     manifest: Manifest,
     stored: Mapping[int, Ballot],
     cap: int,
-    error: str | None = None,
+    failure: Failure | None = None,
     stopped_at: int = 0,
 ) -> Outcome:
     """The ballots that the vote uses, pooled.
 
-    `error` stands only if the vote needs a sample that it left undrawn. `stopped_at` is where the
+    `failure` stands only if the vote needs a sample that it left undrawn. `stopped_at` is where the
     rule fired as the samples were drawn, if it did: only past that may there be a hole.
     """
     if not cap:
-        return Outcome(error or NOT_RECORDED)
+        failure = failure or NOT_RECORDED
+        return Outcome(failure.message, not failure.is_lasting)
     pooled = Ballots(manifest.kind, manifest.job.stopping, cap)
     unbiased = pooled.stopper.needed
     ballots, stop = pooled.add(in_order(stored)).counted, pooled.stopper.stop
-    if not stop and error:
-        return Outcome(error)
+    if not stop and failure:
+        return Outcome(failure.message, not failure.is_lasting)
     if not stop and len(ballots) < max(unbiased, stopped_at or len(stored)):
         raise MissingSampleError(len(ballots))
     return Outcome(

@@ -13,17 +13,16 @@ import pyarrow.compute as pc
 from ..answers import given_up
 from ..errors import ManyvoteError
 from ..runs.ballots import Texts, read_ballots, rescore
+from ..runs.parts import Part
 from ..runs.scores import QuestionScores, StoredScores
 from ..scoring.grading import Grader
 from ..spec.vote import Signal
-from ..store.errors import read_errors
-from ..store.folder import Folder
 from ..store.manifest import Manifest, part_path
 from ..store.parquet import encode
-from ..store.questions import GOLDS, golds_of, read_part, sample_caps
+from ..store.questions import GOLDS, golds_of, sample_caps
+from ..store.run_folder import read_part
 from ..store.samples import read_samples
 from ..store.schemas import RESULTS, SAMPLES, SCORED, TEMPERED, TOKENS
-from ..store.stops import read_stops
 from ..voting.curves import curve_sizes
 from ..voting.stopping import Stopper
 from ..voting.support import check_vote, supported_methods
@@ -38,30 +37,31 @@ _OF_MEMBERS = ["ballot_members", "ballots_unbiased", "member_winners"]
 _WINNER = ["text", *TOKENS.names]
 
 
-def aggregate_part(folder: Folder, manifest: Manifest, part: int, files: list[str]) -> PartStats:
-    """Vote on the part's questions and replace its results. `files` hold its samples."""
-    check_vote(manifest.job, manifest.engine)
-    given_up_before, work = given_up(), _Part(folder, manifest, part, files)
-    folder.write_bytes(part_path("results", part), encode(work.schema, work.row_groups()))
-    if manifest.job.engine.traits.recorded:
+def aggregate_part(part: Part) -> PartStats:
+    """Vote on the part's questions, and replace its file of `results/`."""
+    run = part.run
+    check_vote(run.job, run.manifest.engine)
+    given_up_before, work = given_up(), _PartVote(part)
+    run.folder.write_bytes(
+        part_path("results", part.number), encode(work.schema, work.row_groups())
+    )
+    if run.manifest.is_recorded:
         work.stats.counts["lengths_guessed"] = work.questions["recorded_tokens"].null_count
     work.stats.counts["given_up"] = given_up() - given_up_before
     return work.stats
 
 
-class _Part:
-    """Its methods take a slice of its questions, and count what they find in `stats`."""
+class _PartVote:
+    """The work on one part. Its methods take a slice of the questions, and add to `stats`."""
 
-    def __init__(self, folder: Folder, manifest: Manifest, part: int, files: list[str]) -> None:
-        self._folder, self._manifest, self._files = folder, manifest, files
-        self._rows, self._keep = manifest.rows(part), manifest.job.data.keep
-        self._caps, self._errors = sample_caps(folder, manifest, part), read_errors(folder)
-        stops = read_stops(folder)
-        used = stops.used[self._rows.start :] if stops.rule == manifest.rule else []
-        self._stops = dict(zip(self._rows, used, strict=False))
+    def __init__(self, part: Part) -> None:
+        run, manifest = part.run, part.run.manifest
+        self._part, self._folder, self._manifest = part, run.folder, manifest
+        self._rows, self._keep = part.rows, run.job.data.keep
+        self._caps = sample_caps(run, part.number)
         self._methods, _ = supported_methods(manifest.job, manifest.engine)
         columns = [*_FROM_QUESTION, *self._keep, *(_OF_MEMBERS if manifest.members else ())]
-        self.questions = read_part(folder, manifest, part, columns)
+        self.questions = read_part(run, part.number, columns)
         scored = SCORED if manifest.job.is_scored else ()
         self.schema = pa.schema([*RESULTS, *scored, *map(self.questions.field, self._keep)])
         self._scores: dict[int, QuestionScores] = {}
@@ -75,19 +75,20 @@ class _Part:
                 yield self._results(slice(start + group.start, start + group.stop), outcomes[group])
 
     def _vote(self, some: slice) -> Iterator[Outcome]:
-        folder, manifest, rows = self._folder, self._manifest, self._rows[some]
+        part, folder, manifest = self._part, self._folder, self._manifest
+        rows = self._rows[some]
         methods, spec = self._methods, manifest.job.vote
         signals = sorted({str(signal) for signal in methods.values() if signal in get_args(Signal)})
         choices, ids = self.questions[some].select(["choices", "question_id"]).to_pydict().values()
         texts = Texts() if manifest.job.is_scored else None
-        stored, cost = read_ballots(folder, manifest, self._files, rows, choices, signals, texts)
-        scores = None if texts is None else StoredScores(folder, manifest, rows, texts)
+        stored, cost = read_ballots(part.run, part.files, rows, choices, signals, texts)
+        scores = None if texts is None else StoredScores(part.run, rows, texts)
         rescore(folder, rows, stored, methods[spec.method], spec)
         self.stats.cost.update(cost)
         for row, cap, question_id in zip(rows, self._caps[some], ids, strict=True):
             try:
-                error, stopped_at = self._errors.get(row), self._stops.get(row, 0)
-                counted = count_question(manifest, stored[row], cap, error, stopped_at)
+                failure, stopped_at = part.failures.get(row), part.stops.get(row, 0)
+                counted = count_question(manifest, stored[row], cap, failure, stopped_at)
             except MissingSampleError as missing:
                 raise ManyvoteError(
                     f"Question {question_id!r} lacks sample {missing} in {folder}, so a score "

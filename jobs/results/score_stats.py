@@ -9,7 +9,8 @@ from typing import Any, Self
 from ..formatting import counted, listed
 from ..runs.scores import QuestionScores
 from ..scoring.judges.judge import Judge
-from ..scoring.scorer import CHOICE, GRADER, TESTS, Scorer
+from ..scoring.scorer import Scorer
+from ..store.verdicts import CHOICE, GRADER, TESTS
 from .means import Mean
 
 LONGEST_OUTPUT = 2000

@@ -5,14 +5,14 @@ from typing import Any, get_args
 
 from ..errors import InputError
 from ..sample import VOID, Ending
-from ..scoring.scorer import CHOICE
 from ..scoring.scorers import scorers_of
 from ..spec.stopping import Evidence
 from ..spec.vote import Signal
-from ..store.folder import Folder
 from ..store.index import SampleIndex
 from ..store.manifest import Manifest
+from ..store.run_folder import RunFolder
 from ..store.stops import read_stops
+from ..store.verdicts import CHOICE
 from ..voting.support import (
     NO_REWARDS,
     REREAD,
@@ -35,21 +35,19 @@ _RARE_ENDINGS = ("repetition", *VOID)
 """These are listed only in a run that has them."""
 
 
-def summarise(
-    folder: Folder, manifest: Manifest, stats: Iterable[PartStats], index: SampleIndex
-) -> Json:
+def summarise(run: RunFolder, stats: Iterable[PartStats], index: SampleIndex) -> Json:
     """The run's scores. They do not depend on the order of `stats`."""
     total = PartStats()
     for part in stats:
         total += part
-    job, counts, means, seen = manifest.job, total.counts, total.means, total.symptoms
+    job, counts, means, seen = run.job, total.counts, total.means, total.symptoms
     if counts["found_by", "function_error"] == seen.samples > 0:
         raise InputError(
             f"answers.function={job.answers.function} failed on every sample, so there is no "
             "score. Mend it, and run the same command again: the samples are stored."
         )
-    aborted = index.aborted_tokens + read_stops(folder).aborted_tokens
-    drawn, scorers = total.cost["generated_tokens"] + aborted, scorers_of(manifest)
+    aborted = index.old_stops.aborted_tokens + read_stops(run.folder).aborted_tokens
+    drawn, scorers = total.cost["generated_tokens"] + aborted, scorers_of(run.manifest)
     judged = total.scores.judge_tokens("generated_tokens")
     spent = drawn + judged
     signals = [*get_args(Evidence), *(stored_signal(s.name) for s in scorers if s.name != CHOICE)]
@@ -61,7 +59,7 @@ def summarise(
     has_auroc = not (is_stopped or single.is_incomplete)
     aurocs = {n: means["auroc", n].shown for n in signals if has_auroc and means["auroc", n].graded}
     pooled = _ratio(counts["unbiased_right"], counts["unbiased_samples"])
-    unmarked = job.engine.traits.recorded and not (seen.max_tokens or counts["lengths_guessed"])
+    unmarked = job.is_recorded and not (seen.max_tokens or counts["lengths_guessed"])
     cap = length_cap(total.longest, seen.samples) if unmarked else None
     summary = {
         "questions": counts["questions"],
@@ -73,10 +71,10 @@ def summarise(
         "samples": seen.samples,
         "samples_stored": total.cost["samples"],
         "generated_tokens": spent,
-        "kind": manifest.kind,
+        "kind": run.manifest.kind,
         "method": job.vote.method,
         "n": job.sampling.n,
-        "capture": capture_of(job, manifest.engine),
+        "capture": capture_of(job, run.manifest.engine),
         "incomplete": accuracy.is_incomplete,
         "marks": [],
         "accuracy": own.value,
@@ -97,11 +95,11 @@ def summarise(
         "unparsed_rate": _ratio(first.unparsed, first.samples),
         "truncated_rate": _ratio(first.truncated, first.samples),
         "forced_rate": _ratio(counts["forced"], first.samples),
-        **_methods(manifest, total),
+        **_methods(run.manifest, total),
         "auroc": {name: mean.value for name, mean in aurocs.items()},
         "auroc_interval": {name: mean.interval for name, mean in aurocs.items()},
         "auroc_questions": means["auroc", "length"].graded if has_auroc else 0,
-        **_curves(manifest, total),
+        **_curves(run.manifest, total),
         "by_agreement": list(_by_agreement(total)) if job.counts_votes else [],
         "breakdown": {
             column: _breakdown(groups) for column, groups in total.groups.items() if groups
@@ -120,7 +118,7 @@ def summarise(
             "per_question": _ratio(spent, counts["questions"]),
             "estimated": bool(counts["lengths_guessed"]),
         },
-        "time": _time(manifest, total, drawn),
+        "time": _time(run.manifest, total, drawn),
         "endings": {
             name: getattr(seen, name)
             for name in get_args(Ending)
@@ -134,9 +132,9 @@ def summarise(
             "largest_error_bound": total.largest.get("error_bound"),
         },
         "scores": total.scores.summary(scorers),
-        "members": list(_members(manifest, total)),
+        "members": list(_members(run.manifest, total)),
         "warnings": [
-            *_warnings(manifest, total),
+            *_warnings(run.manifest, total),
             *cap_warnings(cap, seen.samples),
             *total.scores.warnings(scorers, counts["questions"]),
         ],
@@ -310,7 +308,7 @@ def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:
     yield from _ungraded_warnings(manifest, total)
     if not job.counts_votes and job.vote.method == "majority" and job.sampling.n > 1:
         yield "A majority counts only identical replies. Set vote.method=similarity, or judge."
-    if any(not spec.model and not job.engine.traits.recorded for spec in job.judges.values()):
+    if any(not spec.model and not job.is_recorded for spec in job.judges.values()):
         keys = (f"{key}.model" for key, spec in job.judges.items() if not spec.model)
         yield f"The model judges its own samples. To compare models, set {' and '.join(keys)}."
     if unreadable := counts["unreadable_gold"]:

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..formatting import duration, interval, listed, percent, points
-from ..runs.plan import is_lasting
-from ..scoring.scorer import GRADER
-from ..store.errors import read_errors
-from ..store.run_folder import Run
+from ..store.errors import retryable_failures
+from ..store.run_folder import RunFolder
+from ..store.verdicts import GRADER
 from ..terminal import print_facts
 from .marks import INCOMPLETE, agreement_of, has_gold, score_text, truncation_mark
 
@@ -25,11 +24,10 @@ def print_summary(summary: Summary) -> None:
     print_facts(summary_facts(summary))
 
 
-def closing_lines(run: Run) -> Iterator[str]:
+def closing_lines(run: RunFolder) -> Iterator[str]:
     yield f"Results are in {run.folder}; open report.html there."
     if failed := run.summary["failed"]:
-        may_pass = not all(map(is_lasting, read_errors(run.folder).values()))
-        again = ", and the same command tries again" if may_pass else ""
+        again = ", and the same command tries again" if retryable_failures(run.folder) else ""
         yield f"{failed:,} failed: errors/ says why{again}."
 
 

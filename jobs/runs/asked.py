@@ -11,9 +11,8 @@ from ..scoring.grading import Grader
 from ..scoring.scorer import ScoringQuestion
 from ..scoring.scorers import secret_columns
 from ..spec import Job
-from ..store.folder import Folder
-from ..store.manifest import Manifest
-from ..store.questions import GOLDS, read_part
+from ..store.questions import GOLDS
+from ..store.run_folder import RunFolder, read_part
 
 KEEP_ROWS = "Run its job again with these settings and the same --out, which draws nothing."
 
@@ -21,7 +20,7 @@ KEEP_ROWS = "Run its job again with these settings and the same --out, which dra
 def _asked(
     stored: Mapping[str, Any], answer_format: AnswerFormat, secret: Sequence[str]
 ) -> ScoringQuestion:
-    golds = [gold for gold in (stored["gold"], *(stored.get("other_golds") or ())) if gold]
+    golds = [gold for gold in (stored["gold"], *(stored["other_golds"] or ())) if gold]
     choices, text = stored["choices"], stored["question"] or ""
     grader = Grader(golds, answer_format, choices)
     return ScoringQuestion(
@@ -40,27 +39,25 @@ def asked_in(
         yield _asked(values | {"question_id": question_id, "question": text}, answer_format, secret)
 
 
-def read_asked(folder: Folder, manifest: Manifest, rows: range) -> list[ScoringQuestion]:
+def read_asked(run: RunFolder, rows: range) -> list[ScoringQuestion]:
     """`rows` lie in one part. Where a row was not kept, the run's own columns stand in for it."""
-    part, first = divmod(rows.start, manifest.part_rows)
-    columns = ["question_id", "question", *GOLDS, "choices", *manifest.job.data.keep, "row_json"]
-    questions = read_part(folder, manifest, part, columns)[first : first + len(rows)].to_pylist()
-    secret = secret_columns(manifest.job, manifest.gold_column)
-    return [
-        _asked(_with_row(q, folder, manifest), manifest.answer_format, secret) for q in questions
-    ]
+    part, first = divmod(rows.start, run.manifest.part_rows)
+    columns = ["question_id", "question", *GOLDS, "choices", *run.job.data.keep, "row_json"]
+    questions = read_part(run, part, columns)[first : first + len(rows)].to_pylist()
+    secret = secret_columns(run.job, run.manifest.gold_column)
+    return [_asked(_with_row(q, run), run.manifest.answer_format, secret) for q in questions]
 
 
-def _with_row(stored: dict[str, Any], folder: Folder, manifest: Manifest) -> dict[str, Any]:
-    if stored.get("row_json"):
+def _with_row(stored: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    if stored["row_json"]:
         return stored
-    if manifest.kind == "code":
-        raise InputError(f"{folder} did not keep its questions' tests. {KEEP_ROWS}")
-    stored.pop("row_json", None)
+    if run.manifest.kind == "code":
+        raise InputError(f"{run.folder} did not keep its questions' tests. {KEEP_ROWS}")
+    del stored["row_json"]
     return stored | {"row_json": json.dumps(stored)}
 
 
-def lacks_rows(folder: Folder, manifest: Manifest) -> bool:
-    """An older run kept none, and one without scores keeps no huge one."""
-    tables = (read_part(folder, manifest, part, ["row", "row_json"]) for part in manifest.parts)
-    return any(table.num_columns < 2 or table["row_json"].null_count for table in tables)
+def lacks_rows(run: RunFolder) -> bool:
+    """Whether some question was stored without its whole row."""
+    tables = (read_part(run, part, ["row_json"]) for part in run.manifest.parts)
+    return any(table["row_json"].null_count for table in tables)

@@ -19,13 +19,14 @@ from ..scoring.confidence import deepconf, margin
 from ..spec import Job
 from ..spec.vote import VoteSpec
 from ..store.folder import Folder
-from ..store.manifest import Manifest
-from ..store.questions import GOLDS, golds_of, read_column, read_part, row_reader, sample_caps
+from ..store.questions import GOLDS, golds_of, read_column, row_reader, sample_caps
+from ..store.run_folder import RunFolder, read_part
 from ..store.samples import read_samples, token_arrays
 from ..store.schemas import score_column
 from ..store.tokenizer import read_tokenizer
 from ..voting.ballots import Ballot, BallotReader, Ballots, in_order
 from .asked import read_asked
+from .parts import Part
 
 _TOKEN_COUNTS = ("generated_tokens", "prompt_tokens", "cached_tokens")
 _TOP = ["top_logits", "logsumexp", "top_logprobs"]
@@ -37,17 +38,18 @@ StoredBallots = dict[int, dict[int, Ballot]]
 Texts = dict[SampleKey, str]
 
 
-def with_job(folder: Folder, manifest: Manifest, job: Job) -> Manifest:
-    """The run as another job would read it."""
-    decided = manifest.answers
-    is_outdated = decided is not None and decided.units_in_golds is None and not manifest.members
-    if decided is None or is_outdated or job.answers.kind != manifest.job.answers.kind:
-        golds, choices = (read_column(folder, manifest, name) for name in ("gold", "choices"))
-        parts = (read_part(folder, manifest, part, GOLDS) for part in manifest.parts)
+def with_job(run: RunFolder, job: Job) -> RunFolder:
+    """Return the run as another job would read it."""
+    decided = run.manifest.answers
+    lacks_units = decided.units_in_golds is None and run.manifest.source != "ensemble"
+    if lacks_units or job.answers.kind != run.job.answers.kind:
+        golds, choices = (read_column(run, name) for name in ("gold", "choices"))
+        parts = (read_part(run, part, GOLDS) for part in run.manifest.parts)
         others = (row[1:] for part in parts for row in golds_of(part))
         decided = decide_format(job.answers, zip(golds, choices, strict=True), others)
-        decided = with_thinking(decided, job, read_part(folder, manifest, 0, _THINKING_COLUMNS))
-    return manifest.model_copy(update={"job": job, "kind": decided.kind, "answers": decided})
+        decided = with_thinking(decided, job, read_part(run, 0, _THINKING_COLUMNS))
+    changed = {"job": job, "kind": decided.kind, "answers": decided, "prepared_from": None}
+    return RunFolder(run.folder, run.manifest.model_copy(update=changed))
 
 
 def with_thinking(answer_format: AnswerFormat, job: Job, questions: pa.Table) -> AnswerFormat:
@@ -62,7 +64,7 @@ def starts_in_thinking(job: Job, questions: pa.Table) -> bool | None:
 
     Recorded samples show it by closing that block, once they are finished.
     """
-    if not job.engine.traits.recorded:
+    if not job.is_recorded:
         prompt = questions["prompt"][0].as_py()
         opens = opens_thinking(prompt or "", job.prompt.prefill or "")
         return None if prompt is None and not opens else opens
@@ -80,8 +82,7 @@ def starts_in_thinking(job: Job, questions: pa.Table) -> bool | None:
 
 
 def read_ballots(
-    folder: Folder,
-    manifest: Manifest,
+    run: RunFolder,
     files: Sequence[str],
     rows: range,
     choices: Sequence[Sequence[str] | None],
@@ -89,16 +90,16 @@ def read_ballots(
     texts: Texts | None = None,
 ) -> tuple[StoredBallots, Counter[str]]:
     """Those of `rows` below `sampling.n`, and the cost of all that is stored for those rows."""
-    job, cap = manifest.job, manifest.job.sampling.n
-    read = _reader(folder, manifest, rows, choices)
+    job, cap = run.job, run.job.sampling.n
+    read = _reader(run, rows, choices)
     signals = list(dict.fromkeys(filter(None, [*signals, job.stopping.signal])))
     columns = ["text", "ended_by", "generated_tokens", "answer_start", "answer_end"]
     budgeted = job.sampling.thinking_budget is not None
-    columns += [*map(score_column, signals), *["forced"] * budgeted]
+    columns += [*map(score_column, signals), *(["forced"] if budgeted else [])]
     ballots: StoredBallots = defaultdict(dict)
     cost: Counter[str] = Counter()
     for file in files:
-        for table in read_samples(folder, [file], rows, [*columns, *_TOKEN_COUNTS, *TIMES]):
+        for table in read_samples(run.folder, [file], rows, [*columns, *_TOKEN_COUNTS, *TIMES]):
             cost.update(_cost(table))
             for stored in _rows(table.select(["row", "sample_index", *columns])):
                 row, index, text, ended_by, tokens, start, end, *values = stored
@@ -107,7 +108,7 @@ def read_ballots(
                 if first := ballots[row].get(index):
                     raise ManyvoteError(
                         f"Sample {index} of row {row} is stored twice, in {first.source} and "
-                        f"{file} of {folder}. Delete the one that was copied in, and run the job "
+                        f"{file} of {run.folder}. Delete the one that was copied in, and run the job "
                         "again."
                     )
                 sample = Sample(text, ended_by, tokens, forced=budgeted and values.pop())
@@ -121,28 +122,28 @@ def read_ballots(
 
 
 def _reader(
-    folder: Folder, manifest: Manifest, rows: range, choices: Sequence[Sequence[str] | None]
+    run: RunFolder, rows: range, choices: Sequence[Sequence[str] | None]
 ) -> Callable[[int, int, Sample], Ballot]:
-    job = manifest.job
-    reader = BallotReader(job.answers, manifest.answer_format, job.vote)
-    if manifest.members:  # each has read its own samples, in its own way
-        stored = lru_cache(1)(row_reader(folder, manifest, ["ballot_answers", "ballot_rules"]))
+    job = run.job
+    reader = BallotReader(job.answers, run.manifest.answer_format, job.vote)
+    if run.manifest.source == "ensemble":  # each member has read its own samples, in its own way
+        stored = lru_cache(1)(row_reader(run, ["ballot_answers", "ballot_rules"]))
 
         def cast(row: int, index: int, sample: Sample) -> Ballot:
             answer, rule = (column[index] for column in stored(row))
             unit = None
-            if answer and manifest.kind in QUANTITIES:
+            if answer and run.manifest.kind in QUANTITIES:
                 answer, unit = split_unit(answer)
             found = Answer(answer, rule, True, unclosed=rule == "thinking", unit=unit)
             return reader.cast(sample, found)
 
         return cast
-    if manifest.kind != "code":
-        asked = lru_cache(1)(row_reader(folder, manifest, ["question"]))
+    if run.manifest.kind != "code":
+        asked = lru_cache(1)(row_reader(run, ["question"]))
         return lambda row, _, sample: reader.read(
             sample, choices[row - rows.start], question=asked(row)[0] or ""
         )
-    questions, prefill = read_asked(folder, manifest, rows), job.prompt.prefill or ""
+    questions, prefill = read_asked(run, rows), job.prompt.prefill or ""
     problems = (read_problem(q.row, q.text, q.id, job.data) for q in questions)
     names = [(problem.entry_point, problem.tested_names) for problem in problems]
     return lambda row, _, sample: reader.read(
@@ -182,23 +183,21 @@ def rescore(
                 ballot.stale_margin = False
 
 
-def part_ballots(
-    folder: Folder, manifest: Manifest, part: int, files: Sequence[str]
-) -> StoredBallots:
-    choices = read_part(folder, manifest, part, ["choices"])[0].to_pylist()
-    return read_ballots(folder, manifest, files, manifest.rows(part), choices)[0]
+def part_ballots(part: Part) -> StoredBallots:
+    choices = read_part(part.run, part.number, ["choices"])[0].to_pylist()
+    return read_ballots(part.run, part.files, part.rows, choices)[0]
 
 
-def samples_used(folder: Folder, manifest: Manifest, part: int, files: Sequence[str]) -> list[int]:
-    """For each row of a part, after how many stored samples the job's rule fires; else 0."""
-    return stops_of(folder, manifest, part, part_ballots(folder, manifest, part, files))
+def samples_used(part: Part) -> list[int]:
+    """Return, for each row, after how many stored samples the job's rule fires; else 0."""
+    return stops_of(part.run, part.number, part_ballots(part))
 
 
-def stops_of(folder: Folder, manifest: Manifest, part: int, stored: StoredBallots) -> list[int]:
-    caps = sample_caps(folder, manifest, part)
+def stops_of(run: RunFolder, part: int, stored: StoredBallots) -> list[int]:
+    caps = sample_caps(run, part)
     stoppers = (
-        Ballots(manifest.kind, manifest.job.stopping, cap).add(in_order(stored[row])).stopper
-        for row, cap in zip(manifest.rows(part), caps, strict=True)
+        Ballots(run.manifest.kind, run.job.stopping, cap).add(in_order(stored[row])).stopper
+        for row, cap in zip(run.manifest.rows(part), caps, strict=True)
     )
     return [stopper.used if stopper.stop else 0 for stopper in stoppers]
 

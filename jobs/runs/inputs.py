@@ -9,9 +9,9 @@ from pathlib import Path
 from ..errors import ManyvoteError
 from ..spec import Job
 from ..spec.loading import given_paths
+from ..store.find import is_run
 from ..store.folder import Folder
 from ..store.manifest import Manifest, read_manifest
-from ..store.run_folder import is_run
 
 TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet")
 _DATA_KEYS = ("source", "join")

@@ -1,34 +1,29 @@
 """What is still to draw. A first run, a resume and a larger `n` are all just this."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from ..errors import ManyvoteError
+from ..errors import Failure, ManyvoteError
 from ..sample import Prompt, SampleKey
 from ..store.checkpoints import Segment, read_chains
-from ..store.errors import read_errors
+from ..store.errors import NOT_RECORDED, read_errors
 from ..store.folder import Folder
 from ..store.index import SampleIndex, read_index
-from ..store.manifest import Manifest
 from ..store.parquet import DamagedFileError
-from ..store.questions import NOT_RECORDED, read_part, row_reader, sample_caps
+from ..store.questions import row_reader, sample_caps
+from ..store.run_folder import RunFolder, read_part
 from ..store.stops import Stops, read_stops, write_stops
 from ..voting.ballots import Ballot
 from .ballots import StoredBallots, part_ballots, samples_used
+from .parts import MapParts, bare_part
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-PartWork = Callable[[Folder, Manifest, int, list[str]], T]
-MapParts = Callable[..., Iterator[Any]]
-"""`map_in_turn`, or the same on a cluster."""
-
-_NO_ROOM = "which leaves no room in the model's context"
 _PROMPT_COLUMNS = ["question_id", "prompt_token_ids", "prompt", "messages", "choices", "question"]
 
 
@@ -49,18 +44,6 @@ class Inherited(NamedTuple):
     folder: Folder
     files: Sequence[str]
     checkpoints: Mapping[int, Sequence[Segment]]
-
-
-def map_in_turn(
-    work: PartWork[T], folder: Folder, manifest: Manifest, index: SampleIndex, parts: Iterable[int]
-) -> Iterator[T]:
-    """`work(folder, manifest, part, its sample files)` for each part, in order."""
-    return (work(folder, manifest, part, index.files_of(manifest.rows(part))) for part in parts)
-
-
-def is_lasting(error: str) -> bool:
-    """Whether the same job and data are sure to fail the question again."""
-    return error == NOT_RECORDED or _NO_ROOM in error
 
 
 def set_aside(folder: Folder, name: str, why: str) -> None:
@@ -87,11 +70,10 @@ class Plan:
 
     def __init__(
         self,
-        folder: Folder,
-        manifest: Manifest,
+        run: RunFolder,
         context: int | None,
-        map_parts: MapParts = map_in_turn,
-        failed: Mapping[int, str] | None = None,
+        map_parts: MapParts = map,
+        failed: Mapping[int, Failure] | None = None,
         source: Folder | None = None,
         any_reading: bool = False,
     ) -> None:
@@ -100,12 +82,12 @@ class Plan:
         With `any_reading`, a question that the rule has stopped stays so, though its answers are
         now read another way.
         """
-        job = manifest.job
-        self.folder, self.manifest, self._context = folder, manifest, context
+        folder, manifest, job = run.folder, run.manifest, run.job
+        self.run, self.folder, self.manifest, self._context = run, folder, manifest, context
         self._map_parts, self._source = map_parts, source
         self.has_rule = job.stopping.rule != "none"
         self.can_continue = job.engine.traits.can_continue and not job.sampling.use_beam_search
-        self._prompt = row_reader(folder, manifest, _PROMPT_COLUMNS)
+        self._prompt = row_reader(run, _PROMPT_COLUMNS)
         self.failed = dict(failed or {})
         """Questions that this attempt has given up on."""
         self.longest_sequence = 0
@@ -116,7 +98,7 @@ class Plan:
         self.aborted_tokens, self.used = stops.aborted_tokens, np.zeros_like(self.caps)
         """By row: how many samples the rule took. 0 where it has not fired."""
         missing = counts < self.caps
-        missing[list(self.failed)] = False
+        missing[[row for row in self.failed if row < len(missing)]] = False
         if self.has_rule:
             self._drop_settled(missing, counts, stops, any_reading)
         self.rows = np.flatnonzero(missing).astype(np.int32)
@@ -124,8 +106,8 @@ class Plan:
 
     def _part_caps(self, part: int, context: int | None) -> np.ndarray:
         rows = self.manifest.rows(part)
-        caps = np.array(sample_caps(self.folder, self.manifest, part), np.int32)
-        tokens = read_part(self.folder, self.manifest, part, ["prompt_token_ids"])[0]
+        caps = np.array(sample_caps(self.run, part), np.int32)
+        tokens = read_part(self.run, part, ["prompt_token_ids"])[0]
         lengths = pc.list_value_length(tokens).fill_null(0).to_numpy()
         longest = int(lengths.max()) + self.manifest.job.sampling.planned_tokens
         self.longest_sequence = max(self.longest_sequence, longest)
@@ -133,9 +115,11 @@ class Plan:
             self.failed[rows[position]] = NOT_RECORDED
         for position in np.flatnonzero(lengths >= (context or np.inf)):
             caps[position] = 0
-            self.failed[rows[position]] = (
-                f"Its prompt has {lengths[position]} tokens, {_NO_ROOM} of {context}. "
-                "Shorten it, or use a longer context (engine.args.max_model_len) or another model."
+            self.failed[rows[position]] = Failure(
+                "too_long",
+                f"Its prompt has {lengths[position]} tokens, which leaves no room in the model's "
+                f"context of {context}. Shorten it, or use a longer context "
+                "(engine.args.max_model_len) or another model.",
             )
         return caps
 
@@ -147,12 +131,12 @@ class Plan:
             used[: len(stops.used)] = stops.used[: len(used)]
             used[self.index.counts(used) < used] = 0
         if any_reading:
-            older = self.index.settled_rows(manifest.rule)
-            missing[older[older < len(missing)]] = False
+            settled = self.index.settled_rows(manifest.rule)
+            missing[settled[settled < len(missing)]] = False
         # The rest may have been stopped under another rule, which this one may agree with.
         unknown = np.flatnonzero(missing & (counts > 0) & (used == 0))
         parts = np.unique(unknown // manifest.part_rows).tolist()
-        found = self._map_parts(samples_used, self.folder, manifest, self.index, parts)
+        found = self._map_parts(samples_used, (bare_part(self.run, self.index, n) for n in parts))
         for part, taken in zip(parts, found, strict=True):
             rows = slice(part * manifest.part_rows, (part + 1) * manifest.part_rows)
             used[rows] = np.where(used[rows], used[rows], taken)
@@ -165,8 +149,7 @@ class Plan:
             cap, part = int(self.caps[row]), row // manifest.part_rows
             missing = [index for gap in self.index.gaps(row, cap) for index in range(*gap)]
             if self.has_rule and len(missing) < cap and part != held_part:
-                files, held_part = self.index.files_of(manifest.rows(part)), part
-                stored = part_ballots(self.folder, manifest, part, files)
+                stored, held_part = part_ballots(bare_part(self.run, self.index, part)), part
             yield PendingQuestion(row, cap, missing, stored.pop(row, {}))
 
     def may_need(self, key: SampleKey) -> bool:
@@ -175,7 +158,7 @@ class Plan:
         settled = row < len(self.used) and self.used[row]
         return not settled and any(stop > index for _, stop in self.index.gaps(row, index + 1))
 
-    def failed_before(self) -> dict[int, str]:
+    def failed_before(self) -> dict[int, Failure]:
         try:
             return read_errors(self.folder)
         except DamagedFileError:
@@ -203,12 +186,10 @@ class Plan:
             stops = Stops(aborted_tokens=self.aborted_tokens, rule=rule, reading=reading, used=used)
             write_stops(self.folder, stops)
 
-    def after(self, failed: Mapping[int, str]) -> "Plan":
-        """What is left once this plan is drawn: nothing, unless files went missing meanwhile."""
+    def after(self, failed: Mapping[int, Failure]) -> "Plan":
+        """Return what is left once this plan is drawn: nothing, unless files went missing."""
         failed = {**self.failed, **failed}
-        left = Plan(
-            self.folder, self.manifest, self._context, self._map_parts, failed, self._source
-        )
+        left = Plan(self.run, self._context, self._map_parts, failed, self._source)
         if left.samples and (left.index.samples, left.failed) == (self.index.samples, self.failed):
             raise ManyvoteError(
                 f"The samples just drawn are not in {self.folder}/samples. Check that nothing "
@@ -216,7 +197,7 @@ class Plan:
             )
         return left
 
-    def errors(self) -> dict[int, tuple[str, str]]:
+    def errors(self) -> dict[int, tuple[str, Failure]]:
         return {
             row: (self.prompt(row).question_id, self.failed[row]) for row in sorted(self.failed)
         }

@@ -19,29 +19,24 @@ from numpy.typing import NDArray
 
 from ..data.dataset import Dataset
 from ..errors import InputError, ManyvoteError
+from ..model.finding import Model
 from ..prompts.questions import question_tables
 from ..spec import Job
 from ..store.checkpoints import FOLDER as CHECKPOINTS
 from ..store.claim import LOCK_FILE
-from ..store.errors import read_errors
+from ..store.errors import retryable_failures
+from ..store.find import MANIFEST_FILE
 from ..store.folder import Folder
 from ..store.index import read_index
-from ..store.manifest import (
-    MANIFEST_FILE,
-    SUMMARY_FILE,
-    Manifest,
-    part_path,
-    read_manifest,
-    replace_manifest,
-)
+from ..store.manifest import SUMMARY_FILE, Manifest, part_path, read_manifest, replace_manifest
 from ..store.parquet import DamagedFileError, encode, read_table
 from ..store.status import read_status
 from ..store.stops import STOPS_FILE
 from .ballots import with_thinking
 from .inputs import data_inputs
-from .plan import is_lasting
-from .resolve import ResolvedJob
+from .resolve import ResolvedJob, resolve_settings
 from .resume_check import check_continues, check_same_context, check_same_job, differences
+from .stamps import questions_stamp
 from .stored_prompts import KEPT_PROMPTS, with_stored_prompts
 
 _PART_BYTES, _PART_TOKENS, _ENOUGH_PARTS = 2**25, 2**23, 256
@@ -51,7 +46,7 @@ MEMBERS = "members"
 
 
 def stored_manifest(folder: Folder) -> Manifest | None:
-    """The folder's manifest; None if the folder is free to use."""
+    """Return the folder's manifest, or None if it is free to use. Refuse one of other files."""
     if folder.is_local and os.path.isfile(folder.root):
         raise InputError(f"{folder} is a file. Give --out a folder.")
     names = {name for name in folder.names() if not name.startswith(".")}
@@ -66,12 +61,12 @@ def stored_manifest(folder: Folder) -> Manifest | None:
 
 
 def source_to_resume(folder: Folder) -> Folder | None:
-    """The run that an unfinished one was started from. `prepare_run` checks it again."""
+    """Return the run that an unfinished one continues. `prepare_run` checks it again."""
     stored = stored_manifest(folder)
     if not stored or not stored.continued_from:
         return None
-    if folder.exists(SUMMARY_FILE) and all(map(is_lasting, read_errors(folder).values())):
-        return None  # an older release kept the name after finishing
+    if folder.exists(SUMMARY_FILE) and not retryable_failures(folder):
+        return None
     try:
         read_manifest(source := Folder(stored.continued_from))
     except ManyvoteError:
@@ -82,37 +77,39 @@ def source_to_resume(folder: Folder) -> Folder | None:
     return source
 
 
-def prepare_run(folder: Folder, resolved: ResolvedJob, source: Folder | None = None) -> Manifest:
+def prepare_run(
+    folder: Folder, resolved: ResolvedJob, source: Folder | None = None, data: str | None = None
+) -> Manifest:
     """Make the folder hold the job's questions. Call it under the folder's claim.
 
-    `source` is the run whose truncated samples this one continues.
+    `source` is the run whose truncated samples this one continues. `data` is the `data_version`
+    from before the job was resolved: with it, a later attempt can reuse these questions.
     """
-    job, stored, context = resolved.job, stored_manifest(folder), resolved.model.context
-    if stored and stored.members:
+    job, stored, model = resolved.job, stored_manifest(folder), resolved.model
+    if stored and stored.source == "ensemble":
         raise InputError(f"{folder} holds a vote over several runs. Use another --out.")
     sampled, goes_on = read_index(folder).sampled_rows(), stored is not None
     if stored and len(sampled):
-        check_same_job(folder, stored.job, job)
+        check_same_job(folder, stored.job, job, has_template=model.tokenizer is not None)
         if stored.job.engine.args.get("max_model_len") != job.engine.args.get("max_model_len"):
-            check_same_context(folder, context)
+            check_same_context(folder, model.context)
     elif stored:  # with no sample to contradict, any job may take the folder
         goes_on, stored = differences(stored.job, job).keys() <= {"sampling.max_tokens"}, None
     manifest = _new_manifest(resolved, stored)
-    if goes_on and (status := read_status(folder)):  # a killed driver left its time only there
-        manifest.sampling_seconds = max(manifest.sampling_seconds, status.sampling_seconds)
+    if goes_on:
+        _add_time_of_killed_driver(folder, manifest)
     guards = [(folder, manifest.part_rows, sampled)] if stored else []
     if source:
         earlier = read_manifest(source)
         check_continues(source, earlier.job, job)
-        check_same_context(source, context, continuing=True)
+        check_same_context(source, model.context, continuing=True)
         guards.append((source, earlier.part_rows, read_index(source).sampled_rows()))
         manifest.engine = manifest.engine or earlier.engine
     manifest.continued |= bool(source or manifest.continued_from)
     manifest.continued_from = source.location if source else None
-    with tempfile.TemporaryDirectory(prefix="manyvote-questions-") as spool:
-        tables = question_tables(
-            resolved.questions, job, resolved.model.tokenizer, manifest.part_rows
-        )
+    with tempfile.TemporaryFile() as spool:
+        sizes = []
+        tables = question_tables(resolved.questions, job, model.tokenizer, manifest.part_rows)
         for part, table in enumerate(tables):
             if begun := (folder if stored else source):
                 kept = with_stored_prompts(table, begun, job)
@@ -125,18 +122,55 @@ def prepare_run(folder: Folder, resolved: ResolvedJob, source: Folder | None = N
                 _check_same_questions(table, *guard)
             if stored and len(table) < manifest.part_rows:
                 table = _with_rows_past_the_limit(table, folder, part)
-            Path(spool, str(part)).write_bytes(encode(table.schema, [table]))
+            sizes.append(spool.write(encode(table.schema, [table])))
         replace_manifest(folder, manifest)
-        stale = ["staging", *["questions", "errors"] * (not stored), *[CHECKPOINTS] * (not goes_on)]
-        for name in (name for inside in stale for name in folder.files(inside)):
-            folder.delete(name)
+        _delete_files(folder, "staging")
+        if not goes_on:
+            _delete_files(folder, CHECKPOINTS)
         if not stored:
+            _delete_files(folder, "questions", "errors")
             folder.delete(STOPS_FILE)
-        for part in manifest.parts:
-            folder.write_bytes(part_path("questions", part), Path(spool, str(part)).read_bytes())
-    for name, content in resolved.model.tokenizer_files().items():
+        spool.seek(0)
+        for part, size in enumerate(sizes):
+            folder.write_bytes(part_path("questions", part), spool.read(size))
+    for name, content in model.tokenizer_files().items():
         folder.write_bytes(f"tokenizer/{name}", content)
+    if data:
+        manifest.prepared_from = questions_stamp(folder, job, model, resolved.pins, data)
     return manifest
+
+
+def reusable_preparation(folder: Folder, job: Job, data: str) -> tuple[Manifest, Model] | None:
+    """If the folder holds the questions that the job would make, return its new manifest and model.
+
+    `job` has its engine selected, and `data` is its `data_version`.
+    """
+    stored = stored_manifest(folder)
+    if not stored or not stored.prepared_from or stored.continued_from:
+        return None
+    job, model, pins = resolve_settings(job, stored)
+    if stored.prepared_from != questions_stamp(folder, job, model, pins, data):
+        return None
+    return stored.model_copy(update={"job": job}), model
+
+
+def resume_prepared(folder: Folder, manifest: Manifest) -> None:
+    """Make a folder whose questions are reused ready for samples. Call it under the claim."""
+    _add_time_of_killed_driver(folder, manifest)
+    replace_manifest(folder, manifest)
+    _delete_files(folder, "staging")
+
+
+def _add_time_of_killed_driver(folder: Folder, manifest: Manifest) -> None:
+    """A driver that was killed left its sampling time only in `status.json`."""
+    if status := read_status(folder):
+        manifest.sampling_seconds = max(manifest.sampling_seconds, status.sampling_seconds)
+
+
+def _delete_files(folder: Folder, *subfolders: str) -> None:
+    for subfolder in subfolders:
+        for name in folder.files(subfolder):
+            folder.delete(name)
 
 
 def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
@@ -144,6 +178,9 @@ def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
     now: dict[str, Any] = {"job": job, "kind": resolved.answer_format.kind, "questions": count}
     now |= {"warnings": resolved.questions.warnings, "pins": resolved.pins}
     now |= {"gold_column": resolved.questions.gold_column, "inputs": data_inputs(job)}
+    now |= {"answers": resolved.answer_format, "prepared_from": None}
+    now["most_recorded"] = resolved.questions.most_samples
+    now["source"] = "recorded" if job.is_recorded else "drawn"
     if stored:
         return stored.model_copy(update=now)
     by_rows = _PART_BYTES * count // max(resolved.questions.row_bytes, 1)
@@ -158,11 +195,11 @@ def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
 
 
 def _part_rows(job: Job, questions: Dataset) -> int:
-    """A part's answers and its recorded texts fit in memory, and long traces make several parts."""
+    """Size a part so that its answers and recorded texts fit in memory."""
     n, longest = job.sampling.n, job.sampling.planned_tokens
     if job.is_scored and not job.sampling.max_tokens:  # scorers hold a part's texts in memory
         longest *= 4
-    if job.engine.traits.recorded:
+    if job.is_recorded:
         by_size = _PART_BYTES * questions.count // max(questions.recorded_bytes, 1)
         return max(min(max(2**18 // n, 64), 2048, by_size), 1)
     if (by_size := _PART_TOKENS // (n * longest)) < 64:

@@ -5,40 +5,28 @@ engine would draw, without its timings.
 """
 
 import os
-import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from ..interrupts import check_cancelled
 from ..sample import sample_seed
 from ..spec import Job
+from ..spec.labels import file_stem
 from ..spec.loading import apply_overrides, load_job
 from ..store.claim import LOCK_FILE
-from ..store.errors import write_errors
+from ..store.errors import NOT_RECORDED, write_errors
+from ..store.find import LISTINGS, refuse_many_runs
 from ..store.folder import Folder
-from ..store.manifest import (
-    CELLS_FILE,
-    REPORT_FILE,
-    TABLE_FILE,
-    EngineFacts,
-    Manifest,
-    refuse_many_runs,
-    write_manifest,
-)
-from ..store.questions import NOT_RECORDED, read_column, recorded_reader
+from ..store.manifest import REPORT_FILE, EngineFacts, Manifest, write_manifest
+from ..store.questions import read_column, recorded_reader
+from ..store.run_folder import RunFolder
 from ..store.samples import Record, published_path, stage_samples
 from .plan import sound_index
-from .prepare import prepare_run
 from .resolve import ResolvedJob, resolve_job
 
 FILE_CHARACTERS = 2**25
-_BESIDE_RUNS = {CELLS_FILE, TABLE_FILE, "tick.json", REPORT_FILE, LOCK_FILE}
-_SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|xlsx|parquet|arrow|gz|bz2|xz|zst))+$", re.I)
-
-
-def file_stem(name: str) -> str:
-    return re.sub(r"[*\[\]]", "", _SUFFIXES.sub("", name)).strip("-_.")
+_BESIDE_RUNS = {*LISTINGS, REPORT_FILE, LOCK_FILE}
 
 
 def recorded_job(source: str) -> Job:
@@ -53,7 +41,7 @@ def recorded_job(source: str) -> Job:
 
 
 def resolve_recorded(job: Job, earlier: Manifest | None = None) -> ResolvedJob:
-    """Where the job leaves it open, `sampling.n` is all the samples that there are."""
+    """Resolve a job on recorded samples. Unless it sets `sampling.n`, it uses them all."""
     resolved = resolve_job(job, None, earlier)
     if "n" in job.sampling.model_fields_set:
         return resolved
@@ -61,17 +49,16 @@ def resolve_recorded(job: Job, earlier: Manifest | None = None) -> ResolvedJob:
     return replace(resolved, job=apply_overrides(resolved.job, [every]))
 
 
-def import_recorded(
-    folder: Folder, resolved: ResolvedJob, confirm_claim: Callable[[], None] = lambda: None
-) -> Manifest:
-    """Store the samples that the folder lacks. Call it under the folder's claim."""
-    manifest = prepare_run(folder, resolved)
+def import_recorded(run: RunFolder) -> None:
+    """Store the samples that `questions/` holds and `samples/` lacks. Call it under the claim."""
+    folder, manifest = run.folder, run.manifest
     manifest.engine = manifest.engine or EngineFacts()
     write_manifest(folder, manifest)
-    stored, recorded = sound_index(folder), recorded_reader(folder, manifest, parts=1)
+    stored, recorded = sound_index(folder), recorded_reader(run, parts=1)
     sampling, errors, size = manifest.job.sampling, {}, 0
     records: list[Record] = []
-    for row, question_id in enumerate(read_column(folder, manifest, "question_id")):
+    for row, question_id in enumerate(read_column(run, "question_id")):
+        check_cancelled()
         if not (samples := recorded(row)):
             errors[row] = question_id, NOT_RECORDED
         for gap in stored.gaps(row, min(sampling.n, len(samples))):
@@ -83,13 +70,12 @@ def import_recorded(
             size >= FILE_CHARACTERS or row == manifest.rows(row // manifest.part_rows)[-1]
         ):
             name = stage_samples(folder, records, manifest.samples_schema)
-            folder.move(f"staging/{name}", published_path(name), confirm_claim)
+            folder.move(f"staging/{name}", published_path(name), run.confirm_claim)
             records, size = [], 0
     write_errors(folder, errors)
-    return manifest
 
 
-def has_rewards(folder: Folder, manifest: Manifest) -> bool:
-    rewards = read_column(folder, manifest, "recorded_rewards")
+def has_rewards(run: RunFolder) -> bool:
+    rewards = read_column(run, "recorded_rewards")
     known = (reward is not None for each in rewards for reward in each or ())
-    return manifest.job.engine.traits.recorded and any(known)
+    return run.manifest.is_recorded and any(known)

@@ -1,89 +1,28 @@
 """What stored samples depend on. A run folder takes a job only if all of that is unchanged."""
 
 import json
-import re
 from typing import Any
 
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from ..masking import without_secrets
-from ..model.files import is_folder, is_hash
 from ..spec import Job
+from ..spec.changes import changes
+from ..spec.effects import Effect
 from ..store.folder import Folder
 from ..store.manifest import EngineFacts
 from ..store.parquet import DamagedFileError, read_table
 
-# The engine arguments that change how fast samples are drawn, or where, and not what they say.
-# `max_model_len` changes only samples that reach it, which `check_same_context` looks for.
-_FREE_ARGS = re.compile(
-    r"""max_model_len | seed | trust_remote_code | (hf_)?token
-    # vLLM and Transformers
-    | max_num_\w+ | long_prefill_token_threshold | scheduling_policy | scheduler_\w+ | watermark
-    | async_scheduling | stream_interval | (enable|disable)_chunked_\w+ | performance_mode
-    | gpu_memory_utilization | kv_cache_memory_bytes | num_gpu_blocks_override | (mamba_)?block_size
-    | \w*prefix_cach\w+ | mamba_cache_mode | disable_hybrid_kv_cache_manager | \w*offload\w*
-    | swap_space | enforce_eager | compilation_config | \w*cudagraph\w* | optimization_level
-    | \w*backend | attn_implementation | disable_cascade_attn | disable_custom_all_reduce
-    | enable_expert_parallel | enable_eplb | eplb_config | enable_flashinfer_autotune
-    | enable_sleep_mode | max_loras | max_cpu_loras | max_lora_rank | fully_sharded_loras
-    | limit_mm_per_prompt | language_model_only | skip_mm_profiling | mm_processor_cache_\w+
-    | download_dir | cache_dir | safetensors_load_strategy | max_parallel_loading_workers
-    | use_tqdm_on_load | low_cpu_mem_usage | local_files_only | device | device_map | max_memory
-    | (enable|disable)_log\w+ | \w*metrics\w* | otlp_\w+
-    # a server
-    | base_url | api_key | headers | concurrency | retries | timeout
-    # replay
-    | step_seconds | doubling_tokens | batch | slowdown | load_seconds | crash_on | hang_on | refuse
-    """,
-    re.VERBOSE,
-)
-_UNSET: tuple[Any, ...] = (None, "auto", {})
-
-
-def _identity(job: Job) -> dict[str, Any]:
-    values = job.model_dump(mode="json")
-    sampling = values["sampling"]
-    del sampling["defaults"]  # what it came to is in the other keys
-    if not job.sampling.use_beam_search:
-        del sampling["n"]
-    if job.engine.traits.recorded:  # the recordings themselves are in each prompt's hash
-        sampling = {"max_tokens": sampling["max_tokens"]}
-    args = without_secrets(values["engine"]["args"])
-    return {
-        **{key: values[key] for key in ("model", "revision", "lora", "lora_revision")},
-        **{f"sampling.{key}": value for key, value in sampling.items()},
-        "logits.top_k": job.logits.top_k,
-        "engine.name": job.engine.name,
-        **{
-            f"engine.args.{key}": value
-            for key, value in args.items()
-            if value not in _UNSET and not _FREE_ARGS.fullmatch(key)
-        },
-    }
-
 
 def differences(stored: Job, job: Job) -> dict[str, tuple[Any, Any]]:
-    old, new = _identity(stored), _identity(job)
-    keys = [key for key in old | new if (key in old and key in new) or "engine.args." in key]
-    changed = {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}
-    # The same content under another path or name is the same model.
+    """Return the old and new value of each key that would make other samples."""
+    changed = {each.key: (each.old, each.new) for each in changes(stored, job, Effect.SAMPLES)}
     for name, revision in (("model", "revision"), ("lora", "lora_revision")):
-        if name in changed and old[revision] and revision not in changed:
-            del changed[name]
+        if name in changed and getattr(stored, revision) and revision not in changed:
+            del changed[name]  # the same content under another path or name is the same model
         elif name in changed:
             changed.pop(revision, None)
     return changed
-
-
-def stored_hashes(job: Job, stored: Job | None) -> dict[str, str]:
-    """The revisions that the job's model folders keep if their files still match. A job update."""
-    return {
-        revision: getattr(stored, revision)
-        for key, revision in (("model", "revision"), ("lora", "lora_revision"))
-        if (name := getattr(job, key)) and is_folder(name) and not getattr(job, revision)
-        if is_hash(getattr(stored, revision, None))
-    }
 
 
 def name_differences(changed: dict[str, tuple[Any, Any]]) -> str:
@@ -93,8 +32,19 @@ def name_differences(changed: dict[str, tuple[Any, Any]]) -> str:
     return "; ".join(f"{k} was {show(old)} and is {show(new)}" for k, (old, new) in changed.items())
 
 
-def check_same_job(folder: Folder, stored: Job, job: Job) -> None:
-    if not (changed := differences(stored, job)):
+def check_same_job(folder: Folder, stored: Job, job: Job, has_template: bool = True) -> None:
+    """Refuse a job that would draw other samples than those in the folder.
+
+    Without a chat template here, a server applies its arguments, and no stored prompt shows them.
+    """
+    changed = differences(stored, job)
+    if not has_template and not job.is_recorded:
+        changed |= {
+            each.key: (each.old, each.new)
+            for each in changes(stored, job)
+            if each.key.startswith("prompt.chat_template_kwargs.")
+        }
+    if not changed:
         return
     fix = "Use another --out, or put the old settings back."
     if set(changed) == {"sampling.max_tokens"} and can_continue(stored, job):
@@ -163,7 +113,9 @@ def check_same_engine(
     Engines that work side by side must agree on any context that `longest` tokens do not fit in.
     """
     contexts = filter(None, (stored.context, facts.context))
-    keys = ["dtype", "capture", *["context"] * any(size < (longest or 0) for size in contexts)]
+    keys = ["dtype", "capture"]
+    if any(size < (longest or 0) for size in contexts):
+        keys.append("context")
     changed = {
         key: (getattr(stored, key), getattr(facts, key))
         for key in keys

@@ -10,26 +10,17 @@ from typing import NamedTuple
 
 from ..errors import ManyvoteError
 from ..scoring.grading import StoredGrades
-from ..scoring.scorer import (
-    GRADER,
-    OUTPUTS,
-    TESTS,
-    Inputs,
-    Scorer,
-    ScoringQuestion,
-    ScoringSample,
-    digest,
-)
+from ..scoring.scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, digest
 from ..scoring.scorers import scorers_of
-from ..store.errors import read_errors
-from ..store.folder import Folder
-from ..store.manifest import Manifest
 from ..store.questions import sample_caps
+from ..store.run_folder import RunFolder
 from ..store.scores import NO_SCORE, Place, Score
+from ..store.verdicts import GRADER, OUTPUTS, TESTS
 from ..voting.ballots import Ballot, Ballots, in_order, pool_by_output
 from ..voting.support import stored_signal
 from .asked import read_asked
 from .ballots import Texts, read_ballots
+from .parts import Part
 
 
 class Case(NamedTuple):
@@ -54,19 +45,15 @@ def _keys(inputs: Sequence[Inputs | None]) -> list[str | None]:
     return [keys.get(id(each)) for each in inputs]
 
 
-def missing_cases(
-    scorer: Scorer, folder: Folder, manifest: Manifest, part: int, files: Sequence[str]
-) -> list[Case]:
-    rows, texts = manifest.rows(part), Texts()
-    questions, errors = read_asked(folder, manifest, rows), read_errors(folder)
+def missing_cases(scorer: Scorer, part: Part) -> list[Case]:
+    run, rows, texts = part.run, part.rows, Texts()
+    questions = read_asked(run, rows)
     choices = [question.choices for question in questions]
-    stored, _ = read_ballots(folder, manifest, files, rows, choices, texts=texts)
-    table, seen, cases = scorer.table(folder).read(rows), set(), []
-    for row, question, cap in zip(
-        rows, questions, sample_caps(folder, manifest, part), strict=True
-    ):
-        pooled = Ballots(manifest.kind, manifest.job.stopping, cap).add(in_order(stored[row]))
-        if not cap or (row in errors and not pooled.stopper.stop):
+    stored, _ = read_ballots(run, part.files, rows, choices, texts=texts)
+    table, seen, cases = scorer.table(run.folder).read(rows), set(), []
+    for row, question, cap in zip(rows, questions, sample_caps(run, part.number), strict=True):
+        pooled = Ballots(run.manifest.kind, run.job.stopping, cap).add(in_order(stored[row]))
+        if not cap or (row in part.failures and not pooled.stopper.stop):
             continue
         inputs = scorer.inputs(question, _scoring_samples(texts, row, pooled.counted))
         for index, (key, each) in enumerate(zip(_keys(inputs), inputs, strict=True)):
@@ -96,11 +83,11 @@ class QuestionScores:
 class StoredScores:
     """Those of some rows of one part."""
 
-    def __init__(self, folder: Folder, manifest: Manifest, rows: range, texts: Texts) -> None:
-        self._folder, self._vote, self._texts = folder, manifest.job.vote, texts
-        self._questions = dict(zip(rows, read_asked(folder, manifest, rows), strict=True))
+    def __init__(self, run: RunFolder, rows: range, texts: Texts) -> None:
+        self._folder, self._vote, self._texts = run.folder, run.job.vote, texts
+        self._questions = dict(zip(rows, read_asked(run, rows), strict=True))
         self._tables = [
-            (scorer, scorer.table(folder).read(rows)) for scorer in scorers_of(manifest)
+            (scorer, scorer.table(run.folder).read(rows)) for scorer in scorers_of(run.manifest)
         ]
 
     def annotate(self, row: int, ballots: Sequence[Ballot]) -> QuestionScores:

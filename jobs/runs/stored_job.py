@@ -6,6 +6,7 @@ came with the folder.
 """
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -33,7 +34,8 @@ from ..spec.inputs import IN_MEMORY
 from ..spec.loading import apply_overrides, is_typed, typed_value
 from ..store.folder import Folder
 from ..store.manifest import Manifest
-from ..terminal import Say
+
+log = logging.getLogger(__name__)
 
 _ALSO_EVERYWHERE = ("pip", "setuptools", "wheel")
 # The engine arguments that name no code and no account. An address is `why_unconfirmed`'s to judge.
@@ -47,7 +49,7 @@ _PLAIN_ARGS = frozenset({
 })  # fmt: skip
 
 
-def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str], say: Say) -> None:
+def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str]) -> None:
     """`job` is the folder's, under `overrides`. A function that those name is the user's choice."""
     for key, reference in job.functions.items():
         if reference.startswith(IN_MEMORY):
@@ -59,7 +61,7 @@ def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str], sa
             continue
         where = "".join(f", of {place}" for place in _places(module)[-1:])
         doing = "Answers are read by" if key == "answers.function" else f"{key} is"
-        say(f"{doing} the function {reference!r}{where}.")
+        log.info(f"{doing} the function {reference!r}{where}.")
         # The user's module may itself have imported `system` from `os`.
         function = import_function(reference, key)
         function = function.func if isinstance(function, partial) else function
@@ -76,7 +78,7 @@ def _refusal(folder: Folder, key: str, reference: str, why: str) -> InputError:
     )
 
 
-def without_stored_trust(job: Job, overrides: Sequence[str], say: Say) -> Job:
+def without_stored_trust(job: Job, overrides: Sequence[str]) -> Job:
     """Its judges and reward models run no code of their own, and get no key, on its word alone."""
     changes = []
     for name, score in job.scores.items():
@@ -93,7 +95,7 @@ def without_stored_trust(job: Job, overrides: Sequence[str], say: Say) -> Job:
         if given := {key: typed[key] for key in doubted if key in typed}:
             changes.append(f"{prefix}={json.dumps(given)}")
         if left_out := [key for key in doubted if args[key] and key not in (*typed, "api_key")]:
-            say(
+            log.info(
                 f"{prefix} is taken without {', '.join(left_out)}, which only the run folder "
                 "names. If the judge needs that, give it again."
             )

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from ..spec import Job
 from ..store.folder import Folder
-from ..store.manifest import read_manifest
 from ..store.parquet import DamagedFileError
 from ..store.questions import row_reader
+from ..store.run_folder import RunFolder
 
 KEPT_PROMPTS = (
     "Some questions keep the prompts that this run began with, which a new run would word "
@@ -24,22 +24,24 @@ _DATA_KEYS = {"question", "choices", "wrong_choices", "shuffle_choices", "shuffl
 
 def with_stored_prompts(table: pa.Table, folder: Folder, job: Job) -> pa.Table:
     """Return `table` with the folder's prompts, or `table` itself where it already has them."""
-    stored = read_manifest(folder)
+    stored = RunFolder(folder)
     # Examples from a data set may have changed, and no setting would show it.
-    if not isinstance(job.prompt.examples, list) or job.engine.traits.recorded:
+    if not isinstance(job.prompt.examples, list) or job.is_recorded:
         return table
     if _wording(stored.job) != _wording(job):
         return table
-    read_hash = row_reader(folder, stored, ["prompt_hash"])
-    read_row = row_reader(folder, stored, [*_ROW, *_PROMPT])
+    read_hash = row_reader(stored, ["prompt_hash"])
+    read_row = row_reader(stored, [*_ROW, *_PROMPT])
     kept = {}
     try:
         for place, new in enumerate(table.select(["row", "prompt_hash"]).to_pylist()):
-            if new["row"] < stored.questions and read_hash(new["row"]) != [new["prompt_hash"]]:
-                old = dict(zip([*_ROW, *_PROMPT], read_row(new["row"]), strict=False))
+            if new["row"] < stored.manifest.questions and read_hash(new["row"]) != [
+                new["prompt_hash"]
+            ]:
+                old = dict(zip([*_ROW, *_PROMPT], read_row(new["row"]), strict=True))
                 if _is_reworded(old, now := table.slice(place, 1).to_pylist()[0]):
                     kept[place] = now | old
-    except (FileNotFoundError, DamagedFileError):  # the part is written anew
+    except DamagedFileError:  # the part is written anew
         return table
     if not kept:
         return table
@@ -53,7 +55,7 @@ def _wording(job: Job) -> tuple[object, ...]:
 
 def _is_reworded(old: dict[str, Any], new: dict[str, Any]) -> bool:
     """Whether the same row is asked in other words. Another chat template is not that."""
-    if not new["row_json"] or any(old.get(name) != new[name] for name in _ROW):
+    if not new["row_json"] or any(old[name] != new[name] for name in _ROW):
         return False
     words = "messages" if old["messages"] else "prompt"
     return bool(old["messages"]) == bool(new["messages"]) and old[words] != new[words]

@@ -17,7 +17,8 @@ from ..formatting import clip
 from ..spec.callables import Function, held
 from ..spec.inputs import IN_MEMORY
 from ..store.scores import Score
-from .scorer import GRADER, Inputs, Scorer, ScoringQuestion, ScoringSample, Work
+from ..store.verdicts import GRADER
+from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work
 from .sources import drop_stale_bytecode, hash_of, sources_of
 
 ARGUMENTS = ("text", "answer", "gold", "question", "row")
@@ -118,7 +119,7 @@ def _function(reference: str, key: str) -> Function:
 
 
 def is_absent(reference: str) -> bool:
-    """Whether this machine lacks the function, as against having a broken one."""
+    """Whether this machine lacks the function. One that is here but broken is not absent."""
     if reference.startswith(IN_MEMORY):
         return reference not in held
     top = module_of(reference).partition(".")[0]
@@ -126,7 +127,7 @@ def is_absent(reference: str) -> bool:
 
 
 def version_of(reference: str, key: str) -> str:
-    """It imports the function, and refuses one whose arguments cannot be given."""
+    """Hash the function's sources, and name its arguments. Refuse any that cannot be given."""
     function, content = _function(reference, key), "held"
     if not reference.startswith(IN_MEMORY):
         module = module_of(reference, key)
@@ -137,6 +138,8 @@ def version_of(reference: str, key: str) -> str:
                 sys.modules.pop(name, None)
             function = _function(reference, key)
             content = _imported_as[module] = hash_of(sources_of(module))
+    if key == "answers.function":  # it takes the text alone, under any name
+        return content
     return " ".join([content, *_arguments(function, f"{key}={reference}")])
 
 

@@ -6,14 +6,6 @@ from dataclasses import dataclass
 from ..answer_format import AnswerFormat
 from ..answers import is_correct, matches_odd_gold, normalise_gold
 
-MOST_UNGRADED = 0.005
-"""Missing verdicts may be able to move a score this far, before the score is withheld."""
-
-
-def is_too_wide(bounds: Sequence[float] | None) -> bool:
-    """Whether a score that missing verdicts could put anywhere in `bounds` is incomplete."""
-    return bounds is not None and round(bounds[1] - bounds[0], 9) > MOST_UNGRADED
-
 
 def assuming(verdict: bool, grades: Sequence[bool | None]) -> list[bool]:
     """Return the grades, with `verdict` in place of each that is missing."""

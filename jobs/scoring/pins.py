@@ -8,18 +8,18 @@ from ..model.files import fetch_files, is_folder, locate, read_json, revision_of
 from ..model.finding import find_model
 from ..spec import Job
 from ..spec.scores import RewardModelSpec
+from ..store.verdicts import CHOICE
 from .code.programs import ProgramScorer
 from .functions import is_absent, version_of
 from .judges.jobs import judge_job
 from .reward import auto_class_of
-from .scorer import CHOICE
 from .scorers import Pins, job_scorers, pin_name, prompt_pin
 
 _ACEMATH_SYSTEM = r"Please reason step by step, and check your final answer within \boxed{}."
 
 
 def resolve_scorers(job: Job, earlier: Pins, gold_column: str | None) -> dict[str, str]:
-    """The job's pins. Refuses what cannot score, may not run, or would show the vote a gold."""
+    """Return the job's pins. Refuse what cannot score, may not run, or would show the vote a gold."""
     pins, used = _pins(job, earlier), {job.vote_score, job.best_score, job.vote.pool_by, CHOICE}
     for scorer in job_scorers(job, pins, gold_column):
         if isinstance(scorer, ProgramScorer) and not job.answers.execute:
@@ -40,14 +40,13 @@ def _pins(job: Job, earlier: Pins) -> dict[str, str]:
     version, since every score may be stored already."""
     pins = {}
     for key, reference in job.functions.items():
-        if key != "answers.function":
-            name = f"{key}={reference}"
-            try:
-                pins[name] = version_of(reference, key)
-            except InputError:
-                if name not in earlier or not is_absent(reference):
-                    raise
-                pins[name] = earlier[name]
+        name = f"{key}={reference}"
+        try:
+            pins[name] = version_of(reference, key)
+        except InputError:
+            if name not in earlier or not is_absent(reference):
+                raise
+            pins[name] = earlier[name]
 
     def is_known(model: str, revision: str | None) -> bool:
         if (name := pin_name(model, revision)) in earlier and not is_folder(model):

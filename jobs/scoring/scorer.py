@@ -19,10 +19,6 @@ from ..store.folder import Folder
 from ..store.scores import Score, ScoreTable
 from .grading import Grader
 
-TESTS, GRADER = "answers.tests", "answers.grader"
-OUTPUTS, SIMILARITY, CHOICE = "vote.outputs", "vote.similarity", "vote.judge"
-"""The built-in tables. A user's name has no dot."""
-
 Inputs = dict[str, Any]
 Work = Callable[[Sequence[Inputs]], Iterable[Score | None]]
 """Gives a batch's scores in order. A None between them means that the next is still under way."""

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from ..spec import Job
 from ..store.manifest import Manifest
+from ..store.verdicts import CHOICE, GRADER, OUTPUTS, SIMILARITY, TESTS
 from .code.programs import OutputScorer, TestScorer
 from .functions import FunctionScorer
 from .judges.jobs import identifying_args, judge_job
 from .judges.judge import ChoosingJudge, GradingJudge, Judge, RatingJudge
 from .reward import RewardScorer
-from .scorer import CHOICE, GRADER, OUTPUTS, SIMILARITY, TESTS, Scorer
+from .scorer import Scorer
 from .similarity import EmbeddingScorer, RougeScorer
 
 Pins = Mapping[str, str]

@@ -1,22 +1,26 @@
 """A Python callable as a job names it.
 
 One that cannot be imported, such as a lambda or a notebook's, is held by this process under a name
-that changes with its code and with every value that it refers to.
+that changes with its code and with every value that it refers to. It is held only for as long as
+its user keeps it, or a job or a call that was given it.
 """
 
+import functools
 import hashlib
 import re
 import sys
 import uuid
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, MutableMapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from .inputs import IN_MEMORY
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 
-held: dict[str, Function] = {}
+held: MutableMapping[str, Function] = weakref.WeakValueDictionary()
 _references: dict[str, str] = {}
 """By digest."""
 
@@ -27,20 +31,31 @@ def importable_name(function: Function) -> str | None:
     return f"{module}:{name}" if found else None
 
 
-def as_reference(value: Any) -> Any:
-    if not callable(value):
-        return value
-    if name := importable_name(value):
+def reference_to(function: Function, owner: object) -> str:
+    """Name a callable. One that cannot be imported is kept alive for as long as `owner` is."""
+    if name := importable_name(function):
         return name
-    name, digest = getattr(value, "__name__", type(value).__name__), _digest(value)
+    name, digest = getattr(function, "__name__", type(function).__name__), _digest(function)
     label = re.sub(r"\W", "", name)
     reference = _references.setdefault(digest, f"{IN_MEMORY}{label}-{digest[:12]}")
-    held[reference] = value
+    if not type(function).__weakrefoffset__:
+        function = functools.partial(function)
+    # An equal function that is held already stays, since other jobs may depend on it.
+    weakref.finalize(owner, id, held.setdefault(reference, function))
     return reference
 
 
+def with_reference(key: str, values: Any, validate: Callable[[Any], T]) -> T:
+    """Validate a section whose `key` may be a callable, which the section then keeps alive."""
+    if not (isinstance(values, dict) and callable(function := values.get(key))):
+        return validate(values)
+    section = validate(values | {key: "to be named"})
+    vars(section)[key] = reference_to(function, section)  # the section is frozen
+    return section
+
+
 def keep_name(reference: str) -> None:
-    """After it has run. What it changed itself, such as a cache, does not make it another."""
+    """Keep the name of a callable that has run, though it may have filled a cache of its own."""
     _references[_digest(held[reference])] = reference
 
 

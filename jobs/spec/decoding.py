@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from .effects import Drawing, Extent, Samples
 from .section import Section
 
 LONGEST_SAMPLE = 32_768
@@ -14,46 +15,46 @@ _PLANNED_TOKENS = 2048
 class SamplingSpec(Section):
     """Decoding. A model's own `generation_config` supplies stop tokens, and more only if asked."""
 
-    defaults: Literal["manyvote", "model"] = "manyvote"
+    defaults: Drawing[Literal["manyvote", "model"]] = "manyvote"
     """`model`: the temperature, cuts, penalties and `max_tokens` that the job leaves out come from
     the model's `generation_config`."""
-    n: int = Field(default=16, ge=1)
+    n: Extent[int] = Field(default=16, ge=1)
     """Samples per question; the cap under a stopping rule. 1 by default at temperature 0."""
-    temperature: float = Field(default=0.7, ge=0)
+    temperature: Samples[float] = Field(default=0.7, ge=0)
     """0 is greedy."""
-    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_p: Samples[float] = Field(default=1.0, gt=0, le=1)
     """Keep the likeliest tokens that hold this much probability."""
-    top_k: int = Field(default=0, ge=-1)
+    top_k: Samples[int] = Field(default=0, ge=-1)
     """Keep this many of the likeliest tokens; 0 keeps all."""
-    min_p: float = Field(default=0.0, ge=0, le=1)
+    min_p: Samples[float] = Field(default=0.0, ge=0, le=1)
     """Keep the tokens that are at least this share as likely as the likeliest."""
-    repetition_penalty: float = Field(default=1.0, gt=0)
+    repetition_penalty: Samples[float] = Field(default=1.0, gt=0)
     """Above 1, makes tokens of the prompt and of the sample so far less likely."""
-    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    presence_penalty: Samples[float] = Field(default=0.0, ge=-2, le=2)
     """Taken from the logit of each token that the sample already holds."""
-    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: Samples[float] = Field(default=0.0, ge=-2, le=2)
     """Taken from a token's logit once for each time that the sample holds it."""
-    logit_bias: dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]] = Field(
+    logit_bias: Samples[dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]]] = Field(
         default_factory=dict
     )
     """Token id to a number from -100 to 100 that is added to its logit."""
-    min_tokens: int = Field(default=0, ge=0)
+    min_tokens: Samples[int] = Field(default=0, ge=0)
     """No stop token or stop string ends a sample until it has more tokens than this."""
-    max_tokens: PositiveInt | None = None
+    max_tokens: Samples[PositiveInt | None] = None
     """The longest sample. It shrinks to what the model's context has room for. Unset, it is 32,768,
     and a sample also ends once it has repeated itself word for word for 2,048 tokens."""
-    thinking_budget: NonNegativeInt | None = None
+    thinking_budget: Samples[NonNegativeInt | None] = None
     """A sample that is still thinking at this many tokens has its think block closed, and answers
     within `max_tokens`. It is marked `forced`."""
-    seed: int | None = 0
+    seed: Samples[int | None] = 0
     """Each sample's seed is a hash of this, its question's id and its index. `null`: unseeded."""
-    stop: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    stop: Samples[list[Annotated[str, Field(min_length=1)]]] = Field(default_factory=list)
     """Strings that end a sample."""
-    stop_token_ids: list[NonNegativeInt] = Field(default_factory=list)
+    stop_token_ids: Samples[list[NonNegativeInt]] = Field(default_factory=list)
     """Tokens that end a sample, beside every EOS token that the model declares."""
-    bad_words: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    bad_words: Samples[list[Annotated[str, Field(min_length=1)]]] = Field(default_factory=list)
     """Words whose tokens are never sampled in a row, with or without a leading space."""
-    use_beam_search: bool = False
+    use_beam_search: Samples[bool] = False
     """The `n` beams are the samples. On the `transformers` engine only."""
 
     @property
@@ -111,5 +112,5 @@ class SamplingSpec(Section):
 class LogitsSpec(Section):
     """What is captured for each token."""
 
-    top_k: int = Field(default=10, ge=0)
+    top_k: Samples[int] = Field(default=10, ge=0)
     """How many of the largest raw logits to store. 0 turns capture off."""

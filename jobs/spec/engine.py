@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from .effects import Samples, Secret
 from .section import Section
 
 EngineName = Literal["auto", "vllm", "transformers", "openai", "replay"]
@@ -38,9 +39,9 @@ TRAITS: dict[EngineName, EngineTraits] = {
 class EngineSpec(Section):
     """What draws the samples."""
 
-    name: EngineName = "auto"
+    name: Samples[EngineName] = "auto"
     """`auto` is `vllm` where it is installed, else `transformers`."""
-    args: dict[str, Any] = Field(default_factory=dict)
+    args: Samples[Secret[dict[str, Any]]] = Field(default_factory=dict)
     """Passed to the engine as they are."""
 
     @property

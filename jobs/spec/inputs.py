@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from .effects import Extent, Questions, Scores, Secret
 from .section import Section
 
 OWN_FIELDS = ("question", "choices", "instruction")
@@ -31,65 +32,65 @@ def _restore_latex(value: Any) -> Any:
 class DataSpec(Section):
     """The questions. A column is named in any case, and a nested one by its dotted path."""
 
-    source: str = Field(min_length=1)
+    source: Questions[Secret[str]] = Field(min_length=1)
     """A hub name, file, glob, folder, `s3://` or `gs://` URI, or `save_to_disk` folder."""
-    config: str | None = None
+    config: Questions[str | None] = None
     """The configuration of a hub data set. `all`: every one, named in a `config` column."""
-    split: str | None = None
+    split: Questions[str | None] = None
     """Default: the only split, else `test`."""
-    revision: str | None = None
+    revision: Questions[str | None] = None
     """A branch, tag or commit of a hub data set."""
-    question: str | list[str] | None = None
+    question: Questions[str | list[str] | None] = None
     """The question's column, or several to join. Guessed, with its context, when left out."""
-    gold: str | Literal[False] | None = None
+    gold: Questions[str | Literal[False] | None] = None
     """The column of the right answer, or of several acceptable ones; guessed. `false`: none."""
-    id: str | Literal[False] | None = None
+    id: Questions[str | Literal[False] | None] = None
     """The column of unique ids; guessed. With none, or `false`, the row's 0-based position."""
-    choices: str | list[str] | Literal[False] | None = None
+    choices: Questions[str | list[str] | Literal[False] | None] = None
     """The column that lists the options, or one column for each; guessed. `false`: no options."""
-    wrong_choices: str | list[str] | Literal[False] | None = None
+    wrong_choices: Questions[str | list[str] | Literal[False] | None] = None
     """The columns of wrong options, where gold is the right one's text; guessed. Shuffled."""
-    shuffle_choices: bool = False
+    shuffle_choices: Questions[bool] = False
     """Shuffle each question's options. The gold follows."""
-    shuffle_seed: int = 0
+    shuffle_seed: Questions[int] = 0
     """With a question's id, decides the order of shuffled options."""
-    tests: str | list[str] | Literal[False] | None = None
+    tests: Scores[str | list[str] | Literal[False] | None] = None
     """[Code](code.md#tests): the column of the tests that grade, or several; guessed."""
-    entry_point: str | None = None
+    entry_point: Scores[str | None] = None
     """Code: the column of the function's name; guessed, else read from the question."""
-    inputs: str | Literal[False] | None = None
+    inputs: Scores[str | Literal[False] | None] = None
     """Code: the column of calls, with no expected value, that the vote runs; guessed. Without one,
     the question's own examples."""
-    keep: list[str] = Field(default_factory=list)
+    keep: Questions[list[str]] = Field(default_factory=list)
     """Columns copied into the results, and broken down in the report."""
-    limit: int | None = Field(default=None, ge=1)
+    limit: Extent[int | None] = Field(default=None, ge=1)
     """Use only the first questions."""
-    gold_as: Literal["auto", "index", "position", "text"] = "auto"
+    gold_as: Questions[Literal["auto", "index", "position", "text"]] = "auto"
     """What a number in gold means beside choices: counted from 0, from 1, or an option's text.
     `auto` refuses golds that fit both ways of counting."""
-    encoding: str | None = None
+    encoding: Questions[str | None] = None
     """A text file's encoding, such as `cp949`. Default: detected."""
-    delimiter: str | None = None
+    delimiter: Questions[str | None] = None
     """What separates a text table's cells: one character, or `tab`. Default: detected."""
-    header: bool | None = None
+    header: Questions[bool | None] = None
     """Whether a table names its columns. If not, they are `column_1`, ... Default: detected."""
-    sheet: str | None = None
+    sheet: Questions[str | None] = None
     """The workbook's sheet. Default: the one that holds questions."""
-    decimal: Literal["point", "comma"] | None = None
+    decimal: Questions[Literal["point", "comma"] | None] = None
     """The decimal mark in gold and rewards. Needed only where a table has a number like `12,5`."""
-    samples: str | list[str] | None = None
+    samples: Questions[str | list[str] | None] = None
     """Recorded samples: the column of texts (a list, or one per row), or one for each; guessed."""
-    tokens: str | Literal[False] | None = None
+    tokens: Questions[str | Literal[False] | None] = None
     """Recorded samples: the column of their lengths in tokens; guessed."""
-    rewards: str | Literal[False] | None = None
+    rewards: Questions[str | Literal[False] | None] = None
     """Recorded samples: the column of their rewards; guessed."""
-    finish_reason: str | Literal[False] | None = None
+    finish_reason: Questions[str | Literal[False] | None] = None
     """Recorded samples: the column that says `length`, or `true`, for a truncated one; guessed."""
-    sample_index: str | Literal[False] | None = None
+    sample_index: Questions[str | Literal[False] | None] = None
     """Recorded samples, one per row: the column that orders them; guessed, else file order."""
-    id_pattern: str | None = None
+    id_pattern: Questions[str | None] = None
     """Recorded samples: a regular expression whose first group cuts the question's id from `id`."""
-    join: str | None = None
+    join: Questions[Secret[str | None]] = None
     """Recorded samples: a source of their questions and gold, matched by id."""
 
     @field_validator("source", mode="before")
@@ -137,7 +138,7 @@ class DataSpec(Section):
 class ExamplesSpec(Section):
     """Few-shot examples from a data set: its first rows. A question is never its own example."""
 
-    source: str | None = None
+    source: Secret[str | None] = None
     """As `data.source`, which is the default."""
     config: str | None = None
     """Default: `data.config`, when the source is the same."""
@@ -156,21 +157,21 @@ class ExamplesSpec(Section):
 class PromptSpec(Section):
     """The prompt."""
 
-    style: Literal["cot", "direct"] = "cot"
+    style: Questions[Literal["cot", "direct"]] = "cot"
     """Ask for reasoning first, or for the answer alone. Both ask for `<finalanswer>` tags."""
-    system: str | None = None
+    system: Questions[str | None] = None
     """The system message's template. Default: the row's own, if any. An empty text sends none."""
-    user: str | None = None
+    user: Questions[str | None] = None
     """The whole user message: `{question}`, `{choices}`, `{instruction}` or any column."""
-    examples: list[dict[str, Any]] | ExamplesSpec = Field(default_factory=list)
+    examples: Questions[list[dict[str, Any]] | ExamplesSpec] = Field(default_factory=list)
     """Few-shot examples: a list of `{question, reasoning, answer}`, or `{source, split, count}`."""
-    chat: Literal["auto"] | bool = "auto"
+    chat: Questions[Literal["auto"] | bool] = "auto"
     """`false` sends plain text. `auto` uses the model's chat template, or warns if it has none."""
-    prefill: str | None = None
+    prefill: Questions[str | None] = None
     """How the reply starts."""
-    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    chat_template_kwargs: Questions[dict[str, Any]] = Field(default_factory=dict)
     """Arguments for the chat template, such as `{enable_thinking: false}`."""
-    date: datetime.date = datetime.date(2025, 1, 1)
+    date: Questions[datetime.date] = datetime.date(2025, 1, 1)
     """The day, for chat templates that print it. Fixed, so that tomorrow's prompt is today's."""
 
     @field_validator("system", "user", "prefill", "examples", mode="before")

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from ..naming import nearest
 from .answers import AnswersSpec
 from .decoding import LogitsSpec, SamplingSpec
+from .effects import NoEffect, Samples, Scores, Secret
 from .engine import EngineSpec
 from .inputs import DataSpec, PromptSpec
 from .scores import JudgeSpec, ScoreSpec
@@ -17,40 +18,34 @@ from .trackers import Tracker
 from .vote import Signal, VoteSpec, as_papers_spell_it
 from .workers import WorkersSpec
 
-_ADDED_KEYS = {
-    "sampling": ("defaults", "presence_penalty", "frequency_penalty", "thinking_budget"),
-    "stopping": ("horizon", "evidence"),
-    "vote": ("forced", "score", "pool_by", "embedding_model", "judge"),
-    "answers": ("grader", "judge", "execute", "sandbox", "time_limit", "memory_limit", "packages"),
-    "data": ("tests", "entry_point", "inputs"),
-}
-
 
 class Job(Section):
     """What to ask, which model answers, and how its samples are voted on."""
 
-    name: str = "job"
+    name: NoEffect[str] = "job"
     """Names the default run folder, `runs/<name>`. Default: the job file's name."""
-    model: str | None = None
+    benchmark: NoEffect[str | None] = None
+    """Names the run's column in a [table](tables.md#rows-and-columns). Default: by its data."""
+    model: Samples[Secret[str | None]] = None
     """A hub name or a folder. Required, except by the `replay` engine."""
-    revision: str | None = None
+    revision: Samples[str | None] = None
     """A branch, tag or commit of a hub model. A run pins the commit that it started with."""
-    lora: str | None = None
+    lora: Samples[Secret[str | None]] = None
     """A LoRA adapter's hub name or folder."""
-    lora_revision: str | None = None
+    lora_revision: Samples[str | None] = None
     """What `revision` is to `model`."""
     data: DataSpec
     prompt: PromptSpec = Field(default_factory=PromptSpec)
     sampling: SamplingSpec = Field(default_factory=SamplingSpec)
     logits: LogitsSpec = Field(default_factory=LogitsSpec)
     answers: AnswersSpec = Field(default_factory=AnswersSpec)
-    scores: dict[str, ScoreSpec] = Field(default_factory=dict)
+    scores: Scores[dict[str, ScoreSpec]] = Field(default_factory=dict)
     """[Scores](scores.md) for each sample, by a name of your choice. `null` removes one."""
     vote: VoteSpec = Field(default_factory=VoteSpec)
     stopping: StoppingSpec = Field(default_factory=StoppingSpec)
     engine: EngineSpec = Field(default_factory=EngineSpec)
     workers: WorkersSpec = Field(default_factory=WorkersSpec)
-    log_to: list[Tracker] = Field(default_factory=list)
+    log_to: NoEffect[list[Tracker]] = Field(default_factory=list)
     """The [trackers](tracking.md) that get the finished run: any of `mlflow` and `wandb`."""
 
     @field_validator("log_to", mode="before")
@@ -109,6 +104,11 @@ class Job(Section):
         return self
 
     @property
+    def is_recorded(self) -> bool:
+        """Whether the data holds the samples, so that no model is needed."""
+        return self.engine.traits.recorded
+
+    @property
     def vote_score(self) -> str | None:
         """The one of `scores` that weighs a vote."""
         vote, others = self.vote, [name for name in self.scores if name != self.vote.pool_by]
@@ -158,12 +158,3 @@ class Job(Section):
         named["answers.judge"] = self.answers.judge if self.answers.grader == "judge" else None
         named["vote.judge"] = self.vote.judge if self.vote.method == "judge" else None
         return {key: spec for key, spec in named.items() if spec}
-
-
-def unused_additions(job: Job) -> dict[str, set[str]]:
-    """By section, the keys that the first release lacked and that the job leaves at their default.
-
-    A stored name or hash of a job leaves them out, so that an upgrade does not change it.
-    """
-    changed = job.model_dump(include=set(_ADDED_KEYS), exclude_defaults=True)
-    return {name: {*keys} - {*changed.get(name, ())} for name, keys in _ADDED_KEYS.items()}

@@ -103,7 +103,7 @@ def typed_value(key: str, overrides: Sequence[str]) -> Any:
     """What the overrides alone give that dotted key; None if nothing."""
     values: Any = {}
     for override in overrides:
-        _assign(values, *parse_override(override, Job))
+        assign(values, *parse_override(override, Job))
     for name in key.split("."):
         values = values.get(name) if isinstance(values, dict) else None
     return values
@@ -112,14 +112,15 @@ def typed_value(key: str, overrides: Sequence[str]) -> Any:
 def _build(values: dict[str, Any], overrides: Sequence[str]) -> Job:
     for override in overrides:
         path, value = parse_override(override, Job)
-        _assign(values, path, value)
+        assign(values, path, value)
     for key in ("model", "lora"):
         if isinstance(values.get(key), str):
             values[key] = os.path.expanduser(values[key])
     return validate(Job, values)
 
 
-def _assign(values: dict[str, Any], path: list[str], value: Any) -> None:
+def assign(values: dict[str, Any], path: list[str], value: Any) -> None:
+    """Set a nested key. A mapping is merged with what is there."""
     name, *rest = path
     if not rest and not (isinstance(value, dict) and value):
         values[name] = value
@@ -129,7 +130,7 @@ def _assign(values: dict[str, Any], path: list[str], value: Any) -> None:
         held = values[name].model_dump(exclude_unset=True)
     values[name] = dict(held) if isinstance(held, dict) else {}
     if rest:
-        _assign(values[name], rest, value)
+        assign(values[name], rest, value)
     else:
         for key, item in value.items():  # `sampling={n: 4}` leaves the section's other keys
-            _assign(values[name], [key], item)
+            assign(values[name], [key], item)

@@ -1,11 +1,13 @@
 """What scores a sample: a function, a judge or a reward model."""
 
 import os
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from .callables import as_reference
+from .callables import with_reference
+from .effects import Secret
 from .engine import EngineSpec
 from .section import Section
 
@@ -20,7 +22,7 @@ class _ModelSpec(Section):
 class JudgeSpec(_ModelSpec):
     """A language model that is asked about samples. Its name alone stands for the section."""
 
-    model: str | None = None
+    model: Secret[str | None] = None
     """A hub name, a folder, or a server's name for it. Default: the job's, without its adapter."""
     revision: str | None = None
     """A branch, tag or commit of a hub model."""
@@ -40,7 +42,7 @@ class JudgeSpec(_ModelSpec):
 class RewardModelSpec(_ModelSpec):
     """A sequence classifier. Its name alone stands for the section."""
 
-    model: str = Field(min_length=1)
+    model: Secret[str] = Field(min_length=1)
     """A hub name, a folder, or a server's name for it."""
     revision: str | None = None
     """A branch, tag or commit of a hub model."""
@@ -53,7 +55,7 @@ class RewardModelSpec(_ModelSpec):
     or for AceMath its own."""
     trust_remote_code: bool = False
     """Run the code that comes with the model."""
-    base_url: str | None = None
+    base_url: Secret[str | None] = None
     """A vLLM server that holds the model, as `http://localhost:8000/v1`. Default: load it."""
     api: Literal["classify", "score", "pooling"] = "classify"
     """On a server: `classify` sends a chat, and `score` a pair of texts, for a cross-encoder.
@@ -78,7 +80,10 @@ class ScoreSpec(Section):
     reward_model: RewardModelSpec | None = None
     """A sequence classifier."""
 
-    _function = field_validator("function", mode="before")(as_reference)
+    @model_validator(mode="wrap")
+    @classmethod
+    def _a_function_is_its_name(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        return with_reference("function", values, validate)
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:

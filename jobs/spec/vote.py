@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from .effects import Scores, Secret, Voting
 from .scores import JudgeSpec
 from .section import Section
 
@@ -23,32 +24,32 @@ def as_papers_spell_it(name: Any) -> Any:
 class VoteSpec(Section):
     """The vote. Changing it redraws nothing."""
 
-    method: Method = "majority"
+    method: Voting[Method] = "majority"
     """`majority` counts samples, `best_of_n` takes one, `length` favours the shorter of long
     traces, `similarity` and `judge` pick the most consistent reply, and the others weigh each
     sample by a score. For `answers.kind=free`, the default is `similarity`."""
-    score: str | None = None
+    score: Voting[str | None] = None
     """Which of `scores` the methods `score` and `best_of_n` read. Default: the only one."""
-    pool_by: str | None = None
+    pool_by: Voting[str | None] = None
     """One of `scores`. Samples to which its function gives the same text count as one answer."""
-    embedding_model: str | None = None
+    embedding_model: Scores[Secret[str | None]] = None
     """For `similarity`: a Sentence Transformers model's hub name or folder. Default: ROUGE-L."""
-    judge: JudgeSpec = Field(default_factory=JudgeSpec)
-    forced: Literal["fallback", "equal"] = "fallback"
+    judge: Scores[JudgeSpec] = Field(default_factory=JudgeSpec)
+    forced: Voting[Literal["fallback", "equal"]] = "fallback"
     """How a sample that ran out of its thinking budget votes. `fallback`: only to break a tie, or
     when nothing else voted."""
-    weighting: Weighting = "auto"
+    weighting: Voting[Weighting] = "auto"
     """How scores become weights. `auto` follows each method's paper; `equal` only filters."""
-    temperature: float = Field(default=1.0, gt=0)
+    temperature: Voting[float] = Field(default=1.0, gt=0)
     """T in the weights softmax(score / T). Lower trusts the score more."""
-    keep: float = Field(default=1.0, gt=0, le=1)
+    keep: Voting[float] = Field(default=1.0, gt=0, le=1)
     """The share of a question's answers, best scores first, that a weighted vote counts."""
-    best_by: Literal["auto", Signal] | str = "auto"
+    best_by: Voting[Literal["auto", Signal] | str] = "auto"
     """What `best_of_n` ranks by; also a name in `scores`. `auto`: `vote.score`, else rewards, else
     self-certainty, else logprob."""
-    pooling: Pooling = "mean"
+    pooling: Voting[Pooling] = "mean"
     """For `deepconf`: the whole sample, its last window, its lowest, or its lowest tenth."""
-    window: int | None = Field(default=None, ge=1)
+    window: Voting[int | None] = Field(default=None, ge=1)
     """For `deepconf`: tokens in a window. Default: a quarter of the sample, at most 2,048."""
 
     _spelling = field_validator("method", "best_by", mode="before")(as_papers_spell_it)

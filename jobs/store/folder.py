@@ -138,6 +138,15 @@ class Folder:
         child._shown = f"{self._shown.rstrip('/')}/{name}"
         return child
 
+    def parent(self) -> "Folder":
+        base, mark, query = (self._place, "", "") if self.is_local else self._place.partition("?")
+        return Folder(f"{base.rstrip('/').rpartition('/')[0] or '/'}{mark}{query}")
+
+    def is_same(self, other: "Folder") -> bool:
+        if self.is_local and other.is_local:
+            return os.path.realpath(self.root) == os.path.realpath(other.root)
+        return self.location.rstrip("/") == other.location.rstrip("/")
+
     def _retrier(self) -> tenacity.Retrying:
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(is_passing),
@@ -214,6 +223,12 @@ class Folder:
     def modified(self, name: str) -> dict[str, datetime]:
         """When each file directly inside `name` was written, by the storage's own clock."""
         return {f"{name}/{i.base_name}": i.mtime for i in self._entries(name) if i.is_file}
+
+    def versions(self, name: str) -> list[tuple[str, int, int]]:
+        """Return the path, size and time of writing of a file, or of every file below a folder."""
+        info = self.retrying(lambda: self.fs.get_file_info(self.path(name)))
+        found = [info] if info.is_file else self._entries(name, recursive=True)
+        return [(each.path, each.size, each.mtime_ns) for each in found if each.is_file]
 
     def files(self, name: str, suffix: str = "") -> list[str]:
         """The files directly inside `name`, sorted, as paths from this folder."""

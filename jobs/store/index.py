@@ -1,7 +1,6 @@
 """Which samples a run holds, read from its files' footers. There is no other record of it."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from .folder import Folder
 from .parquet import DamagedFileError, read_parquet
+from .upgrade import FooterStops
 
 FOOTER_KEY = "manyvote"
-"""Its `ranges` are (row, first sample index, one past the last). The footers of an older run also
-hold what `stops.json` does: `aborted_tokens`, and the rows that are `settled` under a `rule`."""
+"""Its `ranges` are (row, first sample index, one past the last)."""
 
 
 class SampleIndex:
@@ -23,17 +22,14 @@ class SampleIndex:
         self.files: list[str] = []
         self.damaged: list[str] = []
         """Files in `samples/` that cannot be read. Their samples count as missing."""
-        self.aborted_tokens = 0
-        self._settled: dict[str, list[NDArray[np.int32]]] = defaultdict(list)
+        self.old_stops = FooterStops()
         by_file = [np.empty((0, 4), np.int32)]
         for name, content in footers:
             if content is not None:
                 footer = json.loads(content)
                 own = np.array(footer["ranges"], np.int32).reshape(-1, 3)
                 by_file.append(np.insert(own, 3, len(self.files), axis=1))
-                if "rule" in footer:
-                    self._settled[footer["rule"]].append(np.array(footer["settled"], np.int32))
-                    self.aborted_tokens += footer["aborted_tokens"]
+                self.old_stops.add(footer)
             (self.damaged if content is None else self.files).append(name)
         ranges = np.concatenate(by_file)
         ranges = ranges[np.lexsort((ranges[:, 3], ranges[:, 1], ranges[:, 0]))]
@@ -75,11 +71,10 @@ class SampleIndex:
         return np.unique(self._row)
 
     def settled_rows(self, rule: str) -> NDArray[np.int32]:
-        """Rows that an older run stopped under `rule`, and that have lost no sample since."""
-        rows = np.concatenate([np.empty(0, np.int32), *self._settled.get(rule, [])])
+        """Return the rows that footers call stopped under `rule`, and that have lost no sample."""
         starts_row = np.diff(self._row, prepend=-1) != 0
         expected = np.where(starts_row, 0, np.roll(self._stop, 1))
-        return np.setdiff1d(rows, self._row[self._first > expected])
+        return np.setdiff1d(self.old_stops.settled_rows(rule), self._row[self._first > expected])
 
     def overlapping(self) -> list[str]:
         """Files that repeat a sample held by another file."""

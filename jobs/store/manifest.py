@@ -1,7 +1,6 @@
 """`run.json`: what a run folder holds and how it was made. Never a secret."""
 
 import json
-from contextlib import suppress
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -9,22 +8,19 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..answer_format import AnswerFormat, Kind
 from ..errors import InputError
-from ..masking import without_logins, without_secrets
-from ..spec.answers import READING_KEYS
-from ..spec.job import Job, unused_additions
-from .folder import Folder, StorageError
+from ..masking import without_secrets
+from ..spec.changes import masked, settings
+from ..spec.effects import Effect
+from ..spec.job import Job
+from ..spec.labels import Labels
+from . import upgrade
+from .find import MANIFEST_FILE, refuse_many_runs
+from .folder import Folder
 from .schemas import FORCED, SAMPLES, TEMPERED, TOKEN_BYTES
 
 FORMAT_VERSION = 1
-MANIFEST_FILE = "run.json"
 SUMMARY_FILE = "summary.json"
 REPORT_FILE = "report.html"
-CELLS_FILE = "cells.json"
-"""The cells of a sweep or a tick, written before any of them runs."""
-TABLE_FILE = "sweep.json"
-"""How a sweep's cells ended, written last."""
-
-_FOLDERS_TRIED = 20
 
 
 class EngineFacts(BaseModel, frozen=True):
@@ -62,12 +58,20 @@ class Manifest(BaseModel):
     """Resolved: its engine is never `auto`, and its revision is a commit or a content hash."""
     kind: Kind
     """The kind of answer decided for this data set; `auto` only where nothing could decide."""
-    answers: AnswerFormat | None = None
-    """`kind`, and all else that is decided about reading samples. An older run has none."""
+    answers: AnswerFormat
+    """`kind`, and all else that is decided about reading samples."""
+    source: Literal["drawn", "recorded", "ensemble"] = "drawn"
+    """Where the samples came from: a model, the data, or the runs in `members`."""
+    labels: Labels | None = None
+    """What tables call the run. Without them, its sweep's listing or its job names it."""
+    prepared_from: str | None = None
+    """A hash of `questions/` and of all that it was made from. While it fits, a resume reads no data."""
     warnings: list[str] = Field(default_factory=list)
     """About the questions."""
     questions: int
     """How many rows of `questions/` the job uses. A lowered `data.limit` leaves more stored."""
+    most_recorded: int = 0
+    """The most samples that the data holds for any question."""
     part_rows: int
     """Rows in each file of `questions/` and `results/`. Fixed when the run is created."""
     engine: EngineFacts | None = None
@@ -89,22 +93,28 @@ class Manifest(BaseModel):
     """The absolute paths and globs that the job read, so that an export can spare them."""
 
     @property
+    def is_recorded(self) -> bool:
+        """Whether the samples were drawn elsewhere, so that their prompts and logits are unknown."""
+        return self.source != "drawn"
+
+    @property
     def stopped_early(self) -> bool:
         """Whether a stopping rule, its own or a member's, may have spared samples."""
         return self.job.stopping.rule != "none" or any(m.stopped_early for m in self.members)
 
     @property
     def samples_schema(self) -> pa.Schema:
-        """All files of one folder have the same, whichever release wrote them."""
+        """The columns that every file of `samples/` has, whichever release wrote it."""
         fields = [field for field in SAMPLES if self.tempered or field.name != TEMPERED]
-        fields += [FORCED] * (self.job.sampling.thinking_budget is not None)
+        if self.job.sampling.thinking_budget is not None:
+            fields.append(FORCED)
         return pa.schema(
             [*fields, *(TOKEN_BYTES if self.engine and self.engine.token_bytes else ())]
         )
 
     @property
     def answer_format(self) -> AnswerFormat:
-        return self.answers or AnswerFormat(self.kind, self.job.answers.kind != "auto")
+        return self.answers
 
     @property
     def parts(self) -> range:
@@ -112,15 +122,16 @@ class Manifest(BaseModel):
 
     @property
     def rule(self) -> str:
-        """Names the stopping rule."""
-        unused = unused_additions(self.job)["stopping"]
-        return f"{self.job.sampling.n} {self.job.stopping.model_dump_json(exclude=unused)}"
+        """The stopping rule, as `stops.json` names it."""
+        return f"{self.job.sampling.n} {self.job.stopping.model_dump_json()}"
 
     @property
     def reading(self) -> str:
-        """Names all else that decides where the rule fires."""
-        answers = self.job.answers.model_dump_json(include={*READING_KEYS})
-        return f"{answers} {self.answer_format} {self.job.vote.forced}"
+        """All else that decides where the rule fires, as `stops.json` names it."""
+        function = self.pins.get(f"answers.function={self.job.answers.function}")
+        return (
+            f"{settings(self.job, Effect.READING)} {function} {self.answers} {self.job.vote.forced}"
+        )
 
     @property
     def reads_both_ways(self) -> bool:
@@ -138,33 +149,15 @@ def part_path(table: str, part: int) -> str:
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
     plain = manifest.model_dump(mode="json")
-    content = without_secrets(plain, by_name=False) | {"job": without_logins(plain["job"])}
+    content = without_secrets(plain, by_name=False) | {"job": masked(plain["job"])}
     folder.write_json(MANIFEST_FILE, content)
 
 
 def replace_manifest(folder: Folder, manifest: Manifest) -> None:
-    """For new settings, which the summary and the report would no longer agree with."""
+    """Write new settings, and delete the summary and the report, which no longer agree with them."""
     for name in (SUMMARY_FILE, REPORT_FILE):
         folder.delete(name)
     write_manifest(folder, manifest)
-
-
-def refuse_many_runs(folder: Folder) -> None:
-    """For where one run is wanted, and the folder is a sweep's, a tick's or the like."""
-
-    def inner_run(outer: Folder, depth: int) -> Folder | None:
-        for child in map(outer.child, outer.folders()[::-1][:_FOLDERS_TRIED] if depth else ()):
-            if found := child if child.exists(MANIFEST_FILE) else inner_run(child, depth - 1):
-                return found
-        return None
-
-    with suppress(FileNotFoundError, NotADirectoryError, StorageError):
-        if (run := inner_run(folder, 2)) or folder.exists(CELLS_FILE):
-            example = f", such as {run}" if run else ""
-            raise InputError(
-                f"{folder} is not a run folder, but a folder of runs. Give one of them{example}. "
-                "`manyvote status` lists them all, and `manyvote table` gives their scores."
-            )
 
 
 def read_manifest(folder: Folder) -> Manifest:
@@ -178,7 +171,7 @@ def read_manifest(folder: Folder) -> Manifest:
             )
         # The folder may be someone else's, and must not choose to run its code unconfined.
         content["job"]["answers"] = content["job"].get("answers", {}) | {"sandbox": True}
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(upgrade.manifest(content))
     except (FileNotFoundError, NotADirectoryError):
         refuse_many_runs(folder)
         raise InputError(

@@ -11,51 +11,43 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..sample import Sample
-from .folder import Folder
-from .manifest import Manifest, part_path
-from .parquet import read_parquet, read_table
+from .manifest import part_path
+from .parquet import read_parquet
+from .run_folder import RunFolder, read_part
 
-NOT_RECORDED = "It has no recorded sample."
 CHARACTERS_A_TOKEN = 4
 """Stands in for a length that was not recorded."""
 GOLDS = ["gold", "other_golds"]
 _RECORDED = ["recorded_samples", "recorded_tokens", "recorded_rewards", "recorded_truncated"]
 
 
-def read_part(folder: Folder, manifest: Manifest, part: int, columns: Sequence[str]) -> pa.Table:
-    """Without the rows past a lowered `data.limit`."""
-    return read_table(folder, part_path("questions", part), columns)[: len(manifest.rows(part))]
-
-
 def golds_of(questions: pa.Table) -> list[list[str | None]]:
-    """Each row's acceptable answers, from `GOLDS`. An older run has only the first column."""
-    rows = questions.select([name for name in GOLDS if name in questions.column_names]).to_pylist()
-    return [[row["gold"], *(row.get("other_golds") or ())] for row in rows]
+    """Return each row's acceptable answers, from the columns `GOLDS`."""
+    rows = questions.select(GOLDS).to_pylist()
+    return [[row["gold"], *(row["other_golds"] or ())] for row in rows]
 
 
-def read_column(folder: Folder, manifest: Manifest, name: str) -> Iterator[Any]:
-    for part in manifest.parts:
-        yield from read_part(folder, manifest, part, [name])[0].to_pylist()
+def read_column(run: RunFolder, name: str) -> Iterator[Any]:
+    for part in run.manifest.parts:
+        yield from read_part(run, part, [name])[0].to_pylist()
 
 
 def row_reader(
-    folder: Folder, manifest: Manifest, columns: Sequence[str], parts: int = 2
+    run: RunFolder, columns: Sequence[str], parts: int = 2
 ) -> Callable[[int], list[Any]]:
     """From a row to its values. It holds the last `parts` that were asked for."""
-    cached = lru_cache(parts)(lambda part: read_part(folder, manifest, part, columns))
+    cached = lru_cache(parts)(lambda part: read_part(run, part, columns))
 
     def read(row: int) -> list[Any]:
-        part, position = divmod(row, manifest.part_rows)
+        part, position = divmod(row, run.manifest.part_rows)
         return [column[position].as_py() for column in cached(part).columns]
 
     return read
 
 
-def recorded_reader(
-    folder: Folder, manifest: Manifest, parts: int = 2
-) -> Callable[[int], list[Sample]]:
+def recorded_reader(run: RunFolder, parts: int = 2) -> Callable[[int], list[Sample]]:
     """From a row to its recorded samples."""
-    read_row = row_reader(folder, manifest, _RECORDED, parts)
+    read_row = row_reader(run, _RECORDED, parts)
 
     @lru_cache(1)  # a question's samples are asked for one after another
     def read(row: int) -> list[Sample]:
@@ -71,16 +63,16 @@ def _sample(text: str | None, tokens: int | None, reward: float | None, cut: boo
     return Sample(text or "", "max_tokens" if cut else "stop_token", length, reward=reward)
 
 
-def sample_caps(folder: Folder, manifest: Manifest, part: int) -> list[int]:
+def sample_caps(run: RunFolder, part: int) -> list[int]:
     """The most samples that each question may use: `sampling.n`, or all that were recorded."""
-    n, count = manifest.job.sampling.n, len(manifest.rows(part))
-    if not manifest.job.engine.traits.recorded:
+    n, count = run.job.sampling.n, len(run.manifest.rows(part))
+    if not run.manifest.is_recorded:
         return [n] * count
 
     def lengths(file: pq.ParquetFile) -> list[int | None]:
-        column = "ballot_members" if manifest.members else "recorded_samples"
+        column = "ballot_members" if run.manifest.source == "ensemble" else "recorded_samples"
         batches = file.iter_batches(32, columns=[column], use_threads=False)
         return [size for b in batches for size in pc.list_value_length(b[0]).to_pylist()]
 
-    recorded = read_parquet(folder, part_path("questions", part), lengths)
+    recorded = read_parquet(run.folder, part_path("questions", part), lengths)
     return [min(n, size or 0) for size in recorded[:count]]

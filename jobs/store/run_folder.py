@@ -1,62 +1,90 @@
-"""A run folder, opened for reading."""
+"""The one object that stands for a run folder: its storage, its manifest, and any claim on it.
 
-import os
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+Whatever it reads from an old folder has passed through `upgrade.py`.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..runs.inspection.logits import Logits, logits
-from ..terminal import say
+from ..spec import Job
+from . import upgrade
 from .drafts import EARLIER_RESULTS, latest_state
+from .errors import retryable_failures
 from .folder import Folder
-from .manifest import MANIFEST_FILE, SUMMARY_FILE, part_path, read_manifest
-from .parquet import read_table
-from .upgrade import with_wrong_scores_withheld
+from .manifest import SUMMARY_FILE, Manifest, part_path, read_manifest
+from .parquet import DamagedFileError, read_parquet, read_table
+
+log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 128 << 20
 
 
-class Run:
-    """What a job left behind. `summary`, `job`, `location` and the methods are public."""
+class RunFolder:
+    """A run's files. The public `manyvote.Run` adds what users do with them."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        manifest: Manifest | None = None,
+        confirm_claim: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Open the run as it is stored, or as `manifest` would have it."""
         self.folder = folder
-        self.manifest = read_manifest(folder)
-        self.job = self.manifest.job
-        self.location = folder.location
+        self.manifest = manifest or read_manifest(folder)
+        self.confirm_claim = confirm_claim
+        """Raises if this process's claim has lapsed. Call it before each publication."""
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r})"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder, self.manifest)  # the claim stays with its process
+
+    @property
+    def job(self) -> Job:
+        return self.manifest.job
+
+    @property
+    def location(self) -> str:
+        return self.folder.location
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        """The scores. Only a finished run has them."""
+    def _stored_summary(self) -> dict[str, Any]:
         try:
-            stored = dict(self.folder.read_json(SUMMARY_FILE))
+            return dict(self.folder.read_json(SUMMARY_FILE))
         except FileNotFoundError:
             raise InputError(
                 f"{self.folder} is not finished, so it has no results yet. Run its job again with "
                 "the same --out to finish it; or, if `manyvote vote` was stopped on it, vote again."
             ) from None
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The scores. Only a finished run has them."""
+        stored = self._stored_summary
         if latest_state(self.folder).draft:
-            say(f"Warning: the latest run in {self.folder} has not finished. {EARLIER_RESULTS}")
-        return with_wrong_scores_withheld(self.folder, stored)
+            log.warning(
+                "Warning: the latest run in %s has not finished. %s", self.folder, EARLIER_RESULTS
+            )
+        if upgrade.has_old_verdicts(stored):
+            return upgrade.summary(stored, retryable_failures(self.folder))
+        return stored
 
     def questions(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each question."""
-        return self._parts("questions", columns).slice(0, self.manifest.questions)
+        return pa.concat_tables(read_part(self, part, columns) for part in self.manifest.parts)
 
     def results(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each question, with its vote and its winning sample."""
         _ = self.summary  # results without a summary may be partly stale
-        return self._parts("results", columns)
+        return pa.concat_tables(result_groups(self, columns))
 
     def samples(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each stored sample, in order. On a large run, name the columns you need."""
@@ -77,14 +105,39 @@ class Run:
             else table
         )
 
-    def logits(self, question_id: str | int, sample_index: int, temperature: float = 1.0) -> Logits:
-        """One sample's tokens, logits, probabilities and uncertainty, as numpy arrays."""
-        return logits(self.folder, self.manifest, question_id, sample_index, temperature)
 
-    def _parts(self, table: str, columns: Sequence[str] | None) -> pa.Table:
-        return pa.concat_tables(
-            read_table(self.folder, part_path(table, part), columns) for part in self.manifest.parts
-        )
+def read_part(run: RunFolder, part: int, columns: Sequence[str] | None = None) -> pa.Table:
+    """Read one file of `questions/`, without the rows past a lowered `data.limit`."""
+    name = part_path("questions", part)
+    try:
+        table = read_table(run.folder, name, columns)
+    except FileNotFoundError:
+        raise DamagedFileError(
+            f"{run.folder}/{name} is missing. Run the command that made this folder again.", name
+        ) from None
+    return upgrade.questions(table, columns)[: len(run.manifest.rows(part))]
+
+
+def result_groups(
+    run: RunFolder, columns: Sequence[str] | None = None, parts: Iterable[int] | None = None
+) -> Iterator[pa.Table]:
+    """Read `results/`, or some parts of it, a row group at a time."""
+    names = None if columns is None else list(columns)
+    has_verdicts = names is None or bool({*names} & {*upgrade.VERDICTS})
+    is_old = has_verdicts and upgrade.has_old_verdicts(run._stored_summary)
+    if is_old and names:
+        names = list(dict.fromkeys([*names, *upgrade.VERDICTS, *upgrade.BEHIND_VERDICTS]))
+    for part in run.manifest.parts if parts is None else parts:
+        name = part_path("results", part)
+        for group in range(read_parquet(run.folder, name, lambda file: file.num_row_groups)):
+            read = partial(pq.ParquetFile.read_row_group, i=group, columns=names, use_threads=False)
+            table = read_parquet(run.folder, name, read)
+            if is_old:
+                table = upgrade.verdicts(table, run.job)
+                table = table.select(
+                    [c for c in columns or table.column_names if c in table.column_names]
+                )
+            yield table
 
 
 def _taken(table: pa.Table, order: NDArray[Any]) -> Iterator[pa.Table]:
@@ -103,20 +156,3 @@ def _taken(table: pa.Table, order: NDArray[Any]) -> Iterator[pa.Table]:
             if first < last
         ]
         yield pa.Table.from_batches(pieces).take(rows.searchsorted(order[start:stop]))
-
-
-def is_run(location: str) -> bool:
-    """Whether a source, which may also be a file, a glob or a hub name, is a run folder."""
-    if "://" not in location:
-        return os.path.isfile(os.path.join(os.path.expanduser(location), MANIFEST_FILE))
-    stores = ("s3://", "gs://", "file://")
-    return (
-        location.startswith(stores)
-        and "*" not in location
-        and Folder(location).exists(MANIFEST_FILE)
-    )
-
-
-def open_run(location: str | os.PathLike[str]) -> Run:
-    """Open a run folder: a path, or an `s3://` or `gs://` URI."""
-    return Run(Folder(location))

@@ -147,7 +147,14 @@ STORED_SCORES = pa.schema(
     ]
 )
 
-ERRORS = pa.schema([("row", pa.int64()), ("question_id", pa.string()), ("error", pa.string())])
+ERRORS = pa.schema(
+    [
+        ("row", pa.int64()),
+        ("question_id", pa.string()),
+        ("error", pa.string()),
+        ("code", pa.string()),
+    ]
+)
 
 
 def score_column(signal: str) -> str:

@@ -5,6 +5,7 @@ The stops only spare reading the samples again. One counts while every sample be
 
 from pydantic import BaseModel, Field
 
+from . import upgrade
 from .folder import Folder
 
 STOPS_FILE = "stops.json"
@@ -25,6 +26,8 @@ def write_stops(folder: Folder, stops: Stops) -> None:
 
 def read_stops(folder: Folder) -> Stops:
     try:
-        return Stops.model_validate_json(folder.read_bytes(STOPS_FILE))
+        stops = Stops.model_validate_json(folder.read_bytes(STOPS_FILE))
     except (FileNotFoundError, ValueError):
         return Stops()
+    stops.rule = upgrade.rule(stops.rule)
+    return stops

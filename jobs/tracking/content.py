@@ -3,25 +3,26 @@
 import csv
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..masking import without_logins, without_secrets
-from ..report.findings import flatten
+from ..masking import without_secrets
+from ..report.findings import shown_settings
 from ..results.marks import is_incomplete, marks
+from ..spec.changes import effect_of, masked
+from ..spec.effects import Effect
+from ..spec.labels import labels_of
 from ..store.manifest import REPORT_FILE, SUMMARY_FILE
-from ..store.run_folder import Run
+from ..store.run_folder import RunFolder
 from .payload import Payload
 
 _CURVES = {"maj_at_k": "maj@k", "pass_at_k": "pass@k"}
 _SECTIONS = ("auroc", "tokens", "time", "lengths", "stopping")
-_SPLIT = re.compile(r"(test|train|dev|val(id|idation)?)([-_]\d.*)?|")
 
 
-def digest(run: Run) -> str:
-    """Changes with the results, and not with how long they took or which workers drew them."""
+def digest(run: RunFolder) -> str:
+    """Hash the results, without how long they took or which workers drew them."""
     job = run.job.model_dump(
         mode="json", include={"answers", "vote", "stopping"}, exclude_defaults=True
     )
@@ -29,13 +30,14 @@ def digest(run: Run) -> str:
     return hashlib.sha256(content.encode()).hexdigest()
 
 
-def payload(run: Run, run_id: str, earlier_scores: Iterable[str]) -> Payload:
-    job = without_logins(run.job.model_dump(mode="json", exclude={"log_to"}))
+def payload(run: RunFolder, run_id: str, earlier_scores: Iterable[str]) -> Payload:
+    job = masked(run.job.model_dump(mode="json", exclude={"log_to"}))
+    settings = {key: value for key, value in shown_settings(run.job).items() if key != "log_to"}
     scores = dict(_scores(run.summary))
     place = PurePosixPath(str(run.folder) if not run.folder.is_local else run.location)
     labels = {
         "model": " + ".join(_model_name(job[key]) for key in ("model", "lora") if job[key]),
-        "benchmark": _benchmark(job["data"]),
+        "benchmark": (run.manifest.labels or labels_of(run.job)).benchmark,
         "cell": place.name,
         "group": place.parent.name,
         "marks": ", ".join(marks(run.summary)) or "none",
@@ -49,7 +51,8 @@ def payload(run: Run, run_id: str, earlier_scores: Iterable[str]) -> Payload:
         name=" / ".join(filter(None, [*name, place.name])),
         labels={key: label for key, label in labels.items() if label},
         job=job,
-        settings=flatten(job),
+        settings=settings,
+        fixed=[key for key in settings if effect_of(key) in (Effect.QUESTIONS, Effect.SAMPLES)],
         scores=scores,
         withdrawn=sorted({*earlier_scores} - {*scores}),
         curves={
@@ -60,7 +63,7 @@ def payload(run: Run, run_id: str, earlier_scores: Iterable[str]) -> Payload:
     )
 
 
-def write_files(run: Run, job: dict[str, Any], folder: Path) -> None:
+def write_files(run: RunFolder, job: dict[str, Any], folder: Path) -> None:
     folder.mkdir()
     (folder / REPORT_FILE).write_bytes(run.folder.read_bytes(REPORT_FILE))
     summary = without_secrets(run.summary, by_name=False)
@@ -77,16 +80,9 @@ def write_files(run: Run, job: dict[str, Any], folder: Path) -> None:
 
 
 def _model_name(model: str) -> str:
-    """A checkpoint's folder, such as `step-900`, says little without the one above it."""
+    """Name a checkpoint's folder, such as `step-900`, with the folder above it."""
     path = PurePosixPath(model)
     return "/".join(path.parts[1:][-2:]) if path.is_absolute() else model
-
-
-def _benchmark(data: Mapping[str, Any]) -> str:
-    path = PurePosixPath(data["source"].partition("?")[0])
-    name = re.sub(r"(\.[a-z]\w*)+$|[*\[\]]", "", path.name).strip("-_.")
-    parts = [path.parent.name if _SPLIT.fullmatch(name) else None, name, data["config"]]
-    return "/".join(part for part in parts if part not in (None, "", "main", "default"))
 
 
 def _scores(summary: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

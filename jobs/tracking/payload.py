@@ -19,6 +19,8 @@ class Payload:
     job: dict[str, Any]
     settings: dict[str, Any]
     """The keys of `job` that are set, by dotted path."""
+    fixed: list[str]
+    """Those of `settings` that decide the questions and the samples."""
     scores: dict[str, float]
     withdrawn: list[str]
     """Scores that an earlier sending had, and that the run has no longer."""

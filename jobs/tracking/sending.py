@@ -4,30 +4,31 @@ Nothing that goes wrong here fails a run.
 """
 
 import dataclasses
+import hashlib
 import json
 import logging
 import os
 import shlex
 import tempfile
-import time
+import threading
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import BaseModel, Field
+
 from ..errors import InputError, ManyvoteError
 from ..runs.prepare import is_in_working_dir
-from ..spec import Job
-from ..spec.settings.parsing import parse_override
+from ..spec.loading import is_typed
 from ..spec.trackers import Tracker, require_trackers
-from ..store.folder import Folder
-from ..store.run_folder import Run
-from ..terminal import Say, one_line
+from ..store.run_folder import RunFolder
+from ..terminal import one_line
 from . import content, process, variables
 from .payload import FILES, PAYLOAD_FILE, Payload
-from .record import FILE, Record, location_of, read_record, this_user, write_record
 
 log = logging.getLogger(__name__)
 
-PAUSE_SECONDS = 600
+FILE = "tracking.json"
 _TITLES = {"mlflow": "MLflow", "wandb": "W&B"}
 _DELETED = "previously created and deleted"  # W&B never takes such an id again
 _FIXES = {
@@ -37,95 +38,103 @@ _FIXES = {
 }
 
 
-@dataclasses.dataclass
-class _Outage:
-    """After a failure, other runs pass the tracker by. One that is run again always tries."""
-
-    given: dict[str, str]
-    until: float
-    missed: set[str]
-
-    def skips(self, tracker: Tracker, location: str) -> bool:
-        is_new = location not in self.missed
-        self.missed.add(location)
-        return is_new and self.given == variables.given(tracker) and time.monotonic() < self.until
+_sending = threading.Semaphore(4)  # each sending is a process, and a sweep has many runs
 
 
-_outages: dict[Tracker, _Outage] = {}
+class Record(BaseModel):
+    """`tracking.json`. It is written before a sending too, so one that is cut short keeps its id."""
+
+    key: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    location: str = ""
+    created: str = ""
+    """With `location`, this says which run the record is of."""
+    sent: dict[str, str | None] = Field(default_factory=dict)
+    """By destination, the digest of the results that arrived. None while that is unknown."""
+    scores: list[str] = Field(default_factory=list)
+    """The name of every score that was ever sent."""
+
+    @property
+    def id(self) -> str:
+        """A hash, so that no edit of the file can name a run that manyvote did not make."""
+        return hashlib.sha256(self.key.encode()).hexdigest()[:20]
 
 
-def log_run(
-    folder: Folder, trackers: Sequence[Tracker], say: Say = log.info, warn: Say = log.warning
-) -> None:
+def log_run(run: RunFolder, trackers: Sequence[Tracker]) -> None:
     """Send a finished run. Call it under the folder's claim."""
     for tracker in trackers:
         try:
-            if note := _log_to(tracker, Run(folder)):
-                say(note)
+            _log_to(tracker, run)
         except Exception as error:
             problem = str(error) if isinstance(error, ManyvoteError) else f"{error!r}."
-            warn(
-                f"Warning: {folder} was not sent to {_TITLES[tracker]}: {problem} Running the job "
-                f"again sends it, and so does `manyvote vote {shlex.quote(str(folder))} "
+            log.warning(
+                f"Warning: {run.folder} was not sent to {_TITLES[tracker]}: {problem} Running the "
+                f"job again sends it, and so does `manyvote vote {shlex.quote(str(run.folder))} "
                 f"log_to={tracker}`."
             )
 
 
-def trackers_of_vote(source: Folder, job: Job, overrides: Sequence[str], say: Say) -> list[Tracker]:
-    """A stored `log_to` may be somebody else's, so it counts only where this user has sent."""
-    if any(parse_override(override, Job)[0] == ["log_to"] for override in overrides):
-        require_trackers(job.log_to)
-        return job.log_to
-    record = read_record(source) if job.log_to else None
-    is_own = record and (record.user, record.location) == (this_user(), location_of(source))
-    sent = record.sent if record and is_own else {}
-    trackers = [tracker for tracker in job.log_to if variables.destination(tracker) in sent]
-    if others := ",".join(tracker for tracker in job.log_to if tracker not in trackers):
-        say(
-            f"{source} names log_to, but you have not sent it from there to the tracker that is "
-            f"set now. To send this vote, add 'log_to=[{others}]'."
+def trackers_of_vote(run: RunFolder, overrides: Sequence[str]) -> list[Tracker]:
+    """Return the trackers that are typed, or else those that have the run already.
+
+    A stored `log_to` may be somebody else's.
+    """
+    named = run.job.log_to
+    if is_typed("log_to", overrides):
+        require_trackers(named)
+        return named
+    record = _read_record(run)
+    sent = record.sent if record.location == _location(run) else {}
+    trackers = [tracker for tracker in named if variables.destination(tracker) in sent]
+    if others := ",".join(tracker for tracker in named if tracker not in trackers):
+        log.info(
+            f"{run.folder} names log_to, but you have not sent it from there to the tracker that "
+            f"is set now. To send this vote, add 'log_to=[{others}]'."
         )
     return trackers
 
 
-def _log_to(tracker: Tracker, run: Run) -> str | None:
-    """Returns what to tell the user, if anything."""
-    folder, created = run.folder, run.manifest.created
+def _log_to(tracker: Tracker, run: RunFolder) -> None:
     destination, digest = variables.destination(tracker), content.digest(run)
-    record = Record(location=location_of(folder), user=this_user(), created=created)
-    if (stored := read_record(folder)) and stored.created == created:
-        if stored.sent.get(destination) == digest:
-            return None
-        if not stored.is_of_a_copy(folder):
-            record = stored.model_copy(update={"location": record.location, "user": record.user})
+    record, own = _read_record(run), Record(location=_location(run), created=run.manifest.created)
+    if record.created == own.created and record.sent.get(destination) == digest:
+        return
+    # A copy must not overwrite its original's scores. A local folder that is gone was moved.
+    has_original = "://" in record.location or os.path.exists(f"{record.location}/{FILE}")
+    if record.created != own.created or (record.location != own.location and has_original):
+        record = own
+    record.location = own.location
     payload = content.payload(run, record.id, record.scores)
     record.sent[destination], record.scores = None, sorted({*record.scores, *payload.scores})
-    write_record(folder, record)
-
-    if (outage := _outages.get(tracker)) and outage.skips(tracker, record.location):
-        return f"{folder} was not sent to {_TITLES[tracker]} either. Running it again sends it."
-    _outages.pop(tracker, None)
-    if not (where := _send(tracker, run, payload)):
-        return None
-    record.sent[destination] = digest
-    write_record(folder, record)
-    return f"Sent to {_TITLES[tracker]}: {variables.masked(where)}"
+    run.folder.write_json(FILE, record.model_dump())
+    if where := _send(tracker, run, payload):
+        record.sent[destination] = digest
+        run.folder.write_json(FILE, record.model_dump())
+        log.info("Sent to %s: %s", _TITLES[tracker], variables.without_logins(where))
 
 
-def _send(tracker: Tracker, run: Run, payload: Payload) -> str | None:
+def _read_record(run: RunFolder) -> Record:
+    try:
+        return Record.model_validate(run.folder.read_json(FILE))
+    except (FileNotFoundError, ValueError):
+        return Record()
+
+
+def _location(run: RunFolder) -> str:
+    return os.path.realpath(run.folder.root) if run.folder.is_local else str(run.folder).rstrip("/")
+
+
+def _send(tracker: Tracker, run: RunFolder, payload: Payload) -> str | None:
     require_trackers([tracker])
     if (unset := variables.needed_to_outlast(tracker)) and is_in_working_dir(os.getcwd()):
         raise InputError(f"it would vanish with Ray's temporary working folder. Set {unset}.")
-    with tempfile.TemporaryDirectory(prefix="manyvote-tracking-") as spool:
+    with _sending, tempfile.TemporaryDirectory(prefix="manyvote-tracking-") as spool:
         content.write_files(run, payload.job, Path(spool, FILES))
         Path(spool, PAYLOAD_FILE).write_text(json.dumps(dataclasses.asdict(payload)))
         try:
             return process.send(tracker, Path(spool), variables.for_sending())
         except process.NotSentError as error:
-            cause = one_line(variables.masked(str(error))).rstrip(".")
-    if _DELETED in cause:  # this run's trouble alone
+            cause = one_line(variables.without_logins(str(error))).rstrip(".")
+    if _DELETED in cause:
         raise ManyvoteError(f"its run there was deleted. For a new one, delete its {FILE}.")
-    until = time.monotonic() + PAUSE_SECONDS
-    _outages[tracker] = _Outage(variables.given(tracker), until, {location_of(run.folder)})
     cause = cause if len(cause) < 300 else f"{cause[:140]} ... {cause[-140:]}"
     raise ManyvoteError(f"{cause}. {_FIXES[tracker]}.")

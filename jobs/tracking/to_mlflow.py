@@ -18,11 +18,6 @@ from mlflow.exceptions import MlflowException
 from .payload import Payload
 
 _ID, _SENDINGS = "manyvote.id", "manyvote.sendings"
-_FIXED = (
-    "model", "revision", "lora", "data.source", "data.config", "data.split", "prompt.", "sampling.",
-    "logits.", "engine.name",
-)  # fmt: skip
-_MAY_CHANGE = ("sampling.n", "sampling.defaults")
 _VALUE_CHARACTERS = 5000  # the least that any of its stores takes
 
 
@@ -38,11 +33,7 @@ def send(payload: Payload, files: Path) -> str:
     run_id, has = run.info.run_id, run.data
 
     settings = {key: _text(value) for key, value in payload.settings.items()}
-    params = {
-        key: value
-        for key, value in settings.items()
-        if key.startswith(_FIXED) and key not in (*_MAY_CHANGE, *has.params)
-    }
+    params = {key: settings[key] for key in payload.fixed if key not in has.params}
     tags = dict(settings.items() - (params | has.params).items()) | payload.labels
     for key in has.tags.keys() - tags.keys():
         if key.partition(".")[0] in payload.job:

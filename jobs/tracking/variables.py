@@ -57,7 +57,7 @@ _ONLY_THE_RUN = {
 
 
 def destination(tracker: Tracker) -> str:
-    """Names where this process would send. A renewed key is the same destination."""
+    """Name where this process would send. A renewed key is the same destination."""
     values = [os.environ.get(name, "").rstrip("/") for name in _DESTINATION[tracker]]
     return (
         f"{tracker}-{hashlib.sha256(json.dumps(without_secrets(values)).encode()).hexdigest()[:12]}"
@@ -65,15 +65,11 @@ def destination(tracker: Tracker) -> str:
 
 
 def needed_to_outlast(tracker: Tracker) -> str | None:
-    """The variable, if any, for lack of which the tracker keeps its runs in the current folder."""
+    """Return the unset variable, if any, that would keep runs out of the current folder."""
     if tracker == "wandb" and os.environ.get("WANDB_MODE") != "offline":
         return None
     name = "MLFLOW_TRACKING_URI" if tracker == "mlflow" else "WANDB_DIR"
     return None if os.environ.get(name) else name
-
-
-def given(tracker: Tracker) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(tracker.upper())}
 
 
 def for_sending() -> dict[str, str]:
@@ -82,7 +78,7 @@ def for_sending() -> dict[str, str]:
 
 
 def for_cluster(trackers: Iterable[Tracker]) -> dict[str, str]:
-    """This machine's destination and login for each tracker."""
+    """Return this machine's destination and login for each tracker."""
     found: dict[str, str | None] = {}
     for tracker in trackers:
         names = [*_DESTINATION[tracker], *_ALSO_FORWARDED[tracker]]
@@ -95,7 +91,7 @@ def for_cluster(trackers: Iterable[Tracker]) -> dict[str, str]:
 
 
 def _saved_wandb_key() -> str | None:
-    """What `wandb login` stored. Never the file's `default` entry, which is not W&B's."""
+    """Return the key that `wandb login` stored. The file's `default` entry is not W&B's."""
     url = os.environ.get("WANDB_BASE_URL")
     with suppress(OSError, ValueError, netrc.NetrcParseError):
         logins = netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")).hosts
@@ -104,8 +100,8 @@ def _saved_wandb_key() -> str | None:
     return None
 
 
-def masked(text: str) -> str:
-    """A library's message, without the logins that it may quote."""
+def without_logins(text: str) -> str:
+    """Return a library's message without the logins that it may quote."""
     for name, value in os.environ.items():
         if len(value) > 3 and _SECRET.fullmatch(name):
             text = text.replace(value, "***")

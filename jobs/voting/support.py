@@ -3,10 +3,10 @@
 from typing import get_args
 
 from ..errors import InputError
-from ..scoring.scorer import CHOICE, SIMILARITY
 from ..spec import Job
 from ..spec.vote import Method, Signal
 from ..store.manifest import EngineFacts
+from ..store.verdicts import CHOICE, SIMILARITY
 
 REREAD = "the logits to be read again, which only a vote by that method does"
 NO_REWARDS = "recorded samples with a `rewards` column"
@@ -40,7 +40,7 @@ def signal_of(method: Method, job: Job, facts: EngineFacts | None) -> str | None
         return signal_read_by(method)
     if job.vote.best_by != "auto":
         return job.vote.best_by
-    if job.engine.traits.recorded:
+    if job.is_recorded:
         return "rewards"
     return "logprob" if capture_of(job, facts) == "logprobs" else "self_certainty"
 
@@ -52,9 +52,9 @@ def why_unsupported(
     if signal not in get_args(Signal):
         return None
     if signal == "rewards":
-        return NO_REWARDS if not job.engine.traits.recorded or has_rewards is False else None
+        return NO_REWARDS if not job.is_recorded or has_rewards is False else None
     capture = capture_of(job, facts)
-    if job.engine.traits.recorded or capture == "synthetic":
+    if job.is_recorded or capture == "synthetic":
         return "logits from a model, and recorded samples have none"
     if capture == "off":
         return "logits, and this run stores none (logits.top_k turns capture on)"

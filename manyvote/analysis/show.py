@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from ..jobs.runs.inspection.logits import Logits, logits
 from ..jobs.runs.inspection.lookup import find_row, find_samples, read_row, stored_indices
-from ..jobs.store.folder import Folder
-from ..jobs.store.manifest import SUMMARY_FILE, Manifest
+from ..jobs.store.manifest import SUMMARY_FILE
+from ..jobs.store.run_folder import RunFolder
 
 Json = dict[str, Any]
 
@@ -30,34 +30,27 @@ _SAMPLE = ["sample_index", "text", "ended_by", "stop_reason", "generated_tokens"
 
 
 def describe_question(
-    folder: Folder,
-    manifest: Manifest,
+    run: RunFolder,
     question_id: str,
     sample_index: int | None = None,
     temperature: float | None = None,
 ) -> Json:
     """With a `temperature`, the steps of one sample too: by default, the winning one."""
-    row = find_row(folder, manifest, question_id)
-    question = read_row(folder, manifest, "questions", row, _QUESTION)
-    finished = folder.exists(SUMMARY_FILE)
+    row = find_row(run, question_id)
+    question = read_row(run, "questions", row, _QUESTION)
+    finished = run.folder.exists(SUMMARY_FILE)
     columns = [*_VOTE, *_BY_SAMPLE.values(), "samples_scores"]
     members = question.pop("ballot_members", None)
-    result: Json = (
-        read_row(folder, manifest, "results", row, columns) if finished else dict.fromkeys(columns)
-    )
+    result: Json = read_row(run, "results", row, columns) if finished else dict.fromkeys(columns)
     used = result["num_samples"] or 0
     if sample_index is not None:
         indices = [sample_index]
     else:
-        indices = list(range(used)) or stored_indices(folder, row)
+        indices = list(range(used)) or stored_indices(run.folder, row)
         if temperature is not None:
             indices = [result["sample_index"]] if used else indices[:1]
-    names = [*_SAMPLE, *["forced"] * (manifest.job.sampling.thinking_budget is not None)]
-    samples = (
-        find_samples(folder, manifest, row, indices, names).select(names).to_pylist()
-        if indices
-        else []
-    )
+    names = [*_SAMPLE, *["forced"] * (run.job.sampling.thinking_budget is not None)]
+    samples = find_samples(run, row, indices, names).select(names).to_pylist() if indices else []
     grades = result["samples_correct"]
     for sample in samples:
         index = sample["sample_index"]
@@ -66,11 +59,11 @@ def describe_question(
             sample[name] = result[column][index] if index < used and result[column] else None
         sample["ungraded"] = bool(sample["voted"] and grades) and sample["correct"] is None
         if members:
-            sample["member"] = manifest.members[members[index]].run
+            sample["member"] = run.manifest.members[members[index]].run
         if index < used and result.get("samples_scores"):
             sample["scores"] = result["samples_scores"][index]
         if temperature is not None:
-            found = logits(folder, manifest, question_id, index, temperature)
+            found = logits(run, question_id, index, temperature)
             sample |= {"temperature": temperature, "exact": found.exact, "steps": _steps(found)}
     vote = {name: result[name] for name in _VOTE}
     vote["ungraded"] = bool(grades) and result["correct"] is None

@@ -1,6 +1,7 @@
 """The `manyvote` command."""
 
 import io
+import logging
 import sys
 from typing import Annotated
 
@@ -8,7 +9,6 @@ import typer
 
 from .. import __version__
 from ..jobs.errors import ManyvoteError
-from ..jobs.terminal import say
 from .check import check
 from .compare import compare
 from .export import export
@@ -23,6 +23,8 @@ from .status import status
 from .submit import cancel, logs, submit
 from .table import table
 from .vote import vote
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Self-consistency at scale: sample, vote, and keep the logits.",
@@ -64,5 +66,5 @@ def main() -> None:
     try:
         app(prog_name="manyvote")
     except ManyvoteError as error:
-        say(f"Error: {error}")
+        log.error("Error: %s", error)
         sys.exit(error.exit_status)

@@ -1,65 +1,62 @@
 """`manyvote check` on a sweep or a schedule. What its cells have in common is said once."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import typer
 
-from ..analysis.table.cell import FoundCell
-from ..analysis.table.labels import labelled
 from ..cluster.schedule.preview import Preview, timing
 from ..cluster.schedule.spec import load_schedule
-from ..cluster.sweep.cells import check_cells, planned, resolve_cell, worst
+from ..cluster.sweep.cells import check_cells, resolve_cell, worst
 from ..cluster.sweep.grid import Cell, Grid, load_grid
 from ..jobs.errors import ManyvoteError
 from ..jobs.formatting import count, counted
 from ..jobs.masking import without_secrets
 from ..jobs.model.finding import keep_torch_out
-from ..jobs.store.folder import Folder
-from ..jobs.terminal import print_facts, print_table, say
+from ..jobs.terminal import print_facts, print_table
 from ..workers.engines.select import checkable_here
 from .check_job import measure, print_first, size_facts
 from .options import print_json
 from .sweep import timing_facts
+
+log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 _MOST_PROMPTS, _PROMPT_CHARACTERS, _MOST_NAMES = 8, 1000, 3
 _TOTALS = ("samples", "prompt_tokens", "max_generated_tokens", "max_bytes")
 
 
-def check_sweep(source: str, overrides: Sequence[str], as_json: bool) -> None:
-    _check(load_grid(source, overrides), as_json)
-
-
 def check_schedule(source: str, overrides: Sequence[str], as_json: bool) -> None:
     schedule = load_schedule(source)
     grid, preview = load_grid(schedule.job, [*schedule.overrides, *overrides]), Preview(schedule)
     if schedule.address:
-        say("Its ticks run on a cluster. This checks what this machine sees of their files.")
+        log.info("Its ticks run on a cluster. This checks what this machine sees of their files.")
     plan = timing(schedule, datetime.now(UTC))
     plan["gate"] = schedule.gate and schedule.gate.metrics
-    _check(grid, as_json, preview, plan, bool(schedule.address))
+    check_grid(grid, as_json, preview, plan, bool(schedule.address))
 
 
-def _check(
+def check_grid(
     grid: Grid,
     as_json: bool,
     preview: Preview | None = None,
     schedule: Row | None = None,
     elsewhere: bool = False,
 ) -> None:
-    cells, measured = grid.cells(), {}
+    cells, measured = preview.cells(grid) if preview else grid.cells(), {}
     keep_torch_out(*grid.jobs)
 
     def check(cell: Cell) -> None:
         job = checkable_here(cell.job) if elsewhere else cell.job
-        resolved = resolve_cell(Cell(cell.name, job), runs_here=not elsewhere)
+        resolved = resolve_cell(replace(cell, job=job), runs_here=not elsewhere)
         skipped = preview and preview.is_skipped(cell, resolved)
         measured[cell.name] = measure(resolved) | {"state": "unchanged" if skipped else "ready"}
 
-    problems = check_cells(cells, say, check)
+    problems = check_cells(cells, check)
     rows = list(_rows(cells, measured, problems))
     ready = [row for row in rows if row["state"] == "ready"]
     total = {key: sum(row[key] or 0 for row in ready) for key in _TOTALS}
@@ -79,26 +76,12 @@ def _check(
 def _rows(
     cells: list[Cell], measured: dict[str, Row], problems: dict[str, ManyvoteError]
 ) -> Iterator[Row]:
-    here = Folder(".")
-    named = labelled(
-        [
-            FoundCell(
-                c.name,
-                here,
-                "missing",
-                c.job,
-                benchmark=c.labels.benchmark or "",
-                axes=c.labels.axes if c.name else None,
-            )
-            for c in cells
-        ]
-    )
-    for cell, found in zip(cells, named, strict=True):
+    for cell in cells:
         yield {
             "cell": cell.name,
             "model": without_secrets(cell.job.model),
-            "benchmark": found.benchmark,
-            "axes": planned(cell)["axes"],
+            "benchmark": cell.labels.benchmark,
+            "axes": cell.labels.axes,
             "questions": None,
             "n": cell.job.sampling.n,
             "error": without_secrets(str(problems[cell.name])) if cell.name in problems else None,
@@ -112,11 +95,11 @@ def _say_notes(rows: list[Row]) -> None:
         for note in dict.fromkeys(row["notes"]):
             cells[note].append(row)
     for note, some in sorted(cells.items(), key=lambda item: item[0].startswith("Warning")):
-        say(note if len(some) == len(rows) else f"{_scope(some, rows)}: {note}")
+        log.info(note if len(some) == len(rows) else f"{_scope(some, rows)}: {note}")
 
 
 def _scope(some: list[Row], rows: list[Row]) -> str:
-    """By their benchmarks or their models where those say it all, and else by their names."""
+    """Name some cells by their benchmarks or models where that is exact, or else one by one."""
     for key in ("benchmark", "model", "cell"):
         names = dict.fromkeys(str(row[key]) for row in some)
         if sum(str(row[key]) in names for row in rows) == len(some):
@@ -126,7 +109,7 @@ def _scope(some: list[Row], rows: list[Row]) -> str:
 
 
 def _print_prompts(rows: list[Row]) -> None:
-    """One for each benchmark and `prompt` section: models differ only in their chat template."""
+    """Print a prompt for each benchmark and `prompt` section. Models differ only in template."""
     firsts: dict[tuple[str, str], Row] = {}
     for row in rows:
         firsts.setdefault((repr(row["job"]["prompt"]), row["benchmark"]), row)

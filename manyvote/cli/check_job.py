@@ -1,40 +1,42 @@
 """`manyvote check` on one job."""
 
 import itertools
+import logging
 from typing import TYPE_CHECKING, Any
 
-from ..jobs.terminal import harmless, print_facts, say
+from ..jobs.terminal import harmless, print_facts
 from .options import print_json
 
 if TYPE_CHECKING:
     from ..jobs.runs.resolve import ResolvedJob
+    from ..jobs.spec import Job
+
+log = logging.getLogger(__name__)
 
 _SHOWN_CHARACTERS = 20_000
 _TYPICAL_TOKENS = 1_000
 
 
-def check_job(source: str, overrides: list[str], as_json: bool) -> None:
+def check_job(job: "Job", as_json: bool) -> None:
     from ..jobs.model.finding import keep_torch_out
     from ..jobs.runs.resolve import resolve_job
-    from ..jobs.spec.loading import load_job
     from ..workers.engines import select_engine
     from ..workers.scorers import check_scorers
 
-    job = load_job(source, overrides)
     keep_torch_out(job)
     resolved = resolve_job(*select_engine(job))
     check_scorers(resolved.scorers)
     result = measure(resolved)
     for note in result["notes"]:
-        say(note)
+        log.info(note)
     (print_json if as_json else _print)(result)
 
 
 def measure(found: "ResolvedJob") -> dict[str, Any]:
     from ..jobs.answers import normalise_gold
-    from ..jobs.masking import without_logins
     from ..jobs.prompts import sizes
     from ..jobs.prompts.questions import question_tables
+    from ..jobs.spec.changes import masked
 
     found.refuse_unused_arguments()
     job, questions = found.job, found.questions
@@ -54,7 +56,7 @@ def measure(found: "ResolvedJob") -> dict[str, Any]:
         | {"normalised_gold": normalise_gold(first["gold"], kind, first["choices"])},
         "notes": found.notes,
         "warnings": found.warnings,
-        "job": without_logins(settings),
+        "job": masked(settings),
     }
 
 

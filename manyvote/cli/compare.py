@@ -1,5 +1,6 @@
 """`manyvote compare`."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..jobs.terminal import say
 from .options import Json, print_json
 
 if TYPE_CHECKING:
     from ..jobs.store.folder import Folder
+
+log = logging.getLogger(__name__)
 
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it as a web page.")]
 
@@ -43,4 +45,4 @@ def write_page(path: Path, page_for: Callable[["Folder"], str]) -> None:
     from ..jobs.store.folder import Folder
 
     destination.write_page(path, page_for(Folder(path.parent)).encode(errors="replace"))
-    say(f"Wrote {path}.")
+    log.info(f"Wrote {path}.")

@@ -1,17 +1,11 @@
 """`manyvote export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ..jobs.errors import InputError
-from ..jobs.terminal import say
 from .options import Json, print_json
-
-if TYPE_CHECKING:
-    from ..analysis.export.stacking import Labels
-    from ..jobs.store.run_folder import Run
 
 
 def export(
@@ -75,17 +69,17 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a run's results for a spreadsheet or a notebook, or its samples for training."""
+    from ..analysis.export.sources import runs_to_export
     from ..analysis.export.tables import Selection
     from ..analysis.export.tables import export as write
     from ..jobs.interrupts import sigterm_raises
-    from ..jobs.store.run_folder import is_run, open_run
 
-    runs, left_out = ([(open_run(run), {})], None) if is_run(run) else _finished_cells(run, file)
+    runs, left_out = runs_to_export(run, file)
     selection = Selection(
         chat, min_agreement, only_correct, per_question, logits, pairs, min_margin, samples
     )
     with sigterm_raises():  # so that the half-written file is removed
-        written = write(runs, file, form, selection, say, force)
+        written = write(runs, file, form, selection, force)
     if as_json:
         print_json(
             written | ({} if left_out is None else {"runs": len(runs), "left_out": left_out})
@@ -98,30 +92,3 @@ def export(
         questions += f" in {len(runs):,} of {len(runs) + len(left_out):,} runs"
     bar = f" (agreement of {least:g} or more)" if (least := written["min_agreement"]) else ""
     print(f"Wrote {rows}{questions}{bar} to {file}.")
-
-
-def _finished_cells(source: str, file: Path) -> "tuple[list[tuple[Run, Labels]], list[str] | None]":
-    """Those cells with their labels, and the names of the others, whose inputs are spared too."""
-    from ..analysis.export.destination import refuse_inputs
-    from ..analysis.sources import find_cells
-    from ..jobs.runs.inputs import job_inputs
-    from ..jobs.store.run_folder import Run
-
-    found = find_cells(source)
-    left_out = [cell for cell in found.cells if cell.state != "finished"]
-    if len(left_out) == len(found.cells):
-        raise InputError(
-            f"No run of {source} is finished, so there are no results yet. `manyvote status` "
-            "shows how far each is."
-        )
-    refuse_inputs(file, {path for cell in left_out if cell.job for path in job_inputs(cell.job)})
-    for note in found.notes:
-        say(note)
-    for cell in left_out:
-        say(f"Warning: {cell.name} is left out ({cell.state}).")
-    runs: list[tuple[Run, Labels]] = [
-        (Run(cell.folder), {"cell": cell.name, "model": cell.model, "benchmark": cell.benchmark})
-        for cell in found.cells
-        if cell.state == "finished"
-    ]
-    return runs, [cell.name for cell in left_out]

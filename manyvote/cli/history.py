@@ -25,7 +25,7 @@ def history(
     from ..analysis.compare.history import read_history
     from ..analysis.sources import folder_of
 
-    rows = read_history(folder_of(folder)[0])
+    rows = read_history(folder_of(folder))
     if html:
         from ..analysis.compare.pages import history_page
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ..jobs.terminal import say
 from .options import Json, Overrides, print_json
 
 
@@ -43,13 +42,13 @@ def manifest(
         image or f"manyvote:{version('manyvote')}", secret, claim, str(PurePosixPath(mount))
     )
     if not is_schedule(file):
-        objects = ray_job(load_grid(file, overrides or []), out, site, say)
+        objects = ray_job(load_grid(file, overrides or []), out, site)
     elif out:
         raise InputError("A schedule's runs go under its root. Drop --out, or change root.")
     else:
         schedule = load_schedule(file, roots_beside=site.mount)
         grid = load_grid(schedule.job, [*schedule.overrides, *(overrides or [])])
-        objects = cron_job(Path(file).stem, schedule, grid, site, say)
+        objects = cron_job(Path(file).stem, schedule, grid, site)
     if as_json:
         print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

@@ -1,14 +1,19 @@
 """`manyvote run`."""
 
-from typing import Annotated
+import logging
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..jobs.errors import InputError
 from ..jobs.presets import presets
-from ..jobs.terminal import say
 from .options import JobArgument, Json, Out, Overrides, print_json
-from .sweep import run_sweep_command
+from .sweep import print_cells
+
+if TYPE_CHECKING:
+    from ..jobs.store.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 FAILED_QUESTIONS = 3
 
@@ -43,30 +48,40 @@ def run(
 ) -> None:
     """Sample, vote and write a run folder. Running it again resumes."""
     from ..cluster.progress.display import screen
-    from ..cluster.sweep.grid import is_sweep
-    from ..jobs.spec.loading import load_job
+    from ..cluster.sweep.grid import load_grid
 
-    if is_sweep(job, overrides):
-        if continue_from:
-            raise InputError("--from continues one run. Give it a job, not a sweep.")
-        run_sweep_command(job, overrides or [], out, address, as_json)
-        return
-    loaded = load_job(job, overrides or [])
+    grid = load_grid(job, overrides or [])
+    if grid.is_sweep and continue_from:
+        raise InputError("--from continues one run. Give it a job, not a sweep.")
     with screen() as stderr:
         stderr.own.enter("starting", checks_input=True)
         from ..cluster.pipeline.driver import run_job
+        from ..cluster.sweep.cells import run_sweep
         from ..jobs.model.finding import keep_torch_out
-        from ..jobs.results.marks import needs_retry
-        from ..jobs.results.summary_text import closing_lines, print_summary
+        from ..jobs.store.folder import Folder
 
-        keep_torch_out(loaded)
-        finished = run_job(loaded, out, address, continue_from)
-    summary = finished.summary
+        keep_torch_out(*grid.jobs)
+        if grid.is_sweep:
+            folder = Folder(out or f"runs/{grid.name}")
+            table = run_sweep(grid, folder, address)
+        else:
+            finished = run_job(grid.jobs[0], out, address, continue_from)
+    if not grid.is_sweep:
+        raise typer.Exit(print_run(finished, as_json))
     if as_json:
-        print_json(summary)
+        print_json(table)
     else:
-        print_summary(summary)
-    for line in closing_lines(finished):
-        say(line)
-    if needs_retry(summary):
-        raise typer.Exit(FAILED_QUESTIONS)
+        print_cells(table["cells"])
+    log.info("Results are in %s; `manyvote table` on it sets models against benchmarks.", folder)
+    raise typer.Exit(table["exit_status"])
+
+
+def print_run(run: "RunFolder", as_json: bool) -> int:
+    """Print a finished run's summary, and return the command's exit status."""
+    from ..jobs.results.marks import needs_retry
+    from ..jobs.results.summary_text import closing_lines, print_summary
+
+    (print_json if as_json else print_summary)(run.summary)
+    for line in closing_lines(run):
+        log.info(line)
+    return FAILED_QUESTIONS if needs_retry(run.summary) else 0

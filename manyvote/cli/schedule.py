@@ -1,16 +1,19 @@
 """`manyvote schedule`."""
 
+import logging
 import time
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..jobs.terminal import one_line, say
+from ..jobs.terminal import one_line
 from .options import Json, print_json
 
 if TYPE_CHECKING:
     from ..cluster.schedule.spec import Schedule
+
+log = logging.getLogger(__name__)
 
 FIRST_RETRY = timedelta(minutes=1)
 
@@ -43,7 +46,7 @@ def schedule(
         try:
             status = _do_due(spec, started, as_json)
         except ManyvoteError as error:
-            say(f"Error: {error}")
+            log.info(f"Error: {error}")
             status = error.exit_status
         wake = next_tick(spec.cron, spec.timezone, started)
         if status == 1 and datetime.now(UTC) + pause < wake:
@@ -51,7 +54,7 @@ def schedule(
         else:
             pause = FIRST_RETRY
         when = wake.astimezone(ZoneInfo(spec.timezone))
-        say(f"Next {'tick' if pause == FIRST_RETRY else 'try'}: {when:%Y-%m-%d %H:%M:%S %Z}.")
+        log.info(f"Next {'tick' if pause == FIRST_RETRY else 'try'}: {when:%Y-%m-%d %H:%M:%S %Z}.")
         # Short naps, because one long sleep would not count time spent suspended.
         while (left := (wake - datetime.now(UTC)).total_seconds()) > 0:
             time.sleep(min(left, 30))
@@ -64,7 +67,7 @@ def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
     if spec.address:
         ticks, status = None, _do_due_on_cluster(spec, now)
     else:
-        ticks = run_due(spec, now, say)
+        ticks = run_due(spec, now)
         status = exit_status(ticks)
     if as_json:
         print_json({"exit_status": status, "ticks": ticks})
@@ -87,8 +90,8 @@ def _do_due_on_cluster(spec: "Schedule", now: datetime) -> int:
     server, grid = JobsServer(spec.address), load_grid(spec.job, spec.overrides)
     statuses = []
     while True:
-        submission = submit_tick(server, spec, grid, now.isoformat(), say)
-        say(f"{'Submitted' if submission.is_new else 'Waiting for'} {submission.id}.")
+        submission = submit_tick(server, spec, grid, now.isoformat())
+        log.info(f"{'Submitted' if submission.is_new else 'Waiting for'} {submission.id}.")
         statuses.append(wait_for(server, submission.id))
         # A job that was there already may have been an earlier tick's.
         if submission.is_new or statuses[-1] == 1:

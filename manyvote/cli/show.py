@@ -61,7 +61,7 @@ def show(
 ) -> None:
     """List a run's questions, or print one: its prompt, tally, samples and tokens."""
     from ..analysis.show import describe_question
-    from ..jobs.store.run_folder import open_run
+    from ..runs import open_run
 
     if question_id is None and (tokens or (sample, temperature) != (None, None)):
         raise InputError("--sample, --tokens and --temperature are for one question. Give its id.")
@@ -73,7 +73,7 @@ def show(
         return
     if tokens and temperature is None:
         temperature = 1.0
-    question = describe_question(opened.folder, opened.manifest, question_id, sample, temperature)
+    question = describe_question(opened, question_id, sample, temperature)
     engine = opened.manifest.engine
     question["capture"] = engine.capture if engine else None
     if as_json:

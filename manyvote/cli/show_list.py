@@ -1,21 +1,24 @@
 """`manyvote show` with no question: the list of the report, with its filters and in its order."""
 
+import logging
 import shutil
 from typing import TYPE_CHECKING, Any
 
 from ..jobs.errors import InputError
 from ..jobs.formatting import clip, counted, short_gold
-from ..jobs.terminal import one_line, print_table, say
+from ..jobs.terminal import one_line, print_table
 from .options import print_json
 
 if TYPE_CHECKING:
-    from ..jobs.store.run_folder import Run
+    from ..jobs.store.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 _COLUMNS = ["question_id", "question", "answer", "gold", "correct", "votes", "num_samples", "error"]
 _ANSWER = 16
 
 
-def list_questions(run: "Run", only: str | None, limit: int, as_json: bool) -> None:
+def list_questions(run: "RunFolder", only: str | None, limit: int, as_json: bool) -> None:
     from ..jobs.report.survey import FLAGS, survey
     from ..jobs.results.marks import marks
     from ..jobs.results.summary_text import headline_fact
@@ -24,7 +27,7 @@ def list_questions(run: "Run", only: str | None, limit: int, as_json: bool) -> N
     wanted = only and "-".join(only.lower().replace("_", " ").split())
     if wanted and wanted not in names:
         raise InputError(f"There is no filter {only!r}. The filters are {', '.join(names)}.")
-    results, surveyed = run.results(_COLUMNS), survey(run.folder, run.manifest)
+    results, surveyed = run.results(_COLUMNS), survey(run)
     having = {key: surveyed.having(name) for key, name in names.items()}
     rows = surveyed.most_remarkable()
     rows = rows[having[wanted][rows]] if wanted else rows
@@ -38,11 +41,11 @@ def list_questions(run: "Run", only: str | None, limit: int, as_json: bool) -> N
     elif questions:
         _print_questions(questions, run.job.counts_votes)
     if marks(run.summary):
-        say(": ".join(filter(None, headline_fact(run.summary))))
+        log.info(": ".join(filter(None, headline_fact(run.summary))))
     more = "; --limit 0 lists all" if len(first) < len(rows) else ""
-    say(f"{len(first):,} of {counted(len(rows), 'question')}{more}.")
+    log.info(f"{len(first):,} of {counted(len(rows), 'question')}{more}.")
     counts = (f"{key} {has.sum():,}" for key, has in having.items() if has.any())
-    say(f"For --filter: {', '.join(counts) or 'none applies'}.")
+    log.info(f"For --filter: {', '.join(counts) or 'none applies'}.")
 
 
 def _print_questions(questions: list[dict[str, Any]], counts_votes: bool) -> None:

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from ..jobs.terminal import say
 from .options import Json, Overrides, print_json
 
 
@@ -35,7 +34,7 @@ def simulate(
 
     sampling.n is the cap; by default, all the samples there are.
     """
-    from ..analysis.simulate.savings import print_savings, savings
+    from ..analysis.simulate.api import simulate as replay
 
-    result = savings(source, overrides or (), orderings, max_loss, say)
-    (print_json if as_json else print_savings)(result)
+    result = replay(source, overrides, orderings=orderings, max_loss=max_loss)
+    (print_json if as_json else print)(result)

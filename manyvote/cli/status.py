@@ -1,50 +1,30 @@
 """`manyvote status`."""
 
+import logging
 from collections import Counter
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..jobs.formatting import count, duration, listed, percent, rough_duration
-from ..jobs.terminal import print_facts, print_table, say
+from ..jobs.terminal import print_facts, print_table
 from .options import Json, RunsArgument, print_json
 from .sweep import timing_facts
 
-if TYPE_CHECKING:
-    from ..analysis.table.cell import FoundCell
-    from ..jobs.store.folder import Folder
+log = logging.getLogger(__name__)
 
 _AGAIN = "run the same command again to finish it"
 
 
 def status(run: RunsArgument, as_json: Json = False) -> None:
     """Show how far a run, sweep or schedule is, and whether its driver is alive."""
-    from ..jobs.store.folder import Folder
-    from ..jobs.store.run_folder import is_run
+    from ..analysis.status import status_of
 
-    if is_run(run):
-        (print_json if as_json else _print_run)(_look_at_run(Folder(run)))
+    seen = status_of(run)
+    if as_json:
+        print_json(seen)
+    elif "cells" in seen:
+        _print_cells(seen)
     else:
-        (print_json if as_json else _print_cells)(_look_at_cells(run))
-
-
-def _look_at_run(folder: "Folder") -> dict[str, Any]:
-    """A finished run has its own score, in place of the provisional one."""
-    from ..jobs.results.marks import is_incomplete, marks, truncated_share_mark
-    from ..jobs.store.manifest import SUMMARY_FILE
-    from ..jobs.store.run_folder import Run
-    from ..jobs.store.status import look_at
-
-    seen = look_at(folder)
-    if seen["state"] != "finished" or not folder.exists(SUMMARY_FILE):
-        mark = truncated_share_mark(seen["truncated_so_far"])
-        return seen | {"accuracy": None, "incomplete": False, "marks": [mark] if mark else []}
-    summary = Run(folder).summary
-    return seen | {
-        "accuracy_so_far": None,
-        "accuracy": summary["accuracy"],
-        "incomplete": is_incomplete(summary),
-        "marks": marks(summary),
-    }
+        _print_run(seen)
 
 
 def _marked_accuracy(seen: dict[str, Any]) -> str:
@@ -80,44 +60,6 @@ def _print_run(seen: dict[str, Any]) -> None:
     print_facts(lines.items())
 
 
-def _look_at_cells(source: str) -> dict[str, Any]:
-    from ..analysis.sources import find_cells
-    from ..cluster.schedule.preview import timing
-    from ..cluster.schedule.spec import is_schedule, load_schedule
-
-    found = find_cells(source)
-    cells = list(map(_look_at_cell, found.cells))
-    states = {cell["state"] for cell in cells}
-    if alive := any(cell["driver_alive"] for cell in cells):
-        state = "running"
-    elif states <= {"finished", "failed"}:
-        state = min(states)
-    else:
-        state = "missing" if states == {"missing"} else "interrupted"
-    seen = {"state": state, "driver_alive": alive, "location": str(found.folder)}
-    seen |= {"cells": cells, "notes": found.notes}
-    if is_schedule(source):
-        seen["schedule"] = timing(load_schedule(source), datetime.now(UTC))
-    return seen
-
-
-def _look_at_cell(cell: "FoundCell") -> dict[str, Any]:
-    from ..jobs.results.comparison.regression import gate_verdict
-
-    seen: dict[str, Any] = {"state": cell.state, "message": cell.error, "driver_alive": False}
-    if cell.state in ("finished", "unfinished"):
-        seen = _look_at_run(cell.folder)
-    if cell.state == "unfinished" and seen["state"] == "finished":
-        seen |= {"state": "unfinished", "message": "It holds the results of an earlier job."}
-        seen |= {"accuracy": None, "incomplete": False, "marks": []}
-    return {
-        "cell": cell.name,
-        "location": str(cell.folder),
-        "gate": gate_verdict(cell.folder),
-        **seen,
-    }
-
-
 def _print_cells(seen: dict[str, Any]) -> None:
     cells = seen["cells"]
     print_table(
@@ -147,4 +89,4 @@ def _print_cells(seen: dict[str, Any]) -> None:
     ]
     print_facts([*facts, ("next", _AGAIN if seen["state"] == "interrupted" else None)])
     for note in [*(f"{c['cell']}: {c['message']}" for c in cells if c["message"]), *seen["notes"]]:
-        say(note)
+        log.info(note)

@@ -1,15 +1,17 @@
 """`manyvote submit`, `logs` and `cancel`."""
 
+import logging
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..jobs.terminal import say
 from .options import JobArgument, Json, Overrides, print_json
 
 if TYPE_CHECKING:
     from ..cluster.deploy.submit.server import JobsServer
+
+log = logging.getLogger(__name__)
 
 Address = Annotated[
     str | None,
@@ -63,14 +65,16 @@ def submit(
     if check:
         keep_torch_out(*grid.jobs)
         try:
-            check_cells(grid.cells(), say, check_for_cluster)
+            check_cells(grid.cells(), check_for_cluster)
         except InputError as error:
             raise InputError(f"{error} (--no-check leaves this to the cluster.)") from None
-    submission = submit_grid(server, grid, location, env or [], say, credentials)
+    submission = submit_grid(server, grid, location, env or [], credentials)
     verb = "Submitted" if submission.is_new else "Already running:"
-    say(f"{verb} {submission.id}, writing to {location}.")
+    log.info(f"{verb} {submission.id}, writing to {location}.")
     if not wait:
-        say(f"Follow it with: manyvote logs {submission.id} --address {server.address} --follow")
+        log.info(
+            f"Follow it with: manyvote logs {submission.id} --address {server.address} --follow"
+        )
     status = wait_for(server, submission.id) if wait else None
     if as_json:
         result = {"id": submission.id, "address": server.address, "out": location}
@@ -103,9 +107,9 @@ def cancel(submission_id: Id, address: Address = None) -> None:
 
     status = submission.cancel(JobsServer(address), submission_id)
     if status == "STOPPED":
-        say(f"Cancelled {submission_id}. Submit it again to resume.")
+        log.info(f"Cancelled {submission_id}. Submit it again to resume.")
     else:
-        say(f"{submission_id} had already {status.lower()}.")
+        log.info(f"{submission_id} had already {status.lower()}.")
 
 
 def wait_for(server: "JobsServer", submission_id: str, to_stdout: bool = False) -> int:
@@ -113,9 +117,9 @@ def wait_for(server: "JobsServer", submission_id: str, to_stdout: bool = False) 
 
     stream = sys.stdout if to_stdout else sys.stderr
     try:
-        return follow(
-            server, submission_id, lambda t: print(t, end="", file=stream, flush=True), say
-        )
+        return follow(server, submission_id, lambda t: print(t, end="", file=stream, flush=True))
     except KeyboardInterrupt:
-        say(f"It goes on. To end it: manyvote cancel {submission_id} --address {server.address}")
+        log.info(
+            f"It goes on. To end it: manyvote cancel {submission_id} --address {server.address}"
+        )
         raise

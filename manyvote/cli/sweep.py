@@ -1,39 +1,12 @@
-"""What `manyvote run` does with a sweep, and how cells and ticks are printed."""
+"""How the cells of sweeps and ticks are printed."""
 
-from collections.abc import Sequence
+import logging
 from typing import Any
 
-import typer
-
 from ..jobs.formatting import count, interval, listed, percent
-from ..jobs.terminal import print_table, say
-from .options import print_json
+from ..jobs.terminal import print_table
 
-
-def run_sweep_command(
-    source: str, overrides: Sequence[str], out: str | None, address: str | None, as_json: bool
-) -> None:
-    from ..cluster.progress.display import screen
-    from ..cluster.sweep.grid import load_grid
-
-    grid = load_grid(source, overrides)
-    with screen() as stderr:
-        stderr.own.enter("starting", checks_input=True)
-        from ..cluster.ray.connection import ray_starting
-        from ..cluster.sweep.cells import run_sweep
-        from ..jobs.model.finding import keep_torch_out
-        from ..jobs.store.folder import Folder
-
-        folder = Folder(out or f"runs/{grid.name}")
-        with ray_starting(address):
-            keep_torch_out(*grid.jobs)
-            table = run_sweep(grid, folder, address, say)
-    if as_json:
-        print_json(table)
-    else:
-        print_cells(table["cells"])
-    say(f"Results are in {folder}; `manyvote table` on it sets models against benchmarks.")
-    raise typer.Exit(table["exit_status"])
+log = logging.getLogger(__name__)
 
 
 def timing_facts(timing: dict[str, Any]) -> list[tuple[str, str]]:
@@ -58,7 +31,7 @@ def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:
     )
     for row in rows:
         if row["error"]:
-            say(f"{row['cell'] or tick}: {row['error']}")
+            log.info(f"{row['cell'] or tick}: {row['error']}")
 
 
 def score_columns(row: dict[str, Any]) -> dict[str, str | None]:

@@ -1,14 +1,16 @@
 """`manyvote table`."""
 
+import logging
 from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from ..jobs.terminal import say
 from .compare import Html, write_page
 from .options import Json
+
+log = logging.getLogger(__name__)
 
 Format = StrEnum("Format", "text markdown latex csv json html")
 
@@ -38,15 +40,12 @@ def table(
     as_json: Json = False,
 ) -> None:
     """Tabulate many runs: models down, benchmarks across, with intervals and a macro average."""
-    from ..analysis.sources import find_cells
-    from ..analysis.table.formats import FORMATS, View, as_page
-    from ..analysis.table.layout import lay_out
-    from ..analysis.table.metrics import parse_metrics
+    from ..analysis.table.api import table as tabulate
 
-    names = parse_metrics(metrics or None)
-    view = View(lay_out(find_cells(*sources), names), intervals)
+    made = tabulate(sources, metrics or None)
     if html:
-        write_page(html, partial(as_page, view))
-    print(FORMATS["json" if as_json else form](view))
-    for note in view.layout.notes if form == Format.csv else ():
-        say(note)
+        write_page(html, partial(made.page, intervals=intervals))
+    print(made.format("json" if as_json else form, intervals))
+    if form == Format.csv:
+        for note in made.notes:
+            log.info(note)

@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from ..jobs.errors import InputError
-from ..jobs.terminal import say
-from .options import Json, print_json
-from .run import FAILED_QUESTIONS
+from .options import Json
+from .run import print_run
 
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A run folder, or a file of recorded samples.")
@@ -41,23 +40,15 @@ def vote(
     as_json: Json = False,
 ) -> None:
     """Extract, score, vote and grade stored samples. It draws none."""
-    from ..cluster.pipeline.fill.copy import revote
-    from ..cluster.pipeline.fill.join import vote_together
-    from ..cluster.progress.display import phase, screen
-    from ..jobs.results.marks import needs_retry
-    from ..jobs.results.summary_text import print_summary
+    from ..cluster.pipeline.revote import revote, vote_together
 
     others = list(filter(_is_source, more or ()))
     overrides = [word for word in more or () if word not in others]
-    with screen(), phase("reading the samples"):
-        if others:
-            run = vote_together([source, *others], overrides, out, address, say)
-        else:
-            run = revote(source, overrides, out, address, say)
-    (print_json if as_json else print_summary)(run.summary)
-    say(f"Results are in {run.folder}.")
-    if needs_retry(run.summary):
-        raise typer.Exit(FAILED_QUESTIONS)
+    if others:
+        run = vote_together([source, *others], overrides, out, address)
+    else:
+        run = revote(source, overrides, out, address)
+    raise typer.Exit(print_run(run, as_json))
 
 
 def _is_source(word: str) -> bool:

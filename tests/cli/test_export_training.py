@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 import manyvote
-from manyvote.cluster.pipeline.fill.join import vote_together
+from manyvote.cluster.pipeline.revote import vote_together
 from manyvote.jobs.voting.agreement import least_agreement
 from tests.cli.test_export_samples import exported
 from tests.deployed import command
@@ -97,7 +97,7 @@ def test_each_run_of_a_folder_and_each_member_keeps_its_own_form(tmp_path):
     recorded(tmp_path, "Count.\n</think>#### {}", "b")
     members = [str(tmp_path / name) for name in "ab"]
     assert command("export", tmp_path, tmp_path / "all.parquet", "--chat").returncode == 0
-    both = vote_together(members, [], tmp_path / "both", None, print)
+    both = vote_together(members, [], tmp_path / "both")
     for chats in (
         pq.read_table(tmp_path / "all.parquet").to_pylist(),
         exported(both, tmp_path / "both.parquet", "--chat"),
@@ -147,7 +147,7 @@ def test_three_of_three_is_not_sixty_four_of_sixty_four(tmp_path):
         vote_on(tmp_path, [rows[0] | {"samples": [f"{n} #### 1"] * 64}], *rule, name=n).location
         for n in "ab"
     ]
-    both = vote_together(members, [], tmp_path / "both", None, print)
+    both = vote_together(members, [], tmp_path / "both")
     assert kept(both, 0.75) == 1 and "stopping.rule=none" in kept(both, 0.9)
 
 

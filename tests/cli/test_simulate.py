@@ -8,8 +8,7 @@ import pytest
 from manyvote.cli.simulate import simulate
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.errors import write_errors
-from tests.jobs.results.runs import aggregated, build_run, says
+from tests.jobs.results.runs import aggregated, build_run, fail_questions, says
 from tests.scored import module, vote_on
 
 
@@ -103,7 +102,7 @@ def test_an_unfinished_run_is_refused(tmp_path, simulated):
 
 def test_failed_questions_are_left_out_and_counted(tmp_path, simulated):
     run = build_run(tmp_path, [[says(1)] * 8, [says(2)] * 2], ["1", "1"])
-    write_errors(run, {1: ("q1", "out of memory")})
+    fail_questions(run, {1: "out of memory"})
     result = simulated(finished(run))
     assert (result["questions"], result["accuracy"]) == (1, 1)
     assert "Failed or empty questions are left out: 1." in result["notes"]

@@ -5,6 +5,7 @@ import pytest
 
 from manyvote.cluster.sampling.queue.blame import BrokenSetupError
 from manyvote.cluster.sampling.queue.leases import Room, left_to_faster
+from manyvote.jobs.errors import Failure
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.stopping import Stopper
@@ -79,7 +80,7 @@ def test_earlier_crashes_run_last_and_apart_and_never_stop_the_run():
 
 @pytest.mark.parametrize("crashed", [False, True])
 def test_a_retry_of_many_failed_questions_fills_every_worker(crashed):
-    error = crash_message() if crashed else "The prompt is too long."
+    error = crash_message() if crashed else Failure("too_long", "The prompt is too long.")
     queue = queue_of(20_000, 4, failed_before=dict.fromkeys(range(20_000), error))
     sizes = [
         len(lease(queue, w, room(256), 64) or lease(queue, w, room(256), 64)) for w in range(64)
@@ -153,7 +154,7 @@ def test_drawing_ahead_shrinks_as_a_fuller_batch_costs_more():
 
 
 def test_a_refused_sample_fails_its_question_only_if_the_vote_needs_it():
-    for answer, failed in (("1", {}), ("2", {0: "NaN"})):
+    for answer, failed in (("1", {}), ("2", {0: Failure("refused", "NaN")})):
         queue = queue_of(1, 4, "auto")
         for _ in range(3):
             assert (0, 3) in lease(queue, 0, room(4))

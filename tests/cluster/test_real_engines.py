@@ -11,10 +11,9 @@ import pytest
 
 import manyvote
 from manyvote.cluster.pipeline.driver import run_job
-from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.status import read_status
-from tests.clusters import is_alive, wait_until
+from tests.clusters import is_alive, wait_until, warm_workers
 from tests.deployed import command
 from tests.devices import VLLM_ARGS
 from tests.models import tiny_llama
@@ -149,10 +148,8 @@ def test_a_run_stopped_mid_thought_ends_as_an_undisturbed_one_does(on_ray, tmp_p
         engine.resume()
         assert "are checkpointed" in driver.finish(1)
     paid = _tokens(driver)
-    with warm_pool() as pool:
-        run, whole = (
-            run_job(load_job(job), tmp_path / name, pool=pool) for name in ("run", "whole")
-        )
+    with warm_workers():
+        run, whole = (run_job(load_job(job), tmp_path / name) for name in ("run", "whole"))
     assert paid + _tokens(driver) == 5 * 520
     columns = ["token_ids", "text", "forced"]
     assert run.samples(columns) == whole.samples(columns)

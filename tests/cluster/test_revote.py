@@ -8,12 +8,11 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote import open_run
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.store.claim import BusyError, claim
-from manyvote.jobs.store.errors import write_errors
-from manyvote.jobs.store.run_folder import open_run
-from tests.jobs.results.runs import build_run, says
+from tests.jobs.results.runs import build_run, fail_questions, says
 
 RECORDED = [
     {"id": "a", "gold": "7", "answers": [3, 3, 7], "rewards": [0.1, 0.2, 0.9]},
@@ -199,7 +198,7 @@ def test_ray_gives_the_same_results_as_one_process(tmp_path, shared_cluster):
 
 
 def test_the_command_prints_json_alone_starts_no_ray_and_exits_3_on_failures(tmp_path):
-    write_errors(build_run(tmp_path, [[says(1)], []], ["1", "1"]), {1: ("q1", "Too long.")})
+    fail_questions(build_run(tmp_path, [[says(1)], []], ["1", "1"]), {1: "Too long."})
     command = [sys.executable, "-X", "importtime", "-m", "manyvote", "vote", tmp_path, "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
 

@@ -5,7 +5,7 @@ import pytest
 
 import manyvote
 from manyvote.cluster.pipeline.aggregation import aggregate
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.store.errors import write_errors
 from manyvote.workers.worker_run import CHECKPOINT_SECONDS
 from tests.replays import recordings, replay_job, saved_tokens, stop_of, table_of
@@ -21,7 +21,7 @@ def finished(outcome):
     plan = outcome.plan
     assert not plan.samples and not plan.folder.files("checkpoints")
     write_errors(plan.folder, {})
-    aggregate(plan.folder, plan.manifest)
+    aggregate(plan.run)
     return manyvote.open_run(plan.folder.location)
 
 

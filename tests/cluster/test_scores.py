@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from manyvote.analysis.simulate.source import open_source
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.prompts.questions import question_tables, read_questions
 from manyvote.jobs.runs.ballots import starts_in_thinking
 from manyvote.jobs.spec.loading import load_job

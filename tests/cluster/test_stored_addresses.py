@@ -5,8 +5,7 @@ import shutil
 
 import pytest
 
-from manyvote.cluster.pipeline.fill.copy import revote
-from manyvote.cluster.pipeline.fill.join import vote_together
+from manyvote.cluster.pipeline.revote import revote, vote_together
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.runs.stored_job import without_stored_trust
 from manyvote.jobs.scoring.judges.jobs import judge_job
@@ -30,10 +29,10 @@ def test_a_stored_judge_is_asked_nothing_until_its_address_is_typed(on_ray, tmp_
         with pytest.raises(InputError, match=address):
             revote(theirs, ["answers.judge.temperature=0.5"])
         with pytest.raises(InputError, match=address):
-            vote_together([theirs, mine], [], tmp_path / "both", None, print)
+            vote_together([theirs, mine], [], tmp_path / "both")
         assert server.bodies == []
 
-        both = vote_together([theirs, mine], [address], tmp_path / "both", None, print)
+        both = vote_together([theirs, mine], [address], tmp_path / "both")
         assert both.summary["sample_accuracy"] == 1
         assert "azure" in server.asked[-1]
 
@@ -67,7 +66,7 @@ def test_a_judge_keeps_only_plain_stored_arguments_and_the_typed_ones(section):
     typed = ["answers.judge.engine.args.hf_overrides.rope=2"]
     job = {"model": "m", "data": {"source": "q"}, "engine": {"name": "vllm"}}
     job = load_job(job, ["answers.grader=judge", f"{section}.args={json.dumps(stored)}", *typed])
-    job = without_stored_trust(job, typed, print)
+    job = without_stored_trust(job, typed)
     assert judge_job(job, job.answers.judge).engine.args == {
         "dtype": "float16",
         "hf_overrides": {"rope": 2},
@@ -80,7 +79,7 @@ def test_a_members_leave_to_run_programs_does_not_hold_for_the_others(tmp_path):
         return vote_on(tmp_path, [row], *CODE, name=name).location
 
     members = [run("theirs", "return x + 1"), run("mine", "return 2 * x")]
-    assert vote_together(members, [], tmp_path / "a", None, print).summary["accuracy"] == 1
+    assert vote_together(members, [], tmp_path / "a").summary["accuracy"] == 1
     shutil.rmtree(tmp_path / "mine/scores")
     with pytest.raises(InputError, match=r"add answers\.execute=true"):
-        vote_together(members, [], tmp_path / "b", None, print)
+        vote_together(members, [], tmp_path / "b")

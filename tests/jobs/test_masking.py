@@ -1,7 +1,8 @@
 import pytest
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.masking import secrets_in, without_logins, without_secrets
+from manyvote.jobs.masking import secrets_in, without_secrets
+from manyvote.jobs.spec.changes import masked
 from manyvote.jobs.spec.loading import load_job
 
 
@@ -49,7 +50,7 @@ def test_a_job_is_masked_where_it_reaches_a_service_and_its_prompts_stay():
             "scores": {"has_key": {"judge": {"engine": {"args": args}}}},
         }
 
-    assert without_logins(job("SECRET", "me:SECRET@")) == job("***", "")
+    assert masked(job("SECRET", "me:SECRET@")) == job("***", "")
 
 
 def test_a_uris_secrets_are_listed_as_a_server_may_quote_them():

@@ -13,7 +13,7 @@ from manyvote.jobs.runs.prepare import prepare_run
 from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.questions import read_part
+from manyvote.jobs.store.run_folder import RunFolder, read_part
 from manyvote.jobs.store.tokenizer import read_tokenizer
 from tests.jobs.results.runs import Record, publish, says
 from tests.models import tiny_llama
@@ -77,7 +77,7 @@ def prepared(folder, *overrides):
     """A run folder, its manifest, and its one prompt's text and tokens."""
     run = Folder(folder.parent / "run")
     manifest = prepare_run(run, resolved(folder, *overrides))
-    [row] = read_part(run, manifest, 0, ["prompt", "prompt_token_ids"]).to_pylist()
+    [row] = read_part(RunFolder(run, manifest), 0, ["prompt", "prompt_token_ids"]).to_pylist()
     return run, manifest, row["prompt"], row["prompt_token_ids"]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import manyvote
-from manyvote.cluster.pipeline.compute import Compute
+from manyvote.cluster.sampling.dispatcher import Dispatcher
 from tests.deployed import command
 from tests.released.make_runs import NO_SERVER, model_server, replace_in_files, typed_judge
 from tests.released.test_run_folders import DATA, assert_holds, output, sample_files
@@ -27,13 +27,11 @@ def server(tmp_path, monkeypatch):
     """The working folder holds what `make_runs` wrote. Its model and judge must get no request."""
     shutil.copytree(DATA / "format-1-scored", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    draw = Compute.draw
 
-    def draw_nothing(self, attempt, keep_warm=False):
-        assert not attempt.plan.samples, f"{attempt.folder} would be paid for again"
-        draw(self, attempt, keep_warm)
+    def draw_nothing(self, run, hold=None):
+        raise AssertionError(f"{run.folder} would be paid for again")
 
-    monkeypatch.setattr(Compute, "draw", draw_nothing)
+    monkeypatch.setattr(Dispatcher, "sample", draw_nothing)
     with model_server() as server:
         replace_in_files(NO_SERVER, server.url)
         yield server

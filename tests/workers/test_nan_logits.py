@@ -12,6 +12,7 @@ from manyvote.jobs.model.finding import find_model
 from manyvote.jobs.results.diagnosis import Symptoms
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.store.manifest import read_manifest
+from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.workers.batch_slots import BatchSlots
 from manyvote.workers.engines.partial_sample import CapturedRows, PartialSample
 from manyvote.workers.engines.protocol import Settings
@@ -38,7 +39,7 @@ def test_a_sample_with_nan_logits_abstains_and_its_question_is_voted_on(tmp_path
     async def draw_one():
         folder, ended = build_run(tmp_path / "empty", [[says(1)]]), asyncio.Queue()
         manifest = read_manifest(folder)
-        parts = BatchSlots(Overflowing()), Settings.of(job), folder, manifest, manifest.engine
+        parts = BatchSlots(Overflowing()), Settings.of(job), RunFolder(folder), manifest.engine
         sampler = Sampler(*parts, lambda *end: ended.put_nowait(end))
         sampler.add([Assignment(Prompt(0, "q0", [20, 21]), [0], {})])
         draw, refusal = await ended.get()

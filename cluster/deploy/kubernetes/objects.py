@@ -1,5 +1,6 @@
 """A RayJob for a job or a sweep, and a CronJob for a schedule, each with its ConfigMap."""
 
+import logging
 import math
 import os
 import re
@@ -14,9 +15,9 @@ import yaml
 from cronsim import CronSim
 
 from ....jobs.errors import InputError
-from ....jobs.masking import without_logins, without_secrets
+from ....jobs.masking import without_secrets
 from ....jobs.spec import Job
-from ....jobs.terminal import Say
+from ....jobs.spec.changes import masked
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_variable
 from ...sweep.grid import Grid
@@ -24,10 +25,12 @@ from .. import retry
 from ..submit.bundle import JOB_FILE, SCHEDULE_FILE, Bundle
 from .pods import JOB_FOLDER, Object, Pods, Site, object_name
 
+log = logging.getLogger(__name__)
+
 DATA_LIMIT = 150_000  # `kubectl apply` copies an object, in base64, into an annotation of 256 KiB
 
 
-def ray_job(grid: Grid, out: str | None, site: Site, say: Say) -> list[Object]:
+def ray_job(grid: Grid, out: str | None, site: Site) -> list[Object]:
     out = out or f"runs/{object_name(grid.name).removeprefix('manyvote-')}"
     out = out if "://" in out else os.path.normpath(os.path.join(site.mount, out))
     if shlex.quote(out) != out:  # KubeRay passes the entry point through two shells
@@ -35,10 +38,10 @@ def ray_job(grid: Grid, out: str | None, site: Site, say: Say) -> list[Object]:
             "--out may hold only ASCII letters, digits and _@%+=:,./- in a RayJob. "
             "An S3 endpoint goes in AWS_ENDPOINT_URL, in the secret."
         )
-    grid = replace(grid, jobs=[_with_shape(job) for job in grid.jobs])
+    grid = replace(grid, series=[replace(each, job=_with_shape(each.job)) for each in grid.series])
     bundle = Bundle(DATA_LIMIT, site.is_shared)
     bundle.add_grid(grid)
-    pods = _pods(grid.name, grid, bundle, [out], site, say)
+    pods = _pods(grid.name, grid, bundle, [out], site)
 
     groups: dict[int, int] = {}
     for job in grid.jobs:
@@ -76,7 +79,7 @@ def ray_job(grid: Grid, out: str | None, site: Site, say: Say) -> list[Object]:
     return [pods.config_map(), _object("ray.io/v1", "RayJob", pods.name, spec)]
 
 
-def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site, say: Say) -> list[Object]:
+def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site) -> list[Object]:
     """With an address, a small pod submits each tick; without, the pod holds the GPUs itself."""
     gate = schedule.gate
     if gate and gate.webhook and not webhook_variable(gate.webhook):
@@ -90,12 +93,12 @@ def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site, say: Say) ->
     command = ["manyvote", "schedule", f"{JOB_FOLDER}/{SCHEDULE_FILE}", "--once"]
     if schedule.address:
         _refuse_secrets([schedule.address, *locations])
-        pods = replace(_pods(name, grid, bundle, [], site, say), folders=[])
+        pods = replace(_pods(name, grid, bundle, [], site), folders=[])
         token = {"secretKeyRef": {"name": f"{site.secret}-ray", "key": "auth_token"}}
         env = [{"name": "RAY_AUTH_TOKEN", "valueFrom": token}]
         template = pods.template(1, 2, command=command, env=env)
     else:
-        pods = _pods(name, grid, bundle, locations, site, say)
+        pods = _pods(name, grid, bundle, locations, site)
         shaped = [_with_shape(job) for job in grid.jobs]
         gpus = max(math.ceil(job.workers.gpus or 0) * _pod_count(job) for job in shaped)
         if gpus > 8:
@@ -137,21 +140,21 @@ def _object(api: str, kind: str, name: str, spec: Object) -> Object:
     return {"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def _pods(
-    name: str, grid: Grid, bundle: Bundle, locations: list[str], site: Site, say: Say
-) -> Pods:
+def _pods(name: str, grid: Grid, bundle: Bundle, locations: list[str], site: Site) -> Pods:
     for job in grid.jobs:
-        _refuse_secrets(job.model_dump(mode="json"), without_logins)
+        _refuse_secrets(job.model_dump(mode="json"), masked)
     _refuse_secrets(locations)
     if any(job.answers.kind == "code" and job.answers.sandbox for job in grid.jobs):
-        say(
+        log.warning(
             "Warning: answers.kind=code needs bubblewrap, which cannot start in a pod with default "
-            "rights or with an NVIDIA GPU, so this job is likely to be refused there. Draw the "
+            "rights or with an NVIDIA GPU, so this job is likely to be refused there. DrawSamples the "
             "samples with answers.kind=free, and run `manyvote vote` on a machine that has a "
             "sandbox: see docs/code.md."
         )
     for path in bundle.left_behind:
-        say(f"Not in the ConfigMap: {path}. Put it in the image, or move it under {site.mount}.")
+        log.info(
+            f"Not in the ConfigMap: {path}. Put it in the image, or move it under {site.mount}."
+        )
     folders = [location for location in locations if "://" not in location]
     if any(f'"{site.mount}/'.encode() in content for content in bundle.files.values()):
         folders.append(site.mount)

@@ -12,13 +12,12 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ....analysis.table.benchmarks import source_names
 from ....jobs.answers import module_of
 from ....jobs.errors import InputError
 from ....jobs.spec import Job
 from ....jobs.spec.loading import given_paths
 from ...schedule.spec import Schedule
-from ...sweep.grid import SHIPPED_AXES, SHIPPED_OLD_NAME, Grid, is_glob
+from ...sweep.grid import SHIPPED, Grid, is_glob
 
 JOB_FILE = "job.json"
 SCHEDULE_FILE = "schedule.json"
@@ -35,12 +34,11 @@ class Bundle:
 
     def add_grid(self, grid: Grid) -> None:
         jobs = [self._relocated(job) for job in grid.jobs]
-        names = source_names(grid.jobs)  # before the files move
         cases = [
-            moved
-            | {"benchmark": labels.benchmark or names[job.data.source], SHIPPED_AXES: labels.axes}
-            | ({SHIPPED_OLD_NAME: labels.old_series} if labels.old_series else {})
-            for moved, job, labels in zip(jobs, grid.jobs, grid.labels, strict=True)
+            job
+            | {"benchmark": series.labels.benchmark}
+            | {SHIPPED: {"name": series.name, "labels": series.labels.model_dump()}}
+            for job, series in zip(jobs, grid.series, strict=True)
         ]
         content = {"name": grid.name, "sweep": {"cases": cases}} if grid.is_sweep else jobs[0]
         self.files[JOB_FILE] = _encode(content)
@@ -56,7 +54,7 @@ class Bundle:
         for holder, key in given_paths(values):
             path = holder[key]
             if key.endswith(("model", "lora")):
-                is_used = holder is not values or not job.engine.traits.recorded
+                is_used = holder is not values or not job.is_recorded
                 if is_used and (os.path.isdir(path) or is_glob(path)):
                     holder[key] = self._leave(path)
             elif path:
@@ -74,7 +72,7 @@ class Bundle:
         return path
 
     def _pack(self, source: str) -> str:
-        """What the job should call its source from inside the bundle."""
+        """Add a source if it fits, and return what the job calls it from inside the bundle."""
         path = os.path.expanduser(source.removeprefix("file://"))
         matches = glob.glob(path, recursive=True) if is_glob(path) else [path]
         if "://" in path or not any(map(os.path.exists, matches)):
@@ -91,7 +89,7 @@ class Bundle:
         return str(target.joinpath(*parts[kept:]))
 
     def _pack_module(self, name: str) -> None:
-        """A module beside the user's job travels; an installed one is the cluster's to install."""
+        """Add a module that lies beside the job. An installed one is the cluster's to install."""
         folders = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
         spec = importlib.machinery.PathFinder.find_spec(name, folders)
         if spec is None or "site-packages" in (spec.origin or "") or name == "manyvote":
@@ -115,7 +113,7 @@ class Bundle:
 
 
 def files_under(path: Path) -> list[Path]:
-    """Through links, which the hub's cache and a checkout of manyvote are made of."""
+    """List the files under a path, through links, which the hub's cache is made of."""
     if not path.is_dir():
         return [path] if path.is_file() else []
     names = glob.glob("**", root_dir=path, recursive=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import os
 import re
 import shlex
@@ -18,13 +19,14 @@ from ....jobs.errors import InputError
 from ....jobs.masking import without_secrets
 from ....jobs.runs.prepare import is_in_working_dir
 from ....jobs.runs.services import Service, openai_variables, services_of, stores_of
-from ....jobs.terminal import Say
 from ....jobs.tracking.variables import for_cluster
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_url
 from ...sweep.grid import Grid
 from .bundle import JOB_FILE, SCHEDULE_FILE, Bundle, files_under
 from .server import ENDED, JobsServer, UnreachableError
+
+log = logging.getLogger(__name__)
 
 DATA_LIMIT = 64 << 20  # the server takes 100 MiB in one request
 PATIENCE_SECONDS = 1800
@@ -75,13 +77,13 @@ def lasting_location(out: str | None) -> str:
 
 
 def submit_grid(
-    server: JobsServer, grid: Grid, out: str, env: Sequence[str], say: Say, credentials: bool = True
+    server: JobsServer, grid: Grid, out: str, env: Sequence[str], credentials: bool = True
 ) -> Submission:
     bundle = Bundle(DATA_LIMIT)
     bundle.add_grid(grid)
     arguments = ["run", JOB_FILE, "--out", out]
     variables = (_credentials(grid, out) if credentials else {}) | _variables(env)
-    submission = _submit(server, bundle, arguments, out, variables, say)
+    submission = _submit(server, bundle, arguments, out, variables)
     if not submission.is_same:
         raise InputError(
             f"{submission.id} is already running on {out}, with another job or other data. "
@@ -90,9 +92,7 @@ def submit_grid(
     return submission
 
 
-def submit_tick(
-    server: JobsServer, schedule: Schedule, grid: Grid, now: str, say: Say
-) -> Submission:
+def submit_tick(server: JobsServer, schedule: Schedule, grid: Grid, now: str) -> Submission:
     """The cluster does what is due itself: it is the one that sees the root and the checkpoints."""
     root, gate = lasting_location(schedule.root), schedule.gate
     baseline = gate.baseline if gate else None
@@ -103,7 +103,7 @@ def submit_tick(
     bundle = Bundle(DATA_LIMIT)
     bundle.add_schedule(schedule.model_copy(update={"address": None, "gate": gate}), grid)
     arguments = ["schedule", SCHEDULE_FILE, "--once", "--now", now]
-    return _submit(server, bundle, arguments, root, variables, say)
+    return _submit(server, bundle, arguments, root, variables)
 
 
 def _variables(names: Sequence[str]) -> dict[str, str]:
@@ -133,18 +133,18 @@ def _credentials(grid: Grid, *locations: str | None) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _warn(server: JobsServer, bundle: Bundle, variables: dict[str, str], say: Say) -> None:
+def _warn(server: JobsServer, bundle: Bundle, variables: dict[str, str]) -> None:
     for path in bundle.left_behind:
-        say(f"Not shipped: {path}. The cluster's nodes must see it at that path.")
+        log.info(f"Not shipped: {path}. The cluster's nodes must see it at that path.")
     if "AWS_SESSION_TOKEN" in variables:
         until = os.environ.get("AWS_CREDENTIAL_EXPIRATION")
-        say(
+        log.info(
             f"The AWS keys being sent are temporary{f' (until {until})' if until else ''}. They "
             "take the place of the nodes' roles, and a run on S3 stops when they expire. To use "
             "the roles, pass --no-credentials, or set `credentials: false` in a schedule."
         )
     if server.ray_version.split(".")[:2] != version("ray").split(".")[:2]:
-        say(
+        log.info(
             f"The cluster has Ray {server.ray_version}, and this manyvote is made for "
             f"{version('ray')}. If the job fails at its start, install that version there."
         )
@@ -156,13 +156,12 @@ def _submit(
     arguments: list[str],
     out: str,
     variables: dict[str, str],
-    say: Say,
 ) -> Submission:
     digest = hashlib.sha256(_zipped(bundle.files)).hexdigest()
     files = _own_code()
     if variables.get(_GOOGLE_KEY) == _GOOGLE_KEY_FILE:
         files[_GOOGLE_KEY_FILE] = Path(os.environ[_GOOGLE_KEY]).read_bytes()
-    _warn(server, bundle, variables, say)
+    _warn(server, bundle, variables)
     settings = _STOP_GENTLY | (
         {TIME_LIMIT: os.environ[TIME_LIMIT]} if TIME_LIMIT in os.environ else {}
     )
@@ -180,7 +179,7 @@ def _submit(
             if job["status"] not in ENDED:
                 return Submission(job["submission_id"], False, job["metadata"]["digest"] == digest)
         names = ", ".join(sorted(variables)) or "none"
-        say(f"Credentials and variables sent to {server.address}: {names}.")
+        log.info(f"Credentials and variables sent to {server.address}: {names}.")
         working_dir = server.upload(_zipped({**bundle.files, **files}))
         request = {
             # Two who submit at once choose one id, and the server gives it to one of them.
@@ -210,38 +209,38 @@ def _zipped(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def follow(server: JobsServer, submission_id: str, write: Callable[[str], None], say: Say) -> int:
+def follow(server: JobsServer, submission_id: str, write: Callable[[str], None]) -> int:
     """Write the job's log as it grows, each line once, and return its exit status."""
     shown, lost_at = 0, None
     while True:
         try:
             # In this order, the log of a job that has ended is whole.
-            job, log = server.details(submission_id), server.logs(submission_id)
+            job, text = server.details(submission_id), server.logs(submission_id)
         except UnreachableError as error:
             if lost_at is None:
                 lost_at = time.monotonic()
-                say(f"Lost the connection to {server.address}. The job goes on; reconnecting.")
+                log.info(f"Lost the connection to {server.address}. The job goes on; reconnecting.")
             if time.monotonic() - lost_at > PATIENCE_SECONDS:
                 raise UnreachableError(f"{error} {submission_id} may still be running.") from None
             time.sleep(2)
             continue
         if lost_at is not None:
             lost_at = None
-            say("Reconnected.")
-        write(log[shown:])
-        shown = max(shown, len(log))
+            log.info("Reconnected.")
+        write(text[shown:])
+        shown = max(shown, len(text))
         if job["status"] in ENDED:
-            return _exit_status(job, say)
-        time.sleep(min(30, 0.5 + len(log) / 100_000))  # the server sends the whole log each time
+            return _exit_status(job)
+        time.sleep(min(30, 0.5 + len(text) / 100_000))  # the server sends the whole log each time
 
 
-def _exit_status(job: dict[str, Any], say: Say) -> int:
+def _exit_status(job: dict[str, Any]) -> int:
     code = job.get("driver_exit_code")
     if job["status"] == "STOPPED":
-        say(f"{job['submission_id']} was cancelled. Submit it again to resume.")
+        log.info(f"{job['submission_id']} was cancelled. Submit it again to resume.")
     elif code is None and job["status"] == "FAILED":
         cause = (job.get("message") or "no cause given").strip().splitlines()[-1]
-        say(f"Ray could not run {job['submission_id']}: {cause}")
+        log.info(f"Ray could not run {job['submission_id']}: {cause}")
     return 0 if job["status"] == "SUCCEEDED" else code if code in (2, 3, 4) else 1
 
 

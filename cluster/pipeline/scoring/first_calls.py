@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from ....jobs.formatting import clip
+from ....jobs.runs.batches import ScoreStream
 from ....jobs.runs.scores import Case
 from ....jobs.store.scores import NO_SCORE
-from .fan_out import Scores
 
 FIRST_CALLS = 32
 _OF_ONE_QUESTION = 4
@@ -18,7 +18,7 @@ class AllFailedError(Exception):
 
 
 def spread_first(cases: Iterator[Case]) -> Iterator[Case]:
-    """The same cases, with the first calls from several questions: one may be odd by itself."""
+    """Reorder cases so that the first calls span several questions, since one may be odd."""
     taken, later = Counter[int](), []
     for case in cases:
         if taken[case.place.row] == _OF_ONE_QUESTION:
@@ -32,7 +32,7 @@ def spread_first(cases: Iterator[Case]) -> Iterator[Case]:
     yield from cases
 
 
-def unless_all_fail(scores: Scores) -> Scores:
+def unless_all_fail(scores: ScoreStream) -> ScoreStream:
     """Pass the scores on, and raise `AllFailedError` if none of the first is a score."""
     failures = 0
     with closing(scores):

@@ -1,45 +1,47 @@
 """A judge's replies are the samples of runs of its own, under `judges/`.
 
-Each run is named after its prompts, so an interrupted one resumes. Where the prompts have changed
-since, its finished replies are taken all the same. An unreadable verdict is asked for again.
+Each run is named after its prompts, so an interrupted one resumes. If the prompts have changed since,
+its finished replies are used all the same. An unreadable verdict is asked for again.
 """
 
 import hashlib
 import json
 import logging
 import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
+from ....jobs.data.formats.memory import as_source
 from ....jobs.errors import InputError, ManyvoteError
 from ....jobs.formatting import counted
 from ....jobs.masking import without_secrets
 from ....jobs.model.engine_config import EngineConfig
 from ....jobs.model.finding import find_model
+from ....jobs.runs.batches import Cases, ScoreStream
 from ....jobs.runs.scores import Case
 from ....jobs.scoring.judges.judge import Judge
 from ....jobs.scoring.judges.verdicts import without_control_tokens
-from ....jobs.scoring.scorer import Inputs
 from ....jobs.spec import Job
+from ....jobs.store.errors import FILE as ERRORS_FILE
 from ....jobs.store.folder import Folder
-from ....jobs.store.run_folder import Run
+from ....jobs.store.on_disk import DiskDict, DiskList
+from ....jobs.store.parquet import read_table
+from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.samples import read_samples
 from ....jobs.store.scores import Score
-from ...progress.display import Screen
 from ...sampling.queue.blame import BrokenSetupError
 from ..compute import Compute
-from ..fill.draw import Attempt, has_gpus
-from .fan_out import Scores
 from .first_calls import FIRST_CALLS
 
 log = logging.getLogger(__name__)
 
-Cases = Callable[[], Iterator[Case]]
-Replies = dict[str, dict[str, Any]]
+RunJudge = Callable[[Job, Folder], RunFolder]
+"""Takes a job through the pipeline."""
+Replies = DiskDict[dict[str, Any]]
 """By id."""
 
 JUDGES = "judges"
@@ -47,36 +49,30 @@ _RETRIES = 2
 _RETRY_TEMPERATURE = 0.7
 _REMINDER = "Be brief, and write nothing after that line."
 _REPLY = ["question_id", "text", "finish_reason", "prompt_tokens", "generated_tokens"]
-_given_up: WeakKeyDictionary[Screen, set[str]] = WeakKeyDictionary()
-"""By a command's screen: the verdicts that it has retried, which its other cells then leave be."""
 
 
-def ask(
-    judge: Judge, cases: Cases, folder: Folder, compute: Compute, draw: Callable[[Attempt], None]
-) -> Scores:
-    """A judge with no verdict yet settles its first cases before the rest are paid for."""
-    runs = _JudgeRuns(judge, folder, compute, draw)
-    if judge.table(folder).has_any_score():
-        yield from runs.settle(cases)
-        return
-    first = list(islice(cases(), FIRST_CALLS))
-    yield from runs.settle(lambda: iter(first))
-    if len(first) == FIRST_CALLS:
-        settled = {case.place for case in first}
-        yield from runs.settle(lambda: (case for case in cases() if case.place not in settled))
-
-
-class _JudgeRuns:
-    def __init__(
-        self, judge: Judge, folder: Folder, compute: Compute, draw: Callable[[Attempt], None]
-    ) -> None:
-        self._judge, self._folder, self._compute, self._draw = judge, folder, compute, draw
+class JudgeRuns:
+    def __init__(self, judge: Judge, folder: Folder, compute: Compute, run_judge: RunJudge) -> None:
+        self._judge, self._folder, self._run_judge = judge, folder, run_judge
         self._prefix = f"{judge.name}-{judge.table(folder).settings}-"
-        self._can_retry, self._given_up = True, _given_up.setdefault(compute.screen, set())
+        self._can_retry, self._given_up = True, compute.given_up_verdicts
+        self._replies: Replies = DiskDict()
+        self._files_read: set[str] = set()
 
-    def settle(self, cases: Cases) -> Scores:
-        """One score for each case: its first readable verdict, or else what came last."""
-        unreadable: list[Case] = []
+    def ask(self, cases: Cases) -> ScoreStream:
+        """Yield a score for each case. A new judge settles a few before the rest are paid for."""
+        if self._judge.table(self._folder).has_any_score():
+            yield from self._settle(cases)
+            return
+        first = list(islice(cases(), FIRST_CALLS))
+        yield from self._settle(lambda: iter(first))
+        if len(first) == FIRST_CALLS:
+            settled = {case.place for case in first}
+            yield from self._settle(lambda: (c for c in cases() if c.place not in settled))
+
+    def _settle(self, cases: Cases) -> ScoreStream:
+        """Yield each case's first readable verdict, or else the last reply that it got."""
+        unreadable = DiskList[Case]()
         for case, score in self._first_scores(cases):
             had_its_tries = case.earlier and self._prefix + _retry_id(case) in self._given_up
             if score.status == "unreadable" and not had_its_tries:
@@ -84,49 +80,49 @@ class _JudgeRuns:
             else:
                 yield case.place, score
         for _ in range(_RETRIES):
-            tried = self._ask_again(unreadable)
-            yield from ((c.place, score) for c, score in tried if score.status == "scored")
-            unreadable = [c._replace(earlier=s) for c, s in tried if s.status == "unreadable"]
-        self._given_up.update(self._prefix + _retry_id(case) for case in unreadable)
-        yield from ((case.place, case.earlier) for case in unreadable)
+            self._ask_again(unreadable)
+            asked, unreadable = unreadable, DiskList[Case]()
+            for case in asked:
+                if (score := self._after_retry(case)).status == "scored":
+                    yield case.place, score
+                else:
+                    unreadable.append(case._replace(earlier=score))
+        for case in unreadable:
+            self._given_up.add(self._prefix + _retry_id(case))
+            yield case.place, case.earlier
 
     def _first_scores(self, cases: Cases) -> Iterator[tuple[Case, Score]]:
-        """A case that is stored as unreadable is not asked here, but its first reply is reread."""
-        new = {_first_id(case) for case in cases() if not case.earlier}
-        replies, errors = self._replies(self._judge.job, new, cases, _first_id, self._judge.prompt)
+        """Ask about each new case. One that is stored as unreadable only has its reply reread."""
+        judge = self._judge
+        prompts = ((_first_id(c), judge.prompt(c.inputs)) for c in cases() if not c.earlier)
+        errors = self._draw(judge.job, prompts)
         for case in cases():
-            reply = replies.get(_first_id(case))
+            reply = self._replies.get(_first_id(case))
             score = self._read(case, reply) if reply else None
             if case.earlier and not (score and score.status == "scored"):
                 score = case.earlier
             yield case, score or Score(output=errors.get(_first_id(case)), status="failed")
 
-    def _ask_again(self, cases: list[Case]) -> list[tuple[Case, Score]]:
-        """With a reminder, and at a temperature that can give another reply."""
+    def _ask_again(self, cases: DiskList[Case]) -> None:
+        """Ask with a reminder, and at a temperature that can give another reply."""
+        if not (cases and self._can_retry):
+            return
         judge, sampling = self._judge, self._judge.job.sampling
         warmer = {"temperature": max(sampling.temperature, _RETRY_TEMPERATURE)}
         job = judge.job.model_copy(update={"sampling": sampling.model_copy(update=warmer)})
-        replies: Replies = {}
+        log.info("%s: Asking again for %s.", judge.key, counted(len(cases), "unreadable verdict"))
         try:
-            if cases and self._can_retry:
-                unread = counted(len(cases), "unreadable verdict")
-                log.info("%s: Asking again for %s.", judge.key, unread)
-                replies, _ = self._replies(
-                    job,
-                    {*map(_retry_id, cases)},
-                    lambda: iter(cases),
-                    _retry_id,
-                    lambda inputs: f"{judge.prompt(inputs)} {_REMINDER}",
-                )
+            self._draw(
+                job, ((_retry_id(c), f"{judge.prompt(c.inputs)} {_REMINDER}") for c in cases)
+            )
         except ManyvoteError as error:  # the run can do without these few
             log.warning("Unreadable verdicts cannot be asked for again. %s", error)
             self._can_retry = False
-        return [(case, self._after_retry(case, replies.get(_retry_id(case)))) for case in cases]
 
-    def _after_retry(self, case: Case, reply: dict[str, Any] | None) -> Score:
-        """Its tokens are those of all its tries."""
+    def _after_retry(self, case: Case) -> Score:
+        """Return the case's latest score, with the tokens of all its tries."""
         assert case.earlier
-        if not reply:
+        if not (reply := self._replies.get(_retry_id(case))):
             return case.earlier
         score = self._read(case, reply)
         return replace(
@@ -142,35 +138,44 @@ class _JudgeRuns:
             generated_tokens=reply["generated_tokens"] or 0,
         )
 
-    def _replies(
-        self,
-        job: Job,
-        wanted: set[str],
-        cases: Cases,
-        id_of: Callable[[Case], str],
-        prompt_of: Callable[[Inputs], str],
-    ) -> tuple[Replies, dict[str, str]]:
-        """All stored replies, after drawing the `wanted` ones. With why some of those have none."""
-        folder, replies = self._folder, Replies()
+    def _draw(self, job: Job, prompts: Iterable[tuple[str, str]]) -> DiskDict[str]:
+        """Get a reply to each of these ids and prompts. Return why some have none, by id."""
+        asked, ids = DiskList[tuple[str, str]](), hashlib.sha256()
+        for name, prompt in prompts:
+            asked.append((name, prompt))
+            ids.update(name.encode())
         engine = without_secrets(job.engine.model_dump())
-        asked = json.dumps([sorted(wanted), engine, job.sampling.max_tokens], default=str)
-        own = self._prefix + hashlib.sha256(asked.encode()).hexdigest()[:8]
-        for name in folder.names(JUDGES):
-            if name.startswith(self._prefix) and name != own:
+        ids.update(json.dumps([engine, job.sampling.max_tokens], default=str).encode())
+        own = self._folder.child(f"{JUDGES}/{self._prefix}{ids.hexdigest()[:8]}")
+        for name in self._folder.names(JUDGES):
+            other = self._folder.child(f"{JUDGES}/{name}")
+            if name.startswith(self._prefix) and other.location != own.location:
                 with suppress(ManyvoteError):
-                    replies |= _stored_replies(folder.child(f"{JUDGES}/{name}"))
-        if not (missing := wanted - replies.keys()):
-            return replies, {}
-        child = folder.child(f"{JUDGES}/{own}")
-        prompts = ((id_of(c), prompt_of(c.inputs)) for c in cases() if id_of(c) in missing)
+                    self._read_replies(other)
+        errors = DiskDict[str]()
+        if all(name in self._replies for name, _ in asked):
+            return errors
         try:
-            errors = self._run(job, prompts, child)
+            run = self._run(job, asked, own)
+            for row in read_table(run.folder, ERRORS_FILE).to_pylist():
+                errors[row["question_id"]] = row["error"]
         except BrokenSetupError as error:
-            errors = dict.fromkeys(missing, str(error))
+            for name, _ in asked:
+                errors[name] = str(error)
         except ManyvoteError as error:
             kind = InputError if isinstance(error, InputError) else ManyvoteError
             raise kind(f"{self._judge.key}: {error}{self._about_key(error)}") from None
-        return replies | _stored_replies(child), errors
+        self._read_replies(own)
+        return errors
+
+    def _read_replies(self, folder: Folder) -> None:
+        """Take in the replies of one of the judge's runs, a row group at a time."""
+        for file in folder.files("samples", ".parquet"):
+            if folder.path(file) not in self._files_read:
+                for table in read_samples(folder, [file], range(sys.maxsize), _REPLY):
+                    for reply in table.to_pylist():
+                        self._replies[reply["question_id"]] = reply
+                self._files_read.add(folder.path(file))
 
     def _about_key(self, error: ManyvoteError) -> str:
         is_withheld = self._judge.job.engine.args.get("api_key") == ""
@@ -181,26 +186,18 @@ class _JudgeRuns:
             f"OPENAI_BASE_URL to this address, or set {self._judge.key}.engine.args.api_key."
         )
 
-    def _run(self, job: Job, prompts: Iterator[tuple[str, str]], child: Folder) -> dict[str, str]:
-        """By id, why some have no reply."""
+    def _run(self, job: Job, asked: DiskList[tuple[str, str]], folder: Folder) -> RunFolder:
+        """Run the prompts that have no reply yet."""
         tokenizer = find_model(EngineConfig.of(job)).tokenizer
         added = getattr(tokenizer, "added_tokens_decoder", {}).values()
         special = [token.content for token in added if token.special]
-        with ExitStack() as stack:
-            file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".jsonl"))
-            for name, prompt in prompts:
-                row = {"id": name, "prompt": without_control_tokens(prompt, special)}
-                print(json.dumps(row), file=file)
-            file.flush()
-            data = job.data.model_copy(update={"source": file.name, "encoding": "utf-8"})
-            job = job.model_copy(update={"data": data})
-            display = stack.enter_context(self._compute.screen.display(self._judge.key))
-            gpus = has_gpus(job, self._compute.address)
-            attempt = Attempt(job, child, gpus, display, stack, advises=False)
-            self._draw(attempt)
-            attempt.end_drawing()
-            attempt.aggregate()
-            return dict(attempt.plan.errors().values())
+        rows = DiskList[dict[str, str]]()
+        for name, prompt in asked:
+            if name not in self._replies:
+                rows.append({"id": name, "prompt": without_control_tokens(prompt, special)})
+        with as_source(rows) as source:
+            data = job.data.model_copy(update={"source": source})
+            return self._run_judge(job.model_copy(update={"data": data}), folder)
 
 
 def _first_id(case: Case) -> str:
@@ -208,10 +205,6 @@ def _first_id(case: Case) -> str:
 
 
 def _retry_id(case: Case) -> str:
-    """The tokens spent so far grow with each try, so each has an id, and a seed, of its own."""
+    """Name a retry. The tokens spent so far grow with each, so each has its own id and seed."""
     assert case.earlier
     return f"{_first_id(case)}-{case.earlier.generated_tokens}"
-
-
-def _stored_replies(child: Folder) -> Replies:
-    return {reply["question_id"]: reply for reply in Run(child).samples(_REPLY).to_pylist()}

@@ -9,83 +9,76 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
+from ....jobs.interrupts import check_cancelled
 from ....jobs.model.engine_config import EngineConfig
+from ....jobs.runs.batches import Cases, ScoreStream
+from ....jobs.runs.parts import parts_of
 from ....jobs.runs.scores import Case, missing_cases
 from ....jobs.scoring.judges.judge import Judge
 from ....jobs.scoring.scorer import Scorer
 from ....jobs.scoring.scorers import scorers_of
-from ....jobs.store.folder import Folder
 from ....jobs.store.index import read_index
-from ....jobs.store.manifest import Manifest
-from ....jobs.store.scores import Place, Score
+from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.scores import Place, Score, copy_scores
 from ....workers.scorers import loads_model
 from ...progress.display import phase
 from ...ray.tasks import map_parts
 from ..compute import Compute
-from ..fill.draw import Attempt
-from .fan_out import Scores, work_through
+from ..sharing import Siblings
+from .fan_out import work_through
 from .first_calls import AllFailedError, spread_first, unless_all_fail
-from .judging import Cases, ask
+from .judging import JudgeRuns, RunJudge
 
 log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 3
 
 
-def has_work(scorer: Scorer, folder: Folder, manifest: Manifest) -> bool:
-    """Whether the vote cannot do without it. It can where all that is left has had a try."""
-    return any(not case.earlier for case in _missing(scorer, folder, manifest))
-
-
-def _missing(scorer: Scorer, folder: Folder, manifest: Manifest) -> Iterator[Case]:
-    work = partial(missing_cases, scorer)
-    for cases in map_parts(work, folder, manifest, read_index(folder), manifest.parts):
+def cases_to_score(scorer: Scorer, run: RunFolder) -> Iterator[Case]:
+    """Yield the work that `scores/` lacks, and the verdicts there that could not be read."""
+    parts = parts_of(run, read_index(run.folder))
+    for cases in map_parts(partial(missing_cases, scorer), parts):
         yield from cases
 
 
 class Scoring:
-    def __init__(
-        self,
-        folder: Folder,
-        manifest: Manifest,
-        confirm_claim: Callable[[], None],
-        compute: Compute,
-        left_out: Sequence[Scorer] = (),
-    ) -> None:
-        """Those that are `left_out` are not called, even to try again what failed."""
-        self._folder, self._manifest, self._confirm_claim = folder, manifest, confirm_claim
-        self._compute, scorers = compute, [s for s in scorers_of(manifest) if s not in left_out]
+    """A run's scorers, by the model that each needs."""
+
+    def __init__(self, run: RunFolder, compute: Compute, run_judge: RunJudge) -> None:
+        self._run, self._compute, self._run_judge = run, compute, run_judge
+        scorers = scorers_of(run.manifest)
         judges = [scorer for scorer in scorers if isinstance(scorer, Judge)]
-        engine = EngineConfig.of(manifest.job) if judges else None
+        engine = EngineConfig.of(run.job) if judges else None
         self.own_judges = [j for j in judges if engine and engine.serves(EngineConfig.of(j.job))]
-        """Those that the run's own workers can serve."""
+        """The judges that the run's own workers can serve."""
         others = sorted(
             (j for j in judges if j not in self.own_judges), key=lambda j: j.job.model or ""
         )
         self.other_models: list[Scorer] = [*others, *filter(loads_model, scorers)]
         self.without_model = [s for s in scorers if s not in (*self.own_judges, *self.other_models)]
 
-    def run(self, scorers: Sequence[Scorer] | None = None) -> None:
-        """By default all, in an order that holds no GPU for work that needs none."""
-        every = [*self.own_judges, *self.other_models, *self.without_model]
-        for scorer in every if scorers is None else scorers:
-            if isinstance(scorer, Judge):
-                self.judge(scorer, partial(self._compute.draw, keep_warm=True))
-            else:
-                self._compute.release()
-                self._score(scorer, partial(self._work_through, scorer))
-        self._compute.release()
+    def run(
+        self, scorers: Sequence[Scorer], left_out: Sequence[Scorer], siblings: Siblings
+    ) -> None:
+        """Work out what these scorers lack, after taking what sibling runs have worked out."""
+        scorers, dispatcher = [s for s in scorers if s not in left_out], self._compute.dispatcher
+        if not scorers:
+            return
+        for sibling in siblings(self._run):
+            copy_scores(sibling, self._run.folder)
+        with dispatcher.holding():
+            for judge in (scorer for scorer in scorers if isinstance(scorer, Judge)):
+                runs = JudgeRuns(judge, self._run.folder, self._compute, self._run_judge)
+                self._score(judge, runs.ask)
+        for scorer in (scorer for scorer in scorers if not isinstance(scorer, Judge)):
+            self._score(scorer, partial(work_through, scorer, self._run, self._compute))
+            if not (loads_model(scorer) and dispatcher.is_held):  # no later run needs its GPUs
+                self._compute.end_scoring_actors()
 
-    def judge(self, judge: Judge, draw: Callable[[Attempt], None]) -> None:
-        self._score(judge, lambda cases: ask(judge, cases, self._folder, self._compute, draw))
-
-    def _work_through(self, scorer: Scorer, cases: Cases) -> Scores:
-        return work_through(scorer, cases(), self._manifest, self._compute)
-
-    def _score(self, scorer: Scorer, work: Callable[[Cases], Scores]) -> None:
-        table = scorer.table(self._folder)
+    def _score(self, scorer: Scorer, work: Callable[[Cases], ScoreStream]) -> None:
+        table = scorer.table(self._run.folder)
         table.forget_failures()
-        missing = partial(_missing, scorer, self._folder, self._manifest)
+        missing = partial(cases_to_score, scorer, self._run)
         scores = work(lambda: spread_first(missing()))
         try:
             self._store(scorer, scores if table.has_any_score() else unless_all_fail(scores))
@@ -95,15 +88,15 @@ class Scoring:
             skipped = Score(output=f"not called, since {error}", status="failed")
             self._store(scorer, ((case.place, skipped) for case in missing()))
 
-    def _store(self, scorer: Scorer, scores: Scores) -> None:
-        table = scorer.table(self._folder)
+    def _store(self, scorer: Scorer, scores: ScoreStream) -> None:
+        table = scorer.table(self._run.folder)
         held: dict[Place, Score] = {}
         committed, count = time.monotonic(), 0
 
         def commit() -> None:
             ready = dict(held)
             held.clear()
-            self._confirm_claim()
+            self._run.confirm_claim()
             table.write(ready)
 
         try:
@@ -114,8 +107,9 @@ class Scoring:
                     if held and (now := time.monotonic()) - committed >= _COMMIT_SECONDS:
                         commit()
                         committed = now
+                    check_cancelled()
                     if display:
-                        where = f"question {place.row + 1:,} of {self._manifest.questions:,}"
+                        where = f"question {place.row + 1:,} of {self._run.manifest.questions:,}"
                         display.detail = f"{count:,} done, at {where}"
         finally:
             if held:

@@ -8,7 +8,7 @@ is alone and its question is failed.
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from ....jobs.errors import InputError, ManyvoteError
+from ....jobs.errors import Failure, InputError, ManyvoteError
 from ....jobs.results.diagnosis import NAN_FIX, Symptoms
 from ....jobs.sample import SampleKey
 
@@ -19,7 +19,6 @@ TRIES = 3
 # Faults of this many unrelated questions in a row are the set-up's, not the questions'.
 UNRELATED_CRASHES = 3
 UNRELATED_REFUSALS = 32
-_CRASHED = "It stopped the engine each time it was tried: "
 
 
 class BrokenSetupError(ManyvoteError):
@@ -50,7 +49,7 @@ def groups_of(rows: Collection[int]) -> list[list[int]]:
 
 
 class Blame:
-    def __init__(self, failed_before: Mapping[int, str]) -> None:
+    def __init__(self, failed_before: Mapping[int, Failure]) -> None:
         """Questions that failed an earlier attempt say nothing about the set-up."""
         self._failed_before = failed_before
         self._crashes: Counter[SampleKey] = Counter()
@@ -64,7 +63,7 @@ class Blame:
         return any(map(self.crashed_before, self._failed_before))
 
     def crashed_before(self, row: int) -> bool:
-        return self._failed_before.get(row, "").startswith(_CRASHED)
+        return row in self._failed_before and self._failed_before[row].code == "crashed"
 
     def suspect(self, keys: Collection[SampleKey]) -> None:
         self._crashes.update(dict.fromkeys(keys, CRASHES_BEFORE_ISOLATION))
@@ -78,11 +77,11 @@ class Blame:
         self._crashed_in_a_row.clear()
 
     def saw_tokens(self) -> None:
-        """Some engine is making tokens, so refusals so far were the questions' own."""
+        """Note that an engine is making tokens, so the refusals so far were the questions' own."""
         self._refused_in_a_row.clear()
 
-    def crashed(self, keys: Collection[SampleKey], cause: str) -> dict[int, str]:
-        """A worker died holding `keys`. Returns the question that has failed for good, if any."""
+    def crashed(self, keys: Collection[SampleKey], cause: str) -> dict[int, Failure]:
+        """Note that a worker died holding `keys`. Return any question that has failed for good."""
         rows, repeated = {row for row, _ in keys}, any(self._crashes[key] for key in keys)
         self._crashes.update(list(keys))
         if repeated and rows.isdisjoint(self._failed_before):
@@ -93,10 +92,11 @@ class Blame:
         if not repeated or len(rows) > 1:
             return {}
         self._crashes_alone.update(rows)
-        return {row: _CRASHED + cause for row in rows if self._crashes_alone[row] >= CRASHES_ALONE}
+        failure = Failure("crashed", f"It stopped the engine each time it was tried: {cause}")
+        return {row: failure for row in rows if self._crashes_alone[row] >= CRASHES_ALONE}
 
     def refused(self, key: SampleKey, cause: str) -> bool:
-        """Whether to give up on the sample."""
+        """Note that an engine refused a sample, and return whether to give up on it."""
         self._refusals[key] += 1
         if self._refusals[key] < TRIES:
             return False

@@ -1,4 +1,4 @@
-"""Slots that no certain sample can fill go to those that a stopping rule is likeliest to need.
+"""Free places in a batch go to the samples that a stopping rule is likeliest to need.
 
 Pure policy, over all the runs that share a worker.
 """
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ....jobs.sample import SampleKey
 from .leases import Queue
-from .question import Question
+from .question import OpenQuestion
 
 WASTE_WEIGHT = 0.15
 """A needless sample only slows its batch, while one that is started late holds up the whole run.
@@ -25,9 +25,9 @@ def worth_drawing(chance: float, batch: int, cheap_capacity: float) -> bool:
 def lease_ahead(
     queues: Sequence[Queue], worker: int, free: int, cheap_capacity: float, workers: int = 1
 ) -> list[list[SampleKey]]:
-    """For each queue, what the worker gets of it, within its fair share of what is left."""
+    """Lease uncertain samples, within the worker's fair share. Return them by queue."""
 
-    def offer(run: int, question: Question) -> list[tuple[float, int, int, Question]]:
+    def offer(run: int, question: OpenQuestion) -> list[tuple[float, int, int, OpenQuestion]]:
         if not question.vote or question.suspect or not question.waiting_below(question.limit):
             return []
         return [(-question.vote.chance(question.waiting[0]), run, question.row, question)]

@@ -3,7 +3,7 @@
 Every sample is always in exactly one place: waiting, leased to one worker, or stored. Only its
 holder can commit it, so a worker that was given up on can store nothing.
 
-It leases the samples that are certain to be used. `draw_ahead` chooses among the rest.
+The queue leases the samples that are certain to be used. `draw_ahead` chooses among the rest.
 """
 
 import math
@@ -13,10 +13,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from ....jobs.errors import Failure
 from ....jobs.sample import SampleKey
 from ....jobs.voting.ballots import Ballot
 from .blame import Blame, groups_of
-from .question import Question
+from .question import OpenQuestion
 
 SLOW_WORKER = 2.5
 
@@ -35,7 +36,7 @@ class _Lease(IntEnum):
 
 
 def left_to_faster(paces: Mapping[int, float], capacity: int) -> dict[int, int]:
-    """For each slow worker: once this few samples wait, the others would finish them sooner.
+    """Return, for each slow worker, how few waiting samples the others would finish sooner.
 
     `paces` are seconds per token. The last batch's longest sample, taken as twice the mean, is what
     the whole run would wait for.
@@ -49,27 +50,27 @@ def left_to_faster(paces: Mapping[int, float], capacity: int) -> dict[int, int]:
 class Queue:
     def __init__(
         self,
-        questions: Iterable[Question],
+        questions: Iterable[OpenQuestion],
         samples: int,
-        failed_before: Mapping[int, str] | None = None,
+        failed_before: Mapping[int, Failure] | None = None,
         certain_share: float = 1,
         whole_questions: bool = False,
     ) -> None:
-        """`questions` is read lazily, and lacks `samples` in all.
+        """`questions` is read lazily. Together they lack `samples` samples.
 
         `certain_share` of a new question's samples is drawn whatever a stopping rule then says.
         """
         self.blame = Blame(failed_before or {})
-        self.failed: dict[int, str] = {}
+        self.failed: dict[int, Failure] = {}
         self.questions_ended = self.retries = 0
-        self._fresh: Iterator[Question] = iter(questions)
+        self._fresh: Iterator[OpenQuestion] = iter(questions)
         self._unopened, self._certain_share, self._whole = samples, certain_share, whole_questions
-        self._open: dict[int, Question] = {}
-        self._ended: list[Question] = []
+        self._open: dict[int, OpenQuestion] = {}
+        self._ended: list[OpenQuestion] = []
         self._counted: dict[int, tuple[int, int, int | None]] = {}
-        """By row, as last filed: its samples that wait, those that are due, and its home."""
+        """By row, as last counted: its samples that wait, those that are due, and its home."""
         self._waiting = self._due = 0
-        self._due_at: dict[int | None, dict[int, Question]] = defaultdict(dict)
+        self._due_at: dict[int | None, dict[int, OpenQuestion]] = defaultdict(dict)
         """By home: the questions that have a sample due, which is one that waits and is needed."""
         self._leases: dict[int, dict[SampleKey, _Lease]] = {}
         self._states: Counter[_Lease] = Counter()
@@ -80,8 +81,13 @@ class Queue:
         self._on_trial: dict[int, set[SampleKey]] = defaultdict(set)
 
     @property
+    def has_crashed_before(self) -> bool:
+        """Whether some question stopped an engine in an earlier attempt."""
+        return self.blame.any_crashed_before
+
+    @property
     def waiting(self) -> int:
-        """Samples that may be used, and that no worker holds."""
+        """How many samples may be used, and are held by no worker."""
         return self._unopened + self._waiting
 
     @property
@@ -116,18 +122,18 @@ class Queue:
         return bool(self._leases.get(worker))
 
     def is_on_trial(self, worker: int) -> bool:
-        """It holds samples that may crash it, and gets no others until they are cleared."""
+        """Whether the worker holds samples that may crash it. It then gets no others."""
         return bool(self._on_trial[worker])
 
     def is_spare(self, worker: int) -> bool:
-        """It holds nothing, and nothing waits or is on its way back."""
+        """Whether the worker holds nothing, and no sample waits or is on its way back."""
         return not (self.holds_any(worker) or self.waiting or self._states[_Lease.RECALLED])
 
     def holds(self, worker: int, key: SampleKey) -> bool:
         return key in self._leases.get(worker, ())
 
     def lease(self, worker: int, room: Room, workers: int = 1) -> list[SampleKey]:
-        """A task that fits `room`, within the worker's fair share of what is left."""
+        """Lease samples that fit `room`, within the worker's fair share of what is left."""
         task = [] if self.holds_any(worker) else self._lease_suspects(worker, room.demand)
         if self.is_on_trial(worker):
             return task
@@ -139,20 +145,20 @@ class Queue:
             if not (question := self._next_due(worker)):
                 break
             due = question.waiting_below(question.needed)
-            task += self._hand(
+            task += self._lease_to(
                 worker, question, question.waiting[: due if self._whole else min(due, count)]
             )
         return task
 
-    def unsettled(self) -> Iterable[Question]:
-        """The questions that have begun, of which a sample may wait."""
+    def unsettled(self) -> Iterable[OpenQuestion]:
+        """Return the questions that have begun, if any of their samples wait."""
         return self._open.values() if self._waiting else ()
 
-    def lease_next(self, worker: int, question: Question) -> list[SampleKey]:
-        return self._hand(worker, question, question.waiting[:1])
+    def lease_next(self, worker: int, question: OpenQuestion) -> list[SampleKey]:
+        return self._lease_to(worker, question, question.waiting[:1])
 
     def share_with(self, newcomer: int, workers: int) -> None:
-        """If it found little to take, the others give up their newest samples, to be continued."""
+        """If a new worker found little to take, recall the others' newest samples for it."""
         share = math.ceil(self._states[_Lease.RUNNING] / workers)
         if self._unopened or self._due or 2 * self._running[newcomer] >= share:
             return
@@ -162,45 +168,45 @@ class Queue:
                 self._recall(worker, key, keep=True)
 
     def take_recalls(self, worker: int) -> dict[SampleKey, bool]:
-        """The samples that the worker must give up, and whether each is to be continued."""
+        """Return the samples that the worker must give up, and whether each is to be continued."""
         return self._recalls.pop(worker, {})
 
-    def take_ended(self) -> list[Question]:
+    def take_ended(self) -> list[OpenQuestion]:
         ended, self._ended = self._ended, []
         return ended
 
     def finished(self, worker: int, ballots: Mapping[SampleKey, Ballot | None]) -> None:
-        """These are drawn, and still leased until they are stored."""
+        """Count the ballots of finished samples, which stay leased until they are stored."""
         held = [key for key in ballots if self.holds(worker, key)]
         for key in held:
-            self._set(worker, key, _Lease.FINISHED)
+            self._set_lease(worker, key, _Lease.FINISHED)
             if (vote := self._open[key[0]].vote) and (ballot := ballots[key]):
                 vote.add(key[1], ballot)
-        self._refile(held)
+        self._recount_all(held)
 
     def progressed(self, worker: int, keys: Collection[SampleKey]) -> None:
-        """More of these is saved, so they are not to blame for earlier crashes."""
+        """Clear samples of the blame for earlier crashes, since more of them is now saved."""
         for key in keys:
             self.blame.progressed(key)
             self._open[key[0]].suspect.discard(key[1])
         self._on_trial[worker].difference_update(keys)
-        self._refile(keys)
+        self._recount_all(keys)
 
     def commit(self, worker: int, keys: Collection[SampleKey]) -> bool:
         """Take a receipt. False if its leases are not current: then its file must be dropped."""
         if not all(self.holds(worker, key) for key in keys):
             return False
         for key in keys:
-            self._set(worker, key, None)
+            self._set_lease(worker, key, None)
         self.progressed(worker, keys)
         return True
 
     def release(self, worker: int, refusals: Mapping[SampleKey, str | None]) -> None:
-        """The worker has given these up: as it was told to, or as its engine refused them."""
+        """Take back samples that the worker gave up: recalled ones, and those its engine refused."""
         held = [key for key in refusals if self.holds(worker, key)]
         for row, index in held:
             question, cause = self._open[row], refusals[row, index]
-            self._set(worker, (row, index), None)
+            self._set_lease(worker, (row, index), None)
             question.suspect.discard(index)
             if cause and self.blame.refused((row, index), cause):
                 question.refused[index] = cause
@@ -209,13 +215,13 @@ class Queue:
                 self.retries += bool(cause)
                 question.home = None
         self._on_trial[worker].difference_update(held)
-        self._refile(held)
+        self._recount_all(held)
 
     def lose(self, worker: int, crash: str | None = None) -> None:
         """Take back a worker's leases. `crash` is the cause, unless no question can be to blame."""
         keys, lost = list(self._leases.get(worker, ())), defaultdict(list)
         for row, index in keys:
-            self._set(worker, (row, index), None)
+            self._set_lease(worker, (row, index), None)
             lost[row].append(index)
         for table in (self._leases, self._running, self._recalls, self._on_trial):
             table.pop(worker, None)
@@ -229,10 +235,10 @@ class Queue:
             if question.vote:
                 question.vote.forget(indices)
         self._groups += groups_of([row for row in lost if self._open[row].suspect])
-        self._refile(keys)
+        self._recount_all(keys)
 
-    def _next_due(self, worker: int) -> Question | None:
-        """One that came back, else the worker's own, else a new one, else another worker's."""
+    def _next_due(self, worker: int) -> OpenQuestion | None:
+        """Choose a question: one that came back, the worker's own, a new one, or another's."""
         while not (due := self._due_at[None] or self._due_at[worker]):
             if not self._open_next(worker):
                 due = next(filter(None, self._due_at.values()), {})
@@ -251,7 +257,7 @@ class Queue:
             self._crashed_before.append(row)
         if not self._unopened:
             self._groups += groups_of(self._crashed_before)
-        self._file(question)
+        self._recount(question)
         return True
 
     def _lease_suspects(self, worker: int, demand: int) -> list[SampleKey]:
@@ -261,26 +267,26 @@ class Queue:
             while rows and len(task) < demand:
                 if question := self._open.get(rows.pop()):
                     usable = question.waiting[: question.waiting_below(question.limit)]
-                    task += self._hand(worker, question, sorted(question.suspect & {*usable}))
+                    task += self._lease_to(worker, question, sorted(question.suspect & {*usable}))
             self._groups.extendleft([rows] if rows else [])
         self._on_trial[worker].update(task)
         return task
 
-    def _hand(self, worker: int, question: Question, indices: list[int]) -> list[SampleKey]:
+    def _lease_to(self, worker: int, question: OpenQuestion, indices: list[int]) -> list[SampleKey]:
         taken, keys = set(indices), [(question.row, index) for index in indices]
         question.waiting = [index for index in question.waiting if index not in taken]
         question.home = worker
         for key in keys:
-            self._set(worker, key, _Lease.RUNNING)
-        self._file(question)
+            self._set_lease(worker, key, _Lease.RUNNING)
+        self._recount(question)
         return keys
 
     def _recall(self, worker: int, key: SampleKey, keep: bool) -> None:
         if self._leases[worker][key] is _Lease.RUNNING:
-            self._set(worker, key, _Lease.RECALLED)
+            self._set_lease(worker, key, _Lease.RECALLED)
             self._recalls[worker][key] = keep
 
-    def _set(self, worker: int, key: SampleKey, state: _Lease | None) -> None:
+    def _set_lease(self, worker: int, key: SampleKey, state: _Lease | None) -> None:
         leases, holders = self._leases.setdefault(worker, {}), self._open[key[0]].holders
         if before := leases.get(key):
             self._states[before] -= 1
@@ -291,15 +297,15 @@ class Queue:
         else:
             del leases[key], holders[key[1]]
 
-    def _refile(self, keys: Iterable[SampleKey]) -> None:
+    def _recount_all(self, keys: Iterable[SampleKey]) -> None:
         for row in dict.fromkeys(row for row, _ in keys):
-            self._file(self._open[row])
+            self._recount(self._open[row])
 
-    def _file(self, question: Question) -> None:
+    def _recount(self, question: OpenQuestion) -> None:
         """Bring the counts, the lists of what is due and the recalls up to date with a question."""
         row = question.row
         if question.refused and (first := min(question.refused)) < question.needed:
-            self.failed[row], question.failed = question.refused[first], True
+            self.failed[row], question.failed = Failure("refused", question.refused[first]), True
         if (limit := question.limit) < question.cap:
             for index, worker in list(question.holders.items()):
                 if index >= limit:

@@ -7,7 +7,7 @@ from ....jobs.voting.running_vote import RunningVote
 
 
 @dataclass(eq=False, slots=True)
-class Question:
+class OpenQuestion:
     row: int
     cap: int
     waiting: list[int]

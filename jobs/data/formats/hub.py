@@ -140,3 +140,14 @@ def _is_outage(error: BaseException) -> bool:
     if "LocalEntryNotFoundError" in f"{type(error).__name__} {error}":
         return True
     return error.__cause__ is not None and _is_outage(error.__cause__)
+
+
+def hub_version(name: str, reading: Reading) -> str | None:
+    """Return the folder of a data set's cached copy, which is named after its commit."""
+    spec = reading.spec
+    if spec.config == "all":
+        return None
+    with _datasets(name, reading) as datasets:
+        return str(
+            datasets.load_dataset_builder(name, spec.config, revision=spec.revision).cache_dir
+        )

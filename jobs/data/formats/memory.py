@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ...spec.inputs import IN_MEMORY, DataSpec
+from ...store.on_disk import DiskList
 from .. import names
 from ..rows import Reading, Row, fold_name
 from .files import BATCH_ROWS, DATA_SUFFIXES, arrow_rows, suffix_of
@@ -77,6 +78,8 @@ def _has_splits(data: Any) -> bool:
 
 
 def _reader(data: Any) -> Rows:
+    if isinstance(data, DiskList):
+        return lambda _: data
     if is_a(data, "pandas", "Series") and all(isinstance(item, str) for item in data):
         data = data.to_frame("question")
     if is_a(data, "pandas", "DataFrame"):

@@ -4,7 +4,7 @@ Only the samples that a question draws whatever they say are counted, as in the 
 accuracy, so a stopping rule biases nothing. A question or sample with no verdict is left out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,10 +17,9 @@ from ...formatting import count, percent, points
 from ...sample import TRUNCATED
 from ...store.parquet import DamagedFileError, read_table
 from ...store.questions import sample_caps
-from ...store.run_folder import Run
+from ...store.run_folder import RunFolder, result_groups
 from ...voting.stopping import Stopper
 from .paired import Change, mean_change, vote_change
-from .verdicts import read_verdicts
 
 
 class Metric(NamedTuple):
@@ -55,15 +54,14 @@ Metrics = dict[str, Change | None]
 
 
 def measure(
-    a: Run, b: Run, rows: Sequence[tuple[int, int]], same_gold: Sequence[bool] | None = None
+    a: RunFolder, b: RunFolder, rows: NDArray[np.int64], same_gold: NDArray[np.bool_] | None = None
 ) -> Metrics:
     """`rows` pair the questions. Those without `same_gold` are left out of the accuracies."""
-    paired = np.array(rows, np.int64).reshape(-1, 2)
-    graded = paired if same_gold is None else paired[np.array(same_gold, bool)]
+    graded = rows if same_gold is None else rows[same_gold]
     values_a, values_b = _read_values(a), _read_values(b)
     metrics: Metrics = {}
     for name, metric in METRICS.items():
-        rows_a, rows_b = (graded if name in GRADED else paired).T
+        rows_a, rows_b = (graded if name in GRADED else rows).T
         x, y = values_a[name][rows_a], values_b[name][rows_b]
         if name == "accuracy":
             known = ~np.isnan(x + y)
@@ -73,11 +71,10 @@ def measure(
     return metrics
 
 
-def _read_values(run: Run) -> dict[str, NDArray[np.float32]]:
-    """By question and, but for the vote's accuracy, by sample. What is unknown is NaN."""
-    results, verdicts = run.results(["answers"]), read_verdicts(run)
-    counted = unbiased_counts(run, pc.list_value_length(results["answers"]).to_numpy())
-    shape = len(results), counted.max(initial=1)
+def _read_values(run: RunFolder) -> dict[str, NDArray[np.float32]]:
+    """Read each metric by question, and all but the vote's by sample. What is unknown is NaN."""
+    counted = unbiased_counts(run)
+    shape = len(counted), counted.max(initial=1)
     values = {name: np.full(shape, np.nan, np.float32) for name in METRICS if name != "accuracy"}
 
     def put(name: str, row: NDArray[Any], index: NDArray[Any], column: pa.ChunkedArray) -> None:
@@ -85,10 +82,16 @@ def _read_values(run: Run) -> dict[str, NDArray[np.float32]]:
         keep[keep] = index[keep] < counted[row[keep]]
         values[name][row[keep], index[keep]] = _floats(column)[keep]
 
-    answers, grades = results["answers"], verdicts["samples_correct"]
-    put("unparsed_rate", *_positions(answers), pc.list_flatten(answers).is_null())
-    put("sample_accuracy", *_positions(grades), pc.list_flatten(grades))
-    values["accuracy"] = _floats(verdicts["correct"])
+    values["accuracy"] = np.full(len(counted), np.nan, np.float32)
+    for results in result_groups(run, ["row", "answers", "correct", "samples_correct"]):
+        rows, answers, grades = (
+            results["row"].to_numpy(),
+            results["answers"],
+            results["samples_correct"],
+        )
+        put("unparsed_rate", *_positions(rows, answers), pc.list_flatten(answers).is_null())
+        put("sample_accuracy", *_positions(rows, grades), pc.list_flatten(grades))
+        values["accuracy"][rows] = _floats(results["correct"])
     values["sample_accuracy"][counted == 0, 0] = values["accuracy"][counted == 0]
     for samples in _endings(run):
         keys = samples["row"].to_numpy(), samples["sample_index"].to_numpy()
@@ -97,38 +100,38 @@ def _read_values(run: Run) -> dict[str, NDArray[np.float32]]:
     return values
 
 
-def unbiased_counts(run: Run, used: NDArray[Any]) -> NDArray[Any]:
-    """How many of each question's samples were drawn before its rule could fire."""
-    manifest, rule = run.manifest, run.job.stopping
-    if manifest.members:
+def unbiased_counts(run: RunFolder) -> NDArray[Any]:
+    """Count, for each question, the samples drawn before a stopping rule could first fire."""
+    if run.manifest.source == "ensemble":
         return np.asarray(run.questions(["ballots_unbiased"])[0].to_numpy())
+    used, rule = run.results(["num_samples"])[0].to_numpy(), run.job.stopping
     if rule.rule == "none":
-        return used
-    caps = [cap for part in manifest.parts for cap in sample_caps(run.folder, manifest, part)]
+        return np.asarray(used)
+    caps = [cap for part in run.manifest.parts for cap in sample_caps(run, part)]
     needed = {cap: Stopper(rule, cap).needed for cap in set(caps)}
     return np.asarray(np.minimum(used, [needed[cap] for cap in caps]))
 
 
-def _endings(run: Run) -> Iterator[pa.Table]:
-    """A run that was kept without its samples, which are most of its size, still compares."""
+def _endings(run: RunFolder) -> Iterator[pa.Table]:
+    """Read how samples ended. A run that was kept without its samples still compares."""
     columns = ["row", "sample_index", "ended_by", "generated_tokens"]
     for name in run.folder.files("samples", ".parquet"):
         with suppress(DamagedFileError):
             yield read_table(run.folder, name, columns)
 
 
-def _positions(lists: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each item's list, and its place there."""
-    row = pc.list_parent_indices(lists).to_numpy()
-    return row, np.arange(len(row)) - row.searchsorted(row)
+def _positions(rows: NDArray[Any], lists: pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return each item's row, and its place in that row's list."""
+    owner = pc.list_parent_indices(lists).to_numpy()
+    return rows[owner], np.arange(len(owner)) - owner.searchsorted(owner)
 
 
 def _floats(column: pa.ChunkedArray) -> NDArray[np.float32]:
     return np.asarray(column.cast(pa.float32(), safe=False).to_numpy())
 
 
-def notes(a: Run, b: Run, metrics: Metrics, pairs: int) -> Iterator[str]:
-    """What a reader needs to know of how the metrics were measured."""
+def notes(a: RunFolder, b: RunFolder, metrics: Metrics, pairs: int) -> Iterator[str]:
+    """Say what a reader needs to know of how the metrics were measured."""
     for side, run in (("A", a), ("B", b)):
         if run.job.stopping.rule != "none":
             yield (
@@ -151,9 +154,7 @@ def notes(a: Run, b: Run, metrics: Metrics, pairs: int) -> Iterator[str]:
             f"The samples of {answered - ended:,} of {pairs:,} questions are missing or damaged, "
             "so their truncation and length are unknown."
         )
-    if any(
-        run.job.engine.traits.recorded and not run.summary.get("truncated_rate") for run in (a, b)
-    ):
+    if any(run.manifest.is_recorded and not run.summary.get("truncated_rate") for run in (a, b)):
         yield "A recorded sample counts as truncated only if its file says so."
     if any(run.summary.get("tokens", {}).get("estimated") for run in (a, b)):
         yield "Some recorded samples have no token count. Theirs is estimated from their text."

@@ -1,16 +1,27 @@
-"""Which questions of two runs are the same. A position never pairs two different texts."""
+"""Which questions of two runs are the same. A position never pairs two different texts.
 
+The questions lie on disk. Memory holds only a few hashes for each.
+"""
+
+import hashlib
 import unicodedata
+from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...answer_format import AnswerFormat
 from ...answers import normalise_gold
 from ...data.choices import LETTERS
 from ...scoring.grading import Grader
-from ...store.run_folder import Run
-from .verdicts import read_verdicts
+from ...store.errors import read_errors
+from ...store.on_disk import DiskList
+from ...store.questions import read_column
+from ...store.run_folder import RunFolder, read_part, result_groups
 
 HOW_TO_PAIR = (
     "Questions with different texts pair only if they have the same gold and the same id, and a "
@@ -33,6 +44,15 @@ class Result(NamedTuple):
     correct: bool | None
     is_numbered: bool
     """Whether its id is only a row number."""
+    is_lost: bool = False
+    """Whether it failed for a cause that would fail it again, and so counts as wrong."""
+    ballots: Mapping[str, Any] = {}
+    """For an ensemble: further columns of its results."""
+
+    @property
+    def is_retryable(self) -> bool:
+        """Whether it has no vote, for a reason that says nothing of the model."""
+        return self.error is not None and not self.is_lost
 
     @property
     def text(self) -> str:
@@ -44,92 +64,150 @@ class Result(NamedTuple):
 
     @property
     def unordered(self) -> Hashable:
-        """The same however its options were shuffled."""
+        """Its content, however its options were shuffled."""
         return self.text, tuple(sorted(self.choices or ()))
 
 
 Pair = tuple[Result, Result]
+_OF_RESULTS = ["row", "question_id", "question", "gold", "answer", "agreement", "error", "correct"]
 
 
-def read_results(run: Run) -> list[Result]:
-    count = run.manifest.questions
-    columns = run.results(Result._fields[:7]).to_pydict()
-    columns |= run.questions(Result._fields[7:10]).to_pydict()
-    columns["correct"] = read_verdicts(run)["correct"].to_pylist()
-    ids = {*columns["question_id"]}
-    # An ensemble keeps its lead's row numbers, less those of the questions that it left out.
-    counts_rows = (
-        all(map(str.isdigit, ids)) if run.manifest.members else ids == {*map(str, range(count))}
+class Results(DiskList[Result]):
+    """A run's questions with their results, by row."""
+
+    def __init__(self, results: Iterable[Result]) -> None:
+        super().__init__()
+        hashes = array("q")
+        for result in results:
+            self.append(result)
+            parts = result.question_id, result.content, result.unordered, result.gold
+            hashes.extend([*map(_hash, parts), bool(result.text)])
+        columns = np.array(hashes, np.int64).reshape(-1, 5).T
+        self.ids, self.contents, self.unordered, self.golds, self.has_text = columns
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The questions that two runs share, in the first run's order."""
+
+    a: Results
+    b: Results
+    rows: NDArray[np.int64]
+    """Each pair's row in `a` and its row in `b`."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Pair]:
+        return ((self.a[x], self.b[y]) for x, y in self.rows)
+
+
+def read_results(run: RunFolder, ballot_columns: Sequence[str] = ()) -> Results:
+    """Read a finished run, a part at a time. `ballot_columns` go into each `Result.ballots`."""
+    manifest, is_numbered = run.manifest, _has_row_numbers_for_ids(run)
+    lost = {row for row, failure in read_errors(run.folder).items() if failure.is_lasting}
+
+    def of_part(part: int) -> Iterator[Result]:
+        asked = read_part(run, part, ["choices", "messages", "prompt_hash"]).to_pylist()
+        groups = result_groups(run, list(dict.fromkeys([*_OF_RESULTS, *ballot_columns])), [part])
+        for row, question in zip((r for g in groups for r in g.to_pylist()), asked, strict=True):
+            if manifest.is_recorded:  # its hashes are of recorded samples, not of prompts
+                question["prompt_hash"] = None
+            yield Result(
+                **{name: row[name] for name in _OF_RESULTS},
+                **question,
+                is_numbered=is_numbered,
+                is_lost=row["row"] in lost,
+                ballots={name: row[name] for name in ballot_columns},
+            )
+
+    return Results(result for part in manifest.parts for result in of_part(part))
+
+
+def _has_row_numbers_for_ids(run: RunFolder) -> bool:
+    if run.job.data.id:
+        return False
+    ids = read_column(run, "question_id")
+    if run.manifest.source == "ensemble":  # it keeps its lead's numbers, and may leave some out
+        return all(map(str.isdigit, ids))
+    seen = np.zeros(run.manifest.questions, bool)
+    for each in ids:
+        if not (each.isdecimal() and each == str(int(each)) and int(each) < len(seen)):
+            return False
+        seen[int(each)] = True
+    return bool(seen.all())
+
+
+def _hash(value: object) -> int:
+    return int.from_bytes(
+        hashlib.blake2b(ascii(value).encode(), digest_size=8).digest(), signed=True
     )
-    columns["is_numbered"] = [counts_rows and not run.job.data.id] * count
-    if run.job.engine.traits.recorded:  # its hashes are of recorded samples, not of prompts
-        columns["prompt_hash"] = [None] * count
-    return [
-        Result(*values) for values in zip(*(columns[name] for name in Result._fields), strict=True)
-    ]
 
 
-def pair_rows(a: list[Result], b: list[Result], answers: AnswerFormat) -> list[Pair]:
+def pair_rows(a: Results, b: Results, answers: AnswerFormat) -> Pairs:
     """Pair questions by their text, and then the rest by id where the golds bear that out."""
-    repeated = {
-        content
-        for rows in (a, b)
-        for content, count in Counter(row.unordered for row in rows).items()
-        if count > 1
-    }
-
-    def is_same(x: Result, y: Result) -> bool:
+    partners = np.full(len(a), -1)
+    counted = (np.unique(side.unordered, return_counts=True) for side in (a, b))
+    is_repeated = np.isin(a.unordered, np.concatenate([v[count > 1] for v, count in counted]))
+    for keys_a, keys_b in zip(_text_keys(a), _text_keys(b), strict=True):
+        rows_a, rows_b = _matches(keys_a, keys_b, partners)
+        is_same = a.has_text[rows_a] == 1
         # A text that several questions share, such as "What is shown?", names none of them.
-        named = x.unordered not in repeated or (x.question_id == y.question_id and _have_ids(x, y))
-        return bool(x.text) and (named or golds_agree(x, y, answers) is not False)
+        for place in np.flatnonzero(is_same & is_repeated[rows_a]):
+            x, y = a[rows_a[place]], b[rows_b[place]]
+            is_named = x.question_id == y.question_id and _have_ids(x, y)
+            is_same[place] = is_named or golds_agree(x, y, answers) is not False
+        partners[rows_a[is_same]] = rows_b[is_same]
+    rows_a, rows_b = _matches(a.ids, b.ids, partners)
+    is_same = _borne_out(Pairs(a, b, np.stack([rows_a, rows_b], 1)), answers)
+    partners[rows_a[is_same]] = rows_b[is_same]
+    paired = np.flatnonzero(partners >= 0)
+    return Pairs(a, b, np.stack([paired, partners[paired]], 1))
 
-    partners: dict[int, Result] = {}
-    keys: list[Callable[[Result], Hashable]] = [
-        lambda row: (row.question_id, row.content),
-        lambda row: (row.question_id, row.unordered),
-        lambda row: (row.content, row.gold),
-        lambda row: row.content,
-        lambda row: row.unordered,
+
+def _text_keys(side: Results) -> list[NDArray[np.int64]]:
+    """Return what questions may pair by, the surest first."""
+    return [
+        side.ids ^ side.contents,
+        side.ids ^ side.unordered,
+        side.contents ^ side.golds,
+        side.contents,
+        side.unordered,
     ]
-    for key in keys:
-        partners |= {x.row: y for x, y in _matches(a, b, partners, key) if is_same(x, y)}
-    by_id = _matches(a, b, partners, lambda row: row.question_id)
-    partners |= {x.row: y for x, y in _borne_out(by_id, answers)}
-    return [(row, partners[row.row]) for row in a if row.row in partners]
 
 
 def _matches(
-    a: list[Result], b: list[Result], partners: dict[int, Result], key: Callable[[Result], Hashable]
-) -> list[Pair]:
-    """Return the questions with equal keys, among those that have no partner yet."""
-    taken = {row.row for row in partners.values()}
-    free: dict[Hashable, list[Result]] = {}
-    for row in reversed(b):
-        if row.row not in taken:
-            free.setdefault(key(row), []).append(row)
-    return [(x, same.pop()) for x in a if x.row not in partners and (same := free.get(key(x)))]
+    keys_a: NDArray[np.int64], keys_b: NDArray[np.int64], partners: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Match the rows that have no partner yet. The nth with a key goes with the other side's nth."""
+    free_a, free_b = np.flatnonzero(partners < 0), np.setdiff1d(np.arange(len(keys_b)), partners)
+    free_a = free_a[np.argsort(keys_a[free_a], kind="stable")]
+    free_b = free_b[np.argsort(keys_b[free_b], kind="stable")]
+    sorted_a, sorted_b = keys_a[free_a], keys_b[free_b]
+    nth = np.arange(len(sorted_a)) - sorted_a.searchsorted(sorted_a)
+    places = sorted_b.searchsorted(sorted_a) + nth
+    found = places < sorted_b.searchsorted(sorted_a, "right")
+    return free_a[found], free_b[places[found]]
 
 
 def _have_ids(x: Result, y: Result) -> bool:
     return not (x.is_numbered or y.is_numbered)
 
 
-def _borne_out(by_id: list[Pair], answers: AnswerFormat) -> list[Pair]:
-    """Return the pairs of one id that are one question, reworded or stored without its text."""
-    pairs, golds = [], Counter[bool | None]()
-    for x, y in by_id:
+def _borne_out(by_id: Pairs, answers: AnswerFormat) -> NDArray[np.bool_]:
+    """Mark the pairs of one id that are one question, reworded or stored without its text."""
+    is_same, golds = np.zeros(len(by_id), bool), Counter[bool | None]()
+    for place, (x, y) in enumerate(by_id):
         agree = golds_agree(x, y, answers)
         golds[agree] += 1
         if x.text and y.text:
-            is_same = _have_ids(x, y) and agree is True
+            is_same[place] = _have_ids(x, y) and agree is True
         else:
             same_options = sorted(x.choices or ()) == sorted(y.choices or ())
-            is_same = agree is not False and (same_options or not (x.choices and y.choices))
-        if is_same:
-            pairs.append((x, y))
+            is_same[place] = agree is not False and (same_options or not (x.choices and y.choices))
     # Two data sets may both count q1, q2, and so on. Some of their golds then agree by chance.
     are_unrelated = golds[False] >= _FEWEST_TO_DOUBT and 2 * golds[False] > golds[True]
-    return [] if are_unrelated else pairs
+    return np.zeros_like(is_same) if are_unrelated else is_same
 
 
 def moved_letters(x: Result, y: Result, answers: AnswerFormat) -> dict[str, str]:

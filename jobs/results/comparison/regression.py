@@ -5,7 +5,6 @@ is tested against a baseline and against an anchor, which catches small falls th
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import compress
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -13,13 +12,12 @@ from pydantic import Field, field_validator
 from ...formatting import points
 from ...spec.section import Section
 from ...store.folder import Folder
-from ...store.run_folder import Run
-from ..marks import INCOMPLETE, marks
+from ...store.run_folder import RunFolder
+from ..marks import INCOMPLETE, has_gaps, marks
 from .metrics import GRADED, METRICS, Metrics, describe_change, measure, p_text
 from .paired import Change
-from .pairing import pair_rows, read_results
-from .runs import TEST, count_outcomes, left_out
-from .verdicts import has_gaps
+from .pairing import Pairs, pair_rows, read_results
+from .runs import TEST, PairCounts
 
 GATE_FILE = "gate.json"
 Gated = Literal["accuracy", "sample_accuracy", "truncated_rate", "unparsed_rate"]
@@ -73,9 +71,13 @@ def is_worse(metric: str, change: Change | None, alpha: float, min_drop: float =
 
 
 def check_regression(
-    baseline: Run, run: Run, gate: GateSpec, cells: int = 1, anchor: Run | None = None
+    baseline: RunFolder,
+    run: RunFolder,
+    gate: GateSpec,
+    cells: int = 1,
+    anchor: RunFolder | None = None,
 ) -> dict[str, Any] | None:
-    """The outcome, or None where a whole run shares no gated metric with the baseline."""
+    """Return the outcome, or None where a whole run shares no gated metric with the baseline."""
     alpha = gate.alpha / cells / len(gate.metrics) / (2 if anchor else 1)
     outcome, incomplete = _against(baseline, run, gate, alpha), has_gaps(run)
     if not (incomplete or any(outcome["metrics"][name] for name in gate.metrics)):
@@ -97,15 +99,20 @@ def check_regression(
     }
 
 
-def _against(baseline: Run, run: Run, gate: GateSpec, alpha: float) -> dict[str, Any]:
-    """Questions whose text changed are left out, and from the accuracies those whose gold did:
-    new data is not a worse model."""
-    pairs = pair_rows(read_results(baseline), read_results(run), baseline.manifest.answer_format)
-    pairs = [(x, y) for x, y in pairs if x.content == y.content]
-    rows, same_gold = [(x.row, y.row) for x, y in pairs], [x.gold == y.gold for x, y in pairs]
-    metrics = measure(baseline, run, rows, same_gold)
+def _against(baseline: RunFolder, run: RunFolder, gate: GateSpec, alpha: float) -> dict[str, Any]:
+    """Compare a run with a baseline. New data is not a worse model.
+
+    So questions whose text changed are left out, and from the accuracies those whose gold did.
+    """
+    a, b = read_results(baseline), read_results(run)
+    rows = pair_rows(a, b, baseline.manifest.answer_format).rows
+    rows = rows[a.contents[rows[:, 0]] == b.contents[rows[:, 1]]]
+    counts = PairCounts()
+    for x, y in Pairs(a, b, rows):
+        counts.add(x, y, is_comparable=x.gold == y.gold)
+    metrics = measure(baseline, run, rows, a.golds[rows[:, 0]] == b.golds[rows[:, 1]])
     worse = [name for name in metrics if is_worse(name, metrics[name], alpha, gate.min_drop)]
-    outcomes = count_outcomes(list(compress(pairs, same_gold)))
+    outcomes = counts.outcomes
     accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
     return {
         "run": str(run.folder),
@@ -119,8 +126,8 @@ def _against(baseline: Run, run: Run, gate: GateSpec, alpha: float) -> dict[str,
         "worse": worse,
         "metrics": metrics,
         "notes": [
-            *_notes(gate, metrics, worse, len(pairs)),
-            *left_out(pairs, ("the baseline", "this run")),
+            *_notes(gate, metrics, worse, len(rows)),
+            *counts.left_out(("the baseline", "this run")),
         ],
     }
 

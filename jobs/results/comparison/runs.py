@@ -7,30 +7,103 @@ from typing import Any
 from ...answers import Classes
 from ...errors import InputError
 from ...formatting import clip
-from ...spec.settings.differences import changes
-from ...store.run_folder import Run
+from ...spec.changes import changes
+from ...store.run_folder import RunFolder
 from ..marks import marks
 from .metrics import measure, notes
-from .pairing import HOW_TO_PAIR, Pair, Result, pair_rows, read_results
-from .verdicts import is_retryable
+from .pairing import HOW_TO_PAIR, Result, pair_rows, read_results
 
 TEST = ("difference", "difference_interval", "p_value")
 """The keys of a `Change` that, for accuracy, also stand at the top of a comparison."""
 
+_DOUBTS: dict[str, Callable[[Result, Result], bool]] = {
+    "The data differ: {} have one id but another text or other choices.": (
+        lambda x, y: x.content != y.content
+    ),
+    "The data differ: {} have another id, and are paired by their text.": (
+        lambda x, y: x.question_id != y.question_id
+    ),
+    "The data differ: {} have another gold.": lambda x, y: x.gold != y.gold,
+    "The prompts differ: {} were asked in other words.": (
+        lambda x, y: x.messages != y.messages and x.content == y.content
+    ),
+    "The prompts differ: {} reached the model as other tokens (template or tokenizer).": (
+        lambda x, y: (
+            x.prompt_hash != y.prompt_hash and (x.content, x.messages) == (y.content, y.messages)
+        )
+    ),
+    "{} have no text to compare, and are paired by their row number.": (
+        lambda x, y: y.is_numbered and not (x.text and y.text)
+    ),
+    "{} cannot be sampled in A, and count as wrong.": lambda x, y: x.is_lost,
+    "{} cannot be sampled in B, and count as wrong.": lambda x, y: y.is_lost,
+}
 
-def compare_runs(a: Run, b: Run) -> dict[str, Any]:
+
+class PairCounts:
+    """What one pass over paired questions finds."""
+
+    def __init__(self) -> None:
+        self.outcomes = Counter[tuple[bool, bool]]()
+        """How many of the graded pairs were (right in a, right in b)."""
+        self._pairs, self._doubts = 0, Counter[str]()
+        self._failed, self._ungraded = [0, 0], [0, 0]
+        self._first_errors: dict[int, str | None] = {}
+
+    def add(self, x: Result, y: Result, is_comparable: bool = True) -> None:
+        self._pairs += 1
+        if is_comparable and _is_graded(x, y):
+            self.outcomes[bool(x.correct), bool(y.correct)] += 1
+        self._doubts.update(message for message, applies in _DOUBTS.items() if applies(x, y))
+        for side, result in enumerate((x, y)):
+            if result.is_retryable:
+                self._failed[side] += 1
+                self._first_errors.setdefault(side, result.error)
+            elif result.gold and result.correct is None and not result.error:
+                self._ungraded[side] += 1
+
+    def left_out(self, names: tuple[str, str]) -> Iterator[str]:
+        """Say how many of the questions each run failed or left ungraded."""
+        for side, name in enumerate(names):
+            if failed := self._failed[side]:
+                yield (
+                    f"{self._of_all(failed)} failed in {name}, and are left out. "
+                    f"The first error: {clip(self._first_errors[side], 200)}"
+                )
+            if ungraded := self._ungraded[side]:
+                yield f"{self._of_all(ungraded)} are ungraded in {name}, and are left out of its accuracy."
+
+    def doubts(self) -> Iterator[str]:
+        for message in filter(self._doubts.get, _DOUBTS):
+            yield message.format(self._of_all(self._doubts[message]))
+
+    def _of_all(self, count: int) -> str:
+        return f"{count:,} of {self._pairs:,} questions"
+
+
+def compare_runs(a: RunFolder, b: RunFolder) -> dict[str, Any]:
     """Differences are `b` minus `a`. A question with no verdict in either run is left out."""
     rows_a, rows_b = read_results(a), read_results(b)
     pairs = pair_rows(rows_a, rows_b, a.manifest.answer_format)
     if not pairs:
         raise InputError(f"{a.folder} and {b.folder} have no question in common. {HOW_TO_PAIR}")
-    outcomes = count_outcomes(pairs)
-    metrics = measure(a, b, [(x.row, y.row) for x, y in pairs])
+    metrics = measure(a, b, pairs.rows)
     accuracy: Mapping[str, Any] = metrics["accuracy"] or {}
-    voted = [(x, y) for x, y in pairs if not (is_retryable(x.error) or is_retryable(y.error))]
-    changed = [(x, y) for x, y in voted if not _same_answer(x.answer, y.answer, b)]
-    flipped = [(x, y) for x, y in pairs if _is_graded(x, y) and bool(x.correct) != bool(y.correct)]
-    flipped += [(x, y) for x, y in changed if not _is_graded(x, y)]
+    counts, changed, flipped, changed_without_gold = PairCounts(), 0, [], []
+    for x, y in pairs:
+        counts.add(x, y)
+        has_changed = not (x.is_retryable or y.is_retryable or _same_answer(x.answer, y.answer, b))
+        changed += has_changed
+        if _is_graded(x, y) and x.correct != y.correct:
+            flipped.append(_flip(x, y))
+        elif has_changed and not _is_graded(x, y):
+            changed_without_gold.append(_flip(x, y))
+    outcomes, warnings = counts.outcomes, list(counts.left_out(("A", "B")))
+    if len(pairs) < max(len(rows_a), len(rows_b)):
+        warnings.append(
+            "The data differ: questions without a partner are left out "
+            f"({len(rows_a) - len(pairs):,} only in A, {len(rows_b) - len(pairs):,} only in B)."
+        )
     return {
         "a": _side(a, accuracy.get("a")),
         "b": _side(b, accuracy.get("b")),
@@ -43,36 +116,31 @@ def compare_runs(a: Run, b: Run) -> dict[str, Any]:
         "lost": outcomes[True, False],
         "both_right": outcomes[True, True],
         "both_wrong": outcomes[False, False],
-        "changed_answers": len(changed),
+        "changed_answers": changed,
         "metrics": metrics,
         "notes": list(notes(a, b, metrics, len(pairs))),
-        "warnings": [*left_out(pairs, ("A", "B")), *_warnings(pairs, len(rows_a), len(rows_b))],
+        "warnings": [*warnings, *counts.doubts()],
         "settings": [
             {"key": key, "a": x, "b": y}
-            for key, x, y in changes(a.job, b.job)
-            if key not in ("name", "log_to")
+            for key, x, y, _ in changes(a.job, b.job)
+            if key not in ("name", "benchmark", "log_to")
         ],
-        "flipped": [_flip(x, y) for x, y in flipped],
+        "flipped": [*flipped, *changed_without_gold],
     }
-
-
-def count_outcomes(pairs: list[Pair]) -> Counter[tuple[bool, bool]]:
-    """How many of the pairs with gold were (right in a, right in b)."""
-    return Counter((bool(x.correct), bool(y.correct)) for x, y in pairs if _is_graded(x, y))
 
 
 def _is_graded(x: Result, y: Result) -> bool:
     return x.correct is not None and y.correct is not None
 
 
-def _same_answer(x: str | None, y: str | None, run: Run) -> bool:
+def _same_answer(x: str | None, y: str | None, run: RunFolder) -> bool:
     if x == y or x is None or y is None:
         return x == y
     classes = Classes(run.manifest.kind)
     return classes.add(x) == classes.add(y)
 
 
-def _side(run: Run, accuracy: float | None) -> dict[str, Any]:
+def _side(run: RunFolder, accuracy: float | None) -> dict[str, Any]:
     return {
         "run": str(run.folder),
         "model": run.job.model,
@@ -96,56 +164,3 @@ def _flip(x: Result, y: Result) -> dict[str, Any]:
         "agreement_a": x.agreement,
         "agreement_b": y.agreement,
     }
-
-
-def left_out(pairs: list[Pair], names: tuple[str, str]) -> Iterator[str]:
-    """Say how many of the paired questions each run failed or left ungraded."""
-    for name, rows in zip(names, zip(*pairs, strict=True), strict=False):
-        errors = [row.error for row in rows if is_retryable(row.error)]
-        ungraded = sum(bool(row.gold) and row.correct is None and not row.error for row in rows)
-        of_all = f"of {len(pairs):,} questions"
-        if errors:
-            yield (
-                f"{len(errors):,} {of_all} failed in {name}, and are left out. "
-                f"The first error: {clip(errors[0], 200)}"
-            )
-        if ungraded:
-            yield f"{ungraded:,} {of_all} are ungraded in {name}, and are left out of its accuracy."
-
-
-def _is_lost(result: Result) -> bool:
-    return result.error is not None and not is_retryable(result.error)
-
-
-def _warnings(pairs: list[Pair], count_a: int, count_b: int) -> Iterator[str]:
-    if len(pairs) < max(count_a, count_b):
-        yield (
-            f"The data differ: questions without a partner are left out "
-            f"({count_a - len(pairs):,} only in A, {count_b - len(pairs):,} only in B)."
-        )
-    doubts: dict[str, Callable[[Result, Result], bool]] = {
-        "The data differ: {} have one id but another text or other choices.": (
-            lambda x, y: x.content != y.content
-        ),
-        "The data differ: {} have another id, and are paired by their text.": (
-            lambda x, y: x.question_id != y.question_id
-        ),
-        "The data differ: {} have another gold.": lambda x, y: x.gold != y.gold,
-        "The prompts differ: {} were asked in other words.": (
-            lambda x, y: x.content == y.content and x.messages != y.messages
-        ),
-        "The prompts differ: {} reached the model as other tokens (template or tokenizer).": (
-            lambda x, y: (
-                (x.content, x.messages) == (y.content, y.messages)
-                and x.prompt_hash != y.prompt_hash
-            )
-        ),
-        "{} have no text to compare, and are paired by their row number.": (
-            lambda x, y: y.is_numbered and not (x.text and y.text)
-        ),
-        "{} cannot be sampled in A, and count as wrong.": lambda x, y: _is_lost(x),
-        "{} cannot be sampled in B, and count as wrong.": lambda x, y: _is_lost(y),
-    }
-    for message, applies in doubts.items():
-        if count := sum(applies(x, y) for x, y in pairs):
-            yield message.format(f"{count:,} of {len(pairs):,} questions")

@@ -11,8 +11,7 @@ from ...errors import InputError
 from ...sample import VOID, as_drawn
 from ...scoring.confidence import logtoku
 from ...spec import Job
-from ...store.folder import Folder
-from ...store.manifest import Manifest
+from ...store.run_folder import RunFolder
 from ...store.samples import token_arrays
 from ...store.schemas import PER_TOKEN, TEMPERED
 from ...store.tokenizer import TokenBytes, completed, label, read_tokenizer
@@ -71,25 +70,22 @@ class Logits:
 
 
 def logits(
-    folder: Folder,
-    manifest: Manifest,
+    run: RunFolder,
     question_id: str | int,
     sample_index: int,
     temperature: float = 1.0,
 ) -> Logits:
     check_temperature(temperature)
     columns = ["text", "ended_by", *PER_TOKEN]
-    table = find_samples(
-        folder, manifest, find_row(folder, manifest, question_id), [sample_index], columns
-    )
+    table = find_samples(run, find_row(run, question_id), [sample_index], columns)
     stored = token_arrays(table, 0)
     if (ending := table["ended_by"][0].as_py()) in VOID:
         raise InputError(
             f"Sample {sample_index} holds no tokens (ended_by {ending}). Give another."
         )
     if not stored.keys() & {"token_logits", "token_logprobs"}:
-        raise InputError(f"{folder} holds no logits: {_why_no_logits(manifest.job)}")
-    own = temperature == manifest.job.sampling.temperature and "token_logits" in stored
+        raise InputError(f"{run.folder} holds no logits: {_why_no_logits(run.job)}")
+    own = temperature == run.job.sampling.temperature and "token_logits" in stored
     if tempered := own and temperature != 1 and TEMPERED in stored:
         scale, total = np.float64(1 / as_drawn(temperature)), stored[TEMPERED]
         # The total was rounded to float32, which must not put a probability above 1.
@@ -108,7 +104,7 @@ def logits(
         for name, column in (("tokens", "token_bytes"), ("top_tokens", "top_bytes")):
             if column in stored:
                 arrays[name] = np.frompyfunc(label, 1, 1)(arrays.pop(column))
-    elif "token_ids" in stored and (spelling := read_tokenizer(folder)):
+    elif "token_ids" in stored and (spelling := read_tokenizer(run.folder)):
         pieces = spelling.pieces(stored["token_ids"])
         arrays["characters"] = np.array(completed(pieces), object)
         arrays["tokens"] = _labels(stored["token_ids"], spelling)
@@ -159,7 +155,7 @@ def _labels(ids: NDArray[Any], spelling: TokenBytes) -> NDArray[np.object_]:
 
 
 def _why_no_logits(job: Job) -> str:
-    if job.engine.traits.recorded:
+    if job.is_recorded:
         return "its samples were recorded as text. Draw them from a model to capture logits."
     if job.logits.top_k:
         return "its engine gave none. Use engine.name=vllm or transformers, and a new --out."

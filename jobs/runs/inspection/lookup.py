@@ -13,35 +13,33 @@ from ...errors import InputError
 from ...naming import nearest
 from ...store.folder import Folder
 from ...store.index import read_index
-from ...store.manifest import Manifest, part_path
+from ...store.manifest import part_path
 from ...store.parquet import read_parquet
-from ...store.questions import read_part
+from ...store.run_folder import RunFolder, read_part
 from ...store.samples import read_samples
 from ...voting.ballots import Ballot, Ballots
 
 
-def find_row(folder: Folder, manifest: Manifest, question_id: str | int) -> int:
+def find_row(run: RunFolder, question_id: str | int) -> int:
     wanted = str(question_id).encode(errors="replace").decode()
     # Where the data has no ids, an id is its row.
-    likely = int(wanted) // manifest.part_rows if wanted.isdecimal() and len(wanted) < 19 else 0
+    likely = int(wanted) // run.manifest.part_rows if wanted.isdecimal() and len(wanted) < 19 else 0
     first: list[str] = []
-    for part in sorted(manifest.parts, key=lambda part: part != likely):
-        ids = read_part(folder, manifest, part, ["question_id"])[0]
+    for part in sorted(run.manifest.parts, key=lambda part: part != likely):
+        ids = read_part(run, part, ["question_id"])[0]
         if (position := pc.index(ids, wanted).as_py()) >= 0:
-            return manifest.rows(part)[int(position)]
+            return run.manifest.rows(part)[int(position)]
         first = first or ids.to_pylist()
     hint = nearest(wanted, first) or f" The first are {', '.join(map(repr, first[:3]))}."
     raise InputError(
-        f"{folder} has no question {wanted!r} among its {manifest.questions:,} question ids.{hint}"
+        f"{run.folder} has no question {wanted!r} among its {run.manifest.questions:,} question ids.{hint}"
     )
 
 
-def read_row(
-    folder: Folder, manifest: Manifest, table: str, row: int, columns: Sequence[str]
-) -> dict[str, Any]:
+def read_row(run: RunFolder, table: str, row: int, columns: Sequence[str]) -> dict[str, Any]:
     """One row of `questions` or `results`."""
-    part, position = divmod(row, manifest.part_rows)
-    return read_rows(folder, part_path(table, part), [position], columns)[0]
+    part, position = divmod(row, run.manifest.part_rows)
+    return read_rows(run.folder, part_path(table, part), [position], columns)[0]
 
 
 def read_rows(
@@ -67,31 +65,30 @@ def stored_indices(folder: Folder, row: int) -> list[int]:
 
 
 def find_samples(
-    folder: Folder,
-    manifest: Manifest,
+    run: RunFolder,
     row: int,
     indices: Collection[int],
     columns: Sequence[str] | None = None,
 ) -> pa.Table:
     """These samples of a question, in index order."""
-    files = folder.files("samples", ".parquet")
+    files = run.folder.files("samples", ".parquet")
     # A file is named for its lowest row, so the search nearly always ends in the first few.
     split = bisect_right(files, f"samples/{row:09d}~")
     wanted = {(row, index) for index in indices if 0 <= index < 2**31}
     tables: list[pa.Table] = []
     for name in (*reversed(files[:split]), *files[split:]):
-        tables += read_samples(folder, [name], range(row, row + 1), columns, wanted)
+        tables += read_samples(run.folder, [name], range(row, row + 1), columns, wanted)
         if sum(map(len, tables)) >= len(indices):
             return pa.concat_tables(tables).sort_by("sample_index")
-    stored = stored_indices(folder, row)
-    question_id = read_row(folder, manifest, "questions", row, ["question_id"])["question_id"]
+    stored = stored_indices(run.folder, row)
+    question_id = read_row(run, "questions", row, ["question_id"])["question_id"]
     missing = min(set(indices) - set(stored))
     fix = (
         f"Give a sample index from {stored[0]} to {stored[-1]}."
         if stored and not stored[0] < missing < stored[-1]
         else "Run the job again with the same --out to draw it."
     )
-    raise InputError(f"Question {question_id!r} has no sample {missing} in {folder}. {fix}")
+    raise InputError(f"Question {question_id!r} has no sample {missing} in {run.folder}. {fix}")
 
 
 def voted_for(result: Mapping[str, Any], kind: Kind) -> list[str | None]:

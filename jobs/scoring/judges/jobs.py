@@ -15,13 +15,15 @@ _OF_A_SERVER = ("base_url", "api_key", "headers", "concurrency", "retries", "tim
 
 
 def judge_job(job: Job, spec: JudgeSpec, name: str = "judge") -> Job:
-    """The run that draws a judge's replies. On the job's own model, it fits the job's workers."""
+    """Return the job that draws a judge's replies. It takes no more GPUs than `job` may."""
     is_own = _is_own_model(job, spec)
     if not (spec.model or is_own):
         raise InputError(f"Recorded samples have no model to judge them. Set {name}.model.")
     engine = _engine(job, spec)
     workers = job.workers.model_dump(include={"max_count", "stall_seconds", "start_seconds"})
     workers["tensor_parallel_size"] = spec.tensor_parallel_size
+    if not job.workers.max_count:
+        workers["count"] = job.workers.copies_within(spec.tensor_parallel_size) or "auto"
     return Job.model_validate(
         {
             "name": name,
@@ -66,7 +68,7 @@ def with_judge_defaults(job: Job, stored: Job | None) -> Job:
 
 
 def _is_own_model(job: Job, spec: JudgeSpec) -> bool:
-    return spec.model in (None, job.model) and not job.engine.traits.recorded
+    return spec.model in (None, job.model) and not job.is_recorded
 
 
 def _engine(job: Job, spec: JudgeSpec) -> EngineSpec:

@@ -3,6 +3,7 @@
 A value's field decides its type, so `revision: 0123e45` and `prompt.user={question}` stay text.
 """
 
+import logging
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ from pydantic import BaseModel
 
 from ...charsets import decode
 from ...errors import InputError
-from ...terminal import say
 from .fields import child_of, kinds_of, takes_text
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 100_000
@@ -27,7 +29,7 @@ _FENCED = re.compile(r"\A(\s*)```\w*[ \t]*(\n.*\n)```\s*\Z", re.S)
 _PASTED_SPACES = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w.-]+\xa0*:[ \xa0]*)?", re.M)
 # A shell leaves \n as two characters. It is a line break unless it starts a LaTeX command.
 _TYPED_NEWLINE = re.compile(r"\\n(?!(?:e|eq|eg|u|i|ot|otin|abla|mid|leq|geq|ewline)\b)")
-_say_once = cache(say)  # a command reads its file more than once
+_log_once = cache(log.info)  # a command reads its file more than once
 
 
 class _Loader(yaml.SafeLoader):
@@ -57,7 +59,7 @@ def read_settings(path: str | Path, model: type[BaseModel] | None = None) -> dic
                 "If it holds questions, name it in data.source."
             )
         with open(path, "rb") as file:
-            text = "".join(decode(file, str(path), None, "Save it as UTF-8.", _say_once))
+            text = "".join(decode(file, str(path), None, "Save it as UTF-8.", _log_once))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     text = _FENCED.sub(r"\1\2", unicodedata.normalize("NFC", text))

@@ -6,13 +6,15 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from ...jobs.results.comparison.runs import compare_runs
-from ...jobs.store.run_folder import Run, is_run, open_run
+from ...jobs.store.find import is_run
+from ...jobs.store.folder import Folder
+from ...jobs.store.run_folder import RunFolder
 from ..sources import find_cells
-from .cells import compare_cells, is_lone
+from .cells import compare_cells
 from .pages import comparison_fragment
 from .text import print_cells, print_runs
 
-Side = Run | str | os.PathLike[str]
+Side = RunFolder | str | os.PathLike[str]
 
 
 class Comparison(dict[str, Any]):
@@ -30,13 +32,15 @@ class Comparison(dict[str, Any]):
 def compare(a: Side, b: Side) -> Comparison:
     """`b` against `a`, question by question, as `manyvote compare` does.
 
-    Each is a `Run`, or the location of a run, a sweep, a tick, a schedule or a folder of runs.
+    Each is a `RunFolder`, or the location of a run, a sweep, a tick, a schedule or a folder of runs.
     """
-    locations = [side.location if isinstance(side, Run) else os.fspath(side) for side in (a, b)]
+    locations = [
+        side.location if isinstance(side, RunFolder) else os.fspath(side) for side in (a, b)
+    ]
     if all(map(is_run, locations)):
-        return Comparison(compare_runs(*map(open_run, locations)))
+        return Comparison(compare_runs(*(RunFolder(Folder(each)) for each in locations)))
     found_a, found_b = map(find_cells, locations)
-    if not (is_lone(found_a) and is_lone(found_b)):
+    if not (found_a.is_lone and found_b.is_lone):
         return Comparison(compare_cells(found_a, found_b))
-    result = compare_runs(Run(found_a.cells[0].folder), Run(found_b.cells[0].folder))
+    result = compare_runs(RunFolder(found_a.cells[0].folder), RunFolder(found_b.cells[0].folder))
     return Comparison(result, notes=[*found_a.notes, *found_b.notes, *result["notes"]])

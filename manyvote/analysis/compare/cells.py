@@ -1,45 +1,41 @@
 """Two sweeps, ticks or folders of runs, cell by cell. A cell that is not compared says why."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from ...jobs.errors import InputError
 from ...jobs.results.comparison.runs import compare_runs
-from ...jobs.store.run_folder import Run
-from ..table.cell import Found, FoundCell
-from ..table.labels import flat_settings, row_of
+from ...jobs.runs.cells import Found, FoundCell
+from ...jobs.spec.changes import settings
+from ...jobs.store.run_folder import RunFolder
+from ..table.labels import row_of, row_settings
 
 CellPair = tuple[FoundCell | None, FoundCell | None]
 
 
-def is_lone(found: Found) -> bool:
-    """A run, or the tick of a schedule that has one job."""
-    return [cell.name for cell in found.cells] == [""]
-
-
-def _job(cell: FoundCell) -> Hashable:
-    return (
-        repr(flat_settings(cell.job) | dict.fromkeys(("name", "log_to"))) if cell.job else cell.name
-    )
-
-
-_KEYS: list[Callable[[FoundCell], Hashable]] = [
-    lambda cell: cell.name,
-    _job,
-    lambda cell: (row_of(cell), cell.benchmark),
-    lambda cell: (cell.model, cell.benchmark),
-    lambda cell: (row_of(cell)[1], cell.benchmark),
-]
+def _identities(cells: list[FoundCell]) -> list[tuple[Hashable, ...]]:
+    """Return what each cell may be paired by, the surest first."""
+    identities: list[tuple[Hashable, ...]] = []
+    for cell, own in zip(cells, row_settings(cells), strict=True):
+        (model, shown), benchmark = row_of(cell, own), cell.labels.benchmark
+        job = repr(settings(cell.job) | {"name": None, "log_to": None}) if cell.job else cell.name
+        identities.append(
+            (cell.name, job, (model, shown, benchmark), (model, benchmark), (shown, benchmark))
+        )
+    return identities
 
 
 def pair_cells(a: list[FoundCell], b: list[FoundCell]) -> list[CellPair]:
-    """By name, and then by what they are. A key pairs only cells that are alone in having it, so
-    one model is never taken for another in sweeps of several."""
+    """Pair cells by name, then by their jobs, and then by their labels.
+
+    A key pairs only cells that are alone in having it, so one model is never taken for another.
+    """
     partners: dict[str, FoundCell] = {}
-    for key in _KEYS:
+    for keys_a, keys_b in zip(
+        zip(*_identities(a), strict=True), zip(*_identities(b), strict=True), strict=True
+    ):
         taken = {cell.name for cell in partners.values()}
-        keys_a, keys_b = list(map(key, a)), list(map(key, b))
         count_a, count_b = Counter(keys_a), Counter(keys_b)
         free = {k: cell for k, cell in zip(keys_b, b, strict=True) if cell.name not in taken}
         for k, cell in zip(keys_a, a, strict=True):
@@ -56,11 +52,11 @@ def _pairs(a: Found, b: Found) -> list[CellPair]:
     def lone(found: Found, other: FoundCell) -> FoundCell | None:
         (run,) = found.cells
         same_data = run.job and other.job and run.job.data == other.job.data
-        return run if same_data or run.benchmark == other.benchmark else None
+        return run if same_data or run.labels.benchmark == other.labels.benchmark else None
 
-    if is_lone(a):
+    if a.is_lone:
         return [(lone(a, cell), cell) for cell in b.cells]
-    if is_lone(b):
+    if b.is_lone:
         return [(cell, lone(b, cell)) for cell in a.cells]
     return pair_cells(a.cells, b.cells)
 
@@ -89,7 +85,7 @@ def _compare_cell(a: FoundCell | None, b: FoundCell | None) -> dict[str, Any]:
     error, comparison = next((cell.error for cell in sides.values() if cell.error), None), None
     if a and b and not states:
         try:
-            comparison = compare_runs(Run(a.folder), Run(b.folder))
+            comparison = compare_runs(RunFolder(a.folder), RunFolder(b.folder))
         except InputError as problem:
             states, error = ["not comparable"], str(problem)
     return {

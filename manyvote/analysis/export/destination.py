@@ -13,9 +13,10 @@ from ...jobs.errors import InputError
 from ...jobs.runs.inputs import TABLE_SUFFIXES
 from ...jobs.spec import Job
 from ...jobs.spec.settings.parsing import read_settings
+from ...jobs.store.find import MANIFEST_FILE
 from ...jobs.store.folder import DRAFTED
-from ...jobs.store.manifest import MANIFEST_FILE, REPORT_FILE
-from ...jobs.store.run_folder import Run
+from ...jobs.store.manifest import REPORT_FILE
+from ...jobs.store.run_folder import RunFolder
 
 _RUN_ENTRIES = {
     *DRAFTED,
@@ -66,7 +67,7 @@ def write_page(target: Path, page: bytes | memoryview) -> None:
 
 
 @contextmanager
-def replacing(target: Path, *runs: Run) -> Iterator[Path]:
+def replacing(target: Path, *runs: RunFolder) -> Iterator[Path]:
     """A path to write, which then takes the place of `target`. `runs` are read meanwhile."""
     path = _local_path(target)
     try:

@@ -11,7 +11,7 @@ from ...jobs.answers.extract.reply import closes_unopened, open_marker
 from ...jobs.errors import InputError
 from ...jobs.store.manifest import part_path
 from ...jobs.store.parquet import read_table
-from ...jobs.store.run_folder import Run
+from ...jobs.store.run_folder import RunFolder
 from .samples import Voted
 
 Turn = dict[str, Any]
@@ -40,7 +40,7 @@ _TO_OPENING = {
 """What makes an opening marker of a closing one."""
 
 
-def chat_of(run: Run, voted: Voted, index: int, has_thinking: bool) -> list[Turn]:
+def chat_of(run: RunFolder, voted: Voted, index: int, has_thinking: bool) -> list[Turn]:
     """What the model was given, and its whole reply, which the prompt may have begun.
 
     `has_thinking` says whether the export's turns have a `thinking` field.
@@ -72,7 +72,7 @@ def chat_of(run: Run, voted: Voted, index: int, has_thinking: bool) -> list[Turn
     return [_with_channels_apart(turn, has_thinking, _is_gpt_oss(model)) for turn in turns]
 
 
-def needs_thinking_field(run: Run) -> bool:
+def needs_thinking_field(run: RunFolder) -> bool:
     """Whether its replies are gpt-oss's, by the model's name or by its winning samples."""
     if any(map(_is_gpt_oss, [run.job.model, *(member.model for member in run.manifest.members)])):
         return True

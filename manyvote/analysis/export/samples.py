@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from ...jobs.errors import InputError
 from ...jobs.runs.inspection.lookup import read_rows, voted_for
-from ...jobs.scoring.scorer import GRADER, OUTPUTS, TESTS
 from ...jobs.store.index import read_index
 from ...jobs.store.manifest import part_path
-from ...jobs.store.run_folder import Run
+from ...jobs.store.run_folder import RunFolder
 from ...jobs.store.samples import read_samples
 from ...jobs.store.schemas import SAMPLES, SCORES, TOKENS
+from ...jobs.store.verdicts import GRADER, OUTPUTS, TESTS
 
 _TOKENS_AT_ONCE = 4_000_000
 _STORED = ["text", "finish_reason", "generated_tokens", "reward"]
@@ -29,7 +29,7 @@ class Voted(NamedTuple):
 
 
 def with_samples(
-    run: Run,
+    run: RunFolder,
     parts: Iterable[pa.Table],
     wanted: Callable[[Json], Iterable[int]],
     columns: Sequence[str],
@@ -74,7 +74,7 @@ def _batches(results: Iterable[Json], most_tokens: int) -> Iterator[list[Json]]:
         yield batch
 
 
-def vote_shares(run: Run, result: Json) -> list[float | None]:
+def vote_shares(run: RunFolder, result: Json) -> list[float | None]:
     """For each sample, the share of the question's samples that voted for its answer."""
     if not run.job.counts_votes:
         return [None] * result["num_samples"]
@@ -84,7 +84,7 @@ def vote_shares(run: Run, result: Json) -> list[float | None]:
     ]
 
 
-def _score_columns(run: Run) -> dict[str, tuple[str, str]]:
+def _score_columns(run: RunFolder) -> dict[str, tuple[str, str]]:
     """By column: the scorer, and which of its fields."""
     own = {
         TESTS: ("test_result", "output"),
@@ -101,7 +101,7 @@ def _score_columns(run: Run) -> dict[str, tuple[str, str]]:
     return columns
 
 
-def samples_schema(run: Run, logits: bool) -> pa.Schema:
+def samples_schema(run: RunFolder, logits: bool) -> pa.Schema:
     stored = [
         *_STORED,
         *(n for n in run.manifest.samples_schema.names if logits and n in TOKENS.names),
@@ -123,7 +123,7 @@ def samples_schema(run: Run, logits: bool) -> pa.Schema:
     )
 
 
-def sample_rows(run: Run, parts: Iterable[pa.Table], logits: bool) -> Iterator[pa.Table]:
+def sample_rows(run: RunFolder, parts: Iterable[pa.Table], logits: bool) -> Iterator[pa.Table]:
     """Those that the vote used."""
     schema, scored = samples_schema(run, logits), _score_columns(run)
     columns = [name for name in schema.names if name in (*_STORED, *TOKENS.names)]

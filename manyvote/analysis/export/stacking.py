@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-Labels = Mapping[str, str | None]
+LabelColumns = Mapping[str, str | None]
 
 
-def stacked_schema(labels: Labels, schemas: Sequence[pa.Schema]) -> pa.Schema:
+def stacked_schema(labels: LabelColumns, schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Every run's columns. One whose type differs between runs is a float, or else text."""
     types: dict[str, set[pa.DataType]] = {name: {pa.string()} for name in labels}
     for field in (field for schema in schemas for field in schema):
@@ -22,7 +22,7 @@ def stacked_schema(labels: Labels, schemas: Sequence[pa.Schema]) -> pa.Schema:
     return pa.schema([(name, common(kinds)) for name, kinds in types.items()])
 
 
-def stacked(table: pa.Table, labels: Labels, schema: pa.Schema) -> pa.Table:
+def stacked(table: pa.Table, labels: LabelColumns, schema: pa.Schema) -> pa.Table:
     own = {_name(name, labels): table[name] for name in table.column_names}
 
     def column(field: pa.Field) -> pa.Array:
@@ -37,6 +37,6 @@ def stacked(table: pa.Table, labels: Labels, schema: pa.Schema) -> pa.Table:
     return pa.table([*map(column, schema)], schema=schema)
 
 
-def _name(column: str, labels: Labels) -> str:
+def _name(column: str, labels: LabelColumns) -> str:
     """A `data.keep` column gives way to a label."""
     return f"data.{column}" if column.casefold() in labels else column

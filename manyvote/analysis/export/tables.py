@@ -1,32 +1,31 @@
 """A run's results, its samples, or training data, streamed into another format."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ...jobs.errors import InputError
 from ...jobs.runs.inputs import run_inputs
 from ...jobs.store.manifest import part_path
 from ...jobs.store.parquet import read_parquet
 from ...jobs.store.questions import sample_caps
-from ...jobs.store.run_folder import Run
+from ...jobs.store.run_folder import RunFolder, result_groups
 from ...jobs.store.schemas import TOKENS
-from ...jobs.terminal import Say
 from ...jobs.voting.agreement import least_agreement
 from .destination import check_export_target, replacing
-from .older_grades import without_missing_verdicts
 from .replies import needs_thinking_field
 from .samples import sample_rows, samples_schema
-from .stacking import Labels, stacked, stacked_schema
+from .stacking import LabelColumns, stacked, stacked_schema
 from .template_check import checking_template
 from .training import chats, chats_schema, pairs, pairs_schema
 from .writers import LONGEST_CELL, WRITERS
+
+log = logging.getLogger(__name__)
 
 CONFIDENT = 0.75
 CONFIDENT_IF_STOPPED = 0.6
@@ -66,17 +65,16 @@ class Selection:
 
 
 def export(
-    runs: Sequence[tuple[Run, Labels]],
+    runs: Sequence[tuple[RunFolder, LabelColumns]],
     target: Path,
     form: str | None,
     selection: Selection,
-    say: Say,
     force: bool = False,
 ) -> dict[str, Any]:
     """Write `target`, and say what it holds. Each run's labels are its first columns."""
     form = form or _SUFFIXES.get(target.suffix.lower())
     for run, _ in runs:
-        _check(run, target, form, selection, say)
+        _check(run, target, form, selection)
     inputs = {path for run, _ in runs for path in run_inputs(run.manifest)}
     check_export_target(target, inputs, force)
     has_thinking = selection.for_training and any(needs_thinking_field(run) for run, _ in runs)
@@ -89,14 +87,14 @@ def export(
     def tables() -> Iterator[pa.Table]:
         for run, labels in runs:
             own = _tables(run, least if run.job.counts_votes else None, selection, has_thinking)
-            for table in checking_template(run, own, say) if selection.for_training else own:
+            for table in checking_template(run, own) if selection.for_training else own:
                 counts["rows"] += len(table)
                 counts["questions"] += pc.count_distinct(table["question_id"]).as_py()
                 yield stacked(table, labels, shape)
         if not counts["rows"]:
             bar = f"agreement of {least:g} or more" if least else "an answer"
             if least and any(stopped):
-                say(_OF_A_STOPPED_VOTE)
+                log.info(_OF_A_STOPPED_VOTE)
             where = runs[0][0].folder if len(runs) == 1 else "these runs"
             if selection.pairs:
                 raise InputError(
@@ -113,14 +111,14 @@ def export(
     with replacing(target, *(run for run, _ in runs)) as temporary:
         counts["cut_cells"] = WRITERS[str(form)](temporary, shape, tables())
     if cut := counts["cut_cells"]:
-        say(
+        log.info(
             f"{cut:,} cells were cut to a spreadsheet's {LONGEST_CELL:,} characters. "
             "A .jsonl file holds them whole."
         )
     return {"file": str(target), "format": form, "min_agreement": least, **counts}
 
 
-def _schema(run: Run, selection: Selection, has_thinking: bool) -> pa.Schema:
+def _schema(run: RunFolder, selection: Selection, has_thinking: bool) -> pa.Schema:
     if selection.samples:
         return samples_schema(run, selection.logits)
     if selection.for_training:
@@ -129,7 +127,7 @@ def _schema(run: Run, selection: Selection, has_thinking: bool) -> pa.Schema:
 
 
 def _tables(
-    run: Run, least: float | None, selection: Selection, has_thinking: bool
+    run: RunFolder, least: float | None, selection: Selection, has_thinking: bool
 ) -> Iterator[pa.Table]:
     kept = _kept(
         run, _columns(run, selection.logits and not selection.samples).names, least, selection
@@ -142,12 +140,12 @@ def _tables(
     return chats(run, kept, *limits) if selection.chat else kept
 
 
-def _columns(run: Run, logits: bool) -> pa.Schema:
+def _columns(run: RunFolder, logits: bool) -> pa.Schema:
     schema = read_parquet(run.folder, part_path("results", 0), lambda file: file.schema_arrow)
     return pa.schema([f for f in schema if logits or f.name not in TOKENS.names])
 
 
-def _check(run: Run, target: Path, form: str | None, selection: Selection, say: Say) -> None:
+def _check(run: RunFolder, target: Path, form: str | None, selection: Selection) -> None:
     if form not in WRITERS:
         raise InputError(
             f"Cannot tell the format of {target}. End it in .csv, .jsonl or .parquet, give a "
@@ -172,35 +170,33 @@ def _check(run: Run, target: Path, form: str | None, selection: Selection, say: 
     if not 0 <= (selection.min_agreement or 0) <= 1:
         raise InputError("--min-agreement is a share from 0 to 1. Give 0.75 for 75%.")
     if run.summary.get("incomplete"):
-        say(f"Warning: {run.folder} is incomplete. What has no verdict is neither right nor wrong.")
+        log.warning(
+            f"Warning: {run.folder} is incomplete. What has no verdict is neither right nor wrong."
+        )
     elif not run.summary["graded"] and selection.only_correct:
         raise InputError(f"{run.folder} has no gold, so no vote is correct. Drop --only-correct.")
 
 
 def _kept(
-    run: Run, names: list[str], least: float | None, selection: Selection
+    run: RunFolder, names: list[str], least: float | None, selection: Selection
 ) -> Iterator[pa.Table]:
-    """A row group at a time."""
+    """Yield the results that are selected, a row group at a time."""
     for part in run.manifest.parts:
-        name, caps = part_path("results", part), _caps(run, part) if least else {}
-        for group in range(read_parquet(run.folder, name, lambda file: file.num_row_groups)):
-            read = partial(pq.ParquetFile.read_row_group, i=group, columns=names, use_threads=False)
-            table = read_parquet(run.folder, name, read)
-            if "ungraded" not in run.summary:
-                table = without_missing_verdicts(table)
+        caps = _caps(run, part) if least else {}
+        for table in result_groups(run, names, [part]):
             if least:
                 table = table.filter(pc.greater_equal(_agreement(table, caps), least))
             yield table.filter(table["correct"]) if selection.only_correct else table
 
 
-def _caps(run: Run, part: int) -> dict[int, int]:
+def _caps(run: RunFolder, part: int) -> dict[int, int]:
     """By row, the samples that a vote would have had, where a stopping rule may have spared any."""
     manifest, rows = run.manifest, run.manifest.rows(part)
     if not manifest.stopped_early:
         return {}
     if manifest.members:
         return dict.fromkeys(rows, run.job.sampling.n)
-    return dict(zip(rows, sample_caps(run.folder, manifest, part), strict=True))
+    return dict(zip(rows, sample_caps(run, part), strict=True))
 
 
 def _agreement(results: pa.Table, caps: dict[int, int]) -> pa.Array:

@@ -1,26 +1,28 @@
 """Whether a run's own chat template gives its replies back. Some drop the thinking."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from ...jobs.store.run_folder import Run
-from ...jobs.terminal import Say
+from ...jobs.store.run_folder import RunFolder
 from .replies import Turn
+
+log = logging.getLogger(__name__)
 
 _CHATS_TRIED = 20
 
 
-def checking_template(run: Run, tables: Iterable[pa.Table], say: Say) -> Iterator[pa.Table]:
+def checking_template(run: RunFolder, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Pass the tables of chats or pairs on, and warn if the template spoils one of the first."""
     arguments, left = _template_arguments(run), _CHATS_TRIED
     for table in tables:
         for row in table.slice(0, left).to_pylist() if arguments else ():
             left -= 1
             if fault := _fault(row.get("messages") or row["prompt"] + row["chosen"], arguments):
-                say(
+                log.warning(
                     f"Warning: the chat template of {run.job.model} {fault} (question "
                     f"{row['question_id']!r}). Train with a template that keeps the whole reply."
                 )
@@ -29,7 +31,7 @@ def checking_template(run: Run, tables: Iterable[pa.Table], say: Say) -> Iterato
         yield table
 
 
-def _template_arguments(run: Run) -> dict[str, Any]:
+def _template_arguments(run: RunFolder) -> dict[str, Any]:
     """Empty if the run's prompts went through no template that it has stored."""
     try:
         config = run.folder.read_json("tokenizer/tokenizer_config.json")

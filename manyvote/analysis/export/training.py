@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from ...jobs.runs.inspection.lookup import voted_for
-from ...jobs.store.run_folder import Run
+from ...jobs.store.run_folder import RunFolder
 from ...jobs.voting.support import signal_of, stored_signal
 from .replies import THINKING_TURNS, TURNS, chat_of
 from .samples import Json, Voted, vote_shares, with_samples
@@ -47,7 +47,7 @@ def _is_decided(result: Json) -> bool:
     return result["answer"] is not None and not result["tied"]
 
 
-def _agreeing(run: Run, result: Json, only_correct: bool) -> list[int]:
+def _agreeing(run: RunFolder, result: Json, only_correct: bool) -> list[int]:
     votes = voted_for(result, run.manifest.kind) if _is_decided(result) else ()
     # Programs that do the same on the vote's inputs may still differ on the tests.
     must_pass = only_correct and run.job.grades_by_sample
@@ -58,7 +58,7 @@ def _agreeing(run: Run, result: Json, only_correct: bool) -> list[int]:
     ]
 
 
-def _usable(run: Run, voted: Voted, indices: Iterable[int]) -> list[int]:
+def _usable(run: RunFolder, voted: Voted, indices: Iterable[int]) -> list[int]:
     """Each finished text once. A member with other option letters did not answer this prompt."""
     firsts: dict[str, int] = {}
     members = voted.question.get("ballot_members")
@@ -70,7 +70,7 @@ def _usable(run: Run, voted: Voted, indices: Iterable[int]) -> list[int]:
 
 
 def chats(
-    run: Run,
+    run: RunFolder,
     parts: Iterable[pa.Table],
     per_question: int | None,
     only_correct: bool,
@@ -89,7 +89,7 @@ def chats(
         yield pa.Table.from_pylist(examples, chats_schema(has_thinking))
 
 
-def _support(run: Run, result: Json) -> list[float | None]:
+def _support(run: RunFolder, result: Json) -> list[float | None]:
     """What the vote went by: a sample's share of the votes, or where one is picked, its score."""
     job = run.job
     if job.counts_votes and job.vote.method != "best_of_n":
@@ -103,7 +103,7 @@ def _support(run: Run, result: Json) -> list[float | None]:
 
 
 def pairs(
-    run: Run,
+    run: RunFolder,
     parts: Iterable[pa.Table],
     per_question: int | None,
     only_correct: bool,

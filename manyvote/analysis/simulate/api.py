@@ -6,8 +6,7 @@ from typing import Any
 
 from ...arguments import Arguments, Overrides
 from ...jobs.errors import InputError
-from ...jobs.store.run_folder import Run
-from ...jobs.terminal import say
+from ...jobs.store.run_folder import RunFolder
 from .savings import print_savings, savings
 
 
@@ -36,5 +35,5 @@ def simulate(
     if max_loss is not None and not (hasattr(max_loss, "__float__") and max_loss >= 0):
         raise InputError(f"max_loss is {max_loss!r}. Pass points of accuracy, 0 or more.")
     with Arguments() as arguments:
-        location = source.location if isinstance(source, Run) else arguments.source(source)
-        return Savings(savings(location, arguments.overrides(overrides), orderings, max_loss, say))
+        location = source.location if isinstance(source, RunFolder) else arguments.source(source)
+        return Savings(savings(location, arguments.overrides(overrides), orderings, max_loss))

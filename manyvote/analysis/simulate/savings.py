@@ -1,23 +1,26 @@
 """What each stopping rule would have saved on samples that are already drawn."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, get_args
 
 from ...jobs.errors import InputError
 from ...jobs.formatting import percent
 from ...jobs.spec.stopping import PLAIN_RULES, RuleName
-from ...jobs.terminal import Say, print_table
+from ...jobs.terminal import print_table
 from ...jobs.voting import simulation
 from ...jobs.voting.recommendation import recommend
 from .source import open_source
+
+log = logging.getLogger(__name__)
 
 _SETTINGS = {"window": "window", "beta": "threshold", "certified": "delta", "auto": "effort"}
 
 
 def savings(
-    source: str, overrides: Sequence[str], orderings: int | None, max_loss: float | None, say: Say
+    source: str, overrides: Sequence[str], orderings: int | None, max_loss: float | None
 ) -> dict[str, Any]:
-    with open_source(source, overrides, say) as samples:
+    with open_source(source, overrides) as samples:
         if samples.most_samples < 2:
             raise InputError(
                 "No question has more than one sample, so there is nothing to stop. "
@@ -39,7 +42,7 @@ def savings(
         outcome["method"] = votes[rule].method if rule in votes else "majority"
     result["notes"] = samples.notes()
     for note in result["notes"]:
-        say(note)
+        log.info(note)
     if max_loss is not None:
         half = -(-orderings // 2)
         found = recommend(list(recordings), max_loss, samples.cap, half, seed, samples.voting)

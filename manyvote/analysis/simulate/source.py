@@ -11,20 +11,21 @@ import numpy as np
 from ...jobs.errors import InputError
 from ...jobs.formatting import percent
 from ...jobs.runs.ballots import Texts, read_ballots, rescore, with_job
+from ...jobs.runs.prepare import prepare_run
 from ...jobs.runs.recorded import has_rewards, import_recorded, recorded_job, resolve_recorded
 from ...jobs.runs.scores import StoredScores
 from ...jobs.runs.stored_job import load_stored_functions
-from ...jobs.scoring.grading import MOST_UNGRADED, Grader
+from ...jobs.scoring.grading import Grader
 from ...jobs.spec import Job
 from ...jobs.spec.loading import apply_overrides
 from ...jobs.spec.vote import Signal
 from ...jobs.store.errors import read_errors
+from ...jobs.store.find import is_run
 from ...jobs.store.folder import Folder
 from ...jobs.store.index import read_index
-from ...jobs.store.manifest import Manifest
-from ...jobs.store.questions import CHARACTERS_A_TOKEN, GOLDS, golds_of, read_part, sample_caps
-from ...jobs.store.run_folder import is_run, open_run
-from ...jobs.terminal import Say
+from ...jobs.store.questions import CHARACTERS_A_TOKEN, GOLDS, golds_of, sample_caps
+from ...jobs.store.run_folder import RunFolder, read_part
+from ...jobs.store.verdicts import MOST_UNGRADED
 from ...jobs.voting.ballots import Ballot, Ballots, in_order, spellings
 from ...jobs.voting.simulation import Recording, Voting
 from ...jobs.voting.support import check_evidence, check_vote, signal_of, why_unsupported
@@ -33,17 +34,15 @@ _KEYS_READ = ("stopping", "answers", "vote", "sampling.n", "sampling.seed", "dat
 
 
 @contextmanager
-def open_source(
-    location: str, overrides: Sequence[str] = (), say: Say = lambda note: None
-) -> Iterator["Source"]:
+def open_source(location: str, overrides: Sequence[str] = ()) -> Iterator["Source"]:
     if is_run(location):
-        run = open_run(location)
+        run = RunFolder(Folder(location))
         _ = run.summary  # an unfinished run holds mostly its quickest questions
         job = apply_overrides(run.job, overrides)
-        _refuse_scored(job, bool(run.manifest.members))
-        load_stored_functions(run.folder, job.model_copy(update={"scores": {}}), overrides, say)
+        _refuse_scored(job, run.manifest.source == "ensemble")
+        load_stored_functions(run.folder, job.model_copy(update={"scores": {}}), overrides)
         cap = job.sampling.n if job.sampling.n != run.job.sampling.n else None
-        yield Source(run.folder, run.manifest, job, cap, _idle_keys(overrides))
+        yield Source(run, job, cap, _idle_keys(overrides))
         return
     plain = recorded_job(location)
     job = apply_overrides(plain, [*overrides, f"engine.name={plain.engine.name}"])
@@ -58,7 +57,9 @@ def open_source(
         *_idle_keys(overrides, "data", "model", "engine.name"),
     ]
     with tempfile.TemporaryDirectory(prefix="manyvote-recorded-") as scratch:
-        yield Source(Folder(scratch), import_recorded(Folder(scratch), resolved), job, cap, notes)
+        run = RunFolder(Folder(scratch), prepare_run(Folder(scratch), resolved))
+        import_recorded(run)
+        yield Source(run, job, cap, notes)
 
 
 def _refuse_scored(job: Job, is_ensemble: bool) -> None:
@@ -88,10 +89,9 @@ def _idle_keys(overrides: Sequence[str], *also_read: str) -> list[str]:
 class Source:
     """A run's samples under another job. Questions are streamed."""
 
-    def __init__(
-        self, folder: Folder, stored: Manifest, job: Job, cap: int | None, notes: list[str]
-    ) -> None:
-        self.job, self._folder, self._index = job, folder, read_index(folder)
+    def __init__(self, run: RunFolder, job: Job, cap: int | None, notes: list[str]) -> None:
+        stored = run.manifest
+        self.job, self._index = job, read_index(run.folder)
         self.questions = min(stored.questions, job.data.limit or stored.questions)
         self._reads_scores = job.vote.method == "score" or (
             job.vote.method == "best_of_n" and bool(job.best_score)
@@ -102,9 +102,10 @@ class Source:
                 "`manyvote vote` with these settings first, and simulate the folder that it writes."
             )
         reread = stored.job.model_copy(update={"answers": job.answers, "vote": job.vote})
-        self._manifest = manifest = with_job(folder, stored, reread)
+        self._run = with_job(run, reread)
+        manifest = self._run.manifest
         manifest.questions = self.questions
-        caps = [size for part in manifest.parts for size in sample_caps(folder, manifest, part)]
+        caps = [size for part in manifest.parts for size in sample_caps(self._run, part)]
         self._whole = (self._index.counts(np.array(caps, np.int32)) == caps) & (np.array(caps) > 0)
         self.most_samples = max(caps)
         self.cap = min(cap or self.most_samples, self.most_samples)
@@ -115,7 +116,7 @@ class Source:
                 "is the cap."
             )
         self._refuse_missing_samples()
-        facts, rewards, evidence = stored.engine, has_rewards(folder, stored), job.stopping.evidence
+        facts, rewards, evidence = stored.engine, has_rewards(run), job.stopping.evidence
         check_evidence(None if evidence == "length" else evidence, stored.job, facts, rewards)
         check_vote(manifest.job, facts, rewards)
         self._signals: list[Signal] = [
@@ -127,7 +128,7 @@ class Source:
 
     def _refuse_missing_samples(self) -> None:
         """The samples that stopped a question agree more than its others would have."""
-        folder, rule = self._folder, self._manifest.job.stopping.rule
+        folder, rule = self._run.folder, self._run.job.stopping.rule
         if not (lacking := len({*np.flatnonzero(~self._whole)} - {*read_errors(folder)})):
             return
         if rule == "none":
@@ -142,16 +143,16 @@ class Source:
         )
 
     def recordings(self) -> Iterator[Recording]:
-        folder, manifest, kind = self._folder, self._manifest, self._manifest.kind
+        run, manifest, kind = self._run, self._run.manifest, self._run.manifest.kind
         for part in manifest.parts:
             rows = manifest.rows(part)
-            table = read_part(folder, manifest, part, [*GOLDS, "choices", "recorded_tokens"])
+            table = read_part(run, part, [*GOLDS, "choices", "recorded_tokens"])
             choices, lengths = table.select(["choices", "recorded_tokens"]).to_pydict().values()
             files = self._index.files_of(rows)
             texts = Texts() if self._reads_scores else None
-            stored, _ = read_ballots(folder, manifest, files, rows, choices, self._signals, texts)
-            scores = None if texts is None else StoredScores(folder, manifest, rows, texts)
-            rescore(folder, rows, stored, self.voting.signal, self.voting.spec)
+            stored, _ = read_ballots(run, files, rows, choices, self._signals, texts)
+            scores = None if texts is None else StoredScores(run, rows, texts)
+            rescore(run.folder, rows, stored, self.voting.signal, self.voting.spec)
             for row, golds, options, known in zip(
                 rows, golds_of(table), choices, lengths, strict=True
             ):
@@ -199,7 +200,7 @@ class Source:
             notes.append(f"Questions with fewer samples than the cap: {counts['short']:,}.")
         if counts["left out"]:
             notes.append(f"Failed or empty questions are left out: {counts['left out']:,}.")
-        if counts["estimated"] and self.job.engine.traits.recorded:
+        if counts["estimated"] and self.job.is_recorded:
             notes.append(
                 f"{counts['estimated']:,} samples have no token count, so their text length "
                 f"stands in, at {CHARACTERS_A_TOKEN} characters a token."

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from ...jobs.errors import InputError
+from ...jobs.store.folder import Folder
 from ..sources import find_cells
-from .formats import FORMATS, View, as_fragment
+from .formats import FORMATS, View, as_fragment, as_page
 from .layout import Layout, lay_out
 from .metrics import parse_metrics
 
@@ -35,6 +36,10 @@ class Table:
         if name not in FORMATS:
             raise InputError(f"{name!r} is not a format. Give one of {', '.join(FORMATS)}.")
         return FORMATS[name](View(self._layout, intervals))
+
+    def page(self, beside: Folder, intervals: bool = True) -> str:
+        """As a web page for that folder, from which its links to the reports start."""
+        return as_page(View(self._layout, intervals), beside)
 
     def to_arrow(self) -> pa.Table:
         """`rows`, without `settings`, which `model` spells out."""

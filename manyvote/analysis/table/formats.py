@@ -14,7 +14,7 @@ from ...jobs.report.page import render, report_link
 from ...jobs.store.folder import Folder
 from ...jobs.terminal import grid_lines, one_line
 from ..export.writers import inert
-from .benchmarks import AVERAGE
+from .labels import AVERAGE
 from .layout import Entry, Layout
 from .metrics import Score
 

@@ -1,108 +1,80 @@
-"""Each cell's row: its model, and the settings that set it apart. Two runs never share a place.
+"""Each run's row: its model, and the settings that stand beside it in brackets.
 
-A setting that only differs from one benchmark to the next, as presets' do, splits no row.
+A run stores which of its sweep's axes those are. Only where two runs would still share a place in
+the table are the settings in which they differ added.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
-from ...jobs.spec import Job
-from .benchmarks import SUBSETS, varying, with_benchmarks
-from .cell import FoundCell
+from ...jobs.runs.cells import FoundCell
+from ...jobs.spec.changes import settings
+from ...jobs.spec.effects import Effect
 
+K = TypeVar("K", bound=Hashable)
 Settings = dict[str, Any]
 
+AVERAGE = "average"
 REPEAT = "repeat"
 """Numbers the second and later runs of equal jobs."""
 CASE = "cases"
-_NAMED_ELSEWHERE = {"name", "job", "benchmark", "model", "lora", "data.source", "data.join"}
-_NAMED_ELSEWHERE |= {"log_to"} | {f"data.{key}" for key in SUBSETS}
-_DECIDE_SCORES = ("prompt.", "sampling.", "answers.", "vote.", "stopping.")
+_NEVER_SHOWN = ("name", "job", "benchmark", "model", "lora", "log_to")
+_DECIDING = (Effect.SAMPLES, Effect.EXTENT, Effect.READING, Effect.SCORES, Effect.VOTE)
 
 
-def labelled(cells: Sequence[FoundCell]) -> list[FoundCell]:
-    """The cells with their model, benchmark and settings."""
-    cells = with_benchmarks([replace(cell, model=_model(cell)) for cell in cells])
-    jobs = [flat_settings(cell.job) if cell.job else {} for cell in cells]
-    axes = [
-        {key: job.get(key, value) for key, value in (cell.axes or {}).items()}
+def column_of(cell: FoundCell) -> str:
+    name = cell.labels.benchmark
+    return f"{name} (benchmark)" if name.casefold() == AVERAGE else name
+
+
+def row_of(cell: FoundCell, shown: Settings) -> tuple[str | None, str]:
+    return cell.model, repr(sorted(shown.items()))
+
+
+def row_settings(cells: Sequence[FoundCell]) -> list[Settings]:
+    """Return each cell's bracketed settings. No two cells share a model, a benchmark and these."""
+    jobs = [settings(cell.job) if cell.job else {} for cell in cells]
+    deciding = [settings(cell.job, *_DECIDING) if cell.job else {} for cell in cells]
+    axes = [  # a later vote may have changed a value
+        {key: job.get(key, value) for key, value in cell.labels.axes.items()}
         for cell, job in zip(cells, jobs, strict=True)
     ]
-    deciding = [{k: v for k, v in job.items() if k.startswith(_DECIDE_SCORES)} for job in jobs]
-    # A case may mean other values on each benchmark, and may also be named after its benchmark.
-    ways = (_told_apart(cells, axes, deciding, jobs), _told_apart(cells, deciding, jobs))
-    cells = min(ways, key=lambda way: len({*map(row_of, way)}))
-    cells = _told_apart(cells, [{"data": c.job.data.source} if c.job else {} for c in cells])
-    return _with_differences(list(_numbered(cells)), deciding)
-
-
-def row_of(cell: FoundCell) -> tuple[str | None, str]:
-    return cell.model, repr(sorted(cell.settings.items()))
-
-
-def _model(cell: FoundCell) -> str | None:
-    if not cell.job:
-        return cell.model
-    return " + ".join(filter(None, (cell.job.model, cell.job.lora))) or None
-
-
-def flat_settings(job: Job) -> Settings:
-    def flatten(values: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-        for key, value in values.items():
-            if isinstance(value, dict):
-                yield from flatten(value, f"{prefix}{key}.")
-            else:
-                yield f"{prefix}{key}", value
-
-    return dict(flatten(job.model_dump(mode="json")))
-
-
-def _differing(pairs: list[tuple[Hashable, Settings]]) -> list[str]:
-    """The keys that differ within any group."""
-    keys = dict.fromkeys(key for _, own in pairs for key in own if key not in _NAMED_ELSEWHERE)
-    return [k for k in keys if varying((group, repr(own.get(k))) for group, own in pairs if own)]
-
-
-def _told_apart(cells: list[FoundCell], *sources: list[Settings]) -> list[FoundCell]:
-    """Each source in turn splits the rows that still hold two runs of a benchmark."""
-    for values in sources:
-        rows: dict[Hashable, list[tuple[Hashable, Settings]]] = defaultdict(list)
-        for cell, own in zip(cells, values, strict=True):
-            rows[row_of(cell)].append((cell.benchmark, own))
-        keys = {row: _differing(pairs) for row, pairs in rows.items()}
-        cells = [
-            replace(c, settings=c.settings | {k: own[k] for k in keys[row_of(c)] if k in own})
-            for c, own in zip(cells, values, strict=True)
-        ]
-    return cells
-
-
-def _numbered(cells: list[FoundCell]) -> Iterator[FoundCell]:
+    shown = [
+        {key: own[key] for key in c.labels.row_keys} for c, own in zip(cells, axes, strict=True)
+    ]
+    cases = [(own.get(CASE), column_of(cell)) for cell, own in zip(cells, axes, strict=True)]
+    if len({column for _, column in cases}) > 1 and not varying(cases):
+        for own in axes:  # each case is named after its benchmark, so the names make no row
+            own.pop(CASE, None)
+    for values in (axes, deciding, jobs):
+        _tell_apart(cells, shown, values)
     seen: Counter[Hashable] = Counter()
-    for cell in cells:
-        seen[place := (row_of(cell), cell.benchmark)] += 1
-        yield replace(
-            cell,
-            settings=cell.settings | {REPEAT: seen[place]} if seen[place] > 1 else cell.settings,
-        )
+    for cell, own in zip(cells, shown, strict=True):
+        seen[place := (row_of(cell, own), column_of(cell))] += 1
+        if seen[place] > 1:
+            own[REPEAT] = seen[place]
+    return shown
 
 
-def _with_differences(cells: list[FoundCell], values: list[Settings]) -> list[FoundCell]:
-    """Each row also says what differs between it and other rows on the same benchmark.
+def varying(pairs: Iterable[tuple[K, Hashable]]) -> set[K]:
+    """Return the keys that come with more than one value."""
+    seen = defaultdict(set)
+    for key, value in pairs:
+        seen[key].add(value)
+    return {key for key, values in seen.items() if len(values) > 1}
 
-    Only finished runs count, since a job takes some of its values as it starts.
-    """
-    finished = [(c, own) for c, own in zip(cells, values, strict=True) if c.state == "finished"]
-    keys = _differing([((c.benchmark, repr(c.settings.get(CASE))), own) for c, own in finished])
-    added: dict[Hashable, Settings] = defaultdict(dict)
-    for key in keys:
-        seen: dict[Hashable, dict[str, Any]] = defaultdict(dict)
-        for cell, own in finished:
-            if key in own:
-                seen[row_of(cell)][cell.benchmark] = own[key]
-        for row, by_benchmark in seen.items():
-            first, *others = by_benchmark.values()
-            added[row][key] = first if all(other == first for other in others) else by_benchmark
-    return [replace(cell, settings=added[row_of(cell)] | cell.settings) for cell in cells]
+
+def _tell_apart(cells: Sequence[FoundCell], shown: list[Settings], values: list[Settings]) -> None:
+    """In each row that holds two runs of a benchmark, show the `values` in which those differ."""
+    rows = defaultdict(list)
+    for place, cell in enumerate(cells):
+        if values[place]:
+            rows[row_of(cell, shown[place])].append(place)
+    for places in rows.values():
+        for key in dict.fromkeys(
+            k for place in places for k in values[place] if k not in _NEVER_SHOWN
+        ):
+            if varying((column_of(cells[place]), repr(values[place].get(key))) for place in places):
+                for place in places:
+                    shown[place][key] = values[place].get(key)

@@ -1,7 +1,7 @@
 """The table: every row has a place for every benchmark, and says so where it has no score."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
@@ -11,16 +11,17 @@ from ...jobs.answers import normalise_gold
 from ...jobs.data.choices import LETTERS
 from ...jobs.errors import InputError
 from ...jobs.formatting import clip, counted, setting
+from ...jobs.runs.cells import Found, FoundCell
+from ...jobs.spec.changes import changes
 from ...jobs.store.parquet import DamagedFileError
-from ...jobs.store.questions import GOLDS, golds_of, read_part
-from ...jobs.store.run_folder import Run
+from ...jobs.store.questions import GOLDS, golds_of
+from ...jobs.store.run_folder import RunFolder, read_part
 from ...jobs.terminal import one_line
-from .benchmarks import AVERAGE, varying
-from .cell import Found, FoundCell
-from .labels import CASE, REPEAT, row_of
+from .labels import AVERAGE, CASE, REPEAT, column_of, row_of, row_settings, varying
 from .metrics import RunScores, Score, macro_average
 
 _LONGEST_VALUE, _LONGEST_ERROR = 40, 300
+_COMPARED = ("prompt.", "sampling.", "answers.", "vote.", "stopping.")
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Layout:
     notes: list[str]
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each row, benchmark and metric."""
+        """Return a record for each row, benchmark and metric."""
         return [
             {
                 "model": row.name,
@@ -82,7 +83,7 @@ class Layout:
         ]
 
     def sizes(self) -> Iterator[str]:
-        """What stands behind each column."""
+        """Say how many questions and samples stand behind each column."""
         for benchmark in self.benchmarks:
             entries = [e for row in self.rows if (e := row.entries[benchmark]).questions]
             questions, n = (
@@ -90,29 +91,26 @@ class Layout:
                 for key in ("questions", "n")
             )
             if entries:
-                yield f"{benchmark}: {questions} question{'s' * (questions != '1')}, n={n}"
+                noun = "question" if questions == "1" else "questions"
+                yield f"{benchmark}: {questions} {noun}, n={n}"
 
 
 def lay_out(found: Found, metrics: list[str]) -> Layout:
-    benchmarks = list(dict.fromkeys(cell.benchmark for cell in found.cells))
-    grouped: dict[Hashable, dict[str, FoundCell]] = defaultdict(dict)
-    for cell in found.cells:
-        grouped[row_of(cell)][cell.benchmark] = cell
+    benchmarks = list(dict.fromkeys(map(column_of, found.cells)))
     models = list(dict.fromkeys(cell.model for cell in found.cells))
-    short, rows = _short_names(models), []
-    for cells in grouped.values():
-        first = next(iter(cells.values()))
-        names = (_named(model, first.settings) for model in (first.model, short[first.model]))
-        entries = {benchmark: _entry(cells.get(benchmark), metrics) for benchmark in benchmarks}
-        rows.append(
-            (models.index(first.model), Row(next(names), next(names), first.settings, entries))
-        )
-    ordered = [row for _, row in sorted(rows, key=lambda pair: pair[0])]
+    short, rows = _short_names(models), dict[Hashable, Row]()
+    labelled = zip(found.cells, row_settings(found.cells), strict=True)
+    for cell, shown in sorted(labelled, key=lambda pair: models.index(pair[0].model)):
+        entries = {benchmark: _entry(None, metrics) for benchmark in benchmarks}
+        row = Row(_named(cell.model, shown), _named(short[cell.model], shown), shown, entries)
+        rows.setdefault(row_of(cell, shown), row).entries[column_of(cell)] = _entry(cell, metrics)
+    ordered = list(rows.values())
     for benchmark in benchmarks:
         column = [row.entries[benchmark] for row in ordered]
         _withhold_stale(column)
         _note_other_questions(column)
         _note_other_golds(column)
+        _note_other_settings(column, {key for row in ordered for key in row.settings})
     for row in ordered:
         _note_origins(row)
         means = {m: macro_average([e.scores[m] for e in row.entries.values()]) for m in metrics}
@@ -123,7 +121,7 @@ def lay_out(found: Found, metrics: list[str]) -> Layout:
 def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
     if cell and cell.state == "finished":
         try:
-            run = Run(cell.folder)
+            run = RunFolder(cell.folder)
             scores = RunScores(run)
             by_metric = {metric: scores.score(metric) for metric in metrics}
             return Entry(by_metric, cell, run.manifest.questions, *_digests(run))
@@ -134,12 +132,12 @@ def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
     return Entry(dict.fromkeys(metrics, score), cell)
 
 
-def _digests(run: Run) -> tuple[bytes, bytes]:
+def _digests(run: RunFolder) -> tuple[bytes, bytes]:
     """Hash the questions, and their golds. The order of questions and of options plays no part."""
     asked, graded = [], []
     for part in run.manifest.parts:
         names = ["question", "question_id", "choices"]
-        table = read_part(run.folder, run.manifest, part, [*names, *GOLDS])
+        table = read_part(run, part, [*names, *GOLDS])
         columns = table.select(names).to_pydict().values()
         for text, key, options, golds in zip(*columns, golds_of(table), strict=True):
             asked.append(repr((text or key, sorted(options or ()))))
@@ -149,7 +147,7 @@ def _digests(run: Run) -> tuple[bytes, bytes]:
     return questions.digest(), golds.digest()
 
 
-def _meaning(run: Run, gold: str, options: Sequence[str] | None) -> str:
+def _meaning(run: RunFolder, gold: str, options: Sequence[str] | None) -> str:
     """Return a gold in its normal form, and an option by its text, which a shuffle keeps."""
     normal = normalise_gold(gold, run.manifest.answer_format.kind_for(options), options) or gold
     by_letter = dict(zip(LETTERS, options or (), strict=False))
@@ -193,6 +191,19 @@ def _note_other_golds(column: list[Entry]) -> None:
             entry.note("Not comparable: other runs of the same questions have other golds.")
 
 
+def _note_other_settings(column: list[Entry], shown: set[str]) -> None:
+    """Note each run that was asked or sampled otherwise than the first, if no row's name says so."""
+    runs = [(e, e.cell.job) for e in column if e.cell and e.cell.job and e.questions]
+    for entry, job in runs[1:] if CASE not in shown else ():
+        differing = [
+            f"{change.key}={clip(setting(change.new), _LONGEST_VALUE)}"
+            for change in changes(runs[0][1], job)
+            if change.key.startswith(_COMPARED) and change.key not in (*shown, "sampling.n")
+        ]
+        if differing:
+            entry.note(f"Unlike the column's first run, it has {', '.join(differing)}.")
+
+
 def _note_origins(row: Row) -> None:
     runs = [(e, e.cell) for e in row.entries.values() if e.cell and e.questions]
     weights = [(e, c.job.revision, c.job.lora_revision) for e, c in runs if c.job]
@@ -208,7 +219,7 @@ def _note_origins(row: Row) -> None:
 
 
 def _short_names(models: list[str | None]) -> dict[str | None, str | None]:
-    """A folder is known by its last parts. A hub name stays whole."""
+    """Shorten each folder to the last parts that tell it apart. A hub name stays whole."""
     paths = {part for model in models for part in (model or "").split(" + ")}
     depths = {path: 1 for path in paths if path.startswith("/")}
 

@@ -15,17 +15,15 @@ from typing import Any
 from ...jobs.errors import InputError
 from ...jobs.formatting import counted
 from ...jobs.results.bounds import BoundedMean
+from ...jobs.results.comparison.metrics import unbiased_counts
 from ...jobs.results.diagnosis import MANY
 from ...jobs.results.marks import INCOMPLETE, has_gold, truncation_mark, why_incomplete
 from ...jobs.results.means import Mean, stratified_interval
 from ...jobs.scoring.grading import assuming
-from ...jobs.store.manifest import part_path
-from ...jobs.store.parquet import read_table
 from ...jobs.store.questions import sample_caps
-from ...jobs.store.run_folder import Run
+from ...jobs.store.run_folder import RunFolder, result_groups
 from ...jobs.voting.ballots import Ballot, Ballots, spellings
 from ...jobs.voting.curves import maj_at_k, pass_at_k
-from ...jobs.voting.stopping import Stopper
 
 DEFAULT_METRICS = ("avg", "vote")
 _METRIC = re.compile(r"vote|avg|(avg|maj|pass)@(n|[1-9][0-9]{0,8})")
@@ -70,7 +68,7 @@ def macro_average(scores: Sequence[Score]) -> Score:
 
 
 class RunScores:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunFolder) -> None:
         self._run, self._summary, self._job = run, run.summary, run.job
 
     def score(self, metric: str) -> Score:
@@ -144,18 +142,13 @@ class RunScores:
 
     @cached_property
     def _limits(self) -> list[tuple[int, int]]:
-        """By row: the samples drawn whatever any said, and the cap. Both are 0 if it failed."""
-        run, rule = self._run, self._job.stopping
-        used = run.results(["num_samples"])[0].to_pylist()
-        if run.manifest.members:
-            return list(zip(run.questions(["ballots_unbiased"])[0].to_pylist(), used, strict=True))
-        if rule.rule == "none":
-            return [(count, count) for count in used]
-        caps = [
-            c for part in run.manifest.parts for c in sample_caps(run.folder, run.manifest, part)
-        ]
-        needed = {cap: Stopper(rule, cap).needed for cap in set(caps)}
-        return [(needed[c], c) if count else (0, 0) for c, count in zip(caps, used, strict=True)]
+        """By row: the samples drawn before a rule could fire, and the cap. Both are 0 if it failed."""
+        run = self._run
+        caps = used = run.results(["num_samples"])[0].to_pylist()
+        if self._job.stopping.rule != "none":
+            every = (cap for part in run.manifest.parts for cap in sample_caps(run, part))
+            caps = [cap if count else 0 for cap, count in zip(every, used, strict=True)]
+        return list(zip(unbiased_counts(run).tolist(), caps, strict=True))
 
     @cached_property
     def _fallbacks(self) -> dict[int, set[int]]:
@@ -171,10 +164,8 @@ class RunScores:
         """`kind` is `maj` or `pass`."""
         mean, columns = BoundedMean(), ["row", "num_samples", "samples_correct"]
         columns += ["answers", "samples_vote"] if kind == "maj" else []
-        for part in self._run.manifest.parts:
-            for result in read_table(
-                self._run.folder, part_path("results", part), columns
-            ).to_pylist():
+        for group in result_groups(self._run, columns):
+            for result in group.to_pylist():
                 if (grades := result["samples_correct"]) is None:
                     if not result["num_samples"] and self._summary.get("ungraded"):
                         mean.add(None)

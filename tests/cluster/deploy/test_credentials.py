@@ -64,9 +64,12 @@ def grid(*cases):
         ([{"log_to": ["wandb"]}], "/runs/a", WANDB),
     ],
 )
-def test_only_the_credentials_that_a_job_uses_are_sent_and_they_are_named(cases, out, needed):
-    server, said = Recorder(), []
-    submit_grid(server, grid(*cases), out, [], said.append)
+def test_only_the_credentials_that_a_job_uses_are_sent_and_they_are_named(
+    capsys, cases, out, needed
+):
+    server = Recorder()
+    submit_grid(server, grid(*cases), out, [])
+    said = capsys.readouterr().err.splitlines()
     assert server.sent == needed
     assert ("google-key.json" in server.files) == (needed == GOOGLE)
     assert {name for name in EVERY if name in said[-1]} == needed
@@ -76,5 +79,5 @@ def test_only_the_credentials_that_a_job_uses_are_sent_and_they_are_named(cases,
 def test_a_tick_counts_its_root_and_its_baseline():
     server, gate = Recorder(), {"baseline": "gs://b/first"}
     schedule = Schedule(job="j", cron="@daily", root="s3://b/nightly", gate=gate)
-    submit_tick(server, schedule, grid({}), "2031-01-01", print)
+    submit_tick(server, schedule, grid({}), "2031-01-01")
     assert server.sent == AWS | GOOGLE

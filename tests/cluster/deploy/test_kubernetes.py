@@ -77,10 +77,12 @@ def test_a_ray_job_has_the_jobs_gpu_shape_and_gives_it_back(overrides, gpus, pod
     assert spec["entrypoint"].endswith("--out /mnt/manyvote/runs/gsm8k")
 
 
-def test_a_code_job_is_warned_that_a_pod_has_no_sandbox():
-    said = []
+def test_a_code_job_is_warned_that_a_pod_has_no_sandbox(
+    capsys,
+):
     for preset in ("gsm8k", "humaneval"):
-        ray_job(load_grid(preset, []), None, Site("image", "secret", "claim", "/mnt"), said.append)
+        ray_job(load_grid(preset, []), None, Site("image", "secret", "claim", "/mnt"))
+        said = capsys.readouterr().err.splitlines()
         assert any("bubblewrap" in note for note in said) == (preset == "humaneval")
 
 

@@ -123,7 +123,9 @@ def test_code_data_and_credentials_travel_and_waiting_rides_out_a_drop(cluster, 
     assert "never-stored" not in log + said
 
 
-def test_repeats_share_one_driver_and_a_cancelled_job_resumes(cluster, job, tmp_path, monkeypatch):
+def test_repeats_share_one_driver_and_a_cancelled_job_resumes(
+    capsys, cluster, job, tmp_path, monkeypatch
+):
     out, hang = tmp_path / "out", "engine.args.hang_on=['19']"
     where = ["--address", cluster.address, "--out", out, "--json"]
 
@@ -138,10 +140,12 @@ def test_repeats_share_one_driver_and_a_cancelled_job_resumes(cluster, job, tmp_
     assert sum(racer.is_new for racer in racers) == 1
     again = json.loads(command("submit", job, hang, *where).stdout)
     assert (again["id"], again["new"]) == (first, False)
-    server, said = JobsServer(cluster.address), []
+    server = JobsServer(cluster.address)
     server.ray_version = "2.40.0"
     monkeypatch.setenv("AWS_SESSION_TOKEN", "dummy")
-    submit_grid(server, load_grid(str(job), [hang]), str(out), ["AWS_SESSION_TOKEN"], said.append)
+    capsys.readouterr()
+    submit_grid(server, load_grid(str(job), [hang]), str(out), ["AWS_SESSION_TOKEN"])
+    said = capsys.readouterr().err.splitlines()
     assert "temporary" in said[0] and "has Ray 2.40.0" in said[1]
     other = command("submit", job, "sampling.n=2", *where)
     assert other.returncode == 2

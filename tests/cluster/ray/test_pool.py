@@ -9,10 +9,9 @@ import pytest
 
 import manyvote
 from manyvote.cluster.pipeline.driver import run_job
-from manyvote.cluster.ray.pool import warm_pool
 from manyvote.jobs.spec.loading import load_job
 from tests.cluster.test_real_engines import assert_logits_are_the_models, engine_processes
-from tests.clusters import is_alive, wait_until
+from tests.clusters import is_alive, wait_until, warm_workers
 from tests.devices import VLLM_ARGS
 from tests.models import tiny_llama
 from tests.replays import assert_whole, recordings, replay_job
@@ -23,9 +22,9 @@ def engine_starts(*folders):
     return sum(len(re.findall(r"Started the \w+ engine", log)) for log in logs)
 
 
-def replayed(folder, rows, pool, **options):
+def replayed(folder, rows, **options):
     folder.mkdir()
-    run = run_job(load_job(replay_job(folder, rows, **options)), folder / "run", pool=pool)
+    run = run_job(load_job(replay_job(folder, rows, **options)), folder / "run")
     assert_whole(run.location, rows)
     return run
 
@@ -52,9 +51,9 @@ def test_two_jobs_on_one_pool_of_vllm_start_one_engine_and_equal_lone_runs(
         jobs[name] = load_job(common | sections | {"engine": engine})
 
     pooled, engines = [], set()
-    with warm_pool() as pool:
+    with warm_workers():
         for name, job in jobs.items():
-            pooled.append(run_job(job, tmp_path / "pooled" / name, pool=pool))
+            pooled.append(run_job(job, tmp_path / "pooled" / name))
             engines |= set(engine_processes(on_ray))
     assert len(engines) == engine_starts(tmp_path / "pooled") == 1
     wait_until(lambda: not any(map(is_alive, engines)) and not on_ray.workers(), 15)
@@ -70,20 +69,20 @@ def test_two_jobs_on_one_pool_of_vllm_start_one_engine_and_equal_lone_runs(
 
 def test_each_run_has_its_own_counts_and_logs_and_another_engine_gets_new_workers(on_ray, tmp_path):
     two = {"workers": {"count": 2}, "step_seconds": 0.004, "batch": 8}
-    with warm_pool() as pool:
-        replayed(tmp_path / "first", recordings(60, 4), pool, **two)
+    with warm_workers():
+        replayed(tmp_path / "first", recordings(60, 4), **two)
         workers, rows = set(on_ray.workers()), recordings(50, 6, seed=1)
-        second = replayed(tmp_path / "second", rows, pool, **two)
+        second = replayed(tmp_path / "second", rows, **two)
         assert set(on_ray.workers()) == workers and len(workers) == 2
         assert second.folder.read_json("status.json")["tokens"] == sum(
             sum(row["tokens"]) for row in rows
         )
         assert len(second.folder.files("logs")) == 3 and engine_starts(tmp_path) == 2
 
-        fewer = replayed(tmp_path / "fewer", rows, pool, **two | {"workers": {"count": 1}})
+        fewer = replayed(tmp_path / "fewer", rows, **two | {"workers": {"count": 1}})
         assert len(fewer.folder.files("logs")) == 2 and set(on_ray.workers()) == workers
 
-        replayed(tmp_path / "other", rows, pool, batch=9)
+        replayed(tmp_path / "other", rows, batch=9)
         assert engine_starts(tmp_path / "other") == 1
         wait_until(lambda: not any(map(is_alive, workers)), 10)
     wait_until(lambda: not on_ray.workers(), 10)
@@ -92,31 +91,31 @@ def test_each_run_has_its_own_counts_and_logs_and_another_engine_gets_new_worker
 @pytest.mark.parametrize("fault", ["kill", "suspend"])
 def test_workers_that_die_or_hang_between_runs_are_replaced(on_ray, tmp_path, fault):
     options = {"workers": {"count": 3, "stall_seconds": 3}, "step_seconds": 0.01, "batch": 8}
-    with warm_pool() as pool:
-        replayed(tmp_path / "first", recordings(200, 4), pool, **options)
+    with warm_workers():
+        replayed(tmp_path / "first", recordings(200, 4), **options)
         workers = on_ray.workers()
         assert len(workers) == 3  # enough to give up on the node, had they been new
         for worker in workers:
             getattr(worker, fault)()
-        replayed(tmp_path / "second", recordings(12, 4), pool, **options)
+        replayed(tmp_path / "second", recordings(12, 4), **options)
     wait_until(lambda: not any(map(is_alive, workers)), 15)
 
 
 def test_a_run_that_fails_spoils_nothing_for_the_next(on_ray, tmp_path):
     rows, refuse = recordings(40, 2), [f"q{row}" for row in range(40)]
-    with warm_pool() as pool:
+    with warm_workers():
         with pytest.raises(manyvote.ManyvoteError, match="whatever the question"):
-            replayed(tmp_path / "refused", rows, pool, refuse=refuse)
+            replayed(tmp_path / "refused", rows, refuse=refuse)
         renamed = [row | {"id": f"other-{row['id']}"} for row in rows]
-        replayed(tmp_path / "next", renamed, pool, refuse=refuse)
+        replayed(tmp_path / "next", renamed, refuse=refuse)
 
 
 def test_long_traces_on_a_warm_pool_stop_where_a_lone_run_does(on_ray, tmp_path, anywhere):
     job = replay_job(tmp_path, recordings(30, 16, tokens=20_000), step_seconds=2e-6)
     stopping = load_job(job | {"stopping": {"rule": "auto"}})
-    with warm_pool() as pool:
-        run_job(load_job(job), tmp_path / "full", pool=pool)
-        warm = run_job(stopping, anywhere, pool=pool)
+    with warm_workers():
+        run_job(load_job(job), tmp_path / "full")
+        warm = run_job(stopping, anywhere)
         (log,) = (name for name in warm.folder.files("logs") if "worker" in name)
         assert warm.folder.read_bytes(log).decode().count("\n") == 1  # its node, and no start
     assert warm.results() == run_job(stopping, tmp_path / "lone").results()

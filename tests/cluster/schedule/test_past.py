@@ -7,7 +7,8 @@ from manyvote.cluster.schedule.due import _fixed_baseline, _gate
 from manyvote.cluster.schedule.past import PastRun, baseline_and_anchor, last_run
 from manyvote.cluster.sweep.grid import Cell
 from manyvote.jobs.results.comparison.regression import GATE_FILE, GateSpec, gate_verdict
-from manyvote.jobs.store.questions import NOT_RECORDED
+from manyvote.jobs.spec.labels import labels_of
+from manyvote.jobs.store.errors import NOT_RECORDED
 from tests.jobs.results.runs import says
 from tests.jobs.runs.runs import finished
 
@@ -21,9 +22,9 @@ class Nights:
         samples = [[says(1 + (row < wrong))] for row in range(30 - failed)] + [[]] * failed
         errors = dict.fromkeys(range(30 - failed, 30), error)
         run = finished(self.root / str(len(self.past)), samples, ["1"] * 30, errors=errors)
-        self.cell = Cell(cell, run.job)
-        row = _gate(GateSpec(), self.cell, run, self.past, 1, lambda note: None)
-        self.past.append(PastRun(run.folder, cell, run.job.name, None))
+        self.cell = Cell(cell, run.job, labels_of(run.job))
+        row = _gate(GateSpec(), self.cell, run, self.past, 1)
+        self.past.append(PastRun(run.folder, cell, run.job.name))
         return row["gate"], row.get("exit_status", 0)
 
     def compared_with(self):

@@ -116,7 +116,7 @@ def test_slow_drift_trips_against_the_anchor_until_the_user_accepts_it(on_ray, n
     for day, wrong in ((1, 0), (2, 4)):
         write_recorded(nightly.data, wrong=range(wrong))
         command("vote", nightly.data, "--out", nightly.tick(day))  # quicker than a tick
-        cell = {"cell": "", "series": "job", "state": "complete", "fingerprint": None}
+        cell = {"cell": "", "series": "job", "state": "complete"}
         (nightly.tick(day) / "tick.json").write_text(json.dumps({"cells": [cell]}))
     (nightly.tick(2) / "gate.json").write_text('{"tripped": false}')
     write_recorded(nightly.data, wrong=range(8))
@@ -133,7 +133,7 @@ def test_slow_drift_trips_against_the_anchor_until_the_user_accepts_it(on_ray, n
 def test_on_google_storage_the_gate_sees_last_night(on_ray, nightly, gcs):
     first = Folder(gcs.uri(f"nightly/{nightly.tick(1).name}"))
     command("vote", nightly.data, "--out", first.location)  # quicker than a tick
-    cell = {"cell": "", "series": "job", "state": "complete", "fingerprint": None}
+    cell = {"cell": "", "series": "job", "state": "complete"}
     first.write_json("tick.json", {"cells": [cell]})
     nightly.set(root=gcs.uri("nightly"), gate={})
     write_recorded(nightly.data, wrong=range(8))

@@ -4,7 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from manyvote.cluster.schedule.ticks import is_tick_name, last_tick, next_tick, tick_name
+from manyvote.cluster.schedule.ticks import last_tick, next_tick, tick_name
+from manyvote.jobs.store.find import is_tick_name
 
 
 def utc(text):

@@ -11,14 +11,15 @@ import psutil
 import pytest
 
 import manyvote
-from manyvote.cluster.pipeline.fill.copy import revote
-from manyvote.cluster.pipeline.scoring.fan_out import _uses_gpus
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.cluster.ray.connection import ray_connection
+from manyvote.cluster.ray.scoring_actors import _uses_gpus, actor_limit
+from manyvote.jobs.scoring.judges.jobs import judge_job
 from manyvote.jobs.scoring.pins import resolve_scorers
 from manyvote.jobs.scoring.reward import RewardScorer
 from manyvote.jobs.scoring.scorers import job_scorers
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.spec.scores import RewardModelSpec
+from manyvote.jobs.spec.scores import JudgeSpec, RewardModelSpec
 from manyvote.workers.engines import select
 from manyvote.workers.scorers import check_scorers, load_scorer
 from tests.clusters import wait_until
@@ -286,3 +287,19 @@ def test_a_reward_model_on_a_server(tmp_path):
         pooling = f"scores.rm.reward_model={json.dumps(model | {'api': 'pooling'})}"
         assert scores(revote(run.location, [pooling]), "rm") == [[-6, -9, None]]
         server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("workers", "copies"),
+    [
+        ({}, 16),
+        ({"count": 2}, 2),
+        ({"count": 2, "tensor_parallel_size": 4}, 8),
+        ({"max_count": 3}, 3),
+    ],
+)
+def test_a_scoring_model_takes_no_more_gpus_than_the_jobs_workers(workers, copies):
+    job = load_job({"model": "m", "data": {"source": "q.csv"}, "workers": workers})
+    assert actor_limit(job, loads_model=True, gpus=16, nodes=2, cpus=64) == copies
+    judge = judge_job(job, JudgeSpec(model="other")).workers
+    assert (judge.max_count or judge.count) == (copies if workers else "auto")

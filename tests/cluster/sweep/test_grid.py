@@ -1,10 +1,11 @@
+import itertools
 import json
 import re
 
 import pytest
 
 from manyvote.cluster.deploy.submit.bundle import JOB_FILE, Bundle
-from manyvote.cluster.sweep.grid import is_sweep, load_grid
+from manyvote.cluster.sweep.grid import load_grid
 from manyvote.jobs.errors import InputError
 
 BASE = "model: org/small\ndata: {source: org/sums}\n"
@@ -50,15 +51,53 @@ def test_a_glob_finds_checkpoint_folders_beside_the_file_in_training_order(cells
     assert list(found) == ["train_step-900", "train_step-1000"]
     assert found["train_step-900"].model == str(tmp_path / "train/step-900")
     assert {job.name for job in found.values()} == {"train"}
-    assert is_sweep("gsm8k", [f"model={tmp_path}/train/*"])
-    assert not is_sweep("gsm8k")
+    assert load_grid("gsm8k", [f"model={tmp_path}/train/*"]).is_sweep
+    assert not load_grid("gsm8k").is_sweep
 
 
-def test_a_grown_sweep_keeps_its_names_and_look_alikes_stay_apart(cells):
-    before = cells(f"{BASE}sweep: {{model: [a/final]}}")
-    after = cells(f"{BASE}sweep: {{model: [a/final, b/final, c/b/FINAL]}}")
-    assert after["final"] == before["final"]
-    assert len({name.casefold() for name in after}) == 3
+def test_no_name_depends_on_a_position(cells):
+    models = ["/a/final", "/b/final", "/c/b/FINAL", "org/other"]
+    expected = dict(zip(["a-final", "b-final", "c-b-FINAL", "other"], models, strict=True))
+    for order in itertools.permutations(models):
+        found = cells(f"{BASE}sweep: {{model: {json.dumps(order)}}}")
+        assert {name: job.model for name, job in found.items()} == expected
+    texts = ["a b {question}", "a-b {question}"]
+    names = [
+        {
+            name: job.prompt.user
+            for name, job in cells(f"{BASE}sweep: {{prompt.user: {own}}}").items()
+        }
+        for own in (texts, texts[::-1])
+    ]
+    assert names[0] == names[1] and len(names[0]) == 2
+
+
+def test_a_name_has_only_what_varies_and_keeps_a_checkpoint_beside_its_model(cells, tmp_path):
+    (tmp_path / "verl/global_step_1000/actor/huggingface").mkdir(parents=True)
+    found = cells(
+        "sweep:\n  model: verl/global_step_*/actor/huggingface\n"
+        "  sampling.temperature: [0.6, 1.0]\n  cases:\n"
+        "    - {job: aime25, sampling.n: 32}\n"
+        "    - {job: aime25, sampling.n: 32, data.source: aime26.jsonl, benchmark: AIME 2026}\n"
+    )
+    assert list(found)[:2] == [
+        "verl_global_step_1000_temperature-0.6_aime25",
+        "verl_global_step_1000_temperature-0.6_AIME-2026",
+    ]
+
+
+@pytest.mark.parametrize("override", ["sampling.n=4", "sampling={n: 4}"])
+@pytest.mark.parametrize(
+    "axis",
+    [
+        "sampling.n: [8, 64]",
+        "sampling: [{n: 8}, {n: 64}]",
+        "cases: [{sampling.n: 8}, {sampling: {n: 64}}]",
+    ],
+)
+def test_an_override_leaves_no_false_name_and_no_twin(cells, axis, override):
+    found = cells(f"{BASE}sweep: {{model: [a/x, b/y], {axis}}}", override)
+    assert {name: job.sampling.n for name, job in found.items()} == {"x": 4, "y": 4}
 
 
 def test_values_stay_as_typed_and_names_stay_inside_the_folder(cells):

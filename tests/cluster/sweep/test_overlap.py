@@ -2,10 +2,13 @@
 
 import json
 import signal
+import threading
+import time
 
 import pytest
 
 import manyvote
+from manyvote.cluster.pipeline import driver as pipeline
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.status import read_status
 from tests.cluster.ray.test_pool import engine_starts
@@ -170,3 +173,24 @@ def test_a_model_and_its_adapters_share_one_vllm_whatever_their_settings(
     assert drawn["token_ids"] == reread["token_ids"] and tokens_drawn({0: cells["letter"]}) == 0
     assert drawn["answer_start"] != reread["answer_start"]
     assert "margin" in runs["letter"].summary["methods"]
+
+
+def test_an_interrupt_never_lands_in_a_cells_clean_up(on_ray, tmp_path, monkeypatch):
+    sweep, cleaned = sweep_of(tmp_path, {"a": recordings(4, 2), "b": recordings(4, 2)}), []
+
+    def fail_and_clean_up(run):
+        try:
+            raise manyvote.ManyvoteError("No space.")
+        finally:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            for _ in range(50):
+                time.sleep(0.01)
+            cleaned.append(run.folder.root)
+
+    monkeypatch.setattr(pipeline, "aggregate", fail_and_clean_up)
+    with pytest.raises(KeyboardInterrupt):
+        manyvote.sweep(sweep, out=tmp_path / "out")
+    assert len(cleaned) == 1
+    states = {read_status(Folder(cell)).state for cell in tmp_path.glob("out/[ab]")}
+    assert "failed" in states and states <= {"failed", "interrupted"}
+    wait_until(lambda: not on_ray.workers(), 10)

@@ -36,3 +36,21 @@ def test_a_sweep_with_no_cell_that_can_run_writes_nothing(tmp_path):
     assert done.returncode == 2
     assert "matches no folder" in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sweep_keeps_its_folders_whatever_their_names_would_be_now(on_ray, tmp_path):
+    for folder, wrong in (("a", {0}), ("b", {0, 1})):
+        (tmp_path / folder).mkdir()
+        write_recorded(tmp_path / folder / "final.jsonl", wrong=wrong)
+
+    def accuracies(*sources):
+        file = write_job(tmp_path / "sweep.yaml", sources[0], sweep={"data.source": sources})
+        done = command("run", file, "--out", tmp_path / "out", "--json")
+        assert done.returncode == 0, done.stderr
+        return {row["cell"]: row["accuracy"] for row in json.loads(done.stdout)["cells"]}
+
+    assert accuracies("a/final.jsonl") == {"final": 0.95}
+    drawn = sorted((tmp_path / "out/final/samples").iterdir())
+    assert accuracies("b/final.jsonl", "a/final.jsonl") == {"b-final": 0.9, "final": 0.95}
+    assert sorted((tmp_path / "out/final/samples").iterdir()) == drawn
+    assert open_run(tmp_path / "out/b-final").manifest.labels.benchmark == "b/final"

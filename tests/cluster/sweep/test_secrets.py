@@ -9,7 +9,8 @@ from manyvote.cluster.deploy.submit.bundle import JOB_FILE, Bundle
 from manyvote.cluster.sweep.cells import planned
 from manyvote.cluster.sweep.grid import grid_of, load_grid
 from manyvote.cluster.sweep.order import order_cells
-from manyvote.cluster.sweep.renaming import rename_old_cells
+from manyvote.cluster.sweep.renaming import rename_leaking_cells
+from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
@@ -78,19 +79,27 @@ def test_a_cell_named_after_its_key_is_renamed_also_from_a_shipped_sweep(tmp_pat
     out, old_names = Folder(tmp_path / "out"), [f"api_key-{MARK}1", f"api_key-{MARK}2"]
     for number, name in enumerate(old_names):
         job = Job(name=name, **JOB)
-        manifest = Manifest(created="", job=job, kind="number", questions=number, part_rows=1)
+        manifest = Manifest(
+            created="",
+            job=job,
+            kind="number",
+            answers=AnswerFormat("number"),
+            questions=number,
+            part_rows=1,
+        )
         write_manifest(out.child(name), manifest)
         out.write_bytes(f"{name}/logs/1-driver.log", f"{name} at http://h?k={MARK}".encode())
-    rows = [{"cell": name, "series": name, "location": f"/r/{name}"} for name in old_names]
+    listed = {"axes": {"engine.args.api_key": "***"}, "state": "complete"}
+    rows = [{"cell": name, "series": name, "location": f"/r/{name}"} | listed for name in old_names]
     out.write_json("tick.json", {"cells": rows})
     out.write_bytes("api_key-2/status.json", b"{}")  # as after a move, file by file, that was cut
 
-    rename_old_cells(out, load_grid(str(tmp_path / JOB_FILE)).cells(), "tick.json", print)
+    rename_leaking_cells(out, load_grid(str(tmp_path / JOB_FILE)).cells())
     assert [name for name in out.folders() if name != "staging"] == ["api_key", "api_key-2"]
     second = read_manifest(out.child("api_key-2"))
     assert (second.questions, second.job.name) == (1, "api_key-2")
     assert out.read_bytes("api_key/logs/1-driver.log") == b"api_key at http://h?k=***"
-    row = {"cell": "api_key", "series": "api_key", "location": "/r/api_key"}
+    row = {"cell": "api_key", "series": "api_key", "location": "/r/api_key"} | listed
     assert out.read_json("tick.json")["cells"][0] == row
 
 
@@ -118,7 +127,10 @@ def test_no_secret_is_written_or_printed_and_an_old_name_draws_nothing_again(on_
         assert json.loads(done[-1].stdout)["cells"][0]["state"] == "complete"
         assert leaks(out) == []
 
-        shutil.move(out / cell.name, out / cell.old_name)
+        old_name = f"args-api_key-{MARK}-key-value"
+        shutil.move(out / cell.name, out / old_name)
+        for listing in (out / "cells.json", out / "sweep.json"):
+            listing.write_text(listing.read_text().replace(cell.name, old_name))
         server.asked.clear()
         done += [command("run", file, "--out", out), command("table", out, "--json")]
         assert all("refuse" in prompt for prompt in server.asked)

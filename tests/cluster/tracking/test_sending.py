@@ -15,10 +15,11 @@ import psutil
 import pytest
 
 from manyvote import open_run
-from manyvote.cluster.schedule.past import fingerprint
 from manyvote.cluster.sweep.cells import check_for_cluster
-from manyvote.cluster.sweep.grid import Cell
-from manyvote.jobs.runs.resolve import resolve_job
+from manyvote.cluster.sweep.grid import grid_of_job
+from manyvote.jobs.spec.changes import changes
+from manyvote.jobs.spec.effects import Effect
+from manyvote.jobs.spec.labels import labels_of
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.tracking import content, process, sending
@@ -44,7 +45,6 @@ def home(tmp_path, monkeypatch):
     for name, value in private_variables(tmp_path).items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sending, "_outages", {})
     replay_job(tmp_path, recordings(20, 16))
     return tmp_path
 
@@ -139,15 +139,13 @@ def test_a_copy_is_a_run_of_its_own_and_a_moved_folder_is_not(home):
     assert sorted(names().values()) == [f"recorded / {n}" for n in ("by-length", "copied", "moved")]
 
 
-def test_a_stored_log_to_sends_only_where_this_user_has_sent_it(home, monkeypatch):
+def test_a_stored_log_to_sends_only_where_the_folder_was_sent_before(home, monkeypatch):
     vote("theirs", "log_to=wandb")
     shutil.copytree("theirs", "downloaded")
     before, hint = offline_runs(home), "add 'log_to=[wandb]'"
     assert hint in done("vote", "downloaded", "sampling.n=2")
-    for name, value in {"HOME": home / "another-user", "WANDB_PROJECT": "another"}.items():
-        with monkeypatch.context() as patch:
-            patch.setenv(name, str(value))
-            assert hint in done("vote", "theirs", "sampling.n=2")
+    monkeypatch.setenv("WANDB_PROJECT", "another")
+    assert hint in done("vote", "theirs", "sampling.n=2")
     assert offline_runs(home) == before
 
 
@@ -155,15 +153,14 @@ def test_a_run_on_s3_is_sent_without_its_secrets(server, runs, s3, home):
     key = s3.environment["AWS_SECRET_ACCESS_KEY"]
     out = f"s3://{s3.environment['AWS_ACCESS_KEY_ID']}:{key}@runs/{secrets.token_hex(6)}"
     vote("a")
-    folder, stored, said = Folder(out), Folder("a").read_json("run.json"), []
+    folder, stored = Folder(out), Folder("a").read_json("run.json")
     stored["job"]["engine"]["args"] = {"api_key": "never-sent", "url": "http://u:never-sent@h/v1"}
     Folder("a").write_json("run.json", stored)
     done("vote", "a", "--out", out, "log_to=[mlflow, wandb]")
-    sending.log_run(folder, ["mlflow", "wandb"], said.append, said.append)
-    assert not said
+    assert "Sent" not in done("vote", out, "log_to=[mlflow, wandb]")
     (run,), (offline,) = runs(), offline_runs(home)
     assert run["tags"]["location"] == str(folder)
-    assert "api_key" in run["tags"]["engine.args"]
+    assert run["tags"]["engine.args.api_key"] == "***"
     sent = [json.dumps(run).encode(), folder.read_bytes("tracking.json")]
     sent += [server.file(run, name) for name in ("report.html", "job.json", "summary.json")]
     sent += [path.read_bytes() for path in offline.folder.rglob("*") if path.is_file()]
@@ -194,21 +191,21 @@ def test_an_outage_costs_one_try_and_one_warning_and_running_again_sends(home, m
     Path("mlflow.db").write_text("This is no database, though it is long enough to be one." * 9)
     first, second = (vote(f"sweep/{cell}", "log_to=mlflow") for cell in "ab")
     assert first.count("Warning: sweep/a was not sent") == 1 and "MLFLOW_TRACKING_URI" in first
-    assert "Warning: sweep" not in second and "not sent to MLflow either" in second
+    assert second.count("Warning: sweep/b was not sent") == 1
     Path("mlflow.db").unlink()
     assert "Sent to MLflow" in done("vote", "sweep/b")
     (report,) = home.glob("mlruns/**/report.html")
     assert report.read_bytes() == Path("sweep/b/report.html").read_bytes()
 
 
-def test_a_tracker_that_hangs_is_given_up(monkeypatch):
+def test_a_tracker_that_hangs_is_given_up(monkeypatch, capsys):
     monkeypatch.setattr(process, "LIMIT_SECONDS", 1)
     vote("a")
-    said, before = [], set(psutil.Process().children())
+    before = set(psutil.Process().children())
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor() as thread:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        thread.submit(sending.log_run, Folder("a"), ["mlflow"], print, said.append).result()
-    assert len(said) == 1 and "had not finished after 1 s" in said[0]
+        thread.submit(sending.log_run, open_run("a"), ["mlflow"]).result()
+    assert capsys.readouterr().err.count("had not finished after 1 s") == 1
     assert set(psutil.Process().children()) <= before
 
 
@@ -248,7 +245,7 @@ def test_online_a_refused_upload_is_noticed_and_an_update_drops_old_scores(monke
 
 TRAINING = """
 import os, sys, mlflow, wandb
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 
 own = wandb.init(project="training", settings=wandb.Settings(x_disable_stats=True))
 with mlflow.start_run(run_name="training") as active:
@@ -286,7 +283,7 @@ def test_a_missing_package_is_refused_first_but_not_for_a_cluster(home, monkeypa
         result = command(*arguments)
         assert result.returncode == 2 and "pip install 'manyvote[wandb]'" in result.stderr
     assert not Path("runs").exists() and open_run("a").summary
-    check_for_cluster(Cell("", load_job(job)))
+    check_for_cluster(grid_of_job(load_job(job)).cells()[0])
 
 
 def test_databricks_is_refused_first_unless_the_experiment_has_a_path(home, monkeypatch):
@@ -322,11 +319,11 @@ def test_a_cluster_gets_the_named_trackers_variables_and_the_saved_login(home, m
 
 
 @pytest.mark.parametrize("typed", ["wandb,mlflow", "[wandb, mlflow, wandb]", "WandB, MLflow"])
-def test_log_to_is_read_as_typed_and_leaves_a_schedules_fingerprint_alone(home, typed):
+def test_log_to_is_read_as_typed_and_affects_no_result(home, typed):
     job = write_job(home / "job.json", "recorded.jsonl")
     tracked = load_job(job, [f"log_to={typed}"])
     assert tracked.log_to == ["wandb", "mlflow"]
-    assert fingerprint(resolve_job(tracked)) == fingerprint(resolve_job(load_job(job)))
+    assert {change.effect for change in changes(load_job(job), tracked)} == {Effect.NOTHING}
 
 
 @pytest.mark.parametrize(
@@ -340,7 +337,7 @@ def test_log_to_is_read_as_typed_and_leaves_a_schedules_fingerprint_alone(home, 
         (
             {"model": "/ckpt/rl/step-9", "source": "/d/aime/test.jsonl.gz"},
             "n-8",
-            "rl/step-9 / aime/test / n-8",
+            "rl/step-9 / aime / n-8",
         ),
         (
             {"model": "m", "lora": "me/sft", "source": "juletxara/mgsm", "config": "ja"},
@@ -353,5 +350,6 @@ def test_log_to_is_read_as_typed_and_leaves_a_schedules_fingerprint_alone(home, 
 def test_a_name_tells_model_benchmark_and_cell(keys, folder, name):
     vote(folder)
     run, keys = open_run(folder), dict(keys)
-    run.job = load_job({"model": keys.pop("model"), "lora": keys.pop("lora", None), "data": keys})
+    job = load_job({"model": keys.pop("model"), "lora": keys.pop("lora", None), "data": keys})
+    run.manifest.job, run.manifest.labels = job, labels_of(job)
     assert content.payload(run, "id", []).name == name

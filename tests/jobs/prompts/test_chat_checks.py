@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.prompts.questions import question_tables
 from manyvote.jobs.runs.resolve import resolve_job
@@ -77,7 +78,9 @@ def test_a_typo_is_refused_and_another_models_argument_is_a_warning(job, folder)
     typo = job(enable_thinkin=False)
     with pytest.raises(InputError, match=r"enable_thinkin has no effect.*mean enable_thinking\?"):
         resolve_job(typo)
-    begun = Manifest(created="", job=typo, kind="auto", questions=1, part_rows=1)
+    begun = Manifest(
+        created="", job=typo, kind="auto", answers=AnswerFormat("auto"), questions=1, part_rows=1
+    )
     assert resolve_job(typo, earlier=begun).warnings  # a run that began with it goes on
     for key in ("thinking", "reasoning_effort", "local"):
         [warning] = resolve_job(job(**{key: False})).warnings

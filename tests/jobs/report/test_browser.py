@@ -11,8 +11,8 @@ from manyvote import open_run
 from manyvote.analysis.compare.pages import comparison_page, history_page
 from manyvote.jobs.report import details, listing
 from manyvote.jobs.sample import Sample
+from manyvote.jobs.store.errors import NOT_RECORDED
 from manyvote.jobs.store.manifest import EngineFacts
-from manyvote.jobs.store.questions import NOT_RECORDED
 from tests.jobs.report.pages import HOSTILE, listed, open_question, report_of
 from tests.jobs.results.runs import says, with_logits
 from tests.jobs.runs.runs import command, finished
@@ -108,7 +108,7 @@ def test_a_question_opens_with_its_tally_and_marked_answers(run, visit):
     assert page.locator(".sample > .prose").all_inner_texts() == ["No idea"]
     page.keyboard.press("Escape")
     open_question(page, "failed")
-    expect(page.locator("dialog")).to_contain_text(NOT_RECORDED)
+    expect(page.locator("dialog")).to_contain_text(NOT_RECORDED.message)
 
 
 def test_characters_that_span_tokens_are_whole_shaded_and_show_their_alternatives(run, visit):

@@ -108,6 +108,6 @@ def test_no_secret_reaches_the_page(tmp_path):
     arguments = {"api_key": "sk-hidden", "base_url": "http://me:hidden@localhost/v1"}
     engine = run.job.engine.model_copy(update={"args": arguments})
     run.manifest.job = run.job.model_copy(update={"engine": engine})
-    page = bytes(run_page.render_report(run.folder, run.manifest, run.summary)).decode()
+    page = bytes(run_page.render_report(run, run.summary)).decode()
     assert "localhost/v1" in page
     assert not re.search("sk-hidden|me:hidden", page)

@@ -11,12 +11,15 @@ from scipy.special import logsumexp
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from manyvote.jobs.answer_format import AnswerFormat
+from manyvote.jobs.errors import Failure
 from manyvote.jobs.results.part import aggregate_part
 from manyvote.jobs.results.summary import summarise
+from manyvote.jobs.runs.parts import parts_of
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.scoring.confidence import confidences
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import read_index
 from manyvote.jobs.store.manifest import (
@@ -27,6 +30,7 @@ from manyvote.jobs.store.manifest import (
     write_manifest,
 )
 from manyvote.jobs.store.parquet import write_table
+from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.jobs.store.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.schemas import FORCED, QUESTIONS, SAMPLES, TOKEN_BYTES
 from manyvote.jobs.store.stops import Stops, write_stops
@@ -113,6 +117,7 @@ def build_run(
         created="2026-01-01T00:00:00Z",
         job=job,
         kind="number",
+        answers=AnswerFormat("number", job.answers.kind != "auto"),
         questions=count,
         part_rows=part_rows,
         engine=facts,
@@ -145,9 +150,17 @@ def aggregated(folder: Folder, **sections: Any) -> tuple[dict[str, Any], list[di
     """The summary and the rows of results, with `sections` of the job replaced."""
     manifest, index = read_manifest(folder), read_index(folder)
     manifest.job = Job.model_validate(manifest.job.model_dump() | sections)
-    stats = [
-        aggregate_part(folder, manifest, part, index.files_of(manifest.rows(part)))
-        for part in reversed(manifest.parts)
-    ]
-    summary = summarise(folder, manifest, stats, index)
+    manifest.answers = AnswerFormat(manifest.kind, manifest.job.answers.kind != "auto")
+    manifest.source = "recorded" if manifest.job.is_recorded else "drawn"
+    run = RunFolder(folder, manifest)
+    stats = [aggregate_part(part) for part in reversed([*parts_of(run, index)])]
+    summary = summarise(run, stats, index)
     return summary, pq.read_table(folder.path("results")).to_pylist()
+
+
+def fail_questions(folder: Folder, errors) -> None:
+    """`errors` has, by row, a `Failure`, or the words of one that may pass."""
+    failures = {
+        row: e if isinstance(e, Failure) else Failure("refused", e) for row, e in errors.items()
+    }
+    write_errors(folder, {row: (f"q{row}", failure) for row, failure in failures.items()})

@@ -6,16 +6,14 @@ from pathlib import Path
 import pytest
 
 import manyvote
-from manyvote.analysis.compare.history import scores_of
 from manyvote.analysis.table.formats import FORMATS
 from manyvote.cli.sweep import score_columns
-from manyvote.jobs.results.marks import is_incomplete, marks, needs_retry
+from manyvote.jobs.results.marks import is_incomplete, marks, needs_retry, scores_of
 from manyvote.jobs.results.summary_text import summary_facts
-from manyvote.jobs.store.errors import write_errors
-from manyvote.jobs.store.questions import NOT_RECORDED
+from manyvote.jobs.store.errors import NOT_RECORDED
 from manyvote.jobs.tracking.content import payload
 from tests.deployed import command
-from tests.jobs.results.runs import aggregated, build_run, says
+from tests.jobs.results.runs import aggregated, build_run, fail_questions, says
 from tests.scored import column, module, write
 
 NEW_KEYS = ("incomplete", "marks", "ungraded", "ungraded_samples", "undecided", "accuracy_bounds")
@@ -146,11 +144,11 @@ def finished(path, samples, error=None, older=False):
     """Four questions, of which the last fails with `error`."""
     folder = build_run(path, [*[samples] * 3, [] if error else samples], ["1"] * 4)
     if error:
-        write_errors(folder, {3: ("q3", NOT_RECORDED if older else error)})
+        fail_questions(folder, {3: NOT_RECORDED if older else error})
     summary, _ = aggregated(folder)
     if older:  # every failure counted as wrong
         summary = {key: value for key, value in summary.items() if key not in NEW_KEYS}
-        write_errors(folder, {3: ("q3", error)} if error else {})
+        fail_questions(folder, {3: error} if error else {})
     folder.write_json("summary.json", summary)
     return str(path)
 

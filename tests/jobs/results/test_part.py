@@ -10,12 +10,18 @@ import pytest
 
 from manyvote.jobs.errors import InputError, ManyvoteError
 from manyvote.jobs.results import part
-from manyvote.jobs.store.errors import write_errors
+from manyvote.jobs.store.errors import NOT_RECORDED
 from manyvote.jobs.store.parquet import DamagedFileError
-from manyvote.jobs.store.questions import NOT_RECORDED
 from manyvote.jobs.store.samples import Record
 from manyvote.jobs.store.schemas import RESULTS, TOKENS
-from tests.jobs.results.runs import aggregated, build_run, publish, says, with_logits
+from tests.jobs.results.runs import (
+    aggregated,
+    build_run,
+    fail_questions,
+    publish,
+    says,
+    with_logits,
+)
 
 
 def test_results_match_a_plain_count_however_samples_are_filed(tmp_path, monkeypatch):
@@ -85,13 +91,13 @@ def test_a_majority_vote_reads_no_logits_of_files_without_a_winner(tmp_path):
 def test_a_failed_question_is_wrong_only_if_it_must_fail_again(tmp_path):
     samples = [[says(1), says(1)], [says(1)], []]
     folder = build_run(tmp_path, samples, ["1"] * 3, {"level": [1, 2, 3]}, part_rows=1)
-    write_errors(folder, {1: ("q1", "It crashed."), 2: ("q2", NOT_RECORDED)})
+    fail_questions(folder, {1: "It crashed.", 2: NOT_RECORDED})
     summary, rows = aggregated(folder)
 
     assert [(r["correct"], r["error"], r["answer"], r["level"]) for r in rows] == [
         (True, None, "1", 1),
         (None, "It crashed.", None, 2),
-        (False, NOT_RECORDED, None, 3),
+        (False, NOT_RECORDED.message, None, 3),
     ]
     assert (summary["failed"], summary["accuracy"], summary["sample_accuracy"]) == (2, None, None)
     assert summary["accuracy_bounds"] == summary["sample_accuracy_bounds"] == [1 / 3, 2 / 3]

@@ -11,11 +11,12 @@ from scipy.stats import binomtest
 
 from manyvote.jobs.results.part import aggregate_part
 from manyvote.jobs.results.summary_text import print_summary
+from manyvote.jobs.runs.parts import Part
 from manyvote.jobs.spec.stopping import StoppingSpec
-from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.manifest import read_manifest, write_manifest
+from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.jobs.voting.stopping import Stopper
-from tests.jobs.results.runs import aggregated, build_run, says, with_logits
+from tests.jobs.results.runs import aggregated, build_run, fail_questions, says, with_logits
 
 
 def mixed(questions, n, seed=0):
@@ -70,7 +71,7 @@ def test_a_parts_figures_do_not_grow_with_its_questions(tmp_path):
         folder = build_run(
             tmp_path / str(questions), samples_of(mixed(questions, 2)), ["1"] * questions, keep
         )
-        stats = aggregate_part(folder, read_manifest(folder), 0, folder.files("samples"))
+        stats = aggregate_part(Part(RunFolder(folder), 0, folder.files("samples")))
         return len(pickle.dumps(stats))
 
     assert size(1000) < 1.1 * size(250)
@@ -243,7 +244,7 @@ def test_the_table_shows_the_vote_beside_single_samples(tmp_path, capsys):
 
 def test_a_run_whose_every_question_failed_still_has_a_summary(tmp_path, capsys):
     folder = build_run(tmp_path, [[says(1)], []], ["1", "1"], sampling={"n": 4})
-    write_errors(folder, {0: ("q0", "No."), 1: ("q1", "No.")})
+    fail_questions(folder, {0: "No.", 1: "No."})
     summary, _ = aggregated(folder)
     print_summary(summary)
 

@@ -6,13 +6,14 @@ from typing import Any
 import pyarrow as pa
 from typer.testing import CliRunner
 
+from manyvote import open_run
 from manyvote.cli.app import app
 from manyvote.cluster.pipeline.aggregation import aggregate
-from manyvote.jobs.store.errors import write_errors
 from manyvote.jobs.store.manifest import part_path, read_manifest, write_manifest
 from manyvote.jobs.store.parquet import read_table, write_table
-from manyvote.jobs.store.run_folder import Run, open_run
-from tests.jobs.results.runs import build_run
+from manyvote.jobs.store.run_folder import RunFolder
+from manyvote.runs import Run
+from tests.jobs.results.runs import build_run, fail_questions
 
 
 def finished(
@@ -34,8 +35,8 @@ def finished(
             column = pa.array(values[rows.start : rows.stop], table.field(name).type)
             table = table.set_column(table.column_names.index(name), name, column)
         write_table(folder, part_path("questions", part), table)
-    write_errors(folder, {row: (f"q{row}", error) for row, error in (errors or {}).items()})
-    aggregate(folder, stored)
+    fail_questions(folder, errors or {})
+    aggregate(RunFolder(folder, stored))
     return open_run(path)
 
 

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from manyvote.analysis.export.tables import Selection, export
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.runs import prepare
 from manyvote.jobs.runs.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.run_folder import Run
 from manyvote.jobs.store.samples import Record
+from manyvote.runs import Run
 from tests.jobs.results.runs import build_run, publish, says, with_logits
 
 
@@ -59,7 +59,7 @@ def test_logits_are_exported_a_row_at_a_time(tmp_path):
     tracemalloc.start()
     one_row = pa.Table.to_pylist(run.results()[:1])
     size, _ = tracemalloc.get_traced_memory()
-    export([(run, {})], tmp_path / "out.jsonl", None, Selection(logits=True), print)
+    export([(run, {})], tmp_path / "out.jsonl", None, Selection(logits=True))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     lines = (tmp_path / "out.jsonl").read_text().splitlines()

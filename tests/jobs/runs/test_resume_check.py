@@ -10,6 +10,7 @@ from manyvote.jobs.runs.resume_check import (
     differences,
 )
 from manyvote.jobs.spec import Job
+from manyvote.jobs.spec.changes import flatten
 from manyvote.jobs.store.manifest import EngineFacts, read_manifest
 from tests.jobs.results.runs import build_run, says
 
@@ -30,7 +31,7 @@ def job(**args):
     ],
 )
 def test_an_argument_that_is_not_known_to_be_harmless_is_a_difference(args):
-    ((name, value),) = args.items()
+    ((name, value),) = flatten(args).items()
     assert differences(job(), job(**args)) == {f"engine.args.{name}": (None, value)}
     assert differences(job(**args), job()) == {f"engine.args.{name}": (value, None)}
 

@@ -5,20 +5,20 @@ import sys
 import pytest
 
 from manyvote.analysis.simulate.source import open_source
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.errors import InputError
 from tests.jobs.results.runs import build_run, says
 
 MARKS = "open('MARK', 'w').close()\ndef read(text): return text\n"
 
 
-def by_simulate(overrides, say):
-    with open_source("run", overrides, say) as source:
+def by_simulate(overrides):
+    with open_source("run", overrides) as source:
         return next(source.recordings()).ballots[0].answer
 
 
-def by_vote(overrides, say):
-    return revote("run", overrides, say=say).results()["answer"][0].as_py()
+def by_vote(overrides):
+    return revote("run", overrides).results()["answer"][0].as_py()
 
 
 @pytest.fixture(params=[by_simulate, by_vote])
@@ -28,12 +28,12 @@ def read_with(request, tmp_path, monkeypatch):
     revote("run")
     modules = set(sys.modules)
 
-    def read(function, *overrides, say=lambda note: None):
+    def read(function, *overrides):
         text = (tmp_path / "run/run.json").read_text()
         (tmp_path / "run/run.json").write_text(
             text.replace('"function": null', f'"function": "{function}"')
         )
-        return request.param(list(overrides), say)
+        return request.param(list(overrides))
 
     yield read
     for name in {"mine", "run", "run.evil"} & (set(sys.modules) - modules):
@@ -61,11 +61,10 @@ def test_a_stored_job_loads_nothing_that_is_not_the_users_own(read_with, tmp_pat
     assert not (tmp_path / "MARK").exists()
 
 
-def test_the_users_own_function_works_and_is_named_as_it_loads(read_with, tmp_path):
+def test_the_users_own_function_works_and_is_named_as_it_loads(read_with, tmp_path, capsys):
     (tmp_path / "mine.py").write_text("def read(text): return len(text)\n")
-    said = []
-    assert read_with("mine:read", say=said.append) == "12"
-    assert f"'mine:read', of {tmp_path / 'mine.py'}" in " ".join(said)
+    assert read_with("mine:read") == "12"
+    assert f"'mine:read', of {tmp_path / 'mine.py'}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("named", "answer"), [("builtins:len", "12"), ("null", "7")])

@@ -10,6 +10,7 @@ from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.questions import read_column
+from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.jobs.store.samples import Record, published_path, stage_samples
 
 ONE = {"question": "Which is red?", "choices": ["blood", "snow", "rust"], "answer": "A"}
@@ -31,7 +32,7 @@ def test_only_an_unchanged_row_under_unchanged_settings_keeps_its_prompt(desk):
     assert not prepare([ONE]).warnings
 
     manifest = prepare([ONE, SEVERAL])  # which changes every question's instruction
-    asked = [turns[0]["content"] for turns in read_column(folder, manifest, "messages")]
+    asked = [turns[0]["content"] for turns in read_column(RunFolder(folder, manifest), "messages")]
     assert ["all options" in text for text in asked] == [False, True]
     assert manifest.warnings == [KEPT_PROMPTS]
     for rows, *overrides in ([[ONE | {"question": "Red?"}]], [[ONE], "prompt.style=direct"]):

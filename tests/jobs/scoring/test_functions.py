@@ -11,7 +11,7 @@ import pytest
 
 import manyvote
 from manyvote import InputError
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from tests.scored import calls, column, module, scores, vote_on, warned
 
 ROWS = [

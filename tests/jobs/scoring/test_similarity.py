@@ -5,7 +5,7 @@ import random
 import pytest
 
 from manyvote import table
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from tests.deployed import command
 from tests.replays import table_of
 from tests.scored import column, scores, vote_on, warned, write

@@ -11,7 +11,7 @@ import pytest
 
 import manyvote
 from manyvote.cluster.pipeline import aggregation
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.cluster.pipeline.scoring.stage import Scoring
 from manyvote.jobs.store.folder import Folder
 from tests.deployed import command, write_job, write_recorded

@@ -1,5 +1,6 @@
 import pytest
 
+from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.masking import without_secrets
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.folder import Folder
@@ -20,7 +21,15 @@ from manyvote.jobs.store.manifest import Manifest, read_manifest, write_manifest
 def test_a_secret_in_any_uri_is_masked(tmp_path, uri, masked):
     job = Job(model="m", data={"source": uri, "join": uri}, prompt={"examples": {"source": uri}})
     extras = {"continued_from": uri, "warnings": [f"{uri} is odd."]}
-    manifest = Manifest(created="", job=job, kind="number", questions=1, part_rows=1, **extras)
+    manifest = Manifest(
+        created="",
+        job=job,
+        kind="number",
+        answers=AnswerFormat("number"),
+        questions=1,
+        part_rows=1,
+        **extras,
+    )
     write_manifest(Folder(tmp_path), manifest)
     assert "CRET" not in (tmp_path / "run.json").read_text()
     stored = read_manifest(Folder(tmp_path))

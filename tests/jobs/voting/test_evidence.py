@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu, rankdata
 
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec.stopping import StoppingSpec
 from manyvote.jobs.spec.vote import VoteSpec

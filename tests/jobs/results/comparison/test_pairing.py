@@ -4,7 +4,7 @@ import pytest
 
 from manyvote import InputError, compare
 from manyvote.jobs.answer_format import AnswerFormat
-from manyvote.jobs.results.comparison.pairing import Result, pair_rows
+from manyvote.jobs.results.comparison.pairing import Result, Results, pair_rows
 from tests.deployed import command
 from tests.scored import vote_on
 
@@ -49,6 +49,7 @@ CASES = {
 
 @pytest.mark.parametrize(("a", "b", "expected"), CASES.values(), ids=CASES)
 def test_only_the_same_questions_pair(a, b, expected):
+    a, b = Results(a), Results(b)
     assert [(x.row, y.row) for x, y in pair_rows(a, b, AnswerFormat("number"))] == expected
     assert len(pair_rows(b, a, AnswerFormat("number"))) == len(expected)
 

@@ -10,7 +10,7 @@ import pytest
 from manyvote import open_run
 from manyvote.analysis.compare.api import compare
 from manyvote.jobs.results.comparison.regression import GateSpec, check_regression, describe
-from manyvote.jobs.store.questions import NOT_RECORDED
+from manyvote.jobs.store.errors import NOT_RECORDED
 from tests.jobs.results.runs import says
 from tests.jobs.runs.runs import command, finished
 from tests.scored import module, vote_on

@@ -5,23 +5,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyvote.analysis.sources import find_cells
-from manyvote.analysis.table.cell import FoundCell
-from manyvote.analysis.table.labels import labelled, row_of
+from manyvote.analysis.table.labels import column_of, row_settings
 from manyvote.cluster.deploy.submit.bundle import JOB_FILE, Bundle
 from manyvote.cluster.sweep.grid import load_grid
+from manyvote.jobs.runs.cells import found_cell
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.folder import Folder
 
 
 def places(cells):
-    return [(cell.model, cell.benchmark, cell.settings) for cell in cells]
+    shown = row_settings(cells)
+    return [(cell.model, column_of(cell), own) for cell, own in zip(cells, shown, strict=True)]
 
 
 def lone(*jobs):
     """Finished runs, each given as a preset and its overrides."""
     loaded = (load_job(base, overrides) for base, *overrides in map(str.split, jobs))
-    cells = (FoundCell(str(i), Folder("."), "finished", job) for i, job in enumerate(loaded))
-    return labelled(list(cells))
+    return [found_cell(Folder("."), "", {"job": job}) for job in loaded]
 
 
 @pytest.fixture
@@ -48,10 +48,10 @@ def test_presets_name_the_columns_and_their_own_settings_split_no_row(planned):
     ("keys", "benchmarks"),
     [
         ({"job": "gsm8k", "sweep": {"data.source": ["a/x.jsonl.gz", "org/y"]}}, ["x", "y"]),
-        ({"sweep": {"data.source": ["a/test.csv", "b/test.csv"]}}, ["a/test", "b/test"]),
-        ({"sweep": {"data.source": ["x.csv", "x.jsonl"]}}, ["x.csv", "x.jsonl"]),
+        ({"sweep": {"data.source": ["a/test.csv", "b/test.csv"]}}, ["a", "b"]),
+        ({"sweep": {"data.source": ["2024/x.csv", "2025/x.csv"]}}, ["2024/x", "2025/x"]),
         ({"job": "mgsm", "sweep": {"data.config": ["ja", "de"]}}, ["mgsm/ja", "mgsm/de"]),
-        ({"job": "gsm8k", "sweep": {"data.split": ["train", None]}}, ["gsm8k/train", "gsm8k/test"]),
+        ({"job": "gsm8k", "sweep": {"data.split": ["train", None]}}, ["gsm8k/train", "gsm8k"]),
         ({"sweep": {"data.source": ["HuggingFaceH4/MATH-500"]}}, ["math500"]),
         ({"sweep": {"data.source": ["average.csv"]}}, ["average (benchmark)"]),
         ({"sweep": {"cases": [{"data.source": "x.csv", "benchmark": "AIME 24"}]}}, ["AIME 24"]),
@@ -91,22 +91,23 @@ def test_adapters_are_models_and_a_shipped_sweep_keeps_its_labels(planned, tmp_p
 @pytest.mark.parametrize(
     ("jobs", "benchmarks"),
     [
-        (["gsm8k", "math500 name=hard"], ["gsm8k", "hard"]),
+        (["gsm8k", "math500 benchmark=hard"], ["gsm8k", "hard"]),
         (["gsm8k model=a name=a-run", "gsm8k model=b name=b-run"], ["gsm8k", "gsm8k"]),
         (["gsm8k data.source=mine.csv"], ["mine"]),
         (["mgsm", "mmlu", "gpqa_diamond", "aqua"], ["mgsm/en", "mmlu", "gpqa_diamond", "aqua"]),
-        (["mmlu data.config=anatomy", "mgsm name=English"], ["mmlu/anatomy", "English"]),
+        (["mmlu data.config=anatomy", "mgsm benchmark=English"], ["mmlu/anatomy", "English"]),
         (["gsm8k name=eval", "math500 name=eval"], ["gsm8k", "math500"]),
     ],
 )
-def test_a_lone_runs_name_is_its_benchmarks_only_if_it_goes_with_the_data(jobs, benchmarks):
-    assert [cell.benchmark for cell in lone(*jobs)] == benchmarks
+def test_a_lone_runs_benchmark_is_named_by_its_data_or_its_own_key(jobs, benchmarks):
+    assert [column_of(cell) for cell in lone(*jobs)] == benchmarks
 
 
-def test_a_row_says_how_it_differs_from_other_models_and_reruns_are_numbered():
+def test_a_label_depends_on_neighbours_only_where_two_runs_would_share_a_place():
     cells = lone("gsm8k model=a", "gsm8k model=b sampling.n=4", "aqua model=a", "aqua model=a")
-    n = {"sampling.n": 16}
-    assert [cell.settings for cell in cells] == [n, {"sampling.n": 4}, n, n | {"repeat": 2}]
+    assert row_settings(cells) == [{}, {}, {}, {"repeat": 2}]
+    cells = lone("gsm8k model=a", "gsm8k model=a sampling.n=4", "aqua model=a")
+    assert row_settings(cells) == [{"sampling.n": n} for n in (16, 4, 16)]
 
 
 @given(
@@ -123,4 +124,4 @@ def test_a_row_says_how_it_differs_from_other_models_and_reruns_are_numbered():
     )
 )
 def test_no_two_runs_share_a_place(jobs):
-    assert len({(row_of(cell), cell.benchmark) for cell in lone(*jobs)}) == len(jobs)
+    assert len({*map(repr, places(lone(*jobs)))}) == len(jobs)

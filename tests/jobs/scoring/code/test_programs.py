@@ -7,7 +7,7 @@ import random
 import pytest
 
 from manyvote import InputError, table
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.answers.extract.code import program_of, read_code
 from manyvote.jobs.data.code import naming_sentence, read_problem
 from manyvote.jobs.spec.inputs import DataSpec

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from manyvote import InputError, open_run
-from manyvote.cluster.pipeline.fill.copy import revote
+from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.scoring.code import programs
 from manyvote.jobs.spec.answers import AnswersSpec
 from manyvote.jobs.spec.inputs import DataSpec

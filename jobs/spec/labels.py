@@ -1,0 +1,73 @@
+"""What a run is called in a table. A run stores this, so its neighbours do not rename it."""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from ..masking import without_secrets
+from ..presets import presets
+from .inputs import IN_MEMORY
+from .job import Job
+from .loading import load_job
+
+_SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|txt|xlsx|parquet|arrow|gz|bz2|xz|zst))+$", re.I)
+_SPLIT = re.compile(r"(test|train|dev|val(id|idation)?)([-_]\d.*)?|")
+_WHOLE = (None, "all", "main", "default", "full", "raw", "rc.nocontext", "test")
+"""Configurations and splits that are a benchmark itself, and not a language, subject or part."""
+
+
+class Labels(BaseModel, frozen=True):
+    benchmark: str
+    axes: dict[str, Any] = Field(default_factory=dict)
+    """The run's values on the axes of its sweep, with secrets masked."""
+    row_keys: list[str] = Field(default_factory=list)
+    """The keys of `axes` that are shown beside the run's model."""
+
+
+def labels_of(job: Job) -> Labels:
+    """Return the labels of a run that belongs to no sweep."""
+    return Labels(benchmark=benchmark_of(job))
+
+
+def benchmark_of(job: Job, name: str | None = None, varied: Collection[str] = ()) -> str:
+    """Name the job's questions after their source and their part of it, as in `mgsm/ja`.
+
+    The job's own `benchmark`, or else `name`, takes the source's place. That gains only the parts
+    whose keys a sweep has `varied`.
+    """
+    data, (preset_name, preset) = job.data, _presets().get(job.data.source, (None, None))
+    parts = {"data.config": data.config, "data.split": data.split, "data.sheet": data.sheet}
+    if name := job.benchmark or name:
+        return "/".join([name, *(part for key, part in parts.items() if part and key in varied)])
+    if data.source.startswith(IN_MEMORY) and "name" in job.model_fields_set and not varied:
+        return job.name
+    name = preset_name or _source_name(data.source)
+    usual = (*_WHOLE, name, preset and preset.data.split)
+    shown = (part for key, part in parts.items() if part and (part not in usual or key in varied))
+    return "/".join([name, *shown])
+
+
+def file_stem(name: str) -> str:
+    """Return a data file's name without its suffixes and wildcards."""
+    return re.sub(r"[*\[\]]", "", _SUFFIXES.sub("", name)).strip("-_.")
+
+
+def _source_name(source: str) -> str:
+    """A file that is named after its split, or by a wildcard alone, goes by its folder's name."""
+    shown = without_secrets(source)
+    path = PurePosixPath(shown.partition("?")[0] if "://" in shown else shown)
+    name = file_stem(path.name)
+    if _SPLIT.fullmatch(name) and (folder := file_stem(path.parent.name)).strip("0123456789"):
+        return folder if name in ("", "test") else f"{folder}/{name}"
+    return name or shown
+
+
+@cache
+def _presets() -> dict[str, tuple[str | None, Job | None]]:
+    """Return each preset's name and job, by the source of its data."""
+    jobs = {name: load_job(path, ["model=any"]) for name, path in presets().items()}
+    return {job.data.source: (name, job) for name, job in jobs.items()}

@@ -1,0 +1,15 @@
+"""The built-in score tables, and how many verdicts a score may lack."""
+
+from collections.abc import Sequence
+
+TESTS, GRADER = "answers.tests", "answers.grader"
+OUTPUTS, SIMILARITY, CHOICE = "vote.outputs", "vote.similarity", "vote.judge"
+"""The built-in tables. A user's name has no dot."""
+
+MOST_UNGRADED = 0.005
+"""Missing verdicts may be able to move a score this far, before the score is withheld."""
+
+
+def is_too_wide(bounds: Sequence[float] | None) -> bool:
+    """Whether a score that missing verdicts could put anywhere in `bounds` is incomplete."""
+    return bounds is not None and round(bounds[1] - bounds[0], 9) > MOST_UNGRADED
