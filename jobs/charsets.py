@@ -21,7 +21,10 @@ _WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 def decode(
     stream: IO[bytes], name: str, encoding: str | None, fix: str, note: Callable[[str], None]
 ) -> Iterator[str]:
-    """The stream's text in pieces, with `\\n` line ends. `fix` says how to overrule a guess."""
+    """Yield the stream's text in pieces, with `\n` line ends.
+
+    `fix` says how to overrule a guess.
+    """
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     chunks = iter(lambda: stream.read(_CHUNK) + stream.readline(_CHUNK), b"")
     for chunk in chunks:

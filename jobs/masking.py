@@ -29,7 +29,7 @@ _HARMLESS_PARAMETER = re.compile(
 
 
 def without_secrets(value: Any, by_name: bool = True) -> Any:
-    """A copy of JSON-like `value` with credentials masked: inside URIs, and by key name.
+    """Return a copy of JSON-like `value` with credentials masked: inside URIs, and by key name.
 
     A URI loses its login, and every query value that is not known to be harmless.
     """
@@ -44,7 +44,7 @@ def without_secrets(value: Any, by_name: bool = True) -> Any:
 
 
 def without_credentials(value: Any, key: str = "") -> Any:
-    """Masks only what is surely a credential. Other headers and query values may choose a model."""
+    """Mask only what is surely a credential. Other headers and query values may choose a model."""
     if isinstance(value, dict):
         return {name: without_credentials(item, str(name)) for name, item in value.items()}
     if _CREDENTIAL.fullmatch(key.rpartition(".")[2]):
@@ -55,7 +55,7 @@ def without_credentials(value: Any, key: str = "") -> Any:
 
 
 def secrets_in(uri: str) -> list[str]:
-    """What is masked in a URI, as written and as decoded: a server's error may quote either."""
+    """Return a URI's secrets, as written and as decoded, since an error may quote either."""
     found: list[str] = []
     for match in _URI.finditer(uri):
         found += (match["login"] or "").removesuffix("@").split(":", 1)

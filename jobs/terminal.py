@@ -11,7 +11,7 @@ from .formatting import UNKNOWN
 
 
 def harmless(text: str) -> str:
-    """Control characters spelled out. Tabs and line ends stay."""
+    """Spell out control characters. Tabs and line ends stay."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -27,14 +27,14 @@ def one_line(text: str) -> str:
 
 
 def print_table(rows: Iterable[Mapping[str, str | None]]) -> None:
-    """A line per row, under their keys. A column that is empty in every row is left out."""
+    """Print a line per row, under their keys. A column that is empty in every row is left out."""
     known = [{k: text if text != UNKNOWN else None for k, text in row.items()} for row in rows]
     heads = [key for key in (known[0] if known else ()) if any(row[key] for row in known)]
     print_grid([heads, *([one_line(row[head] or "-") for head in heads] for row in known)])
 
 
 def print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
-    """A label and its text, wrapped to the terminal. One without a text is left out."""
+    """Print each label beside its text, wrapped to the terminal. One without a text is left out."""
     width = min(max(shutil.get_terminal_size((100, 0)).columns, 60), 100)
     print_grid(((label.ljust(16), text) for label, text in facts if text), width)
 
@@ -49,7 +49,7 @@ def print_grid(
 def grid_lines(
     lines: Iterable[Sequence[Any]], width: int = 1 << 16, right: Collection[int] = ()
 ) -> Iterator[str]:
-    """Aligned columns, those in `right` to the right. No cell is read as markup."""
+    """Yield aligned columns, with those in `right` set to the right. No cell is read as markup."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

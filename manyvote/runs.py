@@ -25,7 +25,7 @@ class Run(RunFolder):
     """What a job left behind. `summary`, `job`, `location` and the methods are public."""
 
     def logits(self, question_id: str | int, sample_index: int, temperature: float = 1.0) -> Logits:
-        """One sample's tokens, logits, probabilities and uncertainty, as numpy arrays."""
+        """Return one sample's tokens, logits, probabilities and uncertainty, as numpy arrays."""
         return logits(self, question_id, sample_index, temperature)
 
     def vote(

@@ -72,7 +72,7 @@ class Worker:
         self._log.close(run.location)
 
     async def doing(self) -> str | None:
-        """How far its engine's start is. It may be called on another thread."""
+        """Say how far the engine's start is. It may be called on another thread."""
         return self._log.last_stage()
 
     async def step(self, call: Call) -> Reply:

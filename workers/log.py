@@ -54,7 +54,10 @@ class WorkerLog:
         threading.Thread(target=self._keep_saving, daemon=True).start()
 
     def open(self, folder: Folder, name: str) -> bool:
-        """What has not been saved yet, and all that follows, goes there too. False if it did."""
+        """Copy the unsaved log, and all that follows, to a run folder.
+
+        Return False if it goes there already.
+        """
         self.save()
         with self._lock:
             if folder.location in self._copies:
@@ -68,7 +71,10 @@ class WorkerLog:
             return True
 
     def save(self, uploads: bool = True) -> None:
-        """May block on storage. A log that cannot be written stops nothing."""
+        """Write the copies, which may block on storage.
+
+        A log that cannot be written stops nothing.
+        """
         with self._lock:
             spool = self._spool.fileno()
             end = os.fstat(spool).st_size
@@ -83,7 +89,7 @@ class WorkerLog:
                 self._saved = max(self._saved, copy.saved)
 
     def close(self, location: str | None = None) -> None:
-        """The copy in one run folder, or all."""
+        """Close the copy in one run folder, or all."""
         self.save()
         with self._lock:
             closed = [self._copies.pop(k) for k in list(self._copies) if location in (k, None)]
@@ -100,7 +106,7 @@ class WorkerLog:
         return max(seen, default=(0, None))[1]
 
     def _watch_for_crashes(self) -> None:
-        """A crash leaves no time to copy."""
+        """Send a crash's traceback straight to a file, since a crash leaves no time to copy."""
         files = (copy.file for copy in self._copies.values() if copy.file)
         faulthandler.enable(next(files, self._spool))
 

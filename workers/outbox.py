@@ -65,7 +65,7 @@ class Outbox:
         return now or self._bytes >= FILE_BYTES or clock - self._waiting[0][2] >= wait
 
     def take(self) -> list[Draw]:
-        """One file's worth."""
+        """Take as many samples as go into one file."""
         draws, left = [], self._bytes - FILE_BYTES
         while self._waiting and self._bytes > left:
             draw, size, _ = self._waiting.popleft()
@@ -74,7 +74,7 @@ class Outbox:
         return draws
 
     def ballot(self, draw: Draw) -> Ballot:
-        """With the score that the stopping rule reads. Call it off the event loop."""
+        """Read a sample's ballot, with the stopping rule's score. Call it off the event loop."""
         assert draw.sample
         if not draw.ballot:
             sample, prompt = draw.sample, draw.request.prompt
@@ -86,14 +86,16 @@ class Outbox:
         return draw.ballot
 
     def write(self, draws: Sequence[Draw]) -> Receipt:
-        """Blocks on storage: call it off the event loop, for one file at a time."""
+        """Stage one file of samples. It blocks on storage, so call it off the event loop."""
         records, examined = [], defaultdict[int, list[Ballot]](list)
         for draw in draws:
             assert draw.sample
             (row, index), request = draw.key, draw.request
             early = self._examined < EXAMINED_SAMPLES
             if early or draw.sample.tokens or self._reads_all:
-                examined[row] += [self.ballot(draw)] * early
+                ballot = self.ballot(draw)
+                if early:
+                    examined[row].append(ballot)
             place = row, request.prompt.question_id, index, request.seed
             records.append(Record(*place, draw.sample, draw.scores or {}))
             self._examined += 1

@@ -79,7 +79,7 @@ class Sampler:
         self._slots.fill()
 
     def give_up(self, keys: Iterable[SampleKey]) -> None:
-        """Those that have finished meanwhile stay finished."""
+        """Abort these samples. Those that have finished meanwhile stay finished."""
         for key in keys:
             if draw := self._backlog.pop(key, None):
                 self._slots.withdraw(draw)

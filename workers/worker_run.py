@@ -77,7 +77,7 @@ class WorkerRun:
             self._news.set()
 
     async def abandon(self) -> None:
-        """The run has left: give up its slots, and write no more."""
+        """Give up the batch slots of a run that has left, and write no more."""
         self._error = self._error or ManyvoteError("The run has left.")
         self._sampler.stop()
         while not self._sampler.idle:
@@ -115,7 +115,10 @@ class WorkerRun:
         self._news.set()
 
     def _start_chores(self) -> None:
-        """Each runs off the event loop, one at a time of its kind."""
+        """Start the writes that are due.
+
+        Each runs off the event loop, one at a time of its kind.
+        """
         flush = self._stopping or (self._starved and self._sampler.idle and not self._unread)
         for chore, is_due in (
             (self._read, bool(self._unread)),
@@ -185,7 +188,10 @@ class WorkerRun:
         self._receipts: list[Receipt] = []
 
     def update(self) -> Update:
-        """What stops the run is raised, once all that can be saved has been reported."""
+        """Return what is new.
+
+        An error that stops the run is raised once all saved work is reported.
+        """
         sampler, crash = self._sampler, self._sampler.crash or self._error
         for error in (self._error, sampler.crash):
             if isinstance(error, ManyvoteError):

@@ -43,7 +43,7 @@ class WorkerRuns:
         self._stopping = False
 
     async def open(self, run: RunContext) -> Reply:
-        """The first run. The reply waits for the outcome."""
+        """Open the first run, and reply once that has succeeded or failed."""
         self._begin(run)
         await self._news.wait()
         return self._reply()

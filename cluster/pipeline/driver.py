@@ -1,7 +1,8 @@
 """The pipeline: prepare, fill, score, aggregate, publish.
 
-Every run takes these steps: a lone job, a sweep's cell, a tick, a judge, a new vote and an ensemble.
-Only the source of its samples differs. A finished run folder comes out, whatever state it was in.
+Every run takes these steps: a lone job, a sweep's cell, a tick, a judge, a new vote and an
+ensemble. Only the source of its samples differs. A finished run folder comes out, whatever state it
+was in.
 """
 
 import logging

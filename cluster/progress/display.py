@@ -1,4 +1,4 @@
-"""What the driver prints: live lines on a terminal, plain ones elsewhere, and all of it in the logs.
+"""What the driver prints: live lines on a terminal, plain ones elsewhere, and the runs' logs.
 
 A message about one run goes to that run's log, and any other to the log of every run. A thread
 does the drawing, so the screen moves whatever the driver waits for. This module imports nothing
@@ -143,7 +143,10 @@ class Display:
             _active.reset(token)
 
     def enter(self, phase: str | None, checks_input: bool = False) -> None:
-        """Begin a phase. One that `checks_input` prints its line later, so a refusal stands alone."""
+        """Begin a phase.
+
+        One that `checks_input` prints its line later, so a refusal stands alone.
+        """
         if phase != self.phase:
             self._since = time.monotonic()
             quiet = _CHECK_SECONDS if checks_input else self._quiet_seconds

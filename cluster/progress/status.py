@@ -67,7 +67,10 @@ class Progress:
         )
 
     def note_saved(self, everything: bool, checkpointed: Sequence[int]) -> None:
-        """`checkpointed` are the lengths of the unfinished samples that can be continued."""
+        """Note what an interrupted run has saved.
+
+        `checkpointed` has its unfinished samples' lengths.
+        """
         unfinished = f"{len(checkpointed):,} more ({sum(checkpointed):,} tokens) are checkpointed"
         if not everything:
             self.kept = "Not all could be saved in time, so the latest work may be drawn again"
@@ -88,7 +91,7 @@ class Progress:
     def observe(
         self, queue: QueueCounts, running: int, ready: int, starting: Sequence[str], waiting: int
     ) -> None:
-        """`starting` says what each worker that is not ready is doing."""
+        """Update the status. `starting` has the activity of each worker that is not ready."""
         status, now = self.status, time.monotonic()
         status.workers, status.workers_waiting = ready, waiting
         status.workers_starting = len(starting)

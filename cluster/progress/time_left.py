@@ -37,8 +37,8 @@ def seconds_left(
 ) -> float | None:
     """Estimate the time left, or return None while the estimate is too uncertain.
 
-    The queue began with `questions` and `samples`, and `tokens` have been made, by `running` samples
-    at a time. Under a stopping rule, `samples` is unknown.
+    The queue began with `questions` and `samples`, and `tokens` have been made, by `running`
+    samples at a time. Under a stopping rule, `samples` is unknown.
     """
     total, begun, done = questions, queue.questions_begun, queue.questions_ended
     if samples:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...jobs.errors import InputError
+from ...jobs.formatting import counted
 from ...jobs.spec import Job
 from ...workers.engines.select import gpus_per_worker
 
@@ -33,10 +34,10 @@ class Resources:
         return {"GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
 
     def __str__(self) -> str:
-        return f"{self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else "a CPU"
+        return f"{self.gpus:g} {'GPUs' if self.gpus > 1 else 'GPU'}" if self.gpus else "a CPU"
 
     def workers_per_node(self, node: Node) -> int:
-        """How many workers `workers.count=auto` puts on the node."""
+        """Count the workers that `workers.count=auto` puts on the node."""
         if not self.gpus:
             return int(node.cpus >= self.cpus)
         if self.gpus < 1:
@@ -47,13 +48,16 @@ class Resources:
 def describe(nodes: Sequence[Node]) -> str:
     kinds = Counter((node.gpus, node.cpus) for node in nodes)
     return "; ".join(
-        f"{count} node{'s' * (count > 1)} with {gpus:g} GPUs and {cpus:g} CPUs"
+        f"{counted(count, 'node')} with {gpus:g} GPUs and {cpus:g} CPUs"
         for (gpus, cpus), count in sorted(kinds.items(), reverse=True)
     )
 
 
 def resources_of(job: Job, nodes: Sequence[Node]) -> Resources:
-    """Refuses a worker that no node can hold, unless the autoscaler may yet bring one."""
+    """Return what a worker reserves.
+
+    Refuse one that fits no node, unless an autoscaler may add one.
+    """
     workers, gpus = job.workers, gpus_per_worker(job, any(node.gpus for node in nodes))
     resources = Resources(gpus, 1 if workers.max_count else _SLIVER_OF_A_CPU)
     if (
@@ -70,7 +74,7 @@ def resources_of(job: Job, nodes: Sequence[Node]) -> Resources:
 
 
 def placement_warning(job: Job, resources: Resources, nodes: Sequence[Node]) -> str | None:
-    """Where the workers that can start are not those that the job seems to want."""
+    """Return a warning if the workers that can start are not those that the job seems to want."""
     workers, room = job.workers, sum(resources.workers_per_node(node) for node in nodes)
     if workers.max_count:
         if not resources.gpus and workers.gpus is None and job.engine.traits.loads_weights:
@@ -94,7 +98,7 @@ def pick_node(
     unplaced: Counter[str],
     stack: bool,
 ) -> Node | None:
-    """Of the nodes where a worker fits, the one that has the fewest of ours.
+    """Choose, of the nodes where a worker fits, the one that has the fewest of our workers.
 
     `unplaced` are those of `ours` that a node's free GPUs do not reflect yet. With `stack`, CPU
     workers may share a node.

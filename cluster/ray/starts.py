@@ -21,7 +21,7 @@ class Starts:
         self._strikes.pop(node, None)
 
     def failed(self, node: str | None, error: ManyvoteError, died: bool) -> bool:
-        """Whether to give up on the node. A worker that `died` may just have been unlucky."""
+        """Count a failed start, and return whether to give up on the node. A death counts less."""
         refused = isinstance(error, InputError)
         if refused and not self.any_succeeded:
             raise error
@@ -33,7 +33,7 @@ class Starts:
         return self._strikes[node] >= _LIMIT
 
     def check(self, candidates: Collection[str]) -> None:
-        """With no worker left: stop the run, unless a node among `candidates` is worth a try."""
+        """Stop a run that has no worker left, unless a node among `candidates` is worth a try."""
         bad = {node for node, strikes in self._strikes.items() if strikes >= _LIMIT}
         everywhere = None in bad or (candidates and bad.issuperset(candidates))
         if everywhere or (len(bad) >= _NODES_TRIED and not self.any_succeeded):
@@ -41,7 +41,10 @@ class Starts:
 
 
 def check_memory(facts: EngineFacts, stored: EngineFacts | None, longest: int) -> None:
-    """Not an `InputError`: another process may hold this GPU, and other workers may do well."""
+    """Refuse a worker whose GPU has too little memory for the run's samples.
+
+    This is no `InputError`: another process may hold this GPU, and other workers may do well.
+    """
     needed = min(longest, stored.context) if stored and stored.context else longest
     if facts.short_of_memory and facts.context and facts.context < needed:
         raise ManyvoteError(

@@ -42,7 +42,7 @@ class Supervisor:
         self._waiting_for_node = False
 
     def failed(self, worker: WorkerHandle, error: Exception) -> None:
-        """The worker's call raised: an error of ours, or one of Ray's."""
+        """Handle an error that the worker's call raised, whether it is ours or Ray's."""
         ours = isinstance(error, ManyvoteError)
         if not ours:
             log.debug("Worker %d: %s", worker.number, error)
@@ -85,7 +85,9 @@ class Supervisor:
                 self._pool.remove(worker)
 
     def staff(self, waiting: int, shareable: int, batch: int) -> None:
-        """No more workers than there are samples for; past the usual number, a batch each.
+        """Start as many workers as there are samples for.
+
+        Past the usual number, each needs a batch.
 
         `shareable` samples are those that wait, and those that another worker could take over.
         """

@@ -71,7 +71,7 @@ def map_calls(
 
 
 def _on_a_node(environment: Environment, location: str, pickled_call: bytes) -> Any:
-    """The call is unpickled only now, since opening its folders takes the driver's credentials."""
+    """Make a call. It is unpickled only once the driver's credentials can open its folders."""
     environment.enter()
     Folder(location).check_shared(MANIFEST_FILE)
     work, call = pickle.loads(pickled_call)

@@ -110,7 +110,10 @@ class RunSampler:
         return sum(self._updates[worker].running for worker in self.open_on)
 
     def admit(self, worker: int, facts: EngineFacts, cluster: str) -> None:
-        """Open the run on a worker. Raise if its engine would not draw the samples that it needs."""
+        """Open the run on a worker.
+
+        Raise if its engine would not draw the samples that it needs.
+        """
         first, stored = not self.starts.any_succeeded, self.manifest.engine
         check_memory(facts, stored, self.plan.longest_sequence)
         if stored:
@@ -186,7 +189,9 @@ class RunSampler:
         return Task(assignments, self.queue.take_recalls(worker))
 
     def show_progress(self, starting: Sequence[str], waiting: int) -> None:
-        """`starting` has the activity of each loading worker, and `waiting` counts unplaced ones."""
+        """Update the run's status, with the loading workers' activities and the unplaced ones'
+        count.
+        """
         queue = self.queue
         counts = QueueCounts(
             queue.questions_begun,

@@ -78,7 +78,7 @@ class WorkerLoop:
             run.stop(error)
 
     def _lead_with(self, lead: RunSampler) -> None:
-        """New workers are opened with the leading run, and their faults are that run's."""
+        """Open new workers with this run from now on, and count their faults as its own."""
         self._lead = lead
         self._supervisor = Supervisor(
             self._pool, lead.folder, lead.context, lead.starts, self._multiplexer.lose
@@ -220,7 +220,10 @@ class WorkerLoop:
         return min(elapsed, 4 * _TICK_SECONDS)
 
     def _weigh_workers(self) -> None:
-        """Tell the multiplexer who shares the work. At first, workers that are loading count too."""
+        """Tell the multiplexer who shares the work.
+
+        At first, workers that are loading count too.
+        """
         early = self._sampling_seconds < _HEAD_START_SECONDS
         staying = [worker for worker in self._pool.workers if not worker.stopping]
         sharing = sum(w.phase is Phase.READY or (early and w.reserved) for w in staying)

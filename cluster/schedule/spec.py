@@ -77,7 +77,7 @@ def is_schedule(source: str) -> bool:
 
 
 def load_schedule(source: str, roots_beside: str | None = None) -> Schedule:
-    """Relative paths are beside the file, whatever folder cron or systemd starts us in."""
+    """Read a schedule. Its paths are relative to its file, wherever cron or systemd starts us."""
     path = Path(os.path.expanduser(source))
     schedule = validate(Schedule, read_settings(path, Schedule))
 

@@ -33,7 +33,7 @@ def webhook_url(webhook: str) -> str:
 
 
 def webhook_body(url: str, outcome: dict[str, Any]) -> dict[str, Any]:
-    """The outcome, with a sentence where the URL's service looks for one. Slack's is `text`."""
+    """Return the outcome, with a sentence under the key that the URL's service shows."""
     host, text = f".{httpx.URL(url).host}", describe(outcome)
     if host == ".chat.googleapis.com":  # it refuses any field that it does not know
         return {"text": text}
@@ -49,7 +49,7 @@ def webhook_body(url: str, outcome: dict[str, Any]) -> dict[str, Any]:
 
 
 def call_webhook(webhook: str, outcome: dict[str, Any]) -> str | None:
-    """POST the outcome. Returns what went wrong."""
+    """Post the outcome, and return what went wrong, if anything."""
     logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each request's URL
     url = webhook_url(webhook)
     retrying = tenacity.Retrying(

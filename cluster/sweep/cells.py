@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +13,7 @@ from ...jobs.results.marks import agreement_of, needs_retry, scores_of
 from ...jobs.runs.cells import CellRecord, cells_in
 from ...jobs.runs.prepare import refuse_working_dir
 from ...jobs.runs.resolve import ResolvedJob, resolve_job
+from ...jobs.runs.stamps import data_version
 from ...jobs.spec.changes import masked
 from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.find import CELLS_FILE, LISTINGS, TABLE_FILE, holds_run
@@ -121,7 +123,17 @@ def run_cells(
 ) -> Iterator[CellRecord]:
     """Run the cells that have no problem, and then yield a row for each cell, in their order."""
     sound = [cell for cell in cells if cell.name not in problems]
+    by_data = {cell.job.data.model_dump_json(): cell.job for cell in sound}
+    versions = [(job, data_version(job)) for job in by_data.values()]
     outcomes = {**problems, **(run_overlapping(sound, out, compute) if sound else {})}
+    for job, version in versions if len(sound) > 1 else ():
+        with suppress(ManyvoteError):
+            if version and version != data_version(job):
+                log.warning(
+                    "Warning: %s changed while the cells ran, so their questions may differ. "
+                    "`manyvote table` notes those that do.",
+                    without_secrets(job.data.source),
+                )
     for cell in cells:
         row, outcome = cell_record(cell, out.child(cell.name)), outcomes[cell.name]
         if isinstance(outcome, Exception):

@@ -92,7 +92,7 @@ def load_grid(source: str, overrides: Sequence[str] = ()) -> Grid:
 
 
 def grid_of_job(job: Job) -> Grid:
-    """A job is a sweep if it has a glob of checkpoints."""
+    """Make a grid of one job, which is a sweep only if it has a glob of checkpoints."""
     series = Cell(job.name, job, labels_of(job))
     return Grid(job.name, [series], is_glob(job.model) or is_glob(job.lora))
 
@@ -187,7 +187,7 @@ def _series(
 
 
 def _name_of_base(job: Job, base: str | None) -> str | None:
-    """Return the name of the job file that a cell starts from, if it still asks that file's data."""
+    """Return the name of the job file that a cell starts from, unless its data is replaced."""
     if not base or not (path := Path(os.path.expanduser(base))).is_file():
         return None
     values = flatten(read_settings(path, Job))
@@ -196,7 +196,7 @@ def _name_of_base(job: Job, base: str | None) -> str | None:
 
 
 def _with_distinct_benchmarks(series: list[Cell]) -> list[Cell]:
-    """Where one model meets two files of one name, such as `2024/aime.csv`, add their folders."""
+    """Add their folders to the benchmarks of two files of one name, such as `2024/aime.csv`."""
     sources = defaultdict(set)
     for each in series:
         sources[each.job.model, each.labels.benchmark].add(without_secrets(each.job.data.source))

@@ -29,7 +29,7 @@ _LONGEST_LABEL, _LONGEST_NAME = 48, 100
 
 
 def axis_labels(axis: Sequence[Values]) -> list[str]:
-    """Label each value of an axis by its `name`, or by the fewest keys that tell it from the rest."""
+    """Label each value of an axis by its `name`, or by the keys that tell it from the rest."""
     public = [{key: without_credentials(v, key) for key, v in values.items()} for values in axis]
     labels = [
         slug(str(values["name"]))
@@ -95,7 +95,7 @@ def _telling_keys(own: Values, axis: Sequence[Values]) -> list[str]:
 
 
 def _label(key: str, value: Any, axis: Sequence[Values]) -> str:
-    """A masked header or query value that may choose the model appears as a short hash."""
+    """Label a key's value. A masked one that may choose the model appears as a short hash."""
     shown = masked({key: value})[key]
     if re.sub(r"^scores\.[^.]+", "scores.*", key) in _PATHS and isinstance(shown, str):
         others = (masked({key: values.get(key)})[key] for values in axis)

@@ -59,7 +59,7 @@ class _Task:
         return not self.after or self.after.is_drawn
 
     def is_under_way(self) -> bool:
-        """Whether the next cell may be prepared: this one samples, is drawn, or waits for another."""
+        """Whether this cell samples, is drawn or waits for another, so that the next may begin."""
         return bool(self.after or (self.hold and self.hold.is_released))
 
 
@@ -188,7 +188,7 @@ class _Sweep:
 
 
 def _tasks_of(family: Family) -> tuple[list[_Task], list[_Task]]:
-    """Return the tasks that may need the engine, each after the last, and those that are covered."""
+    """Return the family's tasks that may need the engine, in a chain, and its covered ones."""
     drawing: list[_Task] = []
     for cell in family.drawing:
         drawing.append(_Task(cell, family, drawing[-1] if drawing else None))

@@ -8,6 +8,7 @@ import builtins
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ..answers.extract.code_text import name_of, parsed
@@ -35,6 +36,8 @@ _NOT_TESTS = re.compile(
 )
 """A question's own examples do not grade it, and nor do MBPP's challenge tests."""
 _LONGEST_CALL = 2000
+MOST_OUTPUT_BYTES = 16 << 20
+"""What the sandbox takes of a program's output."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Problem:
 
 
 def code_columns(row: Mapping[str, Any], spec: DataSpec) -> dict[str, list[str]]:
-    """By key of `data`: those that it names, or else the row's with the likeliest name."""
+    """Return, by key of `data`, the columns that it names, or else the likeliest ones."""
     filled = {fold_name(name): name for name, value in row.items() if value not in (None, "", [])}
     usual = {"tests": names.TESTS, "entry_point": names.ENTRY_POINT, "inputs": names.INPUTS}
     found = {}
@@ -78,6 +81,11 @@ def read_problem(
         scripts = [test for test in tests if isinstance(test, str)]
         if len(scripts) < len(tests):
             pairs = [pair for test in tests for pair in _stdin_tests(test)]
+            if any(len(output.encode(errors="replace")) > MOST_OUTPUT_BYTES for _, output in pairs):
+                raise ValueError(
+                    f"a test expects over {MOST_OUTPUT_BYTES >> 20} MiB of output, which is more "
+                    "than a program may print. Remove that test."
+                )
             inputs = list(_stdin_inputs(values["inputs"], question))
             return Problem(None, list(dict.fromkeys(inputs)), pairs or None)
         named = next(filter(None, values["entry_point"]), None)
@@ -91,16 +99,21 @@ def read_problem(
             inputs = list(_stdin_inputs(values["inputs"], question))
         else:
             inputs = list(_calls(values["inputs"], question, entry_point or ""))
-        whole = whole_script(script, entry_point) if script else None
-        return Problem(entry_point, list(dict.fromkeys(inputs)), whole, names_from_outside(script))
+        return Problem(entry_point, list(dict.fromkeys(inputs)), *_read_script(script, entry_point))
     except ValueError as error:
         raise InputError(f"Question {question_id!r}: {error}") from None
+
+
+@lru_cache(maxsize=16)  # each stage of a run asks again, and a long script takes seconds to parse
+def _read_script(script: str, entry_point: str | None) -> tuple[str | None, tuple[str, ...]]:
+    """Return the script as it is run, and the names that it takes from the program."""
+    return whole_script(script, entry_point) if script else None, names_from_outside(script)
 
 
 def refuse_unrun_columns(
     row: Mapping[str, Any], question: str, question_id: str, spec: DataSpec
 ) -> None:
-    """A guessed column must hold all of a row's tests, or wrong programs would pass."""
+    """Refuse a row with tests outside the guessed column, since wrong programs would pass."""
     columns = code_columns(row, spec)
     if spec.tests is not None or not columns["tests"]:
         return
@@ -130,7 +143,7 @@ def refuse_unrun_columns(
 
 
 def _is_test(item: Any) -> bool:
-    """A count, a flag or a label is none. Some data sets compress their private tests."""
+    """Whether an item may be a test, even a compressed one, and is no count, flag or label."""
     if isinstance(item, dict):
         return any(value not in (None, [], "") for value in item.values())
     if isinstance(item, str):
@@ -139,7 +152,7 @@ def _is_test(item: Any) -> bool:
 
 
 def naming_sentence(row: Mapping[str, Any], shown: str, spec: DataSpec) -> str:
-    """What a prompt needs beside `shown`, so that the model knows what the tests will call."""
+    """Return what a prompt needs beside `shown`, so that it names what the tests call."""
     try:
         problem = read_problem(row, "", "", spec)
     except InputError:  # only the question has the name, or a later check refuses the row
@@ -159,7 +172,7 @@ def naming_sentence(row: Mapping[str, Any], shown: str, spec: DataSpec) -> str:
 
 
 def _is_named(name: str, text: str) -> bool:
-    """A plain word, as in "double a number", names no function."""
+    """Whether the text names the function. A plain word, as in "double a number", does not."""
     before = r"(?:[`'\"]|\b(?:def|class|assert|named|called|(?:[Cc]all|[Nn]ame) it) )"
     is_word = name.isalpha() and name[1:].islower()
     return bool(re.search(rf"{before}{name}\b|\b{name}\(" if is_word else rf"\b{name}\b", text))
@@ -194,7 +207,7 @@ def _entry_point(question: str, script: str) -> str | None:
 
 
 def _as_called(name: str, row: Mapping[str, Any], question: str) -> str:
-    """A data set may name only the method of LeetCode's `Solution`."""
+    """Return the name that the tests call. A data set may name only the method of `Solution`."""
     starter = f"{question}\n{row.get('starter_code') or ''}"
     is_method = re.search(
         rf"^class Solution\b(?s:.*)^[ \t]+def {re.escape(name)}\(self", starter, re.M

@@ -65,13 +65,13 @@ class Columns:
         return bool(late)
 
     def replies(self, question: Sequence[str]) -> list[str]:
-        """The replies that the chats in the question's column end with."""
+        """Return the replies that the chats in the question's column end with."""
         chats = (read_messages(get(row, name), row) for name in question[-1:] for row in self.head)
         return [reply for chat in chats if (reply := last_reply(chat)) is not None]
 
     def missing(self, name: str, key: str) -> InputError:
         is_field = key == PROMPT
-        hint = nearest(name, [*self.names[:1000], *OWN_FIELDS * is_field])
+        hint = nearest(name, [*self.names[:1000], *(OWN_FIELDS if is_field else ())])
         literal = f" For the braces themselves, write {{ {name} }}." if is_field else ""
         return InputError(
             f"{self.head[0].file} has no column {f'{{{name}}}' if is_field else name}, which "
@@ -83,7 +83,7 @@ class Columns:
         return f"Its columns are: {shown}{', ...' if len(self.names) > 30 else ''}."
 
     def given(self, key: str) -> tuple[str, ...]:
-        """The columns that the job names under `key`, each of which must exist."""
+        """Return the columns that the job names under `key`, each of which must exist."""
         value = getattr(self._reading.spec, key)
         given = (value,) if isinstance(value, str) else tuple(value or ())
         if len(given) == 1 and "," in given[0] and not self.has(given[0]):
@@ -94,7 +94,7 @@ class Columns:
         return given
 
     def usual(self, usual: Sequence[str], without: Sequence[str] = ()) -> str | None:
-        """The column with the likeliest name: one that holds values, and at the top, if any."""
+        """Return the column with the likeliest name, preferring a filled one at the top level."""
 
         def rank(name: str) -> tuple[bool, bool, int]:
             return not self.values(name), "." in name, usual.index(fold_name(name.split(".")[-1]))
@@ -115,7 +115,10 @@ class Columns:
     def pick(
         self, key: str, guess: Callable[[], Sequence[str | None]], read: Reader | None = None
     ) -> tuple[str, ...]:
-        """A guess is dropped if `read` refuses most rows. A few are themselves at fault."""
+        """Return the column that the job names, or a guess.
+
+        A guess that `read` mostly refuses is dropped.
+        """
         if getattr(self._reading.spec, key) is not None:
             return self.given(key)
         found = tuple(name for name in guess() if name)
@@ -141,7 +144,7 @@ class Columns:
         return next(iter(self.pick(key, lambda: [self.usual(usual)], read)), None)
 
     def series(self, pattern: re.Pattern[str]) -> list[str]:
-        """Columns such as A, B, C or sample_1, sample_2: one stem, then letters or numbers."""
+        """Find columns such as A, B, C or sample_1, sample_2: one stem, then letters or numbers."""
         stems: dict[str, dict[str, str]] = {}
         for name in self.names:
             if found := pattern.fullmatch(fold_name(name)):
@@ -156,7 +159,10 @@ class Columns:
         return []
 
     def layout(self, taken: Sequence[str] = (), gathers: bool = False) -> Layout:
-        """`taken` are the columns of recorded samples, which the data set `gathers` by question."""
+        """Decide what each column is.
+
+        `taken` hold recorded samples, which may be gathered by question.
+        """
         reading, bare = self._reading, self._bare_table()
         if reading.code:
             taken = [*taken, *(name for name in self.names if fold_name(name) in names.INPUTS)]
@@ -210,7 +216,10 @@ class Columns:
             raise row.refuse("shares its id.")
 
     def _prints_golds(self, gold: str | None) -> bool:
-        """A lone `['a', 'b']` may be a program's output; a whole column of them is not."""
+        """Whether every cell prints a list of golds.
+
+        A lone `['a', 'b']` may be a program's output.
+        """
         may = self.head[0].from_table or self._reading.prints_lists or (gold or "").endswith("s")
         cells = [unpack(cell) for cell in self.values(gold)] if gold and may else []
         listed = (isinstance(cell, list | dict) and acceptable_golds(cell) for cell in cells)
@@ -245,7 +254,7 @@ class Columns:
         return [name for name in found if name not in question]
 
     def _bare_table(self) -> list[str]:
-        """A table with no header, as question, options and gold, if its shape leaves no doubt."""
+        """Read a headerless table as question, options and gold, if its shape leaves no doubt."""
         if not all(re.fullmatch(r"(column_)?\d+", name) for name in self.names):
             return []
         filled = [name for name in self.names if self.values(name)]

@@ -96,7 +96,7 @@ class Dataset:
         self._review(head[0].file)
 
     def __iter__(self) -> Iterator[tuple[int, str, Question]]:
-        """Each question after its row and its id."""
+        """Yield each question after its row and its id."""
         for row, question_id, question in self._spool.questions():
             yield row, question_id, self._settled(question, question_id)
 
@@ -148,7 +148,7 @@ class Dataset:
             raise columns.missing(name, key)
 
     def _settle_past_the_limit(self, rows: Iterator[Row]) -> None:
-        """The rows that `data.limit` leaves out may show how the golds count options."""
+        """Read on past `data.limit` until the golds show how they count options."""
         with suppress(InputError):  # a fault in such a row is not this job's
             while self._reading.spec.gold_as == "auto" and self._gold.is_in_doubt:
                 if (row := next(rows, None)) is None:
@@ -225,7 +225,7 @@ class Dataset:
                 )
 
     def _blank_what_varies(self, stored: Stored, row: Row) -> None:
-        """A kept column describes a question, so it cannot hold one of its samples' values."""
+        """Blank a kept column that differs between a question's samples."""
         kept, columns = stored.question.keep, () if self._joined else self._reading.spec.keep
         for place, value in enumerate(self.kept.read(row) if columns else ()):
             if None not in (value, kept[place]) and value != kept[place]:
@@ -234,7 +234,7 @@ class Dataset:
                 self._spool.replace(stored.row, stored.question)
 
     def _drop_varying_system(self, stored: Stored, question: Question) -> None:
-        """One question may be asked under several system messages. None is then its own."""
+        """Drop the system message of a question whose samples were asked under several."""
         first = stored.question
         if question.turns and question.turns != first.turns:
             first.earlier = _without_system(first.earlier)
@@ -320,12 +320,12 @@ def _dialogue(question: Question) -> str | None:
 
 
 def _plain(text: str | None) -> str | None:
-    """Without what differs between two people who type it: full-width forms, spaces, `.0`."""
+    """Remove what differs between two people who type a text: full-width forms, spaces and `.0`."""
     return text and re.sub(r"(?<=\d)\.0+$", "", unicodedata.normalize("NFKC", text).strip())
 
 
 def _open(reading: Reading) -> tuple[list[Row], Iterator[Row], bool]:
-    """The first rows, all rows, and whether they are OpenAI batch output."""
+    """Return the first rows, all rows, and whether they are OpenAI batch output."""
     rows: Iterator[Row] = filter(_is_filled, source_rows(reading))
     first = next(rows, None)
     if first is None:

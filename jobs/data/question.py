@@ -131,7 +131,11 @@ def _golds(row: Row, layout: Layout, reading: Reading, has_choices: bool) -> lis
         are_options = has_choices or all(re.fullmatch("[A-Z]", gold) for gold in golds)
         reading.note(
             f"{column} lists several golds, and any one of them is right."
-            + " Where all of several options must be given, write them as AC." * are_options
+            + (
+                " Where all of several options must be given, write them as AC."
+                if are_options
+                else ""
+            )
         )
     return golds
 

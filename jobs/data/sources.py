@@ -1,6 +1,5 @@
 """What `data.source` names: a file, a glob, a folder, an object store, or a hub data set."""
 
-import fnmatch
 import functools
 import glob
 import os
@@ -9,6 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from fsspec.utils import glob_translate
+
 from ..errors import InputError
 from ..naming import natural, nearest
 from ..spec.inputs import IN_MEMORY, DataSpec
@@ -16,7 +17,7 @@ from ..store.find import MANIFEST_FILE
 from ..store.folder import Folder
 from .formats.files import DATA_SUFFIXES, file_rows, local_rows, suffix_of
 from .formats.hub import hub_rows, hub_version, saved_rows
-from .formats.memory import memory_rows
+from .formats.memory import is_held, memory_rows
 from .rows import Reading, Row
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -81,7 +82,7 @@ def source_version(spec: DataSpec) -> object:
     """
     source = spec.source.removeprefix("file://")
     if source.startswith(IN_MEMORY):
-        return source  # it is named by its content
+        return source if is_held(source) else None  # it is named by its content
     if source.startswith(("s3://", "gs://")):
         files = _store_folder(source)[0].versions("")
         # A store's clock counts whole seconds, so a file this new may change without a sign.
@@ -104,7 +105,7 @@ def _declares_configs(readme: Path) -> bool:
 
 
 def _choose(names: list[str], source: str, reading: Reading) -> list[str]:
-    """The files of the wanted configuration and split, from the paths inside a folder."""
+    """Choose the files of the wanted configuration and split, from the paths inside a folder."""
     if MANIFEST_FILE in names:
         raise InputError(
             f"{source} is a run folder. Set {reading.key}.source to its "
@@ -158,7 +159,7 @@ def _store_rows(uri: str, reading: Reading) -> Iterator[Row]:
     if pattern or not folder.retrying(lambda: folder.fs.get_file_info(folder.root)).is_file:
         inside = [path[len(folder.root) + 1 :] for path, _, _ in folder.versions("")]
         if pattern:
-            inside = sorted((name for name in inside if _matches(name, pattern)), key=natural)
+            inside = sorted(filter(re.compile(glob_translate(pattern)).match, inside), key=natural)
         if not inside:
             shown = f"{folder}/{pattern} matches no file" if pattern else f"{folder} does not exist"
             raise InputError(f"{shown}. Correct {reading.key}.source.")
@@ -168,9 +169,3 @@ def _store_rows(uri: str, reading: Reading) -> Iterator[Row]:
     for name, path in paths.items():
         opener = functools.partial(folder.open_file, path)
         yield from file_rows(functools.partial(folder.retrying, opener), name, reading)
-
-
-def _matches(name: str, pattern: str) -> bool:
-    if "**" in pattern:
-        return fnmatch.fnmatchcase(name, pattern.replace("**/", "*"))
-    return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)

@@ -58,7 +58,7 @@ class Adapter:
             ) from None
 
     def checked_revision(self) -> str:
-        """The revision that pins it. Refuses what is not a whole LoRA adapter."""
+        """Return the revision that pins it. Refuse what is not a whole LoRA adapter."""
         self.config()
         folder = locate(self.name, self.revision, "lora")
         if is_folder(self.name):
@@ -66,13 +66,15 @@ class Adapter:
         return revision_of(self.name, folder, self.revision)
 
     def fetch(self) -> tuple[Path, str]:
-        """Its folder with the weights, and their revision: one path may hold several in turn."""
+        """Return the adapter's folder and the revision of its weights, which may change at one
+        path.
+        """
         folder = fetch_weights(self.name, self.revision, "lora")
         pinned = self.revision if is_folder(self.name) else None
         return Path(os.path.abspath(folder)), pinned or revision_of(self.name, folder)
 
     def check_fits(self, folder: Path, model: Path) -> None:
-        """Refuses the adapter of another model. vLLM would pad a narrower one, and sample on."""
+        """Refuse the adapter of another model. vLLM would pad a narrower one, and sample on."""
         own, base = matrix_shapes(folder), matrix_shapes(model)
         for name in sorted(filter(lambda name: name.endswith(".lora_A.weight"), own)):
             module = name.removeprefix("base_model.model.").removesuffix(".lora_A.weight")

@@ -29,7 +29,7 @@ class PlainConfig(SimpleNamespace):
 
 
 def read_config(folder: Path, trust_remote_code: bool, needs_class: bool) -> Any:
-    """Transformers' own config; unless `needs_class`, a `PlainConfig` where it has none."""
+    """Return Transformers' config. Unless `needs_class`, an unknown model gets a `PlainConfig`."""
     from transformers import CONFIG_MAPPING, AutoConfig
 
     if not (folder / "config.json").is_file():
@@ -77,7 +77,7 @@ def override(config: Any, values: dict[str, Any]) -> None:
 
 
 def context_of(config: Any) -> int | None:
-    """The positions that Transformers can give the model."""
+    """Return the positions that Transformers can give the model."""
     context, (kind, rope) = _positions(config), _rope(config)
     if context and kind == "yarn":
         trained = rope.get("original_max_position_embeddings") or context
@@ -86,7 +86,7 @@ def context_of(config: Any) -> int | None:
 
 
 def vllm_contexts(config: Any) -> tuple[int | None, int | None]:
-    """The context that vLLM gives the model by default, and the longest that it allows."""
+    """Return the context that vLLM gives the model by default, and the longest that it allows."""
     longest, (kind, rope) = _positions(config), _rope(config)
     if longest and kind in ("linear", "dynamic") and "gemma3" not in config.model_type:
         longest = int(longest * (rope.get("factor") or 1))

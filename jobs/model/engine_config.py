@@ -64,7 +64,7 @@ class EngineConfig:
         return config
 
     def widened(self, other: "EngineConfig") -> Self | None:
-        """The smallest config that serves the jobs of both. None if no engine could."""
+        """Return the smallest config that serves the jobs of both. None if no engine could."""
         if self._identity != other._identity:
             return None
         rank = max(self.lora_rank or 0, other.lora_rank or 0)

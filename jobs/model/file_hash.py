@@ -15,7 +15,7 @@ _BLOCK = 4096
 
 
 def whole_hash(path: Path) -> bytes:
-    """Of every byte. A large file's is kept in the user's cache folder, by its size and times."""
+    """Hash every byte. A large file's hash is kept in the user's cache, by its size and times."""
     if (size := path.stat().st_size) <= LARGE_BYTES:
         return _read_and_hash(path)
     entry = _cache_entry(path)
@@ -46,7 +46,7 @@ def _cache_entry(path: Path) -> Path:
 
 
 def partial_hash(path: Path) -> bytes:
-    """What older run folders hold: of a large file, blocks from all over it and every tensor."""
+    """Hash blocks from all over a large file and from every tensor, as old run folders did."""
     if (size := path.stat().st_size) <= LARGE_BYTES:
         return _read_and_hash(path)
     digest = hashlib.sha256(str(size).encode())

@@ -32,7 +32,10 @@ class NoRouteError(ManyvoteError):
 
 
 def locate(name: str, revision: str | None, key: str) -> Path:
-    """The folder with the config and the tokenizer. `key` is the job key that gave `name`."""
+    """Return the folder with the config and the tokenizer.
+
+    `key` is the job key that gave `name`.
+    """
     folder = Path(name).expanduser()
     if os.path.isdir(folder):
         if revision and not is_hash(revision):
@@ -51,7 +54,7 @@ def locate(name: str, revision: str | None, key: str) -> Path:
 
 
 def fetch_weights(name: str, revision: str | None, key: str) -> Path:
-    """`locate`, with the weights. The hub client's file locks make that one download a node."""
+    """Return the model's folder, with its weights. File locks make that one download a node."""
     folder = locate(name, revision, key)
     if revision and is_folder(name) and revision != revision_of(name, folder, revision):
         raise InputError(
@@ -72,13 +75,13 @@ def fetch_weights(name: str, revision: str | None, key: str) -> Path:
 
 
 def fetch_files(name: str, folder: Path, patterns: list[str], key: str) -> None:
-    """Adds to a hub model's folder those of its other files that match."""
+    """Download into a hub model's folder those of its other files that match."""
     if not is_folder(name):
         _download(name, folder.name, patterns, key)
 
 
 def weight_files(name: str, folder: Path, key: str) -> list[Path]:
-    """Those that an engine may load. Refuses a folder that has none."""
+    """List the files that an engine may load. Refuse a folder that has none."""
     for pattern in _WEIGHTS:
         if files := {*folder.glob(pattern)}:
             return sorted({*files, *folder.glob("consolidated*.safetensors")})  # vLLM prefers these
@@ -89,7 +92,7 @@ def weight_files(name: str, folder: Path, key: str) -> list[Path]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
+    """Read a JSON object, which is empty if there is no such file."""
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError) as error:
@@ -106,7 +109,7 @@ def is_hash(revision: str | None) -> bool:
 
 
 def revision_of(name: str, folder: Path, stored: str | None = None) -> str:
-    """The hub's commit, or for a folder a hash of its content that survives copying.
+    """Return the hub's commit, or for a folder a hash of its content that survives copying.
 
     An older release hashed only parts of large files. A `stored` revision of that kind is returned
     as long as it fits the folder, so that its samples and scores still count.

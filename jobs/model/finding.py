@@ -48,7 +48,10 @@ class Model:
     chat_format: ChatFormat | None = None
 
     def tokenizer_files(self) -> dict[str, bytes]:
-        """What decodes a run's token ids. The `tokenizers` library loads `tokenizer.json` alone."""
+        """Return what decodes a run's token ids.
+
+        The `tokenizers` library loads `tokenizer.json` alone.
+        """
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         if backend is None:
             return {}
@@ -96,7 +99,7 @@ def resolve_model(job: Job) -> Model:
 
 
 def with_model_defaults(job: Job, model: Model, stored: Job | None = None) -> tuple[Job, list[str]]:
-    """Under `sampling.defaults=model`: the job with those spelled out, and a note of them.
+    """Spell out what `sampling.defaults=model` takes from the model, and return a note of it.
 
     `stored` is the job that this one resumes.
     """
@@ -131,7 +134,8 @@ def with_model_defaults(job: Job, model: Model, stored: Job | None = None) -> tu
 
 
 def with_long_context(job: Job, model: Model, stored: Job | None) -> tuple[Job, Model, list[str]]:
-    """The job with a LongRoPE model's whole context, if its samples may need that, and a note.
+    """Return the job with a LongRoPE model's whole context, if its samples may need that, and a
+    note.
 
     That changes the logits at every position, so a stored run stays as it began.
     """
@@ -192,7 +196,7 @@ def find_model(engine: EngineConfig, plain_text: bool = False) -> Model:
 
 
 def find_config(engine: EngineConfig) -> Any:
-    """Transformers' config of a model that it is to load."""
+    """Return Transformers' config of a model that it is to load."""
     assert engine.model
     folder = locate(engine.model, engine.revision, "model")
     return _config(engine, engine.model, folder, "model", needs_class=True)

@@ -73,7 +73,7 @@ def complete_chat_template(tokenizer: Any, name: str, folder: Path, config: Any)
 
 
 def _processors_template(tokenizer: Any, folder: Path) -> str | None:
-    """A multimodal model's. Some expect a list of parts, and would drop a question that is text."""
+    """Return a multimodal model's template, unless it would drop a question that is plain text."""
     if template := read_json(folder / "chat_template.json").get("chat_template"):
         messages = [{"role": "user", "content": _PROBE}]
         with suppress(Exception):  # a template may raise anything

@@ -30,7 +30,9 @@ def check_weights(name: str, folder: Path, key: str) -> None:
 
 
 def matrix_shapes(folder: Path) -> dict[str, list[int]]:
-    """By name, of its safetensors' matrices. Quantised ones are left out, as they may be packed."""
+    """Return the shapes of a model's matrices by name, but not of quantised ones, which may be
+    packed.
+    """
     from safetensors import SafetensorError, safe_open
 
     shapes = {}

@@ -23,7 +23,7 @@ _GIVE_TEMPLATE = "give a Jinja template in prompt.chat_template_kwargs.chat_temp
 
 
 def format_warnings(job: Job, model: Model) -> Iterator[str]:
-    """What `prompt.chat=auto` had to guess. Refuses a chat model that cannot get its format."""
+    """Say what `prompt.chat=auto` had to guess. Refuse a chat model that cannot get its format."""
     prompt = job.prompt
     if prompt.chat is False or prompt.chat_template_kwargs.get("chat_template"):
         return
@@ -51,7 +51,7 @@ def format_warnings(job: Job, model: Model) -> Iterator[str]:
 
 
 def unused_arguments(job: Job, tokenizer: Any, stored: Job | None = None) -> Iterator[str]:
-    """A warning for each argument that the template never reads. Refuses a new job's typo."""
+    """Yield a warning for each argument that the template never reads. Refuse a new job's typo."""
     given = job.prompt.chat_template_kwargs
     if not given or tokenizer is None:  # a server's template is out of sight
         return

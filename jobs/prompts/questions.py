@@ -31,7 +31,7 @@ _BATCH_ROWS = 128
 
 
 def read_questions(job: Job) -> Dataset:
-    """Reads and checks the job's data: recorded samples for the `replay` engine."""
+    """Read and check the job's data, which for the `replay` engine is recorded samples."""
     code, own_grader = job.answers.kind == "code", "answers.grader" in job.functions
     plain = Reading(
         job.data,
@@ -88,7 +88,7 @@ def _doubts(job: Job, questions: Dataset, fields: list[str]) -> Iterator[str]:
 def question_tables(
     questions: Dataset, job: Job, tokenizer: Any, part_rows: int
 ) -> Iterator[pa.Table]:
-    """`schemas.QUESTIONS` and the `keep` columns, `part_rows` rows to a table."""
+    """Yield `schemas.QUESTIONS` and the `keep` columns, `part_rows` rows to a table."""
     kept = questions.kept.fields()
     schema = pa.schema([*schemas.QUESTIONS, *kept])
     prompter = Prompter(job, questions.examples, tokenizer, _has_several_right(questions, job))
@@ -148,5 +148,8 @@ def _recorded_columns(question: Question, samples: list[Recorded]) -> dict[str, 
 
 
 def _hash(seen: Any) -> str:
-    """Stored in run folders and compared on resuming, so its recipe can never change."""
+    """Hash a prompt.
+
+    A resume compares this with the stored hash, so its recipe can never change.
+    """
     return hashlib.sha256(json.dumps(seen).encode()).hexdigest()[:32]

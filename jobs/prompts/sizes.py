@@ -17,7 +17,7 @@ _ROOM_TO_REASON = 2_048
 def estimate(
     tables: Iterable[pa.Table], count: int, job: Job, context: int | None
 ) -> dict[str, Any]:
-    """Upper bounds, scaled up from the first questions. Each table has `PART_ROWS` rows."""
+    """Return upper bounds, scaled up from the first questions. Each table has `PART_ROWS` rows."""
     n, cap = job.sampling.n, job.sampling.limit
     prompts: list[int] = []
     samples = measured = 0

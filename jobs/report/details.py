@@ -53,7 +53,7 @@ class SizeBudget:
                 self.budget += len(heapq.heappop(self._heap)[2])
 
     def blocks(self) -> dict[int, str]:
-        """By row, most remarkable first."""
+        """Return the blocks by row, the most remarkable first."""
         return {row: block for _, row, block in sorted(self._heap, reverse=True)}
 
 
@@ -81,7 +81,8 @@ def gather(run: RunFolder, index: SampleIndex, survey: Survey, budget: int) -> D
     marked_up = survey.marked_up[rows] * (0 if is_code else sizes)
     unfolded = np.minimum(marked_up, LONGEST_REPLY)
     sample_size = 40 + _TEXT_SHRINKS_TO * sizes + _TREE_SHRINKS_TO * unfolded
-    sample_size += bool(token_budget) * tokens.strip_bytes(survey.sample_tokens[rows])
+    if token_budget:
+        sample_size += tokens.strip_bytes(survey.sample_tokens[rows])
     folded = min(
         int((marked_up - unfolded) @ survey.samples[rows].astype(int)), MOST_FOLDED_CHARACTERS
     )
@@ -157,7 +158,7 @@ def _token_columns(
     samples: Mapping[int, Collection[int]],
     columns: Sequence[str],
 ) -> Iterator[tuple[int, dict[int, dict[str, NDArray[Any]]]]]:
-    """Each row's per-token columns by sample index, as soon as all of them have been read."""
+    """Yield each row's per-token columns by sample index, as soon as all of them have been read."""
     wanted = [(row, sample_index) for row in samples for sample_index in samples[row]]
     partial: dict[int, dict[int, dict[str, NDArray[Any]]]] = {}
     for table in read_columns(folder, index, wanted, columns):
@@ -169,7 +170,7 @@ def _token_columns(
 
 
 def _fitting(sizes: NDArray[Any], budget: int) -> NDArray[np.bool_]:
-    """Which to take, in order, passing over any that is too large."""
+    """Choose items in order while they fit, passing over any that is too large."""
     taken = np.zeros(len(sizes), bool)
     for position, size in enumerate(sizes.tolist()):
         if size <= budget:

@@ -29,7 +29,7 @@ class Check:
 
 
 def headline(s: Summary) -> tuple[str, str]:
-    """The answer to "did voting help?", and its grounds."""
+    """Return the answer to "did voting help?", and its grounds."""
     answer, grounds = _headline(s)
     mark = truncation_mark(s)
     return f"{answer.removesuffix('.')} ({mark})." if mark else answer, grounds
@@ -92,7 +92,7 @@ def _headline(s: Summary) -> tuple[str, str]:
 
 
 def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterator[Check]:
-    """The answer to "can I trust this number?"."""
+    """Return the answer to "can I trust this number?"."""
     questions = s["questions"]
     if s["accuracy"] is not None:
         low, high = s["accuracy_interval"]

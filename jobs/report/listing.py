@@ -78,7 +78,7 @@ def list_questions(run: RunFolder, survey: Survey, keep: Sequence[str]) -> Listi
 
 
 def _columns(table: pa.Table, survey: Survey, keep: Sequence[str], length: int) -> dict[str, Any]:
-    """Column by column, which compresses best."""
+    """Lay the questions out column by column, which compresses best."""
     rows = table["row"].to_numpy()
     tally = table["tally"].combine_chunks()
     parsed = tally.flatten().field("votes").to_numpy()
@@ -138,7 +138,7 @@ def _typeset(columns: dict[str, Any], places: Sequence[int]) -> dict[str, Any]:
 
 
 def _right_answers(table: pa.Table) -> pa.Array:
-    """For each question, the first answer of a sample that was right, as its tally spells it."""
+    """Return each question's first right answer, as its tally spells it."""
     marks = table["samples_correct"].combine_chunks()
     graded = table["answers"].combine_chunks().filter(marks.is_valid())
     right = marks.flatten()

@@ -28,7 +28,7 @@ def write_report(run: RunFolder, summary: Mapping[str, Any]) -> None:
 
 
 def render_report(run: RunFolder, summary: Mapping[str, Any]) -> memoryview:
-    """The page, in UTF-8. It reads `results/`, and never `summary.json`."""
+    """Return the page, in UTF-8. It reads `results/`, and never `summary.json`."""
     surveyed, keep = survey(run), list(summary["breakdown"])
     listing = list_questions(run, surveyed, keep)
     details = gather(run, read_index(run.folder), surveyed, DATA_BYTES - listing.size)

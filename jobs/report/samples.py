@@ -35,7 +35,7 @@ _SAMPLE = ["text", "ended_by", "generated_tokens", "reward"]
 def read_questions(
     run: RunFolder, index: SampleIndex, rows: Collection[int], each: int
 ) -> Iterator[Json]:
-    """With up to `each` samples, in the data's order."""
+    """Read these questions in the data's order, each with up to `each` samples."""
     # A function gives no span, and looking at a run must not import code that the run names.
     answers = run.job.answers
     is_whole = run.manifest.kind in WHOLE
@@ -103,7 +103,7 @@ def read_questions(
 
 
 def add_typesetting(question: Json, marks_answer: bool, folded_characters: int) -> bool:
-    """False if `folded_characters` were too few for all that is folded."""
+    """Typeset a question, and return False if `folded_characters` were too few for all of it."""
     samples, is_complete = question["samples"], True
     short = [question["gold"], *(each["answer"] for each in (*question["tally"], *samples))]
     question["typeset"] = [
@@ -124,7 +124,7 @@ def add_typesetting(question: Json, marks_answer: bool, folded_characters: int) 
 
 
 def _in_pieces(text: str, answer: Span | None) -> Json:
-    """What is folded, and the rest around its answer: a browser counts characters differently."""
+    """Split a text into what is folded and the rest, since a browser counts otherwise."""
     start, end = answer or (len(text), len(text))
     reply, reply_end = reply_span(text)
     fold = min(reply if reply_end > reply else len(text), start)

@@ -72,7 +72,9 @@ class Survey:
         return (self.flags >> bit & 1).astype(np.bool_)
 
     def most_remarkable(self) -> NDArray[np.intp]:
-        """Rows: wrong votes, the most confident first; failures; the rest, the least sure first."""
+        """Rank the rows: wrong votes by confidence, then failures, then the rest from the least
+        sure.
+        """
         failed = self.having("Failed")
         wrong = self.having("Wrong") & ~failed
         return np.asarray(np.lexsort((np.where(wrong, -1, 1) * self.agreement, ~failed, ~wrong)))
@@ -84,7 +86,8 @@ class Survey:
 def survey(run: RunFolder) -> Survey:
     def read(file: pq.ParquetFile) -> NDArray[np.int32]:
         columns = [*_COLUMNS, "agreement", "tokens_used", "text"]
-        columns += ["answers"] * run.job.pools_by_output
+        if run.job.pools_by_output:
+            columns.append("answers")
         return np.hstack([*map(_measure, file.iter_batches(512, None, columns, use_threads=False))])
 
     parts = [

@@ -52,7 +52,7 @@ _STAND_IN = re.compile("\ue000(\\d+)\ue001")
 
 
 def typeset_text(text: str | None, answer: Span | None = None) -> Node | None:
-    """None if it has no markup. The characters at `answer` are marked, with their formula."""
+    """Typeset a text, or return None if it has no markup. The characters at `answer` are marked."""
     if not text or not _MAY_BE_MARKED_UP.search(text):
         return None
     held: list[tuple[str, Node]] = []
@@ -67,7 +67,7 @@ def typeset_text(text: str | None, answer: Span | None = None) -> Node | None:
 
 
 def typeset_answer(text: str | None) -> Node | None:
-    """An answer or a gold, whose LaTeX has no dollar signs around it."""
+    """Typeset an answer or a gold, whose LaTeX has no dollar signs around it."""
     if not text or not re.search(r"[\\^{$]", text):
         return None
     is_bare = len(text) <= _LONGEST_ANSWER and not re.search(r"(?<!\\)\$|\\[([]", text)
@@ -76,7 +76,7 @@ def typeset_answer(text: str | None) -> Node | None:
 
 
 def _pieces(text: str, answer: Span | None) -> list[tuple[Span, Node]]:
-    """What Markdown must not see, in order."""
+    """Yield what Markdown must not see, in order."""
     pieces: list[tuple[Span, Node]] = []
     for found in _PIECES.finditer(text):
         kind, node = str(found.lastgroup), None
@@ -112,7 +112,7 @@ def _grow(root: list[Any], tokens: list[Token], held: list[tuple[str, Node]]) ->
         if token.nesting > 0:
             attributes = {"value": token.info} if token.tag == "li" and token.info else {}
             path[-1].append(node := ["h4" if token.tag[1:].isdigit() else token.tag, attributes])
-            path += [node] * (len(path) < _DEEPEST) or path[-1:]
+            path.append(node if len(path) < _DEEPEST else path[-1])
         elif token.nesting < 0:
             path.pop()
         elif token.children is not None:

@@ -49,7 +49,7 @@ class Symptoms:
 
     @classmethod
     def of(cls, ballots: Sequence[Ballot]) -> Self:
-        """Those of one question."""
+        """Return the symptoms of one question."""
         unparsed = [ballot for ballot in ballots if ballot.answer is None]
         unclosed = Counter(ballot.ended_by in TRUNCATED for ballot in ballots if ballot.unclosed)
         whole = [ballot for ballot in ballots if ballot.ended_by not in VOID]
@@ -75,7 +75,7 @@ class Symptoms:
         return Symptoms(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
     def warnings(self, job: Job, final: bool = False) -> dict[str, str]:
-        """By a code that stays the same while their figures change.
+        """Return the warnings, each under a code that stays the same while its figures change.
 
         Quiet until there is enough evidence, unless these are all the samples there will be.
         """
@@ -172,7 +172,9 @@ class Symptoms:
 
 
 def length_cap(longest: Mapping[int, int], samples: int) -> dict[str, int] | None:
-    """Where samples whose endings were not recorded pile up. `longest` counts those near the top.
+    """Find a length at which samples with unknown endings pile up.
+
+    `longest` counts those near the top.
 
     Lengths thin out towards their maximum, so the top fiftieth of the range should hold fewer than
     the stretches below it. A band, since a cap on prompt and sample together blurs the pile.

@@ -219,7 +219,10 @@ class _Source:
         self._reader = BallotReader(plain, run.manifest.answer_format)
 
     def _with_unit(self, answer: str | None, sample: Sample, question: Result) -> str | None:
-        """A run's results omit a unit that its samples agree on, and another run's may differ."""
+        """Restore an answer's unit.
+
+        A run omits one that its samples agree on, but another's may differ.
+        """
         if answer is None or self.run.manifest.kind not in QUANTITIES:
             return answer
         read = self._reader.read(sample, question.choices, question=question.question or "")

@@ -50,7 +50,7 @@ class Outcome:
     error_bound: float | None = None
 
     def answer_at(self, index: int | None) -> str | None:
-        """The vote's answer, if that sample wins."""
+        """Return the vote's answer, if that sample wins."""
         if index is None or (ballot := self.ballots[index]).answer_class is None:
             return None
         return ballot.answer if self.by_sample else self.spelled[ballot.answer_class]
@@ -60,7 +60,7 @@ class Outcome:
         return answer is not None and grades.is_right(answer, index)
 
     def is_right(self, grades: Grades, method: Method | None = None) -> bool | None:
-        """The grade of the job's own method, or of another. None if there is no verdict."""
+        """Return the grade of the job's own method, or of another. None if there is no verdict."""
         is_undecided = method in self.undecided if method else self.is_undecided
         if self.may_be_retried or is_undecided:
             return None
@@ -94,7 +94,7 @@ class Outcome:
         return (self.winner.first or 0) if self.ballots else None
 
     def columns(self, grades: Grades) -> dict[str, Any]:
-        """This question's share of a row of `results/`."""
+        """Return this question's share of a row of `results/`."""
         classes = [ballot.answer_class for ballot in voters(self.ballots)]
         tally = Counter(answer for answer in classes if answer is not None).most_common()
         places: dict[int | None, int] = {answer: place for place, (answer, _) in enumerate(tally)}
@@ -126,7 +126,7 @@ def count_question(
     failure: Failure | None = None,
     stopped_at: int = 0,
 ) -> Outcome:
-    """The ballots that the vote uses, pooled.
+    """Pool the ballots that the vote uses.
 
     `failure` stands only if the vote needs a sample that it left undrawn. `stopped_at` is where the
     rule fired as the samples were drawn, if it did: only past that may there be a hole.
@@ -156,7 +156,7 @@ def vote_question(
     counted: Outcome,
     scores: QuestionScores | None = None,
 ) -> Outcome:
-    """`methods` are those to compare, the job's own among them, each with its score."""
+    """Vote by each of `methods`, which include the job's own, each with the score that it reads."""
     job, spec = manifest.job, manifest.job.vote
     if not (ballots := counted.ballots):
         return counted

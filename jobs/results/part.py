@@ -140,7 +140,7 @@ class _PartVote:
 
 
 def unbiased_sizes(manifest: Manifest) -> tuple[int, ...]:
-    """The curves' values of k: up to as many samples as are drawn before a rule can fire."""
+    """Return the curves' values of k: up to as many samples as are drawn before a rule can fire."""
     return curve_sizes(Stopper(manifest.job.stopping, manifest.job.sampling.n).needed)
 
 

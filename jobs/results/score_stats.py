@@ -59,7 +59,7 @@ class ScoreStats:
         return self
 
     def add(self, row: int, question_id: str, scores: QuestionScores) -> None:
-        """Questions come in order."""
+        """Count a question's scores. Questions must come in order."""
         self.without_outputs += scores.has_no_outputs
         if scores.grades and scores.grades.has_gold:
             self.test_results.update("no code" for s in scores.by_name.get(TESTS, ()) if not s)
@@ -135,7 +135,7 @@ def _length_advice(scorer: Scorer) -> str:
 
 
 def _kind_of_result(result: str) -> str:
-    """A program may raise an error of any name, so there are only a few kinds."""
+    """Sort a program's result into one of a few kinds, since its errors may have any name."""
     kind = result.partition(":")[0].partition(" (test")[0].removesuffix(" in")
     if kind in ("AssertionError", "wrong output"):
         return "wrong result"

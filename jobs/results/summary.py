@@ -36,7 +36,7 @@ _RARE_ENDINGS = ("repetition", *VOID)
 
 
 def summarise(run: RunFolder, stats: Iterable[PartStats], index: SampleIndex) -> Json:
-    """The run's scores. They do not depend on the order of `stats`."""
+    """Return the run's scores. They do not depend on the order of `stats`."""
     total = PartStats()
     for part in stats:
         total += part
@@ -164,7 +164,7 @@ def _ratio(part: float, whole: float) -> float | None:
 
 
 def _score(mean: BoundedMean) -> Json:
-    """`bounds` are there only if something is ungraded."""
+    """Return a score with its interval, and with `bounds` only if something is ungraded."""
     score = {"accuracy": mean.shown.value, "interval": mean.shown.interval}
     return score | {"bounds": mean.bounds} if mean.bounds else score
 

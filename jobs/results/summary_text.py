@@ -32,7 +32,7 @@ def closing_lines(run: RunFolder) -> Iterator[str]:
 
 
 def headline_fact(s: Summary) -> tuple[str, str | None]:
-    """The run's one figure: its vote's accuracy, or without a gold its agreement."""
+    """Return the run's one figure: its vote's accuracy, or without a gold its agreement."""
     if has_gold(s):
         return "Vote accuracy", listed(score_text(s), s["method"], truncation_mark(s))
     if not s["samples"]:
@@ -46,7 +46,7 @@ def headline_fact(s: Summary) -> tuple[str, str | None]:
 
 
 def _percent(score: float | None) -> str:
-    """For a run with golds, where only a score that is withheld is None."""
+    """Format a score of a run with golds, where None means that it is withheld."""
     return INCOMPLETE if score is None else percent(score)
 
 

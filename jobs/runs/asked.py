@@ -40,7 +40,7 @@ def asked_in(
 
 
 def read_asked(run: RunFolder, rows: range) -> list[ScoringQuestion]:
-    """`rows` lie in one part. Where a row was not kept, the run's own columns stand in for it."""
+    """Read some rows of one part. The run's own columns stand in for a row that was not kept."""
     part, first = divmod(rows.start, run.manifest.part_rows)
     columns = ["question_id", "question", *GOLDS, "choices", *run.job.data.keep, "row_json"]
     questions = read_part(run, part, columns)[first : first + len(rows)].to_pylist()

@@ -89,7 +89,7 @@ def read_ballots(
     signals: Sequence[str] = (),
     texts: Texts | None = None,
 ) -> tuple[StoredBallots, Counter[str]]:
-    """Those of `rows` below `sampling.n`, and the cost of all that is stored for those rows."""
+    """Read the ballots of `rows` below `sampling.n`, and the cost of all their stored samples."""
     job, cap = run.job, run.job.sampling.n
     read = _reader(run, rows, choices)
     signals = list(dict.fromkeys(filter(None, [*signals, job.stopping.signal])))
@@ -108,8 +108,8 @@ def read_ballots(
                 if first := ballots[row].get(index):
                     raise ManyvoteError(
                         f"Sample {index} of row {row} is stored twice, in {first.source} and "
-                        f"{file} of {run.folder}. Delete the one that was copied in, and run the job "
-                        "again."
+                        f"{file} of {run.folder}. Delete the one that was copied in, and run the "
+                        "job again."
                     )
                 sample = Sample(text, ended_by, tokens, forced=budgeted and values.pop())
                 ballot = read(row, index, sample)
@@ -154,7 +154,7 @@ def _reader(
 def rescore(
     folder: Folder, rows: range, ballots: StoredBallots, signal: str | None, spec: VoteSpec
 ) -> None:
-    """Two scores can depend on today's settings. A vote by one has it worked out again here."""
+    """Work out `deepconf` or `margin` again, where today's settings change what is stored."""
     pooled = signal == "deepconf" and spec.pooling != "mean"
     if not pooled and signal != "margin":
         return
@@ -208,7 +208,7 @@ def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
 
 
 def _cost(table: pa.Table) -> dict[str, int]:
-    """Whole numbers, times in microseconds, so that they add up the same in any order."""
+    """Add up tokens and times. Times are whole microseconds, so any order gives the same sum."""
 
     def total(values: pa.ChunkedArray) -> int:
         return int(pc.sum(values).as_py() or 0)

@@ -56,7 +56,10 @@ class Found:
 
 
 def cells_in(root: Folder) -> Found:
-    """Find the runs in a folder and up to four levels below it. A schedule means its latest tick."""
+    """Find the runs in a folder and up to four levels below it.
+
+    A schedule means its latest tick.
+    """
     cells, notes, searched = [], [], root
     listed: dict[str, dict[str, CellRecord]] = {}
 
@@ -68,8 +71,8 @@ def cells_in(root: Folder) -> Found:
             return others
         if len(ticks) > 1:
             notes.append(
-                f"This is {visit.folder.child(latest)}, the latest of {len(ticks):,} ticks. Give an "
-                "earlier tick's folder for its runs; `manyvote history` lists them all."
+                f"This is {visit.folder.child(latest)}, the latest of {len(ticks):,} ticks. "
+                "Give an earlier tick's folder for its runs; `manyvote history` lists them all."
             )
         searched = searched if visit.name else root.child(latest)
         return [latest, *others]

@@ -18,13 +18,13 @@ _DATA_KEYS = ("source", "join")
 
 
 def data_inputs(job: Job) -> list[str]:
-    """Its questions, samples and examples, as absolute paths and globs."""
+    """List the job's questions, samples and examples, as absolute paths and globs."""
     paths = given_paths(job.model_dump(mode="json"))
     return list(_found_here(holder[key] for holder, key in paths if key in _DATA_KEYS))
 
 
 def job_inputs(job: Job) -> list[str]:
-    """Its data, and its models' files. A table that lies beside a model is not one of those."""
+    """List the job's data and its models' files, but no table that only lies beside a model."""
     named = [holder[key] for holder, key in given_paths(job.model_dump(mode="json"))]
     named += [str(job.engine.args.get("tokenizer") or "")]
     files = (file for folder in _found_here(named) for file in Path(folder).glob("*.*"))
@@ -32,7 +32,7 @@ def job_inputs(job: Job) -> list[str]:
 
 
 def run_inputs(manifest: Manifest) -> list[str]:
-    """Those that the run recorded, its job's, and those of an ensemble's members."""
+    """List the inputs that the run recorded, its job's, and those of an ensemble's members."""
     found = [*manifest.inputs, *job_inputs(manifest.job)]
     for member in _found_here(member.run for member in manifest.members):
         if is_run(member):
@@ -45,7 +45,10 @@ def run_inputs(manifest: Manifest) -> list[str]:
 
 
 def _found_here(names: Iterable[str]) -> Iterator[str]:
-    """A relative name is taken from the working folder, as a run takes it."""
+    """Yield the names that exist here.
+
+    A relative one starts from the working folder, as in a run.
+    """
     for path in (os.path.expanduser(name.removeprefix("file://")) for name in names):
         if os.path.exists(path):
             yield os.path.abspath(path)

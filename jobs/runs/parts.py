@@ -1,4 +1,4 @@
-"""A part of a run: a fixed range of its questions, which is the unit of all work on stored samples."""
+"""A part of a run: a fixed range of its questions, and the unit of work on stored samples."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

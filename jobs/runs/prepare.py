@@ -39,7 +39,7 @@ from .resume_check import check_continues, check_same_context, check_same_job, d
 from .stamps import questions_stamp
 from .stored_prompts import KEPT_PROMPTS, with_stored_prompts
 
-_PART_BYTES, _PART_TOKENS, _ENOUGH_PARTS = 2**25, 2**23, 256
+_PART_BYTES, _PART_TOKENS, _PART_PAIRS, _ENOUGH_PARTS = 2**25, 2**23, 2**21, 256
 _BEFORE_THE_MANIFEST = {LOCK_FILE, "claims", "staging", "logs", "status.json", "lost+found"}
 MEMBERS = "members"
 """An ensemble's runs that it made itself."""
@@ -162,7 +162,7 @@ def resume_prepared(folder: Folder, manifest: Manifest) -> None:
 
 
 def _add_time_of_killed_driver(folder: Folder, manifest: Manifest) -> None:
-    """A driver that was killed left its sampling time only in `status.json`."""
+    """Take the sampling time that a killed driver left only in `status.json`."""
     if status := read_status(folder):
         manifest.sampling_seconds = max(manifest.sampling_seconds, status.sampling_seconds)
 
@@ -184,6 +184,8 @@ def _new_manifest(resolved: ResolvedJob, stored: Manifest | None) -> Manifest:
     if stored:
         return stored.model_copy(update=now)
     by_rows = _PART_BYTES * count // max(resolved.questions.row_bytes, 1)
+    if job.vote.method == "similarity":  # it holds a figure for each pair of a question's samples
+        by_rows = min(by_rows, _PART_PAIRS // job.sampling.n**2)
     libraries = ("manyvote", "ray", "pyarrow", "transformers", "datasets")
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -225,7 +227,7 @@ def _read_part(folder: Folder, part: int, columns: list[str] | None = None) -> p
 def _check_same_questions(
     table: pa.Table, folder: Folder, part_rows: int, sampled: NDArray[np.int32]
 ) -> None:
-    """A row that has samples must keep its id, which seeded them, and its prompt."""
+    """Refuse a new prompt for a row that has samples, or a new id, since the id seeded them."""
     columns = ["row", "question_id", "prompt_hash"]
     rows = table["row"].to_numpy()
     for part in range(rows[0] // part_rows, rows[-1] // part_rows + 1):
@@ -262,7 +264,7 @@ def _was_plain(folder: Folder, part: int) -> bool:
 
 
 def _with_rows_past_the_limit(table: pa.Table, folder: Folder, part: int) -> pa.Table:
-    """A lowered `data.limit` forgets no question, since its samples stay."""
+    """Keep the questions past a lowered `data.limit`, since their samples stay."""
     old = _read_part(folder, part)
     if old is None or len(old) <= len(table):
         return table
@@ -275,7 +277,7 @@ def _with_rows_past_the_limit(table: pa.Table, folder: Folder, part: int) -> pa.
 
 
 def is_in_working_dir(path: str) -> bool:
-    """Ray unpacks a job's working folder there, and deletes it some time after the job."""
+    """Whether a path is in a Ray job's working folder, which Ray deletes after the job."""
     return "/runtime_resources/" in path
 
 

@@ -135,7 +135,7 @@ def _with_model(job: Job, earlier: Manifest | None) -> tuple[Job, Model, list[st
 
 
 def with_stored_limit(job: Job, folder: Folder) -> Job:
-    """A run goes on with the `max_tokens` that it began with, if the job names none."""
+    """Give a job that names no `max_tokens` the limit that its run began with."""
     if job.sampling.max_tokens or not holds_run(folder):
         return job
     limit = read_manifest(folder).job.sampling.max_tokens

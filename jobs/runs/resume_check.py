@@ -76,7 +76,9 @@ def check_continues(source: Folder, stored: Job, job: Job) -> None:
 
 
 def _reach(folder: Folder) -> tuple[int, int | None]:
-    """The longest stored prompt with its sample, and the context that cut samples short, if any."""
+    """Return the longest stored prompt with its sample, and the context that cut samples short, if
+    any.
+    """
     longest, cut_at = 0, None
     for name in folder.files("samples", ".parquet"):
         try:
@@ -90,7 +92,7 @@ def _reach(folder: Folder) -> tuple[int, int | None]:
 
 
 def check_same_context(folder: Folder, context: int | None, continuing: bool = False) -> None:
-    """Another context is refused if it would have made any stored sample end elsewhere."""
+    """Refuse a context that would have made any stored sample end elsewhere."""
     longest, cut_at = _reach(folder)
     if cut_at and context != cut_at and not continuing:
         raise InputError(
@@ -108,7 +110,7 @@ def check_same_context(folder: Folder, context: int | None, continuing: bool = F
 def check_same_engine(
     folder: Folder, stored: EngineFacts, facts: EngineFacts, longest: int | None = None
 ) -> None:
-    """What `dtype: auto`, capture and the context come to is known only once an engine is loaded.
+    """Refuse a loaded engine whose dtype, capture or context differs from that of the samples.
 
     Engines that work side by side must agree on any context that `longest` tokens do not fit in.
     """

@@ -41,7 +41,8 @@ def _scoring_samples(texts: Texts, row: int, ballots: Sequence[Ballot]) -> list[
 
 def _keys(inputs: Sequence[Inputs | None]) -> list[str | None]:
     distinct = {id(each): each for each in inputs if each is not None}
-    keys = {identity: digest(each) for identity, each in distinct.items()}
+    known: dict[str, str] = {}
+    keys = {identity: digest(each, known) for identity, each in distinct.items()}
     return [keys.get(id(each)) for each in inputs]
 
 
@@ -91,7 +92,7 @@ class StoredScores:
         ]
 
     def annotate(self, row: int, ballots: Sequence[Ballot]) -> QuestionScores:
-        """Puts on the ballots the scores that saw no gold and no test, and returns them all."""
+        """Put on the ballots the scores that saw no gold and no test, and return all the scores."""
         question, samples = self._questions[row], _scoring_samples(self._texts, row, ballots)
         found = QuestionScores()
         for scorer, table in self._tables:
@@ -140,7 +141,7 @@ class StoredScores:
 
 
 def _verdict(score: Score | None) -> bool | None:
-    """A sample with no score had no answer to grade, and is wrong."""
+    """Return a sample's grade. One with no score had no answer to grade, and is wrong."""
     if score is None:
         return False
     return None if score.value is None else bool(score.value)

@@ -50,7 +50,7 @@ _PLAIN_ARGS = frozenset({
 
 
 def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str]) -> None:
-    """`job` is the folder's, under `overrides`. A function that those name is the user's choice."""
+    """Import the functions of a folder's job. Refuse an unsafe one, unless `overrides` name it."""
     for key, reference in job.functions.items():
         if reference.startswith(IN_MEMORY):
             continue
@@ -79,7 +79,7 @@ def _refusal(folder: Folder, key: str, reference: str, why: str) -> InputError:
 
 
 def without_stored_trust(job: Job, overrides: Sequence[str]) -> Job:
-    """Its judges and reward models run no code of their own, and get no key, on its word alone."""
+    """Strip from a stored job whatever lets its judges and reward models run code or get a key."""
     changes = []
     for name, score in job.scores.items():
         key = f"scores.{name}.reward_model.trust_remote_code"
@@ -103,7 +103,7 @@ def without_stored_trust(job: Job, overrides: Sequence[str]) -> Job:
 
 
 def why_unconfirmed(scorer: Scorer, manifest: Manifest, overrides: Sequence[str]) -> str | None:
-    """Why a scorer of a stored job may not be given work, if the overrides leave a reason."""
+    """Say why a scorer of a stored job may not be given work, if the overrides leave a reason."""
     is_allowed = not manifest.members or is_typed("answers.execute", overrides)
     if isinstance(scorer, ProgramScorer) and not is_allowed:
         return (
@@ -121,7 +121,7 @@ def why_unconfirmed(scorer: Scorer, manifest: Manifest, overrides: Sequence[str]
 
 
 def _addresses(scorer: Scorer) -> dict[str, Any]:
-    """By key. A proxy may take the address to pass a request on to from the request's body."""
+    """Return a scorer's addresses by key. A proxy may take one from the request's body."""
     if isinstance(scorer, RewardScorer) and scorer.spec.base_url:
         return {f"scores.{scorer.name}.reward_model.base_url": scorer.spec.base_url}
     if not isinstance(scorer, Judge):
@@ -134,7 +134,7 @@ def _addresses(scorer: Scorer) -> dict[str, Any]:
 
 
 def access_overrides(job: Job, overrides: Sequence[str]) -> list[str]:
-    """What the overrides say about reaching the job's own judges and reward models."""
+    """Return the overrides that say how to reach the job's own judges and reward models."""
     keys = [f"{name}.engine.args" for name in job.judges]
     keys += (f"scores.{n}.reward_model.base_url" for n, s in job.scores.items() if s.reward_model)
     typed = {key: typed_value(key, overrides) for key in keys}
@@ -157,7 +157,7 @@ def _why_not(folder: Folder, module: str) -> str | None:
 
 
 def _places(module: str) -> list[Path]:
-    """The files that importing it would run, found without running any."""
+    """List the files that importing a module would run, without running any."""
     search, places = [os.getcwd(), *sys.path], []
     for name in module.split("."):
         if not (spec := PathFinder.find_spec(name, search)):
@@ -171,7 +171,7 @@ def _places(module: str) -> list[Path]:
 
 
 def _dependencies() -> set[str]:
-    """The top-level modules of all that manyvote needs, optional engines included."""
+    """Return the top-level modules of all that manyvote needs, optional engines included."""
 
     def canonical(requirement: str) -> str:
         return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()

@@ -19,7 +19,10 @@ _ACEMATH_SYSTEM = r"Please reason step by step, and check your final answer with
 
 
 def resolve_scorers(job: Job, earlier: Pins, gold_column: str | None) -> dict[str, str]:
-    """Return the job's pins. Refuse what cannot score, may not run, or would show the vote a gold."""
+    """Return the job's pins.
+
+    Refuse what cannot score, may not run, or would show the vote a gold.
+    """
     pins, used = _pins(job, earlier), {job.vote_score, job.best_score, job.vote.pool_by, CHOICE}
     for scorer in job_scorers(job, pins, gold_column):
         if isinstance(scorer, ProgramScorer) and not job.answers.execute:
@@ -36,8 +39,11 @@ def resolve_scorers(job: Job, earlier: Pins, gold_column: str | None) -> dict[st
 
 
 def _pins(job: Job, earlier: Pins) -> dict[str, str]:
-    """A hub model stays at the commit that the run first used. What this machine lacks keeps its
-    version, since every score may be stored already."""
+    """Return the version of each function and model.
+
+    A hub model stays at the commit that the run first used. What this machine lacks keeps its
+    version, since every score may be stored already.
+    """
     pins = {}
     for key, reference in job.functions.items():
         name = f"{key}={reference}"
@@ -84,7 +90,7 @@ def _pins(job: Job, earlier: Pins) -> dict[str, str]:
 
 
 def _trained_system(spec: RewardModelSpec, earlier: Pins) -> str | None:
-    """The system message on a model's card. A run that began without it goes on so."""
+    """Return the system message on a model's card. A run that began without it goes on so."""
     if pin_name(spec.model, spec.revision) in earlier:
         return earlier.get(prompt_pin(spec.model))
     return _ACEMATH_SYSTEM if "acemath" in spec.model.lower() else None

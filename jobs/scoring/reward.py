@@ -11,7 +11,7 @@ from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample
 
 
 def reward_of(logits: Sequence[float], label: int | None) -> float:
-    """A lone output as it is. Of several, one's log-odds against the rest."""
+    """Return a lone output as it is, or one of several as its log-odds against the rest."""
     if len(logits) == 1:
         return logits[0]
     others = list(logits)
@@ -28,7 +28,7 @@ def chat_of(spec: RewardModelSpec, inputs: Inputs) -> list[dict[str, str]]:
 
 
 def auto_class_of(config: Mapping[str, Any]) -> str | None:
-    """The Transformers class that loads the model's own code. None if it brings none."""
+    """Return the Transformers class that loads the model's own code. None if it brings none."""
     classes = config.get("auto_map", ())
     if "AutoModelForSequenceClassification" in classes:
         return "AutoModelForSequenceClassification"

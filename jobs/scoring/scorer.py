@@ -8,7 +8,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, ClassVar
 
 from ..answers import reply_span
@@ -82,13 +82,13 @@ class Scorer(ABC):
 
     @abstractmethod
     def settings(self) -> object:
-        """All that a score depends on beside its inputs."""
+        """Return all that a score depends on beside its inputs."""
 
     @abstractmethod
     def inputs(
         self, question: ScoringQuestion, samples: Sequence[ScoringSample]
     ) -> list[Inputs | None]:
-        """For each sample. None where nothing need be worked out."""
+        """Return each sample's inputs, or None where nothing need be worked out."""
 
     def scores(
         self,
@@ -96,18 +96,20 @@ class Scorer(ABC):
         samples: Sequence[ScoringSample],
         stored: list[Score | None],
     ) -> list[Score | None]:
-        """Each sample's own, from what is stored for `inputs`."""
+        """Return each sample's own score, from what is stored for `inputs`."""
         return stored
 
     def as_read_now(self, inputs: Inputs, stored: Score) -> Score:
-        """A stored score, with its value read again from its output where that is how it came."""
+        """Return a stored score, with its value read again from its output where that is how it
+        came.
+        """
         return stored
 
     def check(self, question: ScoringQuestion) -> None:  # noqa: B027
-        """Refuses a question that it could not score."""
+        """Refuse a question that this scorer could not score."""
 
     def grades(self, question: ScoringQuestion) -> bool:
-        """As a grader: whether it can tell right from wrong on this question."""
+        """Whether this scorer, as a grader, can tell right from wrong on the question."""
         return bool(question.golds)
 
     @property
@@ -122,18 +124,21 @@ class Scorer(ABC):
         return ScoreTable(folder, self.name, digest([self.stored_kind, self.settings()])[:12])
 
 
-def digest(value: object) -> str:
-    """Stored as a key, so a change to its recipe would have every score worked out again."""
+def digest(value: object, known: dict[str, str] | None = None) -> str:
+    """Hash a value. Keys are stored, so a new recipe would have every score worked out again.
+
+    `known` keeps the hashes of texts between calls: a question's samples are each other's inputs.
+    """
+    known = {} if known is None else known
     if isinstance(value, dict):
         value = sorted(value.items())
     if isinstance(value, list | tuple):
-        return _hash(" ".join(map(digest, value)))
-    return _text_digest(value) if isinstance(value, str) else json.dumps(value)
-
-
-@lru_cache(maxsize=512)  # a question's samples share its tests, and are each other's inputs
-def _text_digest(text: str) -> str:
-    return f"'{_hash(text)}"
+        return _hash(" ".join(digest(item, known) for item in value))
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if value not in known:
+        known[value] = f"'{_hash(value)}"
+    return known[value]
 
 
 def _hash(text: str) -> str:

@@ -67,7 +67,7 @@ def job_scorers(job: Job, pins: Pins, gold_column: str | None) -> Iterator[Score
 
 
 def prompt_pin(model: str) -> str:
-    """Names the prompt that a reward or embedding model comes with."""
+    """Name the pin of the prompt that a reward or embedding model comes with."""
     return f"{model} prompt"
 
 

@@ -1,9 +1,10 @@
 """How like the others each reply is: by ROUGE-L, or by the cosine of sentence embeddings."""
 
 import unicodedata
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work
 _WORD = (
     r"(?V1)[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[\w--\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+"
 )
+_CACHED_REPLIES = 4096
 
 
 def _voters(samples: Sequence[ScoringSample]) -> list[int]:
@@ -21,7 +23,7 @@ def _voters(samples: Sequence[ScoringSample]) -> list[int]:
 
 
 def _means(samples: Sequence[ScoringSample], matrix: np.ndarray) -> list[Score | None]:
-    """Each voter's mean similarity to the other voters, rounded so that equal ones tie."""
+    """Return each voter's mean similarity to the other voters, rounded so that equal ones tie."""
     np.fill_diagonal(matrix, 0)
     means = matrix.sum(axis=1) / (len(matrix) - 1) if len(matrix) > 1 else np.ones(len(matrix))
     found = dict(zip(_voters(samples), means.round(9).tolist(), strict=True))
@@ -65,27 +67,22 @@ class RougeScorer(Scorer):
     def load(self) -> Work:
         import regex
         from rapidfuzz.distance import Indel
+        from rapidfuzz.process import cdist
 
-        def compare(batch: Sequence[Inputs]) -> list[Score]:
-            ids: dict[str, int] = {}
+        @lru_cache(_CACHED_REPLIES)  # each reply is compared with all the later ones
+        def words(text: str) -> Sequence[int]:
+            found = regex.findall(_WORD, unicodedata.normalize("NFKC", text).casefold())
+            return array("q", map(hash, found))
 
-            @cache
-            def words(text: str) -> list[int]:
-                found = regex.findall(_WORD, unicodedata.normalize("NFKC", text).casefold())
-                return [ids.setdefault(word, len(ids)) for word in found]
+        def rouge(inputs: Inputs) -> Score:
+            """Return twice the longest common subsequence over the two lengths: ROUGE-L's F1."""
+            reply, earlier = words(inputs["reply"]), list(map(words, inputs["earlier"]))
+            if not (reply and earlier):
+                return Score(vector=[0.0] * len(earlier))
+            found = cdist([reply], earlier, scorer=Indel.normalized_similarity, dtype=np.float64)
+            return Score(vector=found[0].tolist())
 
-            def rouge(one: list[int], other: list[int]) -> float:
-                """Twice the longest common subsequence over the two lengths: ROUGE-L's F1."""
-                return Indel.normalized_similarity(one, other) if one and other else 0.0
-
-            return [
-                Score(
-                    vector=[rouge(words(each["reply"]), words(other)) for other in each["earlier"]]
-                )
-                for each in batch
-            ]
-
-        return compare
+        return lambda batch: list(map(rouge, batch))
 
 
 @dataclass(frozen=True)

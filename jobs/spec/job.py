@@ -91,7 +91,7 @@ class Job(Section):
         ranked = None if vote.best_by in built_in or self.best_score else vote.best_by
         for key, name in (("score", vote.score), ("pool_by", vote.pool_by), ("best_by", ranked)):
             if name is not None and name not in self.scores:
-                known = [*self.scores, *built_in * (key == "best_by")]
+                known = [*self.scores, *built_in] if key == "best_by" else [*self.scores]
                 fix = f" Give one of {', '.join(known)}." if known else f" Add scores.{name}."
                 raise ValueError(f"vote.{key}={name} names no score.{nearest(name, known) or fix}")
         if vote.method == "score" and not self.vote_score:

@@ -57,7 +57,10 @@ def file_stem(name: str) -> str:
 
 
 def _source_name(source: str) -> str:
-    """A file that is named after its split, or by a wildcard alone, goes by its folder's name."""
+    """Name a source.
+
+    A file that is named after its split, or by a wildcard, takes its folder's name.
+    """
     shown = without_secrets(source)
     path = PurePosixPath(shown.partition("?")[0] if "://" in shown else shown)
     name = file_stem(path.name)

@@ -37,7 +37,7 @@ PATH_KEYS = (
 
 
 def load_job(source: str | Path | dict[str, Any] | Job, overrides: Sequence[str] = ()) -> Job:
-    """The job, whose `model_fields_set` holds only what was given."""
+    """Return the job, whose `model_fields_set` holds only what was given."""
     if isinstance(source, Job):
         return apply_overrides(source, overrides)
     if isinstance(source, dict):
@@ -74,7 +74,7 @@ def _find(source: str) -> tuple[Path, bool]:
 
 
 def anchor_path(path: str, folder: Path) -> str:
-    """A relative path or glob from a file in `folder`: beside that file if there, else as typed."""
+    """Look for a relative path or glob in `folder`. Return it as typed if it is not there."""
     if not path or "://" in path or os.path.isabs(path):
         return path
     beside = os.path.abspath(folder / path)
@@ -85,7 +85,7 @@ def anchor_path(path: str, folder: Path) -> str:
 
 
 def given_paths(values: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each of `PATH_KEYS` that a job's values set: the section that holds it, and its name."""
+    """Yield the section and the name of each of `PATH_KEYS` that a job's values set."""
     for *sections, key in PATH_KEYS:
         holders = [values]
         for name in sections:
@@ -100,7 +100,7 @@ def is_typed(key: str, overrides: Sequence[str]) -> bool:
 
 
 def typed_value(key: str, overrides: Sequence[str]) -> Any:
-    """What the overrides alone give that dotted key; None if nothing."""
+    """Return what the overrides alone give that dotted key; None if nothing."""
     values: Any = {}
     for override in overrides:
         assign(values, *parse_override(override, Job))

@@ -20,14 +20,16 @@ _OWN_RESULTS = set(DRAFTED[VOTE_DRAFT]) - {MANIFEST_FILE}
 
 
 def latest_state(folder: Folder) -> Folder:
-    """The draft of a later run that has not finished, if there is one; else the folder."""
+    """Return the draft of a later run that has not finished, if there is one; else the folder."""
     draft = folder.as_draft(RUN_DRAFT)
     return draft if draft.exists(MANIFEST_FILE) and folder.exists(SUMMARY_FILE) else folder
 
 
 @contextmanager
 def drafting(folder: Folder, kind: str) -> Iterator[Folder]:
-    """A draft of the folder, or the folder itself if it has no results to lose. Hold its claim.
+    """Yield a draft of the folder, or the folder itself if it has no results to lose.
+
+    Hold its claim.
 
     A run's draft outlasts a failure, since it says which questions the new samples answer.
     """
@@ -78,7 +80,7 @@ def _has_later_questions(folder: Folder) -> bool:
 
 
 def _files(folder: Folder, kind: str) -> list[str]:
-    """Those that a draft of this kind replaces."""
+    """List the files that a draft of this kind replaces."""
     names = []
     for entry in DRAFTED[kind]:
         if "." not in entry:

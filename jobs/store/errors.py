@@ -15,7 +15,7 @@ NOT_RECORDED = Failure("not_recorded", "It has no recorded sample.")
 
 
 def write_errors(folder: Folder, errors: Mapping[int, tuple[str, Failure]]) -> None:
-    """`errors` maps a row to its question id and its failure."""
+    """Store, for each failed row, its question's id and its failure."""
     rows = [
         {"row": row, "question_id": question_id, "error": failure.message, "code": failure.code}
         for row, (question_id, failure) in sorted(errors.items())

@@ -1,4 +1,4 @@
-"""The one place that tells what a folder holds: a run, the runs of a sweep or schedule, or neither."""
+"""The one place that tells what a folder holds: a run, many runs, or neither."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -69,7 +69,7 @@ def walk(
 
 
 def refuse_many_runs(folder: Folder) -> None:
-    """Where one run is wanted, refuse a folder of runs, such as a sweep's or a tick's."""
+    """Refuse a folder of runs, such as a sweep's or a tick's, where one run is wanted."""
     with suppress(StorageError):
         visits = islice(walk(folder, 2, lambda _, children: children[::-1]), _MOST_FOLDERS_TRIED)
         run = next((visit.folder for visit in visits if visit.is_run), None)

@@ -116,7 +116,7 @@ class Folder:
         return f"{self._place}#{self.draft}" if self.draft else self._place
 
     def as_draft(self, kind: str | None) -> "Folder":
-        """The folder as that kind of draft sees it; with None, as it is."""
+        """Return the folder as that kind of draft sees it; with None, as it is."""
         view = object.__new__(Folder)  # opening it again would ask S3 for the region again
         vars(view).update(vars(self), draft=kind)
         return view
@@ -127,7 +127,7 @@ class Folder:
         return f"{self.root}/{name}" if name else self.root
 
     def child(self, name: str) -> "Folder":
-        """The folder `name` inside this one; with no name, this one."""
+        """Return the folder `name` inside this one; with no name, this one."""
         if not name:
             return self
         base, mark, query = (self._place, "", "") if self.is_local else self._place.partition("?")
@@ -191,7 +191,7 @@ class Folder:
         return bool(info.type != pafs.FileType.NotFound)
 
     def check_shared(self, name: str) -> None:
-        """On another node: refuse a folder that lacks a file which the driver has written."""
+        """Refuse, on another node, a folder that lacks a file which the driver has written."""
         if not self.exists(name):
             raise NotSharedError(
                 f"Node {socket.gethostname()} cannot see {self}. Give an --out that every node "
@@ -203,7 +203,7 @@ class Folder:
         return sorted(self.retrying(lambda: self.fs.get_file_info(selector)), key=lambda i: i.path)
 
     def _children(self, name: str) -> dict[str, bool]:
-        """Each name directly inside `name`, and whether it is a folder."""
+        """Return each name directly inside `name`, and whether it is a folder."""
         if self.fs.type_name != "gcs":
             return {info.base_name: not info.is_file for info in self._entries(name)}
         # Arrow lists only the folders that have a marker object, so read them off the files' paths.
@@ -214,14 +214,14 @@ class Folder:
         return children
 
     def names(self, name: str = "") -> list[str]:
-        """The files and folders directly inside `name`, without their path."""
+        """Return the files and folders directly inside `name`, without their path."""
         return sorted(self._children(name))
 
     def folders(self) -> list[str]:
         return sorted(name for name, is_folder in self._children("").items() if is_folder)
 
     def modified(self, name: str) -> dict[str, datetime]:
-        """When each file directly inside `name` was written, by the storage's own clock."""
+        """Return when each file directly inside `name` was written, by the storage's own clock."""
         return {f"{name}/{i.base_name}": i.mtime for i in self._entries(name) if i.is_file}
 
     def versions(self, name: str) -> list[tuple[str, int, int]]:
@@ -231,7 +231,7 @@ class Folder:
         return [(each.path, each.size, each.mtime_ns) for each in found if each.is_file]
 
     def files(self, name: str, suffix: str = "") -> list[str]:
-        """The files directly inside `name`, sorted, as paths from this folder."""
+        """Return the files directly inside `name`, sorted, as paths from this folder."""
         return [
             path
             for path in self.modified(name)
@@ -239,7 +239,7 @@ class Folder:
         ]
 
     def open_file(self, name: str) -> pa.NativeFile:
-        """For random access. Call it inside `retrying`."""
+        """Open a file for random access. Call it inside `retrying`."""
         file = self.fs.open_input_file(self.path(name))
         if file.closed:  # Arrow's only sign that Google did not begin to send it
             raise OSError(errno.EIO, f"{name} was not sent")
@@ -262,7 +262,10 @@ class Folder:
         return self.retrying(read_one_version if self.fs.type_name == "s3" else read)
 
     def read_range(self, name: str, offset: int, size: int) -> bytes:
-        """A negative offset counts from the end. A file that is too short gives fewer bytes."""
+        """Read some bytes, or fewer if the file is too short.
+
+        A negative offset counts from the end.
+        """
 
         def read() -> bytes:
             with self.open_file(name) as file:
@@ -299,7 +302,10 @@ class Folder:
         self.write_bytes(name, f"{text}\n".encode(errors="replace"))
 
     def copy_from(self, source: "Folder", name: str, target: str) -> None:
-        """For a file that never changes. On one disk it takes no space, and outlives the first."""
+        """Copy a file that never changes.
+
+        On one disk the copy is a hard link, and takes no space.
+        """
         if source.is_local and self.is_local:
             with suppress(OSError):
                 os.makedirs(os.path.dirname(self.path(target)), exist_ok=True)
@@ -308,7 +314,10 @@ class Folder:
         self.write_bytes(target, source.read_bytes(name))
 
     def move(self, source: str, target: str, before: Callable[[], None] = lambda: None) -> None:
-        """Safe to repeat: a move whose outcome was unknown is tried again under the same name."""
+        """Move a file.
+
+        A move whose outcome was unknown is safely tried again under the same name.
+        """
 
         def attempt() -> None:
             before()

@@ -46,12 +46,12 @@ class SampleIndex:
         return [self.files[i] for i in np.unique(self._file[self._slice(rows)])]
 
     def ranges_in(self, file: str) -> list[list[int]]:
-        """(row, first sample index, one past the last) for all that the file holds."""
+        """Return (row, first sample index, one past the last) for each of the file's ranges."""
         held = self._file == self.files.index(file)
         return list(np.stack([self._row[held], self._first[held], self._stop[held]], 1).tolist())
 
     def gaps(self, row: int, cap: int) -> list[tuple[int, int]]:
-        """The ranges of indices below `cap` that `row` lacks."""
+        """Return the ranges of indices below `cap` that `row` lacks."""
         where, gaps, have = self._slice(range(row, row + 1)), [], 0
         stored = zip(self._first[where].tolist(), self._stop[where].tolist(), strict=True)
         for first, stop in (*stored, (cap, cap)):
@@ -61,7 +61,7 @@ class SampleIndex:
         return gaps
 
     def counts(self, caps: NDArray[np.int32]) -> NDArray[np.int32]:
-        """For each row, how many samples it has below its cap."""
+        """Count each row's samples below its cap."""
         used = self._slice(range(len(caps)))
         rows = self._row[used]
         sizes = np.maximum(np.minimum(self._stop[used], caps[rows]) - self._first[used], 0)
@@ -77,7 +77,7 @@ class SampleIndex:
         return np.setdiff1d(self.old_stops.settled_rows(rule), self._row[self._first > expected])
 
     def overlapping(self) -> list[str]:
-        """Files that repeat a sample held by another file."""
+        """Return files that repeat a sample held by another file."""
         clash = (self._row[1:] == self._row[:-1]) & (self._first[1:] < self._stop[:-1])
         return [self.files[i] for i in np.unique(self._file[1:][clash])]
 

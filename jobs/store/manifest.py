@@ -65,7 +65,10 @@ class Manifest(BaseModel):
     labels: Labels | None = None
     """What tables call the run. Without them, its sweep's listing or its job names it."""
     prepared_from: str | None = None
-    """A hash of `questions/` and of all that it was made from. While it fits, a resume reads no data."""
+    """A hash of `questions/` and of all that it was made from.
+
+    While it fits, a resume reads no data.
+    """
     warnings: list[str] = Field(default_factory=list)
     """About the questions."""
     questions: int
@@ -94,7 +97,7 @@ class Manifest(BaseModel):
 
     @property
     def is_recorded(self) -> bool:
-        """Whether the samples were drawn elsewhere, so that their prompts and logits are unknown."""
+        """Whether the samples were drawn elsewhere, so that their prompts are unknown."""
         return self.source != "drawn"
 
     @property
@@ -154,7 +157,7 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
 
 
 def replace_manifest(folder: Folder, manifest: Manifest) -> None:
-    """Write new settings, and delete the summary and the report, which no longer agree with them."""
+    """Write new settings, and delete the summary and the report of the old ones."""
     for name in (SUMMARY_FILE, REPORT_FILE):
         folder.delete(name)
     write_manifest(folder, manifest)

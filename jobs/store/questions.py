@@ -35,7 +35,7 @@ def read_column(run: RunFolder, name: str) -> Iterator[Any]:
 def row_reader(
     run: RunFolder, columns: Sequence[str], parts: int = 2
 ) -> Callable[[int], list[Any]]:
-    """From a row to its values. It holds the last `parts` that were asked for."""
+    """Return a function from a row to its values, which keeps the last `parts` that it has read."""
     cached = lru_cache(parts)(lambda part: read_part(run, part, columns))
 
     def read(row: int) -> list[Any]:
@@ -46,7 +46,7 @@ def row_reader(
 
 
 def recorded_reader(run: RunFolder, parts: int = 2) -> Callable[[int], list[Sample]]:
-    """From a row to its recorded samples."""
+    """Return a function from a row to its recorded samples."""
     read_row = row_reader(run, _RECORDED, parts)
 
     @lru_cache(1)  # a question's samples are asked for one after another
@@ -64,7 +64,7 @@ def _sample(text: str | None, tokens: int | None, reward: float | None, cut: boo
 
 
 def sample_caps(run: RunFolder, part: int) -> list[int]:
-    """The most samples that each question may use: `sampling.n`, or all that were recorded."""
+    """Return each question's cap on samples: `sampling.n`, or all that were recorded."""
     n, count = run.job.sampling.n, len(run.manifest.rows(part))
     if not run.manifest.is_recorded:
         return [n] * count

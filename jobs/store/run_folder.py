@@ -78,16 +78,19 @@ class RunFolder:
         return stored
 
     def questions(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """A row for each question."""
+        """Return a row for each question."""
         return pa.concat_tables(read_part(self, part, columns) for part in self.manifest.parts)
 
     def results(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """A row for each question, with its vote and its winning sample."""
+        """Return a row for each question, with its vote and its winning sample."""
         _ = self.summary  # results without a summary may be partly stale
         return pa.concat_tables(result_groups(self, columns))
 
     def samples(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """A row for each stored sample, in order. On a large run, name the columns you need."""
+        """Return a row for each stored sample, in order.
+
+        On a large run, name the columns you need.
+        """
         schema = self.manifest.samples_schema
         names = schema.names if columns is None else list(columns)
         keyed = list(dict.fromkeys(["row", "sample_index", *names]))
@@ -141,7 +144,7 @@ def result_groups(
 
 
 def _taken(table: pa.Table, order: NDArray[Any]) -> Iterator[pa.Table]:
-    """`table.take(order)` in chunks: Arrow's own would first join each column, in 2 GiB at most."""
+    """Do `table.take(order)` in chunks. Arrow's own first joins each column, in 2 GiB at most."""
     batches = [batch for batch in table.to_batches() if len(batch)]
     starts = np.cumsum([0, *map(len, batches)])
     source = starts.searchsorted(order, "right") - 1

@@ -5,6 +5,7 @@ Files are written whole and never changed. A file's name gives its settings and 
 
 import time
 import uuid
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,7 +58,10 @@ class ScoreTable:
                 yield path
 
     def read(self, rows: range) -> dict[tuple[int, str], Score]:
-        """By row and key. What a damaged file held is missing, and so is worked out again."""
+        """Read scores by row and key.
+
+        What a damaged file held is missing, and is worked out again.
+        """
         found: dict[tuple[int, str], Score] = {}
         for path in sorted(
             self.files(rows), key=lambda path: path.rpartition("/")[2].split("-")[3]
@@ -65,7 +69,10 @@ class ScoreTable:
             with suppress(DamagedFileError):
                 table = read_table(self.folder, path)
                 table = table.filter(pc.is_in(table["row"], pa.array(rows, pa.int64())))
-                for stored in table.to_pylist():
+                others = table.drop_columns("vector").to_pylist()
+                for stored, vector in zip(others, table["vector"], strict=True):
+                    # As Python's floats, a vector would take four times the memory.
+                    stored["vector"] = array("d", vector.as_py()) if vector.is_valid else None
                     score = Score(**{name: stored[name] for name in Score.__slots__})
                     place = stored["row"], stored["key"]
                     if place not in found or _WORTH[score.status] >= _WORTH[found[place].status]:
@@ -84,7 +91,10 @@ class ScoreTable:
         records: list[dict[str, Any]] = [
             place._asdict()
             | {name: getattr(score, name) for name in Score.__slots__}
-            | {"settings": self.settings}
+            | {
+                "settings": self.settings,
+                "vector": None if score.vector is None else list(score.vector),
+            }
             | {"output": score.output and score.output.encode(errors="replace")}
             for place, score in sorted(scores.items(), key=lambda item: item[0].row)
         ]
@@ -103,7 +113,10 @@ class ScoreTable:
 
 
 def copy_scores(source: Folder, target: Folder) -> None:
-    """From a run of the same questions. A key that does not fit is never looked up."""
+    """Copy the scores of a run of the same questions.
+
+    A key that does not fit is never looked up.
+    """
     for name in source.names("scores"):
         have = set(target.files(f"scores/{name}"))
         for path in source.files(f"scores/{name}", ".parquet"):

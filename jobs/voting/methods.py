@@ -44,8 +44,11 @@ def vote(
     signal: str | None = None,
     spec: VoteSpec = _PLAIN,
 ) -> Winner:
-    """`signal` is the score that `method` reads. Where no voter has it, this returns the
-    majority's winner, and a run's results report the question as undecided."""
+    """Return the winner by `method`, which reads the score `signal`.
+
+    Where no voter has that score, the majority's winner is returned, and a run's results report the
+    question as undecided.
+    """
     counted = voters(ballots)
     leaders = _leaders(_class_weights(counted, method, signal, spec))
     if len(leaders) > 1 and len(counted) < len(ballots):
@@ -64,7 +67,7 @@ def vote(
 
 
 def voters(ballots: Sequence[Ballot]) -> list[Ballot]:
-    """Without the fallback ballots, unless no other gave an answer."""
+    """Return the ballots that vote. Fallback ballots do so only if no other gave an answer."""
     regular = [ballot for ballot in ballots if not ballot.fallback]
     return regular if any(b.answer_class is not None for b in regular) else list(ballots)
 
@@ -91,12 +94,12 @@ def _class_weights(
 def _by_input(
     ballots: Sequence[Ballot], weights: Mapping[int | None, float]
 ) -> dict[int | None, float]:
-    """On each input, a class has the weight of every class that gave the same output."""
+    """Give each class, on each input, the weight of all classes with the same output."""
     outputs = {ballot.answer_class: ballot.outputs or () for ballot in ballots}
     behind: dict[tuple[int, str | None], float] = defaultdict(float)
     for answer, weight in weights.items():
         for given in enumerate(outputs[answer]):
-            behind[given] += weight * (given[1] is not None)
+            behind[given] += 0 if given[1] is None else weight
     return {
         answer: math.fsum(map(behind.__getitem__, enumerate(outputs[answer]))) for answer in weights
     }
@@ -117,7 +120,7 @@ def _by_class(classes: Sequence[int | None], weights: list[float]) -> dict[int |
 def _weighted(
     classes: Sequence[int | None], scores: list[float], signal: str, spec: VoteSpec
 ) -> dict[int | None, float]:
-    """Each class's weight, among the best `spec.keep` of the samples that answered."""
+    """Return each class's weight, among the best `spec.keep` of the samples that answered."""
     kept = [(answer, s) for answer, s in zip(classes, scores, strict=True) if answer is not None]
     if spec.keep < 1:
         # Rounded first, as 0.28 * 25 is a little over 7 in floating point.
@@ -138,7 +141,7 @@ def _best(classes: Sequence[int | None], scores: list[float]) -> dict[int | None
 
 
 def _filled(ballots: Sequence[Ballot], signal: str) -> list[float] | None:
-    """A sample without a score gets the question's lowest. None if no voter has one."""
+    """Give each sample without a score the question's lowest. Return None if no voter has one."""
     if all(b.scores[signal] is None or b.answer_class is None for b in ballots):
         return None
     scores = [ballot.scores[signal] for ballot in ballots]

@@ -33,7 +33,10 @@ class RunningVote:
             self._count()
 
     def forget(self, indices: Iterable[int]) -> None:
-        """These were lost before they were stored, and may say something else the next time."""
+        """Forget samples that were lost before they were stored.
+
+        They may say something else next time.
+        """
         if [self._known.pop(index) for index in indices if index in self._known]:
             self._pooled = Ballots(self._kind, self._rule, self._cap)
             self._count()
@@ -45,7 +48,7 @@ class RunningVote:
         self._expected = 0
 
     def chance(self, index: int) -> float:
-        """A rough guess that the vote will use a sample: a Cauchy tail around the expected stop."""
+        """Guess the chance that the vote uses a sample: a Cauchy tail around the expected stop."""
         if index < self.needed:
             return 1
         self._expected = self._expected or self._expected_stop()
@@ -53,7 +56,7 @@ class RunningVote:
         return 0.5 - math.atan((index + 1 - self._expected) / spread) / math.pi
 
     def _expected_stop(self) -> int:
-        """Where it stops if the missing samples answer as the known ones did, the leader first."""
+        """Return where the vote stops if the missing samples answer as the known ones did."""
         numbers: dict[str | None, int | None] = {None: None}
         answers = {
             index: numbers.setdefault(None if ballot.fallback else ballot.answer, len(numbers))

@@ -15,24 +15,24 @@ _NEED_TWO_LOGITS = ("logtoku", "margin")
 
 
 def capture_of(job: Job, facts: EngineFacts | None) -> str:
-    """What the engine captured or, before it has started, the most that it may."""
+    """Return what the engine captured or, before it has started, the most that it may."""
     if facts:
         return facts.capture
     return job.engine.traits.capture if job.logits.top_k else "off"
 
 
 def signal_read_by(method: Method) -> Signal | None:
-    """The score that a method is named after."""
+    """Return the score that a method is named after."""
     return next((signal for signal in get_args(Signal) if signal == method), None)
 
 
 def stored_signal(name: str) -> str:
-    """What a ballot calls a stored score. A user's may be named like a built-in one."""
+    """Return what a ballot calls a stored score. A user's may be named like a built-in one."""
     return f"scores.{name}" if name in (*get_args(Signal), "length") else name
 
 
 def signal_of(method: Method, job: Job, facts: EngineFacts | None) -> str | None:
-    """The score that `method` reads; None if it reads none."""
+    """Return the score that `method` reads; None if it reads none."""
     stored = {"score": job.vote_score, "best_of_n": job.best_score}
     if name := (stored | {"similarity": SIMILARITY, "judge": CHOICE}).get(method):
         return stored_signal(name)
@@ -48,7 +48,7 @@ def signal_of(method: Method, job: Job, facts: EngineFacts | None) -> str | None
 def why_unsupported(
     signal: str, job: Job, facts: EngineFacts | None, has_rewards: bool | None = None
 ) -> str | None:
-    """What `signal` needs that this run lacks, worded to follow "it needs"."""
+    """Say what `signal` needs that this run lacks, worded to follow "it needs"."""
     if signal not in get_args(Signal):
         return None
     if signal == "rewards":
@@ -68,7 +68,7 @@ def why_unsupported(
 def supported_methods(
     job: Job, facts: EngineFacts | None
 ) -> tuple[dict[Method, str | None], dict[Method, str]]:
-    """The methods to show side by side, each with its score; and why not the others."""
+    """Return the methods to show side by side, each with its score; and why not the others."""
     methods: dict[Method, str | None] = {}
     lacking: dict[Method, str] = {}
     chosen = signal_of(job.vote.method, job, facts)

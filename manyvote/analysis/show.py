@@ -35,7 +35,10 @@ def describe_question(
     sample_index: int | None = None,
     temperature: float | None = None,
 ) -> Json:
-    """With a `temperature`, the steps of one sample too: by default, the winning one."""
+    """Describe a question.
+
+    With a `temperature`, add one sample's steps, by default the winner's.
+    """
     row = find_row(run, question_id)
     question = read_row(run, "questions", row, _QUESTION)
     finished = run.folder.exists(SUMMARY_FILE)
@@ -49,7 +52,7 @@ def describe_question(
         indices = list(range(used)) or stored_indices(run.folder, row)
         if temperature is not None:
             indices = [result["sample_index"]] if used else indices[:1]
-    names = [*_SAMPLE, *["forced"] * (run.job.sampling.thinking_budget is not None)]
+    names = [*_SAMPLE] if run.job.sampling.thinking_budget is None else [*_SAMPLE, "forced"]
     samples = find_samples(run, row, indices, names).select(names).to_pylist() if indices else []
     grades = result["samples_correct"]
     for sample in samples:

@@ -21,7 +21,7 @@ def status_of(source: str) -> dict[str, Any]:
 
 
 def _look_at_run(folder: Folder) -> dict[str, Any]:
-    """A finished run has its own score, in place of the provisional one."""
+    """Return a run's status. A finished run has its own score, in place of the provisional one."""
     seen = look_at(folder)
     if seen["state"] != "finished" or not folder.exists(SUMMARY_FILE):
         mark = truncated_share_mark(seen["truncated_so_far"])

@@ -78,7 +78,10 @@ def print_first(result: dict[str, Any], most: int = _SHOWN_CHARACTERS, cell: str
 
 
 def size_facts(sizes: dict[str, Any], about: str, is_open_ended: bool) -> dict[str, str]:
-    """With no `sampling.max_tokens`, the upper bound is far above what a model writes."""
+    """Describe a job's size.
+
+    With no `sampling.max_tokens`, give a typical size beside the bound.
+    """
     from rich.filesize import decimal
 
     tokens, size = sizes["max_generated_tokens"], sizes["max_bytes"]

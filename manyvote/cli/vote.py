@@ -52,7 +52,7 @@ def vote(
 
 
 def _is_source(word: str) -> bool:
-    """A folder's name may hold `=`, as in `runs/lr=0.1`, but a key holds no `/`."""
+    """Whether a word is a source and no override. `runs/lr=0.1` is one, since no key has a `/`."""
     key, equals, _ = word.partition("=")
     if equals and "/" not in key:
         return os.path.exists(word)

@@ -169,6 +169,7 @@ def test_a_sample_with_no_verdict_is_neither_wrong_nor_rejected(tmp_path):
     place = results.column_names.index("samples_correct")
     grades = pa.array([[True] * 3 + [False] * 3], results.field(place).type)
     pq.write_table(results.set_column(place, "samples_correct", grades), path)
-    run.folder.write_json("summary.json", {k: v for k, v in run.summary.items() if k != "ungraded"})
+    old = {k: v for k, v in run.summary.items() if k not in ("ungraded", "incomplete")}
+    run.folder.write_json("summary.json", old)
     (row,) = exported(run, tmp_path / "results.jsonl")
     assert (row["correct"], row["samples_correct"]) == (True, [True] * 3 + [False] * 2 + [None])

@@ -61,7 +61,9 @@ def assert_logits_are_the_models(run):
         chosen = logits[range(len(tokens)), tokens]
         np.testing.assert_allclose(sample["token_logits"], chosen, atol=1e-3)
     temperature = run.job.sampling.temperature
-    steps = run.logits(sample["question_id"], sample["sample_index"], temperature)
+    steps = manyvote.open_run(run.location).logits(
+        sample["question_id"], sample["sample_index"], temperature
+    )
     drawn_with = (logits / temperature).log_softmax(1)[range(len(tokens)), tokens]
     assert steps.exact
     np.testing.assert_allclose(steps.token_logprobs, drawn_with, atol=3e-3)

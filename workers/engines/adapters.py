@@ -29,7 +29,7 @@ class Adapters(Generic[Loaded]):
         return self._held[self._runs[settings]].result()
 
     async def fetch(self, settings: Settings) -> None:
-        """The part of `open` that may download."""
+        """Do the part of `open` that may download."""
         if settings.adapter and settings not in self._runs:
             self._runs[settings] = await asyncio.to_thread(settings.adapter.fetch)
 

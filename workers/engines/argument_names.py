@@ -49,7 +49,7 @@ def check_transformers(job: Job) -> None:
 
 @cache
 def vllm_names(package: Path) -> set[str]:
-    """The fields of the dataclass `AsyncEngineArgs`."""
+    """Return the fields of the dataclass `AsyncEngineArgs`."""
     return {
         ast.unparse(field.target)
         for node in _nodes(package / "engine/arg_utils.py")
@@ -61,7 +61,7 @@ def vllm_names(package: Path) -> set[str]:
 
 @cache
 def _from_pretrained_names() -> set[str]:
-    """It picks most of its arguments out of `**kwargs`, so every name that it quotes counts."""
+    """Return every name that `from_pretrained` quotes, since it picks most out of `**kwargs`."""
     names = [
         inner.arg if isinstance(inner, ast.arg) else inner.value
         for file in ("modeling_utils.py", "models/auto/auto_factory.py")

@@ -82,10 +82,10 @@ class Engine(Protocol):
         """
 
     def release(self, settings: Settings) -> None:
-        """The run has left: neither a request nor a `prepare` of it is in flight.
+        """Let go of a run that has left. No request or `prepare` of it is in flight.
 
-        The run no longer counts in `capacity`, and its adapter is freed unless another uses it.
-        It may be repeated, and may follow a `prepare` that failed.
+        The run no longer counts in `capacity`, and its adapter is freed unless another uses it. It
+        may be repeated, and may follow a `prepare` that failed.
         """
 
     async def generate(self, request: Request) -> Sample:

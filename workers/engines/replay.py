@@ -106,7 +106,7 @@ class _Pacer:
             self._timer = asyncio.get_running_loop().call_later(delay, self._advance)
 
     def _cost(self) -> tuple[float, float]:
-        """(a, b), where the next s steps take a s + b s² seconds."""
+        """Return (a, b), where the next s steps take a s + b s² seconds."""
         held = sum(row.before + row.made for row in self.rows)
         each = self._step / self._doubling
         return self._step + each * held, each * len(self.rows) / 2
@@ -194,11 +194,11 @@ class ReplayEngine:
             await asyncio.Event().wait()
 
     async def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing, since this engine holds nothing."""
 
 
 def _synthetic_tokens(seed: int, start: int, stop: int, top_k: int) -> dict[str, NDArray[Any]]:
-    """Self-consistent and meaningless. A position's values depend on the seed alone."""
+    """Make up self-consistent logits. A position's values depend on the seed alone."""
     skipped, odd = divmod(start * (top_k + 1), 2)  # one step of the generator gives two floats
     generator = np.random.Generator(np.random.PCG64(seed).advance(skipped))
     noise = generator.random((stop - start) * (top_k + 1) + odd, np.float32)[odd:]

@@ -41,7 +41,8 @@ class StopsAndBans:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def stop_string(self, token_ids: Sequence[int]) -> tuple[str, int] | None:
-        """The stop string that the last token completes, and the characters to cut from the end.
+        """Return the stop string that the last token completes, and the characters to cut from the
+        end.
 
         It looks at a few tokens only, so a long sample costs no more than a short one.
         """
@@ -72,14 +73,17 @@ class StopsAndBans:
         return is_looping(tokens.tobytes(), LOOP_TOKENS * tokens.itemsize)
 
     def also_banning(self, words: tuple[tuple[int, ...], ...]) -> Self:
-        """A copy with more bans. Samples with the same bans share it, and so are drawn together."""
+        """Return a copy with more bans.
+
+        Samples with the same bans share it, and so are drawn together.
+        """
         if words not in self._stricter:
             self._stricter[words] = copy.copy(self)
             self._stricter[words].bad_words = sorted({*self.bad_words, *words})
         return self._stricter[words]
 
     def unfinished_bad_words(self, token_ids: Sequence[int]) -> list[tuple[int, ...]]:
-        """What remains of each bad word that `token_ids` ends in the middle of."""
+        """Return what remains of each bad word that `token_ids` ends in the middle of."""
         return [
             word[said:]
             for word in self.bad_words
@@ -88,7 +92,7 @@ class StopsAndBans:
         ]
 
     def banned(self, token_ids: Sequence[int]) -> list[int]:
-        """The tokens that may not follow a sample's `token_ids`."""
+        """Return the tokens that may not follow a sample's `token_ids`."""
         rests = [*self.bad_words, *self.unfinished_bad_words(token_ids)]
         early = self.stop_tokens if len(token_ids) < self.sampling.min_tokens else ()
         return [*(rest[0] for rest in rests if len(rest) == 1), *early]
@@ -106,7 +110,7 @@ class StopsAndBans:
 
 
 def stops_for(model: Model, context: int | None) -> Callable[[Settings], StopsAndBans]:
-    """Worked out once for each run's settings, not for each request."""
+    """Return a run's stops and bans, which are worked out once and not for each request."""
     return lru_cache(64)(lambda settings: StopsAndBans(settings.sampling, model, context))
 
 

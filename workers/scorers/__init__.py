@@ -26,7 +26,7 @@ def loads_model(scorer: Scorer) -> bool:
 
 
 def check_scorers(scorers: Iterable[Scorer]) -> None:
-    """Refuses one that this machine lacks something for."""
+    """Refuse a scorer that this machine lacks something for."""
     for scorer in scorers:
         if isinstance(scorer, ProgramScorer):
             check_sandbox(scorer.answers)
@@ -40,7 +40,7 @@ def check_scorers(scorers: Iterable[Scorer]) -> None:
 
 
 def warn_if_large(scorer: Scorer) -> None:
-    """For a model that is about to load on a CPU."""
+    """Warn if a model that is about to load on a CPU is large."""
     if isinstance(scorer, RewardScorer):
         name, revision = scorer.spec.model, scorer.spec.revision
     else:

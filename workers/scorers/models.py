@@ -31,7 +31,7 @@ _POOLINGS: dict[str, Pooling] = {
 
 
 def _alike(lengths: list[int], tokens: int) -> Iterator[list[int]]:
-    """The places of texts of like length, in batches of at most `tokens`, or of one text."""
+    """Group the places of texts of like length, in batches of at most `tokens` or of one text."""
     waiting = sorted(range(len(lengths)), key=lambda place: -lengths[place])
     while waiting:
         size = max(tokens // max(lengths[waiting[0]], 1), 1)
@@ -41,7 +41,7 @@ def _alike(lengths: list[int], tokens: int) -> Iterator[list[int]]:
 
 @contextmanager
 def _loading(key: str, model: str) -> Iterator[str]:
-    """Yields the device."""
+    """Yield the device that a model is loaded on."""
     logging.disable_progress_bar()
     try:
         yield "cuda" if torch.cuda.is_available() else "cpu"
@@ -97,7 +97,10 @@ class RewardModel:
         return [scores[place] for place in range(len(batch))]
 
     def _encode(self, inputs: Inputs) -> tuple[dict[str, list[int]], bool]:
-        """With whether it was cut. A chat loses its start, since its last token is scored."""
+        """Return a text's tokens, and whether it was cut.
+
+        A chat loses its start, as its end is scored.
+        """
         tokenizer, question, reply = self._tokenizer, inputs["question"], inputs["reply"]
         if tokenizer.chat_template:
             text = tokenizer.apply_chat_template(chat_of(self._spec, inputs), tokenize=False)
@@ -169,7 +172,7 @@ class EmbeddingModel:
 
 
 def _pooling_of(folder: Path) -> tuple[Pooling, bool]:
-    """With whether it takes in the tokens of the model's prompt."""
+    """Return the model's pooling, and whether that takes in the tokens of its prompt."""
     listing = folder / "modules.json"
     modules = json.loads(listing.read_bytes()) if listing.is_file() else []
     paths = {module["type"].rpartition(".")[2]: module["path"] for module in modules}

@@ -80,7 +80,10 @@ def ray_job(grid: Grid, out: str | None, site: Site) -> list[Object]:
 
 
 def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site) -> list[Object]:
-    """With an address, a small pod submits each tick; without, the pod holds the GPUs itself."""
+    """Return a schedule's CronJob.
+
+    With an address its pod submits each tick, and without one it holds the GPUs itself.
+    """
     gate = schedule.gate
     if gate and gate.webhook and not webhook_variable(gate.webhook):
         raise InputError(
@@ -147,7 +150,7 @@ def _pods(name: str, grid: Grid, bundle: Bundle, locations: list[str], site: Sit
     if any(job.answers.kind == "code" and job.answers.sandbox for job in grid.jobs):
         log.warning(
             "Warning: answers.kind=code needs bubblewrap, which cannot start in a pod with default "
-            "rights or with an NVIDIA GPU, so this job is likely to be refused there. DrawSamples the "
+            "rights or with an NVIDIA GPU, so this job is likely to be refused there. Draw the "
             "samples with answers.kind=free, and run `manyvote vote` on a machine that has a "
             "sandbox: see docs/code.md."
         )
@@ -171,7 +174,7 @@ def _refuse_secrets(value: Any, mask: Callable[[Any], Any] = without_secrets) ->
 
 
 def _with_shape(job: Job) -> Job:
-    """The head has no GPU and no worker is up yet, so the job must say what to ask for."""
+    """Spell out the job's workers, since no node with a GPU is up yet to read them from."""
     workers = job.workers
     default = workers.tensor_parallel_size if job.engine.traits.loads_weights else 0
     shape = {
@@ -182,7 +185,7 @@ def _with_shape(job: Job) -> Job:
 
 
 def _pod_count(job: Job) -> int:
-    """A pod holds one worker, or as many as share its GPU."""
+    """Count the pods that the workers need. Workers that share a GPU share a pod."""
     gpus = job.workers.gpus or 1
     return math.ceil((job.workers.max_count or 1) / max(1, int(1 / gpus + 1e-9)))
 

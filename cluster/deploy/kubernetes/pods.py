@@ -25,7 +25,7 @@ class Site:
 
 
 def object_name(name: str) -> str:
-    """A DNS label of at most 47 characters, a RayJob's limit. Different names stay different."""
+    """Return a DNS label that fits a RayJob's 47 characters. Different names stay different."""
     label = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
     if label != name or len(label) > 38:
         label = f"{label[:31]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -13,7 +13,7 @@ _OPTION = "--python_worker_command="
 
 
 def rays_python() -> str:
-    """The raylet is an ancestor of a job, and its command line names its workers' Python."""
+    """Find the Python that Ray's workers use, on the command line of the raylet above this job."""
     process = os.getppid()
     try:
         while process > 0:

@@ -59,7 +59,7 @@ class JobsServer:
         return f"gcs://{name}"
 
     def start(self, request: dict[str, Any]) -> bool:
-        """False if the submission's id is taken."""
+        """Start a job, and return False if its id is taken."""
         response = self._request("POST", "api/jobs/", json=request)
         if response.is_error and "already exists" in response.text:
             return False

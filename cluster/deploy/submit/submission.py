@@ -57,7 +57,7 @@ class Submission:
 
 
 def lasting_location(out: str | None) -> str:
-    """The output folder as the cluster will see it."""
+    """Return the output folder as the cluster will see it. Refuse one that would not last."""
     location = os.path.expanduser((out or "").removeprefix("file://"))
     if without_secrets(location) != location:
         raise InputError(
@@ -93,7 +93,7 @@ def submit_grid(
 
 
 def submit_tick(server: JobsServer, schedule: Schedule, grid: Grid, now: str) -> Submission:
-    """The cluster does what is due itself: it is the one that sees the root and the checkpoints."""
+    """Have the cluster do what is due, since only it sees the root and the checkpoints."""
     root, gate = lasting_location(schedule.root), schedule.gate
     baseline = gate.baseline if gate else None
     variables = _credentials(grid, root, baseline) if schedule.credentials else {}
@@ -116,7 +116,7 @@ def _variables(names: Sequence[str]) -> dict[str, str]:
 
 
 def _credentials(grid: Grid, *locations: str | None) -> dict[str, str]:
-    """This machine's variables for the services that the jobs and their folders use."""
+    """Return this machine's variables for the services that the jobs and their folders use."""
     from huggingface_hub import get_token
 
     found = for_cluster({name for job in grid.jobs for name in job.log_to})
@@ -193,7 +193,7 @@ def _submit(
 
 
 def _own_code() -> dict[str, bytes]:
-    """With a package record, so that `run.json` names this version and not the cluster's."""
+    """Return manyvote's files, with a package record so that `run.json` names this version."""
     package = Path(__file__).parents[3]
     files = {f"manyvote/{f.relative_to(package)}": f.read_bytes() for f in files_under(package)}
     record = f"Metadata-Version: 2.1\nName: manyvote\nVersion: {version('manyvote')}\n"
@@ -201,7 +201,7 @@ def _own_code() -> dict[str, bytes]:
 
 
 def _zipped(files: dict[str, bytes]) -> bytes:
-    """The same files give the same bytes, so the cluster needs them only once."""
+    """Zip files so that the same files give the same bytes, which the cluster needs only once."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in sorted(files.items()):
@@ -245,7 +245,7 @@ def _exit_status(job: dict[str, Any]) -> int:
 
 
 def cancel(server: JobsServer, submission_id: str) -> str:
-    """Returns the job's last status, once its driver has let go of the run."""
+    """Stop a job, and return its last status once its driver has let go of the run."""
     deadline = time.monotonic() + 120
     while (status := str(server.details(submission_id)["status"])) not in ENDED:
         if time.monotonic() > deadline:

@@ -50,6 +50,7 @@ class JobSource(Source):
     def check(self) -> None:
         state, reusable = latest_state(self.folder), None
         self._stored, self._data = stored_manifest(state), data_version(self.job)
+        self.continued = self.continued or source_to_resume(state)
         if self._stored and self._stored.prepared_from and self._data and not self.continued:
             job, _ = self.settled_job(self._stored)
             reusable = reusable_preparation(state, job, self._data)
@@ -81,7 +82,6 @@ class JobSource(Source):
         if self._reused:
             resume_prepared(draft, self._reused)
             return self._reused
-        self.continued = self.continued or source_to_resume(draft)
         manifest = prepare_run(draft, self._resolved, self.continued, self._data)
         manifest.labels = self._labels
         write_manifest(draft, manifest)

@@ -46,7 +46,7 @@ def sampling_key(job: Job) -> str:
     Jobs that differ in their workers may be meant to be timed, so each draws its own.
     """
     deciding = settings(job, Effect.QUESTIONS, Effect.SAMPLES, Effect.DRAWING)
-    return json.dumps([deciding, job.workers.model_dump()], sort_keys=True)
+    return json.dumps([deciding, job.workers.model_dump(mode="json")], sort_keys=True)
 
 
 def copy_samples(plan: Plan, source: Folder) -> bool:

@@ -1,7 +1,7 @@
 """A judge's replies are the samples of runs of its own, under `judges/`.
 
-Each run is named after its prompts, so an interrupted one resumes. If the prompts have changed since,
-its finished replies are used all the same. An unreadable verdict is asked for again.
+Each run is named after its prompts, so an interrupted one resumes. If the prompts have changed
+since, its finished replies are used all the same. An unreadable verdict is asked for again.
 """
 
 import hashlib

@@ -17,7 +17,10 @@ In benchmarks/long_traces.py, 1 makes close votes slower than the full vote and 
 
 
 def worth_drawing(chance: float, batch: int, cheap_capacity: float) -> bool:
-    """Drawing ahead saves the fixed part of a step's time, and adds to the part that grows."""
+    """Whether a sample with this chance of being needed saves more time than it costs.
+
+    Drawing ahead saves the fixed part of a step's time, and adds to the part that grows.
+    """
     cost = WASTE_WEIGHT * batch
     return chance >= cost / (cost + cheap_capacity)
 

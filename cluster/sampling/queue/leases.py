@@ -202,7 +202,7 @@ class Queue:
         return True
 
     def release(self, worker: int, refusals: Mapping[SampleKey, str | None]) -> None:
-        """Take back samples that the worker gave up: recalled ones, and those its engine refused."""
+        """Take back samples that the worker gave up, as recalled or as refused by its engine."""
         held = [key for key in refusals if self.holds(worker, key)]
         for row, index in held:
             question, cause = self._open[row], refusals[row, index]

@@ -15,7 +15,7 @@ _NOT_MATHEMATICS = re.compile(r"""['"]|True|False|None|\[\]|\{\}|\(\)|,\)|\d: ""
 
 
 def spell_literal(source: str) -> str | None:
-    """The one spelling of the value, if `source` is nothing but a literal."""
+    """Return the one spelling of the value, if `source` is nothing but a literal."""
     if len(source) > LONGEST or not re.match(r"""[-+\d.'"(\[{]|b['"]|[TtFf]|None|null""", source):
         return None
     source = _ESCAPE.sub(lambda found: "\\\\" if found[1] else found[0], source)
@@ -29,7 +29,7 @@ def spell_literal(source: str) -> str | None:
 
 
 def spelled(value: Any) -> str:
-    """As Python writes it, with the items of a dict or a set in order."""
+    """Spell a value as Python writes it, with the items of a dict or a set in order."""
     if isinstance(value, dict):
         pairs = (f"{spelled(key)}: {spelled(item)}" for key, item in value.items())
         return f"{{{', '.join(sorted(pairs))}}}"
@@ -38,20 +38,22 @@ def spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(spelled, value))}]"
     if isinstance(value, tuple):
-        return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(spelled, value))}{',' if len(value) == 1 else ''})"
     if value is Ellipsis:
         raise ValueError
     return repr(value)
 
 
 def literal_in(content: str) -> str | None:
-    """The literal that `content` is, perhaps in backticks or as the right side of an assertion."""
+    """Return the literal that `content` is, perhaps in backticks or as the right side of an
+    assertion.
+    """
     content = _undressed(content)
     return spell_literal(content) or spell_literal(content.removesuffix("."))
 
 
 def read_literal(content: str, exact: bool) -> str | None:
-    """What is no literal is a string that has lost its quotes."""
+    """Read a literal. Text that is none is taken for a string that has lost its quotes."""
     if found := literal_in(content):
         return found
     content = _undressed(content)
@@ -66,7 +68,9 @@ def _undressed(content: str) -> str:
 
 
 def code_value(content: str) -> str | None:
-    """The literal, if only a program would write it so: `'ab'` and `[]`, not `"ab"` or `[1, 2]`."""
+    """Return the literal, if only a program would write it so: `'ab'` and `[]`, not `"ab"` or `[1,
+    2]`.
+    """
     content = content.strip("`")
     if content[:1] not in ("'", '"', "[", "{", "(") or not (literal := spell_literal(content)):
         return None
@@ -76,6 +80,6 @@ def code_value(content: str) -> str | None:
 
 
 def string_in(literal: str) -> str | None:
-    """The text of a string literal."""
+    """Return the text of a string literal."""
     is_string = literal[:1] in ("'", '"') and spell_literal(literal) == literal
     return str(ast.literal_eval(literal)) if is_string else None

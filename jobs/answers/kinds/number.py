@@ -34,7 +34,10 @@ _COMPOUND = re.compile(
 
 
 def read_number(content: str, words: bool = True) -> Parsed:
-    """The number that `content` leads with. With `words`, "twelve" and "3,5" are numbers too."""
+    """Return the number that `content` leads with.
+
+    With `words`, "twelve" and "3,5" are numbers too.
+    """
     if content.isascii() and content.isdigit():
         return content.lstrip("0") or "0"
     text = _result(without_filler(bare(content)))
@@ -62,7 +65,7 @@ def read_number(content: str, words: bool = True) -> Parsed:
 
 
 def _result(text: str) -> str:
-    """What a calculation such as "x = 45 / 9 = 5" comes to."""
+    """Return what a calculation such as "x = 45 / 9 = 5" comes to."""
     if name := _NAME.match(text):
         text = without_filler(text[name.end() :])
     if "=" in text and _CALCULATION.match(text):
@@ -113,7 +116,7 @@ def agree(first: str, second: str) -> bool:
     for exact, rounded in (first, second), (second, first):
         short = re.fullmatch(r"-?\d{1,20}\.(\d{2,20})(%?)", rounded)
         if short and re.search(r"[/\\]", exact):
-            scale = 10 ** (len(short[1]) + 2 * bool(short[2]))
+            scale = 10 ** (len(short[1]) + (2 if short[2] else 0))
             digits = str(int(rounded.rstrip("%").replace(".", "")))
             if same(rf"\lfloor({exact})*{scale}+0.5\rfloor", digits, "math"):
                 return True

@@ -11,7 +11,7 @@ from .shapes import Named, Scalar, shape_of
 
 
 def read_formula(content: str) -> str | None:
-    """A rational number in its one spelling, else tidy LaTeX; None if `content` is no formula."""
+    """Return a rational number in its one spelling, or tidy LaTeX. None if it is no formula."""
     value, surely = named_value(content)
     if value and surely and (formula := _formula(value)):
         return formula
@@ -30,7 +30,7 @@ def _formula(content: str) -> str | None:
     if isinstance(value, Scalar):
         exact = value.exact
         if exact is not None and max(abs(exact.numerator), exact.denominator) < 10**100:
-            return spell(exact, is_rounded(formula)) + "%" * value.percent
+            return spell(exact, is_rounded(formula)) + ("%" if value.percent else "")
         if value is shape and value.tree[0] == "name" and "_" not in value.tree[1]:
             return str(value.tree[1])
     return formula if shape else None

@@ -95,7 +95,7 @@ class Numeral:
     rounded: bool = False
 
     def __str__(self) -> str:
-        return spell(self.value, self.rounded) + "%" * self.percent
+        return spell(self.value, self.rounded) + ("%" if self.percent else "")
 
 
 def is_rounded(text: str) -> bool:
@@ -104,19 +104,22 @@ def is_rounded(text: str) -> bool:
 
 
 def spell(value: Fraction, rounded: bool = False) -> str:
-    """An integer, a short exact decimal, else a fraction. Only a `rounded` value is a long one."""
+    """Spell a value as an integer, a short exact decimal, or else a fraction.
+
+    Only a `rounded` value is spelled as a long decimal.
+    """
     places = min(value.denominator.bit_length(), 1000) if rounded else 20
     if value.denominator == 1 or 10**places % value.denominator:
         return str(value)
     whole, rest = divmod(abs(value.numerator) * 10**places // value.denominator, 10**places)
-    decimal = f"{'-' * (value < 0)}{whole}.{rest:0{places}}".rstrip("0")
+    decimal = f"{'-' if value < 0 else ''}{whole}.{rest:0{places}}".rstrip("0")
     return decimal if rounded or not is_rounded(decimal) else str(value)
 
 
 def numeral_at(
     text: str, start: int = 0, words: bool = False, k_is_thousand: bool = False
 ) -> Numeral | None:
-    """The number that begins at `start`. Spelled-out numbers count only with `words`."""
+    """Return the number that begins at `start`. Spelled-out numbers count only with `words`."""
     sign = _SIGN.match(text, start)
     assert sign is not None
     found = _unsigned(text, sign.end(), words)

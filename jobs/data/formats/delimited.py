@@ -14,7 +14,8 @@ _NONE = "\x1f"
 """The delimiter of a file that has one column."""
 _CELL_LINES, _CELL_CHARACTERS = 1_000_000, 64 << 20
 """How far quotes may carry a row past its first line."""
-_AROUND = re.compile(r"```\w*|sep=(.)")
+_DECLARATION = re.compile(r"sep=(.)")
+"""Excel's way to name the delimiter."""
 
 
 def delimited_rows(
@@ -23,7 +24,9 @@ def delimited_rows(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines = _lines(pieces, name)
     head = head_of(lines, 1000, str)
-    declared = next((m[1] for line in head[:2] if (m := _AROUND.fullmatch(line.strip("\n")))), None)
+    declared = next(
+        (m[1] for line in head[:2] if (m := _DECLARATION.fullmatch(line.strip("\n")))), None
+    )
     delimiter = reading.spec.delimiter or declared or _detect(head, suffix, reading)
     cells = _cells(itertools.chain(head, lines), delimiter, name)
     # Editors trim tabs from the ends of lines, and with them the empty cells.
@@ -48,7 +51,11 @@ def _lines(pieces: Iterator[str], name: str) -> Iterator[str]:
 
 
 def _detect(head: list[str], suffix: str, reading: Reading) -> str:
-    """The delimiter that shows a header we know, else the one that gives the evenest table."""
+    """Return the delimiter that shows a header we know, or else gives the evenest table.
+
+    The libraries' sniffers are not used. They know no header, and so misread a table under a
+    title, and split a text file's sentences at their commas.
+    """
 
     def merit(delimiter: str) -> tuple[int, float]:
         lines: list[list[str]] = []
@@ -82,7 +89,8 @@ def _cells(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Line]:
         if len(taken) >= _CELL_LINES or size > _CELL_CHARACTERS:
             return None  # as if the file ended: the quote is not closed
         line = put_back.popleft() if put_back else next(source, None)
-        size += len(line or "") * bool(taken)
+        if taken:
+            size += len(line or "")
         taken.append(line or "")
         return line
 
@@ -102,9 +110,9 @@ def _cells(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Line]:
         except csv.Error:
             put_back.extendleft(reversed(taken[1:]))
             del taken[1:]
-            cells = _with_stray_quotes(taken[0], delimiter, f"{name}, line {number},")
+            cells = _without_quoting(taken[0], delimiter, f"{name}, line {number},")
         cells = [cell.strip() for cell in cells]
-        if any(cells) and not _AROUND.fullmatch(taken[0].strip("\n")):
+        if any(cells) and not _DECLARATION.fullmatch(taken[0].strip("\n")):
             width = len(cells)
             yield number, cells
         number += len(taken)
@@ -115,16 +123,11 @@ def _is_whole(lines: list[str], delimiter: str, width: int) -> bool:
     return width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
 
 
-def _with_stray_quotes(line: str, delimiter: str, where: str) -> list[str]:
-    mark = re.escape(delimiter)
-    try:
-        spaced = re.sub(rf'" +(?={mark}|$)', '"', line)
-        return next(csv.reader([spaced], delimiter=delimiter, strict=True, skipinitialspace=True))
-    except csv.Error:
-        # Tab-separated files are mostly written with no quoting at all.
-        if delimiter in ("\t", _NONE):
-            return line.split(delimiter)
+def _without_quoting(line: str, delimiter: str, where: str) -> list[str]:
+    """Split a line whose quotes are only text. Tab-separated files are mostly written so."""
+    if delimiter not in ("\t", _NONE):
         raise InputError(
             f"{where} has a double quote that is not closed, or text after one. "
             'Put the whole cell in double quotes, and write a quote inside it as "".'
-        ) from None
+        )
+    return line.split(delimiter)

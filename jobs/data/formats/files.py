@@ -26,7 +26,7 @@ from ...store.folder import StorageError, is_passing
 from ...store.schemas import TOKENS
 from ..rows import Label, Reading, Row
 from .delimited import delimited_rows
-from .json_files import BETWEEN_VALUES, json_rows
+from .json_files import json_rows
 from .workbooks import workbook_rows
 
 BATCH_ROWS = 256
@@ -77,7 +77,7 @@ def file_rows(opener: Callable[[], IO[bytes]], name: str, reading: Reading) -> I
 
 
 def local_rows(paths: dict[str, str], reading: Reading) -> Iterator[Row]:
-    """`paths` has each file under the name that messages give it."""
+    """Yield the rows of files. `paths` has each under the name that messages give it."""
     for name, path in paths.items():
         yield from file_rows(functools.partial(io.FileIO, path), name, reading)
 
@@ -123,7 +123,7 @@ def _text_rows(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]:
     first, suffix = next(pieces), suffix_of(name)
     if first[:4096].count("\0") > 100 or suffix in (".yaml", ".yml", ".xml", ".toml"):
         raise InputError(f"{name} is in no format that manyvote reads. {_FORMATS}")
-    opening = "".join(BETWEEN_VALUES.sub("", first[:9999], 1)[:99].split())
+    opening = "".join(first[:9999].lstrip()[:99].split())
     is_json = suffix in _JSON or opening.startswith(('{"', '[{"', '["'))
     pieces = itertools.chain([first], pieces)
     if is_json:
@@ -132,7 +132,7 @@ def _text_rows(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]:
 
 
 def arrow_rows(batches: Iterable[Any], name: str, schema: Any = None) -> Iterator[Row]:
-    """The rows of Arrow batches or tables, with the names of `datasets` class labels."""
+    """Yield the rows of Arrow batches or tables, with the names of `datasets` class labels."""
     number = 0
     for batch in batches:
         metadata = json.loads(((schema or batch.schema).metadata or {}).get(b"huggingface", "{}"))

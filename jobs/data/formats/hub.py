@@ -24,7 +24,7 @@ def saved_rows(path: str, reading: Reading) -> Iterator[Row]:
 
 
 def hub_rows(name: str, reading: Reading) -> Iterator[Row]:
-    """`name` is a data set on the hub, or a folder laid out as one."""
+    """Return the rows of a data set on the hub, or of a folder that is laid out as one."""
     config = reading.spec.config
     if config == "all":
         with _datasets(name, reading) as datasets:
@@ -97,7 +97,7 @@ def _rows(dataset: Any, name: str) -> Iterator[Row]:
 
 @contextmanager
 def _datasets(name: str, reading: Reading) -> Iterator[Any]:
-    """The library, quiet, with its many errors as one message."""
+    """Yield the library with its progress bars off, and turn its many errors into one message."""
     import datasets
 
     key, had_bars = reading.key, datasets.is_progress_bar_enabled()
@@ -129,7 +129,7 @@ def _datasets(name: str, reading: Reading) -> Iterator[Any]:
 
 
 def _is_outage(error: BaseException) -> bool:
-    """`datasets` wraps some of the hub client's errors, and of others keeps only the name."""
+    """Whether the hub was out of reach. `datasets` wraps some errors, and only names others."""
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status is not None:
         return bool(status in (408, 429) or status >= 500)

@@ -13,8 +13,7 @@ from ...errors import InputError
 from .. import names
 from ..rows import MAX_DEPTH, MAX_ROW_CHARACTERS, Reading, Row, fold_name
 
-BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|(?://|#|```).*\n?)*+")
-"""Space and commas, and the comments and code fences that come with pasted text."""
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")  # joined files may each begin with a byte-order mark
 
 SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 _MANY_CONTAINERS = 2_000_000
@@ -45,7 +44,7 @@ def as_row(value: Any, name: str, place: str) -> Row:
 
 
 def _unwrap(whole: dict[str, Any], name: str, reading: Reading) -> list[Any]:
-    """The rows of a file that is one object."""
+    """Return the rows of a file that is one object."""
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
         return [dict(zip(map(str, whole["columns"]), row, strict=False)) for row in whole["data"]]
     known = (*names.QUESTION, *names.SAMPLES, *names.GOLD, fold_name(str(reading.spec.question)))
@@ -65,7 +64,9 @@ def _unwrap(whole: dict[str, Any], name: str, reading: Reading) -> list[Any]:
         fold_name(key) in (*names.GOLD, *names.SAMPLES, *names.SAMPLE)
         for key in whole.keys() - lists.keys()
     )
-    is_row = any(isinstance(value, str | int) for value in usual + ids * reading.recorded)
+    is_row = any(
+        isinstance(value, str | int) for value in (usual + ids if reading.recorded else usual)
+    )
     if is_row and (is_answered or not holds_questions):
         return [whole]
     if len(lists) == 1 and not lists.keys() & SPLITS:
@@ -97,7 +98,7 @@ class _Scanner:
         self._text, self._at, self._line = "", 0, 1
 
     def values(self) -> Iterator[tuple[Any, str, bool]]:
-        """Each row's value, its place, and whether it was an item of an array."""
+        """Yield each row's value, its place, and whether it was an item of an array."""
         in_array, items, last_line = False, 0, 0
         while mark := self._peek():
             if mark == ("]" if in_array else "[") and (in_array or not self._is_a_row()):
@@ -119,7 +120,7 @@ class _Scanner:
         return bool(re.match(r'\[\s*\{\s*"(role|from)"', self._text[self._at : self._at + 99]))
 
     def _more(self) -> bool:
-        """Doubles the text in hand, so that a long value is parsed only a few times."""
+        """Double the text in hand, so that a long value is parsed only a few times."""
         held = self._text[self._at :]
         if len(held) > MAX_ROW_CHARACTERS:
             raise InputError(
@@ -146,7 +147,7 @@ class _Scanner:
 
     def _peek(self) -> str:
         while True:
-            found = BETWEEN_VALUES.match(self._text, self._at)
+            found = _BETWEEN_VALUES.match(self._text, self._at)
             assert found
             if found.end() + 99 < len(self._text) or not self._more():
                 self._advance(self._at + len(found[0]))
@@ -166,8 +167,6 @@ class _Scanner:
                 read = self._text[self._at : error.pos]
                 if cut and self._more():
                     continue
-                if self._drop_trailing_comma(read):
-                    continue
                 first_line = read.partition("\n")[0]
                 spans = may_span_lines and not ('"' in first_line and read.count("\n") == 1)
                 spans = spans or '"' not in first_line
@@ -179,14 +178,6 @@ class _Scanner:
                 ) from None
             except ValueError:
                 raise self._broken("A number of over 4,300 digits must be in quotes", 0) from None
-
-    def _drop_trailing_comma(self, read: str) -> bool:
-        """Mends `[1, 2,]`, which Python reports at the bracket or, from 3.13, at the comma."""
-        comma = self._at + len(read.rstrip()) - read.rstrip().endswith(",")
-        if len(self._text) > 1 << 20 or not re.compile(r"\s*,\s*[\]}]").match(self._text, comma):
-            return False
-        self._text = self._text[:comma] + self._text[comma:].replace(",", " ", 1)
-        return True
 
     def _broken(self, cause: str, lines_on: int) -> InputError:
         fix = "Correct or remove that line."

@@ -34,7 +34,7 @@ _held: list[tuple[str, dict[str, Rows]]] = []
 
 @contextmanager
 def as_source(data: Any) -> Iterator[str]:
-    """What `data.source` is set to, to read `data`."""
+    """Hold `data` for the length of the block, and yield the `data.source` that reads it."""
     given = data if _has_splits(data) else {"": data}
     splits = {str(name): _reader(split) for name, split in given.items()}
     digest = hashlib.sha256()
@@ -48,6 +48,10 @@ def as_source(data: Any) -> Iterator[str]:
         yield entry[0]
     finally:
         _held.remove(entry)
+
+
+def is_held(source: str) -> bool:
+    return source in dict(_held)
 
 
 def memory_rows(source: str, reading: Reading) -> Iterator[Row]:
@@ -64,7 +68,7 @@ def memory_rows(source: str, reading: Reading) -> Iterator[Row]:
 
 
 def _name(data: Any) -> str:
-    """A hub data set's own. One made from files is named after their format."""
+    """Return a hub data set's own name, or else "questions"."""
     info = data.info if is_a(data, "datasets", "Dataset") else None
     name = info and info.dataset_name != info.builder_name and info.dataset_name
     return re.sub(r"[^\w-]+", "-", name or "questions")
@@ -108,7 +112,7 @@ def _is_file_name(item: Any) -> bool:
 
 
 def _listed(items: Any) -> Any:
-    """None for what has no items, or no order that a later call would repeat."""
+    """Return the items, or None if there are none or their order may change between calls."""
     if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
         return None
     if is_a(items, "pandas", "Series"):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...errors import InputError
+from ...formatting import counted
 from .. import names
 from ..rows import Reading, Row, fold_name
 
@@ -19,7 +20,7 @@ _UNIT = re.compile(r"(?i)\([^()\d]{1,12}\)|\[[^\[\]\d]{1,12}\]|-")
 
 
 def header_score(cells: list[str], reading: Reading) -> int:
-    """How many cells name a column that we know; 0 unless one names what is asked or sampled."""
+    """Count the cells that name a known column. 0 unless one names what is asked or sampled."""
     spec = reading.spec
     asked = [
         name
@@ -45,7 +46,7 @@ def header_score(cells: list[str], reading: Reading) -> int:
 def table_rows(
     lines: Iterator[Line], name: str, unit: str, reading: Reading, shortest: int | None = None
 ) -> Iterator[Row]:
-    """`shortest` is how few cells a line may have; by default it must have them all."""
+    """Yield the rows under a table's header. A line may have as few as `shortest` cells."""
     head = list(itertools.islice(lines, HEAD_LINES))
     if not head:
         return
@@ -59,8 +60,7 @@ def table_rows(
     columns = _column_names(header, name, reading)
     body = itertools.chain(head[start:], lines, [(0, [])])
     for index, ((number, cells), (more, _)) in enumerate(itertools.pairwise(body)):
-        filled = [cell for cell in cells if cell]
-        is_units = index == 0 and more and all(_UNIT.fullmatch(cell) for cell in filled)
+        is_units = index == 0 and more and all(_UNIT.fullmatch(cell) for cell in cells if cell)
         is_total = index and not more and _holds_totals(columns, cells, reading)
         if is_units or is_total or cells == header:
             what = "units" if is_units else "totals" if is_total else "the header again"
@@ -69,7 +69,7 @@ def table_rows(
         needed = min(shortest or len(columns), max(i for i, c in enumerate(header, 1) if c))
         if unit == "line" and (len(cells) < needed or any(cells[len(columns) :])):
             raise InputError(
-                f"{name}, line {number}, has {len(cells)} cell{'s' * (len(cells) > 1)} where the "
+                f"{name}, line {number}, has {counted(len(cells), 'cell')} where the "
                 f"table has {len(columns)}. Put text that holds the separator or a line break in "
                 f"double quotes, or set {reading.key}.delimiter."
             )
@@ -79,7 +79,7 @@ def table_rows(
 
 
 def _holds_totals(columns: list[str], cells: list[str], reading: Reading) -> bool:
-    """It starts with such a word, and asks nothing: `average` may also be a question's topic."""
+    """Whether a row starts with a word such as "total" and asks nothing, as a sum does."""
     filled = [pair for pair in zip(columns, cells, strict=False) if pair[1]]
     if not filled or not _TOTAL.fullmatch(filled[0][1]):
         return False
@@ -91,11 +91,11 @@ def _holds_totals(columns: list[str], cells: list[str], reading: Reading) -> boo
 
 
 def _find_header(head: list[Line], name: str, reading: Reading) -> tuple[int, list[str] | None]:
-    """The index of the first line of data, and the header if there is one."""
+    """Return the index of the first line of data, and the header if there is one."""
     widths = [sum(map(bool, cells)) for _, cells in head]
     usual = Counter(reversed(widths)).most_common(1)[0][0]
     scores = [
-        header_score(cells, reading) * (width > 1 or usual == 1 or index == 0)
+        header_score(cells, reading) if width > 1 or usual == 1 or index == 0 else 0
         for index, ((_, cells), width) in enumerate(zip(head, widths, strict=True))
     ]
     if max(scores) and reading.spec.header is not False:

@@ -56,7 +56,7 @@ Metrics = dict[str, Change | None]
 def measure(
     a: RunFolder, b: RunFolder, rows: NDArray[np.int64], same_gold: NDArray[np.bool_] | None = None
 ) -> Metrics:
-    """`rows` pair the questions. Those without `same_gold` are left out of the accuracies."""
+    """Measure the changes over paired rows. Pairs without `same_gold` count in no accuracy."""
     graded = rows if same_gold is None else rows[same_gold]
     values_a, values_b = _read_values(a), _read_values(b)
     metrics: Metrics = {}

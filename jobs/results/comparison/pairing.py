@@ -179,7 +179,10 @@ def _text_keys(side: Results) -> list[NDArray[np.int64]]:
 def _matches(
     keys_a: NDArray[np.int64], keys_b: NDArray[np.int64], partners: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Match the rows that have no partner yet. The nth with a key goes with the other side's nth."""
+    """Match the rows that have no partner yet.
+
+    The nth with a key goes with the other side's nth.
+    """
     free_a, free_b = np.flatnonzero(partners < 0), np.setdiff1d(np.arange(len(keys_b)), partners)
     free_a = free_a[np.argsort(keys_a[free_a], kind="stable")]
     free_b = free_b[np.argsort(keys_b[free_b], kind="stable")]

@@ -71,7 +71,10 @@ class PairCounts:
                     f"The first error: {clip(self._first_errors[side], 200)}"
                 )
             if ungraded := self._ungraded[side]:
-                yield f"{self._of_all(ungraded)} are ungraded in {name}, and are left out of its accuracy."
+                yield (
+                    f"{self._of_all(ungraded)} are ungraded in {name}, "
+                    "and are left out of its accuracy."
+                )
 
     def doubts(self) -> Iterator[str]:
         for message in filter(self._doubts.get, _DOUBTS):
@@ -82,7 +85,7 @@ class PairCounts:
 
 
 def compare_runs(a: RunFolder, b: RunFolder) -> dict[str, Any]:
-    """Differences are `b` minus `a`. A question with no verdict in either run is left out."""
+    """Compare two runs, as `b` minus `a`. A question with no verdict in either is left out."""
     rows_a, rows_b = read_results(a), read_results(b)
     pairs = pair_rows(rows_a, rows_b, a.manifest.answer_format)
     if not pairs:

@@ -122,7 +122,7 @@ def check_temperature(temperature: float) -> None:
 def log_probabilities(
     stored: dict[str, NDArray[Any]], temperature: float = 1.0
 ) -> tuple[Floats, Floats]:
-    """Those of the sampled tokens and of the top k, from a sample's per-token columns."""
+    """Return the log-probabilities of a sample's tokens and of the top k."""
     name = "logits" if "token_logits" in stored else "logprobs"
     sampled = stored[f"token_{name}"].astype(np.float64)
     top = stored.get(f"top_{name}", np.empty((len(sampled), 0))).astype(np.float64)

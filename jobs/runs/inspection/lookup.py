@@ -32,12 +32,13 @@ def find_row(run: RunFolder, question_id: str | int) -> int:
         first = first or ids.to_pylist()
     hint = nearest(wanted, first) or f" The first are {', '.join(map(repr, first[:3]))}."
     raise InputError(
-        f"{run.folder} has no question {wanted!r} among its {run.manifest.questions:,} question ids.{hint}"
+        f"{run.folder} has no question {wanted!r} among its "
+        f"{run.manifest.questions:,} question ids.{hint}"
     )
 
 
 def read_row(run: RunFolder, table: str, row: int, columns: Sequence[str]) -> dict[str, Any]:
-    """One row of `questions` or `results`."""
+    """Read one row of `questions` or `results`."""
     part, position = divmod(row, run.manifest.part_rows)
     return read_rows(run.folder, part_path(table, part), [position], columns)[0]
 
@@ -45,7 +46,7 @@ def read_row(run: RunFolder, table: str, row: int, columns: Sequence[str]) -> di
 def read_rows(
     folder: Folder, name: str, positions: Sequence[int], columns: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """Some rows of a part, as dicts, with a small batch of it in memory at a time."""
+    """Read some rows of a part, as dicts, with a small batch of it in memory at a time."""
 
     def read(file: pq.ParquetFile) -> list[dict[str, Any]]:
         rows, start = [], 0
@@ -70,7 +71,7 @@ def find_samples(
     indices: Collection[int],
     columns: Sequence[str] | None = None,
 ) -> pa.Table:
-    """These samples of a question, in index order."""
+    """Read these samples of a question, in index order."""
     files = run.folder.files("samples", ".parquet")
     # A file is named for its lowest row, so the search nearly always ends in the first few.
     split = bisect_right(files, f"samples/{row:09d}~")
@@ -92,7 +93,7 @@ def find_samples(
 
 
 def voted_for(result: Mapping[str, Any], kind: Kind) -> list[str | None]:
-    """What each sample of a row of `results/` voted for, spelled as in the row's tally."""
+    """Return what each sample of a row of `results/` voted for, spelled as in the row's tally."""
     answers: list[str | None] = result["answers"] or []
     if (places := result.get("samples_vote")) is not None:
         return [None if place is None else result["tally"][place]["answer"] for place in places]

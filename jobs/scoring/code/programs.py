@@ -84,7 +84,7 @@ class TestScorer(ProgramScorer):
         return self.problem(question).tests is not None
 
     def problem(self, question: ScoringQuestion) -> Problem:
-        """Refuses tests that would run only in part, or that would fail every program."""
+        """Read the problem. Refuse tests that would run only in part, or fail every program."""
         problem = super().problem(question)
         refuse_unrun_columns(question.row, question.text, question.id, self.data)
         modules = imported_by(problem.tests) if isinstance(problem.tests, str) else []
@@ -149,7 +149,7 @@ class OutputScorer(ProgramScorer):
 
 
 def _fault(ran: Ran) -> str | None:
-    """Its kind stands before the first colon."""
+    """Describe what went wrong in a run, if anything. The kind stands before the first colon."""
     if ran.limit:
         return f"over the {ran.limit} limit"
     if error := next((each["error"] for each in ran.reports if isinstance(each, dict)), None):

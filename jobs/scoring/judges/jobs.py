@@ -42,7 +42,7 @@ def judge_job(job: Job, spec: JudgeSpec, name: str = "judge") -> Job:
 
 
 def identifying_args(job: Job, spec: JudgeSpec) -> dict[str, Any]:
-    """The `engine.args` that a judge's stored verdicts are found by.
+    """Return the `engine.args` that a judge's stored verdicts are found by.
 
     They include the job's own, even those that the judge is not sent: run folders hold verdicts
     under those names.
@@ -54,7 +54,7 @@ def identifying_args(job: Job, spec: JudgeSpec) -> dict[str, Any]:
 
 
 def with_judge_defaults(job: Job, stored: Job | None) -> Job:
-    """A judge keeps the limit that its run began with, and its key is not sent with the samples."""
+    """Keep each judge's stored limit, and keep a judge's key from being sent with the samples."""
     earlier = stored.judges if stored else {}
     overrides = [
         f"{key}.max_tokens={earlier[key].max_tokens}"

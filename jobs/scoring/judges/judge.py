@@ -48,7 +48,8 @@ class Judge(Scorer):
     def template(self) -> str:
         task = self.given_prompt or self.task
         is_whole = {*fields_of(task)} & {*self.own_fields}
-        return "\n\n".join([task, *[self.material] * (not is_whole), f"{_DATA} {self.form}"])
+        shown = task if is_whole else f"{task}\n\n{self.material}"
+        return f"{shown}\n\n{_DATA} {self.form}"
 
     @property
     def sees_gold(self) -> bool:
@@ -186,7 +187,7 @@ class ChoosingJudge(Judge):
     own_fields = ("replies",)
 
     def _order(self, question: ScoringQuestion, samples: Sequence[ScoringSample]) -> list[int]:
-        """Shuffled, since judges favour some places."""
+        """Shuffle the samples, since judges favour some places."""
         order = [index for index, sample in enumerate(samples) if sample.answer is not None]
         draws = random.Random(json.dumps([self.seed, question.id]))
         return sorted(order, key=lambda _: draws.random())

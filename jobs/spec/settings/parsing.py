@@ -25,8 +25,6 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 50
 
 _TAG = "tag:yaml.org,2002:"
-_FENCED = re.compile(r"\A(\s*)```\w*[ \t]*(\n.*\n)```\s*\Z", re.S)
-_PASTED_SPACES = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w.-]+\xa0*:[ \xa0]*)?", re.M)
 # A shell leaves \n as two characters. It is a line break unless it starts a LaTeX command.
 _TYPED_NEWLINE = re.compile(r"\\n(?!(?:e|eq|eg|u|i|ot|otin|abla|mid|leq|geq|ewline)\b)")
 _log_once = cache(log.info)  # a command reads its file more than once
@@ -51,7 +49,7 @@ for _name, _pattern in (
 
 
 def read_settings(path: str | Path, model: type[BaseModel] | None = None) -> dict[str, Any]:
-    """A YAML or JSON file's keys. With `model`, values of its text fields stay as typed."""
+    """Read a YAML or JSON file's keys. With `model`, values of its text fields stay as typed."""
     try:
         if Path(path).stat().st_size > MAX_BYTES:
             raise InputError(
@@ -62,11 +60,9 @@ def read_settings(path: str | Path, model: type[BaseModel] | None = None) -> dic
             text = "".join(decode(file, str(path), None, "Save it as UTF-8.", _log_once))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    text = _FENCED.sub(r"\1\2", unicodedata.normalize("NFC", text))
-    text = _PASTED_SPACES.sub(lambda found: found[0].replace("\xa0", " "), text)
-    if re.match(r"(\s*//.*\n)*\s*\{", text):
-        # JSON is YAML, but for these comments and for tabs between its values.
-        text = re.sub(r"(?m)^[ \t]*//.*", "", text).replace("\t", " ")
+    text = unicodedata.normalize("NFC", text)
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON is YAML, but for tabs between its values
     values = _parse(text, model, str(path))
     if not isinstance(values, dict):
         found = "is empty" if values is None else "does not hold `key: value` lines"
@@ -75,7 +71,7 @@ def read_settings(path: str | Path, model: type[BaseModel] | None = None) -> dic
 
 
 def parse_override(override: str, model: type[BaseModel]) -> tuple[list[str], Any]:
-    """`a.b=value` as a path and a value."""
+    """Split `a.b=value` into a path and a value."""
     key, equals, text = override.partition("=")
     path = key.strip().split(".")
     if not equals or not all(path):

@@ -30,9 +30,10 @@ class Comparison(dict[str, Any]):
 
 
 def compare(a: Side, b: Side) -> Comparison:
-    """`b` against `a`, question by question, as `manyvote compare` does.
+    """Compare `b` with `a`, question by question, as `manyvote compare` does.
 
-    Each is a `RunFolder`, or the location of a run, a sweep, a tick, a schedule or a folder of runs.
+    Each is a `RunFolder`, or the location of a run, a sweep, a tick, a schedule or a folder of
+    runs.
     """
     locations = [
         side.location if isinstance(side, RunFolder) else os.fspath(side) for side in (a, b)

@@ -47,7 +47,7 @@ def pair_cells(a: list[FoundCell], b: list[FoundCell]) -> list[CellPair]:
 
 
 def _pairs(a: Found, b: Found) -> list[CellPair]:
-    """A lone run stands against each cell of its benchmark, as a base model against checkpoints."""
+    """Pair the cells. A lone run, such as a base model's, stands against each of its benchmark."""
 
     def lone(found: Found, other: FoundCell) -> FoundCell | None:
         (run,) = found.cells

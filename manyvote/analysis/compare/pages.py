@@ -19,7 +19,7 @@ _ANSWERS = ("gold", "answer_a", "answer_b")
 
 
 def _linker(home: Folder | None) -> Callable[[str], str | None]:
-    """From a run's location to the address of its report."""
+    """Return a function from a run's location to the address of its report."""
     return cache(lambda location: report_link(Folder(location), home))
 
 
@@ -48,14 +48,14 @@ def _shown(question: Mapping[str, Any]) -> dict[str, str | None]:
 
 
 def comparison_fragment(result: Mapping[str, Any]) -> str:
-    """For a notebook: the figures alone, with no style or script."""
+    """Render the figures alone, with no style or script, for a notebook."""
     grid, rows = (cell_grid(result), None) if "cells" in result else (None, metric_rows(result))
     values = {"grid": grid, "rows": rows, "marked": [] if grid else side_marks(result)}
     return "".join(render("comparison_fragment.html", [], r=result, **values))
 
 
 def history_page(rows: Sequence[Mapping[str, Any]], home: Folder | None = None) -> str:
-    """`rows` are oldest first."""
+    """Render the page of a folder's runs, which come oldest first."""
     series: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         if row["accuracy"] is not None and row["created"]:

@@ -16,7 +16,7 @@ _COLUMNS = ("Metric", "A", "B", "B - A", "95%", "Test", "Verdict")
 
 
 def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
-    """A row for each metric that both runs have. Only a significant change has a verdict."""
+    """Return a row for each metric that both runs have. Only a significant change has a verdict."""
     rows = []
     for name, change in result["metrics"].items():
         if not change:
@@ -54,7 +54,7 @@ class CellGrid:
 
 
 def cell_grid(result: Json) -> CellGrid:
-    """The cells share the 5% level, or a large sweep would always seem to have changed."""
+    """Return a row for each cell. They share the 5% level, or a large sweep would always change."""
     compared = sum(bool(cell["comparison"]) for cell in result["cells"])
     level, cells, warnings = LEVEL / max(compared, 1), [], []
     for each in result["cells"]:

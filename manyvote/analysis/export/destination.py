@@ -4,10 +4,13 @@ import fnmatch
 import glob
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from ...jobs.errors import InputError
 from ...jobs.runs.inputs import TABLE_SUFFIXES
@@ -28,6 +31,8 @@ _RECORDS = {"sweep.json", "cells.json", "tick.json"}
 _DATASET_ENTRY = re.compile(r"dataset_info\.json|state\.json|(data|cache)-.*\.arrow")
 _SETTINGS = {*Job.model_fields, "sweep", "job", "benchmark"}
 _PAGE_TITLE = " · manyvote</title>".encode()
+
+_SCRATCH = ".manyvote-"
 
 
 def check_export_target(target: Path, inputs: Iterable[str], force: bool) -> None:
@@ -68,11 +73,15 @@ def write_page(target: Path, page: bytes | memoryview) -> None:
 
 @contextmanager
 def replacing(target: Path, *runs: RunFolder) -> Iterator[Path]:
-    """A path to write, which then takes the place of `target`. `runs` are read meanwhile."""
+    """Yield a path to write, which then replaces `target`. `runs` are read meanwhile."""
     path = _local_path(target)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".manyvote-", dir=path.parent) as scratch:
+        _remove_abandoned(path.parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch,
+            filelock.FileLock(Path(scratch, "lock")),
+        ):
             temporary = Path(scratch, "temporary")
             yield temporary
             if path.is_dir() and temporary.is_dir():
@@ -86,6 +95,14 @@ def replacing(target: Path, *runs: RunFolder) -> Iterator[Path]:
         raise InputError(f"Cannot write {target}: {cause}. Give another path.") from None
 
 
+def _remove_abandoned(folder: Path) -> None:
+    """Remove the half-written files of exports that were killed, and so hold their lock no more."""
+    for half_written in folder.glob(f"{_SCRATCH}*/temporary"):
+        with suppress(OSError), filelock.FileLock(half_written.with_name("lock"), timeout=0):
+            if not half_written.with_name("old").exists():  # that would be the user's own data
+                shutil.rmtree(half_written.parent)
+
+
 def _local_path(target: Path) -> Path:
     if re.match(r"\w{2,}:/", target.as_posix()):
         raise InputError("That is a URI. Give a local path, and copy the result from there.")
@@ -93,7 +110,7 @@ def _local_path(target: Path) -> Path:
 
 
 def _refuse_run_files(target: Path, path: Path, entries: set[str]) -> None:
-    """Of any run, sweep or tick: it need not be the one that is read."""
+    """Refuse a file of any run, sweep or tick, even of one that is not being read."""
     # A run's own entry may be a link to another disk, so the path is also taken as it is written.
     for spelled in (path, Path(os.path.abspath(os.path.expanduser(target)))):
         for root in (spelled, *spelled.parents):
@@ -145,7 +162,7 @@ def _check_replaceable(target: Path, path: Path) -> None:
 
 
 def _holds_anything(path: Path) -> bool:
-    """An empty folder does not."""
+    """Whether a path is a file, or a folder that is not empty."""
     return bool(os.listdir(path)) if os.path.isdir(path) else os.path.exists(path)
 
 

@@ -41,7 +41,7 @@ _TO_OPENING = {
 
 
 def chat_of(run: RunFolder, voted: Voted, index: int, has_thinking: bool) -> list[Turn]:
-    """What the model was given, and its whole reply, which the prompt may have begun.
+    """Return what the model was given, and its whole reply, which the prompt may have begun.
 
     `has_thinking` says whether the export's turns have a `thinking` field.
     """
@@ -90,7 +90,7 @@ def _scoring_samples(text: str) -> Turn:
 
 
 def _with_opening(text: str, is_usual: bool) -> str:
-    """A reply whose prompt is unknown: if it closes a think block that it never opened, open it."""
+    """Open a think block that a reply closes, where its prompt is unknown."""
     if not (closes_unopened(text) and (closing := _CLOSES.search(text))):
         return text
     before, after = text[: closing.start()], text[closing.end() :]
@@ -103,7 +103,7 @@ def _with_opening(text: str, is_usual: bool) -> str:
 
 
 def _with_channels_apart(turn: Turn, has_thinking: bool, is_gpt_oss: bool) -> Turn:
-    """gpt-oss's template writes the channel markers itself, and refuses them in `content`."""
+    """Split a gpt-oss reply by channel, since its template refuses the markers in `content`."""
     if turn["role"] != "assistant":
         return turn
     text = turn["content"]

@@ -35,7 +35,7 @@ def with_samples(
     columns: Sequence[str],
     tokens_at_once: int = _TOKENS_AT_ONCE,
 ) -> Iterator[list[Voted]]:
-    """`parts` are rows of results, each table from one file."""
+    """Add their samples to rows of results. Each of `parts` is a table from one file."""
     index, manifest = read_index(run.folder), run.manifest
     for part in parts:
         small = part.drop_columns([name for name in TOKENS.names if name in part.column_names])
@@ -75,7 +75,7 @@ def _batches(results: Iterable[Json], most_tokens: int) -> Iterator[list[Json]]:
 
 
 def vote_shares(run: RunFolder, result: Json) -> list[float | None]:
-    """For each sample, the share of the question's samples that voted for its answer."""
+    """Return, for each sample, the share of the question's samples that voted for its answer."""
     if not run.job.counts_votes:
         return [None] * result["num_samples"]
     votes = {entry["answer"]: entry["votes"] for entry in result["tally"]}
@@ -85,7 +85,7 @@ def vote_shares(run: RunFolder, result: Json) -> list[float | None]:
 
 
 def _score_columns(run: RunFolder) -> dict[str, tuple[str, str]]:
-    """By column: the scorer, and which of its fields."""
+    """Map each column of scores to its scorer and that scorer's field."""
     own = {
         TESTS: ("test_result", "output"),
         OUTPUTS: ("outputs", "output"),
@@ -109,7 +109,7 @@ def samples_schema(run: RunFolder, logits: bool) -> pa.Schema:
     return pa.schema(
         [
             *map(SAMPLES.field, ("row", "question_id", "sample_index")),
-            *[("member", pa.string())] * bool(run.manifest.members),
+            *([("member", pa.string())] if run.manifest.members else []),
             *((name, pa.string()) for name in ("question", "gold", "answer")),
             ("correct", pa.bool_()),
             ("vote_share", pa.float64()),
@@ -124,7 +124,7 @@ def samples_schema(run: RunFolder, logits: bool) -> pa.Schema:
 
 
 def sample_rows(run: RunFolder, parts: Iterable[pa.Table], logits: bool) -> Iterator[pa.Table]:
-    """Those that the vote used."""
+    """Yield a row for each sample that the vote used."""
     schema, scored = samples_schema(run, logits), _score_columns(run)
     columns = [name for name in schema.names if name in (*_STORED, *TOKENS.names)]
     at_once = _TOKENS_AT_ONCE // (64 if logits else 1)

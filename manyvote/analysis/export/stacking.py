@@ -9,17 +9,19 @@ LabelColumns = Mapping[str, str | None]
 
 
 def stacked_schema(labels: LabelColumns, schemas: Sequence[pa.Schema]) -> pa.Schema:
-    """Every run's columns. One whose type differs between runs is a float, or else text."""
-    types: dict[str, set[pa.DataType]] = {name: {pa.string()} for name in labels}
+    """Return every run's columns. One whose types have nothing in common becomes text."""
+    own = {name: [pa.schema([(name, pa.string())])] for name in labels}
     for field in (field for schema in schemas for field in schema):
-        types.setdefault(_name(field.name, labels), set()).add(field.type)
+        name = _name(field.name, labels)
+        own.setdefault(name, []).append(pa.schema([(name, field.type)]))
 
-    def common(kinds: set[pa.DataType]) -> pa.DataType:
-        if len(kinds) == 1:
-            return next(iter(kinds))
-        return pa.float64() if kinds == {pa.int64(), pa.float64()} else pa.string()
+    def common(name: str) -> pa.Field:
+        try:
+            return pa.unify_schemas(own[name], promote_options="permissive")[0]
+        except pa.ArrowTypeError:
+            return pa.field(name, pa.string())
 
-    return pa.schema([(name, common(kinds)) for name, kinds in types.items()])
+    return pa.schema(map(common, own))
 
 
 def stacked(table: pa.Table, labels: LabelColumns, schema: pa.Schema) -> pa.Table:
@@ -38,5 +40,5 @@ def stacked(table: pa.Table, labels: LabelColumns, schema: pa.Schema) -> pa.Tabl
 
 
 def _name(column: str, labels: LabelColumns) -> str:
-    """A `data.keep` column gives way to a label."""
+    """Name a column. A `data.keep` column gives way to a label of the same name."""
     return f"data.{column}" if column.casefold() in labels else column

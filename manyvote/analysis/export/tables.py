@@ -190,7 +190,7 @@ def _kept(
 
 
 def _caps(run: RunFolder, part: int) -> dict[int, int]:
-    """By row, the samples that a vote would have had, where a stopping rule may have spared any."""
+    """Return, by row, the samples that a vote would have had without its stopping rule."""
     manifest, rows = run.manifest, run.manifest.rows(part)
     if not manifest.stopped_early:
         return {}

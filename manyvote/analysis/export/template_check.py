@@ -32,7 +32,7 @@ def checking_template(run: RunFolder, tables: Iterable[pa.Table]) -> Iterator[pa
 
 
 def _template_arguments(run: RunFolder) -> dict[str, Any]:
-    """Empty if the run's prompts went through no template that it has stored."""
+    """Return what renders the run's chat template, or nothing if it has stored none."""
     try:
         config = run.folder.read_json("tokenizer/tokenizer_config.json")
     except (FileNotFoundError, json.JSONDecodeError):

@@ -30,7 +30,7 @@ def chats_schema(has_thinking: bool) -> pa.Schema:
 
 
 def pairs_schema(has_thinking: bool) -> pa.Schema:
-    """TRL's conversational preference format, with an explicit prompt."""
+    """Return TRL's conversational preference format, with an explicit prompt."""
     return pa.schema(
         [
             *((name, _turns(has_thinking)) for name in ("prompt", "chosen", "rejected")),
@@ -59,7 +59,7 @@ def _agreeing(run: RunFolder, result: Json, only_correct: bool) -> list[int]:
 
 
 def _usable(run: RunFolder, voted: Voted, indices: Iterable[int]) -> list[int]:
-    """Each finished text once. A member with other option letters did not answer this prompt."""
+    """Return each finished text once, without those of members that saw other option letters."""
     firsts: dict[str, int] = {}
     members = voted.question.get("ballot_members")
     for index in indices:
@@ -90,7 +90,7 @@ def chats(
 
 
 def _support(run: RunFolder, result: Json) -> list[float | None]:
-    """What the vote went by: a sample's share of the votes, or where one is picked, its score."""
+    """Return what the vote went by: a sample's share of the votes, or else its score."""
     job = run.job
     if job.counts_votes and job.vote.method != "best_of_n":
         return vote_shares(run, result)
@@ -110,7 +110,7 @@ def pairs(
     has_thinking: bool,
     least: float,
 ) -> Iterator[pa.Table]:
-    """The winning sample against the answer with the least support, and so on inwards.
+    """Pair the winning sample with the answer that has the least support, and so on inwards.
 
     A sample that its grader gave no verdict is in no pair.
     """

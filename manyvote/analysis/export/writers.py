@@ -57,7 +57,7 @@ def _write_jsonl(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> i
 
 
 def inert(text: str) -> str:
-    """Text that a spreadsheet shows, and does not run. A number stays a number."""
+    """Return text that a spreadsheet shows, and does not run. A number stays a number."""
     start = next((char for char in text if char.isprintable() and not char.isspace()), "")
     formula = unicodedata.normalize("NFKC", start) in ("=", "+", "-", "@")
     if text.startswith(("\t", "\r")) or (formula and not _NUMBER.fullmatch(text)):

@@ -26,7 +26,7 @@ def simulate(
     orderings: int | None = None,
     max_loss: float | None = None,
 ) -> Savings:
-    """What each stopping rule would have saved, as `manyvote simulate` shows it.
+    """Return what each stopping rule would have saved, as `manyvote simulate` shows it.
 
     `source` is a finished run or its location, or recorded samples in a file or in memory.
     """

@@ -127,7 +127,10 @@ class Source:
         self.voting = Voting(job.vote, signal_of(job.vote.method, manifest.job, facts))
 
     def _refuse_missing_samples(self) -> None:
-        """The samples that stopped a question agree more than its others would have."""
+        """Refuse a run that lacks samples.
+
+        Those that stopped a question agree more than the rest.
+        """
         folder, rule = self._run.folder, self._run.job.stopping.rule
         if not (lacking := len({*np.flatnonzero(~self._whole)} - {*read_errors(folder)})):
             return
@@ -184,7 +187,7 @@ class Source:
         return bool(failed.get(signal)) or all(b.scores[signal] is None for b in voters)
 
     def _leave_out_unscored(self) -> None:
-        """These are the harder questions, so the figures stand only while they are few."""
+        """Leave a question out, or refuse once there are many, since they are the harder ones."""
         self._counts["unscored"] += 1
         if self._counts["unscored"] > MOST_UNGRADED * self.questions:
             raise InputError(
@@ -194,7 +197,7 @@ class Source:
             )
 
     def notes(self) -> list[str]:
-        """What bears on the figures. Complete once the recordings have been read."""
+        """Return what bears on the figures. It is complete once the recordings have been read."""
         counts, notes = self._counts, list(self._notes)
         if counts["short"]:
             notes.append(f"Questions with fewer samples than the cap: {counts['short']:,}.")

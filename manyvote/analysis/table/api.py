@@ -32,17 +32,19 @@ class Table:
         self.notes = layout.notes
 
     def format(self, name: str = "text", intervals: bool = True) -> str:
-        """As `text`, `markdown`, `latex`, `csv`, `json` or `html`."""
+        """Return the table as `text`, `markdown`, `latex`, `csv`, `json` or `html`."""
         if name not in FORMATS:
             raise InputError(f"{name!r} is not a format. Give one of {', '.join(FORMATS)}.")
         return FORMATS[name](View(self._layout, intervals))
 
     def page(self, beside: Folder, intervals: bool = True) -> str:
-        """As a web page for that folder, from which its links to the reports start."""
+        """Return the table as a web page, whose links to the reports start from the folder
+        `beside`.
+        """
         return as_page(View(self._layout, intervals), beside)
 
     def to_arrow(self) -> pa.Table:
-        """`rows`, without `settings`, which `model` spells out."""
+        """Return `rows` without `settings`, which `model` spells out."""
         text, number = pa.string(), pa.float64()
         types = {"model": text, "benchmark": text, "metric": text, "value": number}
         types |= {"interval": pa.list_(number), "state": text, "notes": pa.list_(text)}
@@ -50,7 +52,7 @@ class Table:
         return pa.Table.from_pylist(self.rows, pa.schema(types))
 
     def to_pandas(self) -> Any:
-        """`to_arrow()` as a DataFrame."""
+        """Return `to_arrow()` as a DataFrame."""
         return self.to_arrow().to_pandas()
 
     def __repr__(self) -> str:
@@ -61,7 +63,7 @@ class Table:
 
 
 def table(source: Source | Iterable[Source], metrics: str | Sequence[str] | None = None) -> Table:
-    """The scores of a sweep, a schedule, a folder of runs, or a list of runs or folders.
+    """Tabulate the scores of a sweep, a schedule, a folder of runs, or a list of runs or folders.
 
     `metrics` are any of `avg`, `vote`, `maj@K` and `pass@K`. The default is the first two.
     """

@@ -42,8 +42,8 @@ class View:
     def __init__(self, layout: Layout, intervals: bool = True) -> None:
         self.layout, self._intervals = layout, intervals
         averaged = len(layout.benchmarks) > 1
-        self.columns = [*layout.benchmarks, *[AVERAGE] * averaged]
-        self.heads = ["Model", "Metric", *layout.benchmarks, *["Average"] * averaged]
+        self.columns = [*layout.benchmarks, AVERAGE] if averaged else layout.benchmarks
+        self.heads = ["Model", "Metric", *layout.benchmarks, *(["Average"] if averaged else [])]
         self.footnotes: dict[str, str] = {}
         self._letters = (
             "".join(letters)
@@ -57,9 +57,11 @@ class View:
             ]
             for metric in layout.metrics
         }
-        about = "Percent correct" + ", with 95% intervals over questions" * intervals
+        about = (
+            "Percent correct, with 95% intervals over questions" if intervals else "Percent correct"
+        )
         sizes = "; ".join(layout.sizes())
-        self.caption = " ".join([f"{about}.", *[f"{sizes}."] * bool(sizes)])
+        self.caption = f"{about}. {sizes}." if sizes else f"{about}."
 
     def _shown(self, entry: Entry, metric: str) -> Shown:
         score = entry.scores[metric]
@@ -130,7 +132,7 @@ def _latex(text: str) -> str:
 
 
 def as_latex(view: View) -> str:
-    """A `tabular` and its notes, which need no package."""
+    """Return a `tabular` and its notes, which need no package."""
 
     def cell(shown: Shown) -> str:
         text, value, ends = _latex(shown.text), shown.score.value, shown.score.interval
@@ -151,7 +153,7 @@ def as_latex(view: View) -> str:
 
 
 def as_csv(view: View) -> str:
-    """Values from 0 to 1, unrounded. The intervals' ends follow them, and then the notes."""
+    """Return unrounded values from 0 to 1, then the intervals' ends, and then the notes."""
     columns, text = [*view.layout.benchmarks, AVERAGE], io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     ends = [f"{column} {end}" for column in columns for end in ("low", "high")]
@@ -184,7 +186,7 @@ def as_page(view: View, home: Folder | None = None) -> str:
 
 
 def as_fragment(view: View) -> str:
-    """For a notebook, which brings its own style."""
+    """Return the table's HTML for a notebook, which brings its own style."""
     return "".join(render("table_alone.html", [], view=view, link=lambda entry: None))
 
 

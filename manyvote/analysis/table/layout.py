@@ -181,7 +181,7 @@ def _withhold_stale(column: list[Entry]) -> None:
 
 
 def _note_other_golds(column: list[Entry]) -> None:
-    """Among runs of the same questions, note each whose golds are not those of most."""
+    """Note each run whose golds are not those of most runs of the same questions."""
     graded = [
         e for e in column if e.gold_set and any(s.value is not None for s in e.scores.values())
     ]
@@ -192,7 +192,7 @@ def _note_other_golds(column: list[Entry]) -> None:
 
 
 def _note_other_settings(column: list[Entry], shown: set[str]) -> None:
-    """Note each run that was asked or sampled otherwise than the first, if no row's name says so."""
+    """Note each run that was asked or sampled otherwise than the first, unless its row says so."""
     runs = [(e, e.cell.job) for e in column if e.cell and e.cell.job and e.questions]
     for entry, job in runs[1:] if CASE not in shown else ():
         differing = [

@@ -55,7 +55,7 @@ def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
 
 
 def macro_average(scores: Sequence[Score]) -> Score:
-    """Every benchmark weighs the same, and one without a value leaves the mean without one."""
+    """Average the benchmarks equally. One without a value leaves the mean without one."""
     known = [(s.value, s.interval) for s in scores if s.value is not None and s.interval]
     if len(known) < len(scores):
         return Score(state=INCOMPLETE)
@@ -90,14 +90,19 @@ class RunScores:
         )
 
     def _score(self, kind: str, size: str) -> Score:
-        """Its value is None, and its state still `finished`, where too much is ungraded."""
+        """Return a score.
+
+        Where too much is ungraded its value is None, and its state `finished`.
+        """
         summary, rule = self._summary, self._job.stopping.rule
         if kind == "vote":
             return Score(summary["accuracy"], summary["accuracy_interval"])
         single = Score(summary["sample_accuracy"], summary["sample_accuracy_interval"])
         if kind == "avg" and size in ("", "n"):
             corrected = f"Over the samples drawn before stopping.rule={rule} could fire."
-            return replace(single, notes=(corrected,) * (summary["estimates"]["note"] is not None))
+            return replace(
+                single, notes=() if summary["estimates"]["note"] is None else (corrected,)
+            )
 
         drawn = [(usable, cap) for usable, cap in self._limits if cap]
         most = max((cap for _, cap in drawn), default=self._job.sampling.n)
@@ -107,9 +112,8 @@ class RunScores:
         if k > (limit := min((usable for usable, cap in drawn if usable < cap), default=k)):
             return _withheld(f"stopping.rule={rule} would bias it beyond k={limit}.")
         fewer = sum(cap < k for _, cap in drawn)
-        notes = (f"Questions with fewer than {k} samples use all they have: {fewer:,}.",) * (
-            fewer > 0
-        )
+        short = f"Questions with fewer than {k} samples use all they have: {fewer:,}."
+        notes = (short,) if fewer else ()
         if kind == "avg":
             return replace(single, notes=notes)
         for point in summary[f"{kind}_at_k"]:
@@ -142,7 +146,10 @@ class RunScores:
 
     @cached_property
     def _limits(self) -> list[tuple[int, int]]:
-        """By row: the samples drawn before a rule could fire, and the cap. Both are 0 if it failed."""
+        """By row: the samples drawn before a rule could fire, and the cap.
+
+        Both are 0 if it failed.
+        """
         run = self._run
         caps = used = run.results(["num_samples"])[0].to_pylist()
         if self._job.stopping.rule != "none":
@@ -161,7 +168,7 @@ class RunScores:
         return found
 
     def at_k(self, kind: str, k: int) -> Mean:
-        """`kind` is `maj` or `pass`."""
+        """Work out maj@k or pass@k, as `kind` says."""
         mean, columns = BoundedMean(), ["row", "num_samples", "samples_correct"]
         columns += ["answers", "samples_vote"] if kind == "maj" else []
         for group in result_groups(self._run, columns):

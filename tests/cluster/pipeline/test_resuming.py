@@ -1,4 +1,4 @@
-"""A resume takes no step again whose inputs are unchanged, and every step whose inputs did change."""
+"""A resume takes again only the steps whose inputs have changed, and all of those."""
 
 import json
 

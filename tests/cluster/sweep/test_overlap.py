@@ -182,13 +182,13 @@ def test_an_interrupt_never_lands_in_a_cells_clean_up(on_ray, tmp_path, monkeypa
         try:
             raise manyvote.ManyvoteError("No space.")
         finally:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
             for _ in range(50):
                 time.sleep(0.01)
             cleaned.append(run.folder.root)
 
     monkeypatch.setattr(pipeline, "aggregate", fail_and_clean_up)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit):
         manyvote.sweep(sweep, out=tmp_path / "out")
     assert len(cleaned) == 1
     states = {read_status(Folder(cell)).state for cell in tmp_path.glob("out/[ab]")}

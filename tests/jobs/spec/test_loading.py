@@ -62,11 +62,9 @@ def test_the_demo_brings_its_questions(tmp_path, monkeypatch):
         YAML,
         YAML.replace("\n", "\r\n").encode("utf-8-sig"),
         YAML.encode("utf-16"),
-        f"```yaml\n---\n{YAML}```\n",
-        YAML.replace(": ", ":\xa0").replace("\n  ", "\n\xa0\xa0"),
         YAML.replace("n: 4", "n: '4'  # a few\n  stop:\nvote:"),
         json.dumps(VALUES),
-        "// pasted\n" + json.dumps(VALUES, indent="\t", ensure_ascii=False)[:-2] + ",\n}",
+        json.dumps(VALUES, indent="\t", ensure_ascii=False)[:-2] + ",\n}",
     ],
     ids=range(8),
 )

@@ -163,7 +163,7 @@ class ServerEngine:
         return await self._ask(Request(_PROBE, settings, 0, seed), limit, retries)
 
     async def _check_server(self, settings: Settings) -> None:
-        """One probe serves all the requests that failed before it ended."""
+        """Probe the server. One probe serves all the requests that failed before it ended."""
         failed = time.monotonic()
         async with self._probing:
             if self._well_at < failed:
@@ -182,7 +182,7 @@ class ServerEngine:
         return RequestError(f"The server keeps failing on this prompt ({said}).")
 
     def _fatal(self, error: ServerError) -> ManyvoteError:
-        """Any other worker would meet it too, so it stops the run."""
+        """Return an error that stops the run, since any other worker would meet it too."""
         server, said = f"The server at {self._client.url}", error.masked(self._client.secrets)
         if isinstance(error, RefusalError):
             fixes = (fix for sign, fix in _FIXES.items() if error.says(sign))
@@ -197,5 +197,5 @@ class ServerEngine:
             )
         return ManyvoteError(
             f"{server} does not answer ({said}). Check that it is running, and "
-            f"engine.args.base_url.{f' {_WAIT_LONGER}' * isinstance(error, SilenceError)}"
+            f"engine.args.base_url.{f' {_WAIT_LONGER}' if isinstance(error, SilenceError) else ''}"
         )

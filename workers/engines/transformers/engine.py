@@ -104,7 +104,7 @@ class TransformersEngine:
                 batch = await self._batch_of(self._runner_of(settings))
                 longest = min(sampling.planned_tokens, self._facts.context or sampling.limit)
                 self._rows_that_fit[settings] = batch.capacity(longest)
-                warnings = [_ONE_AT_A_TIME] * isinstance(batch, PlainBatch)
+                warnings = [_ONE_AT_A_TIME] if isinstance(batch, PlainBatch) else []
         except BaseException:
             self.release(settings)
             raise
@@ -145,7 +145,7 @@ class TransformersEngine:
         torch.cuda.empty_cache()  # does nothing without CUDA
 
     def _is_adapted(self, settings: Settings) -> bool:
-        """An engine's only adapter is a part of its base model."""
+        """Whether a request needs a runner of its own. An engine's only adapter is in its base."""
         return settings.adapter != self._config.only_adapter
 
     def _runner_of(self, settings: Settings) -> _Runner:

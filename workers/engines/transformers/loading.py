@@ -21,7 +21,7 @@ from .prefix_batch import share_prompts
 
 
 def load(config: EngineConfig) -> tuple[Any, int]:
-    """The model, and the most rows of a batch."""
+    """Return the model, and the most rows of a batch."""
     args = dict(config.args)
     args.pop("max_model_len", None)  # already in the context
     device, rows = args.pop("device", None) or _best_device(config), args.pop("max_num_seqs", 0)
@@ -97,7 +97,7 @@ def _load_weights(config: EngineConfig, device: torch.device, args: dict[str, An
 
 
 def memory_for_cache(config: EngineConfig, model: Any) -> int:
-    """A third of this worker's share of what is free: caches over-allocate, and copy."""
+    """Return a third of this worker's share of free memory, since caches over-allocate and copy."""
     on_cuda = model.device.type == "cuda"  # Apple's GPU has no memory of its own
     free = torch.cuda.mem_get_info()[0] if on_cuda else psutil.virtual_memory().available
     return int(free * min(config.gpus or 1, 1) / config.workers_on_node / 3)

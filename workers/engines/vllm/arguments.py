@@ -100,7 +100,10 @@ def sampling_params(
     drawn: int = 0,
     also_banned: Sequence[tuple[int, ...]] = (),
 ) -> Any:
-    """For a sample that has `drawn` tokens already. Text and stop strings are left to us."""
+    """Return the parameters for a sample with `drawn` tokens.
+
+    Text and stop strings are left to us.
+    """
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     sampling = stops.sampling
@@ -132,7 +135,7 @@ def sampling_params(
 def forcing_params(
     token_ids: Sequence[int], how: Forcing, temperature: float, logprobs: int | None
 ) -> Any:
-    """For tokens that are chosen already. Their logits are captured raw, like any other's."""
+    """Return the parameters for tokens that are chosen already. Their logits are captured raw."""
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     ways: dict[Forcing, dict[str, Any]] = {

@@ -120,7 +120,7 @@ class VllmEngine:
         self._adapters.release(settings)
 
     async def _while_it_answers(self, work: Coroutine[Any, Any, None]) -> None:
-        """vLLM never answers a call that its process died in, but its output handler ends."""
+        """Await a call, or raise once vLLM's output handler ends. A dead process never answers."""
         task, handler, tokens = asyncio.create_task(work), self.llm.output_handler, None
         try:
             while not (task.done() or handler.done()) and tokens != self._hook.tokens:
@@ -152,7 +152,9 @@ class VllmEngine:
         await self._self_tests.require(features_of(settings.sampling, k), k)
 
     async def _try_settings(self, settings: Settings) -> None:
-        """Where a trial would wait behind other runs' samples, vLLM only checks it."""
+        """Try a run's settings, or only have vLLM check them if a trial would wait behind other
+        runs.
+        """
         trial = Trial(settings.sampling.model_copy(update={"max_tokens": 1}))
         if self._capacity.idle:
             await self._draw_trial(trial)
@@ -163,7 +165,10 @@ class VllmEngine:
         self.llm.input_processor.process_inputs("trial", prompt, params, supported_tasks=tasks)
 
     async def _add(self, adapter: Adapter, folder: Path) -> Any:
-        """The name keys the prefix cache, so like the id it is never used again."""
+        """Load an adapter under a new name and id.
+
+        The name keys the prefix cache, so none is reused.
+        """
         if not self.llm.vllm_config.lora_config:
             raise adapter.refusal("vLLM was started without enable_lora")
         model = Path(self.llm.vllm_config.model_config.model)
@@ -226,7 +231,10 @@ class VllmEngine:
                 raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
 
     async def _force(self, partial: PartialSample, logprobs: int | None) -> None:
-        """All in one request where vLLM can: each request queues, and may lose its cache."""
+        """Force tokens, in one request where vLLM can.
+
+        Each request queues, and may lose its cache.
+        """
         at_once = 1 if self._forcing == "one token" else partial.left
         forced, start = partial.forced_tokens[:at_once], len(partial.token_ids)
         params = forcing_params(forced, self._forcing, partial.stops.sampling.temperature, logprobs)

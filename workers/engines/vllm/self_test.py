@@ -91,7 +91,7 @@ async def start_capture(llm: Any, draw: Draw, k: int) -> bool:
 
 
 async def captures_raw_logits(draw: Draw, k: int) -> bool:
-    """No decoding control may show in the logits that follow one prompt.
+    """Check that no decoding control shows in the logits that follow one prompt.
 
     Those trials go one at a time: a quantised model's logits vary with the rest of the batch.
     """
@@ -142,7 +142,7 @@ async def check_bans(draw: Draw) -> str | None:
 
 
 async def check_penalties(draw: Draw) -> str | None:
-    """The bias picks the token, unless its 60 earlier uses count against it."""
+    """Check that a token's 60 earlier uses outweigh the bias that would pick it."""
     sampling = SamplingSpec(
         temperature=0, max_tokens=61, logit_bias={_FORCED: 60}, frequency_penalty=2
     )

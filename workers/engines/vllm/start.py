@@ -41,7 +41,7 @@ async def start(config: EngineConfig) -> Engine:
 
 
 def turn_on_the_gpu(config: EngineConfig) -> AbstractContextManager[object]:
-    """Engines of one GPU start in turn: vLLM counts all that fills it meanwhile as its own."""
+    """Start one GPU's engines in turn, since vLLM counts all that fills it meanwhile as its own."""
     if not config.gpus or config.gpus >= 1:
         return nullcontext()
     device = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("HIP_VISIBLE_DEVICES", "")

@@ -18,7 +18,9 @@ from typing import Any
 class PrespawnedProcess(SpawnProcess):
     def __init__(self, ranks: int) -> None:
         # With several ranks the engine's process holds no model.
-        modules = ["vllm.v1.engine.core", *["vllm.v1.worker.cpu_worker"] * (ranks == 1)]
+        modules = ["vllm.v1.engine.core"]
+        if ranks == 1:
+            modules.append("vllm.v1.worker.cpu_worker")
         theirs, ours = multiprocessing.Pipe(duplex=False)
         super().__init__(target=_import_and_wait, args=(theirs, modules))
         super().start()
@@ -29,7 +31,7 @@ class PrespawnedProcess(SpawnProcess):
 
     @contextlib.contextmanager
     def offered(self) -> Iterator[None]:
-        """Within this, vLLM gets this process when it asks for one that this one can be."""
+        """Hand vLLM this process, within the block, when it asks for one like it."""
         from vllm.v1.engine import utils
 
         context = SpawnContext()
@@ -62,7 +64,7 @@ class PrespawnedProcess(SpawnProcess):
             self._orders.send((self.name, dict(os.environ), pickle.dumps(self._work)))
 
     def dismiss(self) -> None:
-        """Ends it, unless vLLM has taken it."""
+        """End the process, unless vLLM has taken it."""
         if not self._work:
             self.kill()
             self.join()
