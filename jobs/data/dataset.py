@@ -13,7 +13,8 @@ from ..errors import InputError
 from ..interrupts import check_cancelled
 from ..masking import without_secrets
 from ..naming import natural
-from ..spec.inputs import IN_MEMORY, DataSpec
+from ..spec.callables import IN_MEMORY
+from ..spec.inputs import DataSpec
 from . import names
 from .choices import GoldMeaning
 from .columns import PROMPT, Columns, Layout

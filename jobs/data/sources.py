@@ -12,7 +12,8 @@ from fsspec.utils import glob_translate
 
 from ..errors import InputError
 from ..naming import natural, nearest
-from ..spec.inputs import IN_MEMORY, DataSpec
+from ..spec.callables import IN_MEMORY
+from ..spec.inputs import DataSpec
 from ..store.find import MANIFEST_FILE
 from ..store.folder import Folder
 from .formats.files import DATA_SUFFIXES, file_rows, local_rows, suffix_of

@@ -30,7 +30,7 @@ from ..scoring.judges.judge import Judge
 from ..scoring.reward import RewardScorer
 from ..scoring.scorer import Scorer
 from ..spec import Job
-from ..spec.inputs import IN_MEMORY
+from ..spec.callables import IN_MEMORY
 from ..spec.loading import apply_overrides, is_typed, typed_value
 from ..store.folder import Folder
 from ..store.manifest import Manifest

@@ -14,8 +14,7 @@ from ..answers.extract.function_child import Outcome, Role
 from ..answers.extract.function_process import FunctionProcess, time_limit
 from ..errors import InputError
 from ..formatting import clip
-from ..spec.callables import Function, held
-from ..spec.inputs import IN_MEMORY
+from ..spec.callables import IN_MEMORY, Function, held
 from ..store.scores import Score
 from ..store.verdicts import GRADER
 from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work

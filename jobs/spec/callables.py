@@ -15,7 +15,8 @@ from collections.abc import Callable, MutableMapping
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from .inputs import IN_MEMORY
+IN_MEMORY = "memory://"
+"""Starts the name of a callable, or of rows, that were passed from Python."""
 
 Function = Callable[..., Any]
 T = TypeVar("T")

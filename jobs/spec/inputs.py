@@ -13,8 +13,6 @@ from .section import Section
 
 OWN_FIELDS = ("question", "choices", "instruction")
 """What a prompt's template may name beside the data's columns."""
-IN_MEMORY = "memory://"
-"""Starts the source of rows that were passed from Python."""
 
 # In double quotes, YAML and JSON read the start of \boxed, \frac or \text as a control character.
 _SWALLOWED = re.compile(r"\x08|\x0c(?=[a-z])|\t(?=ext\w*\{|imes\b)")

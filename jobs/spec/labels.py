@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from ..masking import without_secrets
 from ..presets import presets
-from .inputs import IN_MEMORY
+from .callables import IN_MEMORY
 from .job import Job
 from .loading import load_job
 

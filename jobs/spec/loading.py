@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import InputError
 from ..naming import nearest
 from ..presets import presets
-from .inputs import IN_MEMORY
+from .callables import IN_MEMORY
 from .job import Job
 from .settings.parsing import parse_override, read_settings
 from .settings.validation import validate

@@ -135,6 +135,7 @@ def arrow_rows(batches: Iterable[Any], name: str, schema: Any = None) -> Iterato
     """Yield the rows of Arrow batches or tables, with the names of `datasets` class labels."""
     number = 0
     for batch in batches:
+        batch.validate(full=True)  # reading past a damaged offset would crash the process
         metadata = json.loads(((schema or batch.schema).metadata or {}).get(b"huggingface", "{}"))
         labels = {
             column: feature["names"]

@@ -16,7 +16,8 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import InputError
-from ...spec.inputs import IN_MEMORY, DataSpec
+from ...spec.callables import IN_MEMORY
+from ...spec.inputs import DataSpec
 from ...store.on_disk import DiskList
 from .. import names
 from ..rows import Reading, Row, fold_name

@@ -66,7 +66,7 @@ def test_the_demo_brings_its_questions(tmp_path, monkeypatch):
         json.dumps(VALUES),
         json.dumps(VALUES, indent="\t", ensure_ascii=False)[:-2] + ",\n}",
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_a_job_file_reads_the_same_however_it_was_saved(save, content):
     assert load_job(save(content)).model_dump(exclude_unset=True) == VALUES | {"name": "job"}
