@@ -23,7 +23,7 @@ from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.answers import Extractor, decide_format, is_correct
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.scoring.grading import Grader
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 from manyvote.jobs.voting import methods
 from manyvote.jobs.voting.ballots import BallotReader, Ballots, spellings
 

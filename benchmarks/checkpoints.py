@@ -18,14 +18,14 @@ import numpy as np
 from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec import Job
-from manyvote.jobs.store.checkpoints import write_checkpoint
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.contents.checkpoints import write_checkpoint
+from manyvote.jobs.store.contents.status import read_status
 from manyvote.jobs.store.manifest import EngineFacts
-from manyvote.jobs.store.status import read_status
+from manyvote.jobs.store.storage.folder import Folder
 from manyvote.workers.draw import Draw
-from manyvote.workers.engines.partial_sample import PartialSample
+from manyvote.workers.engines.decoding.partial_sample import PartialSample
+from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.protocol import Request, Settings
-from manyvote.workers.engines.stop_and_ban import StopsAndBans
 from manyvote.workers.worker_run import CHECKPOINT_SECONDS
 from tests.clusters import LocalCluster, keep_to_this_machine, wait_until
 from tests.models import tiny_llama

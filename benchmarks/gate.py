@@ -20,7 +20,7 @@ import numpy as np
 from manyvote.jobs.answers import Classes, Extractor, decide_format, is_correct
 from manyvote.jobs.results.comparison.paired import mean_change, vote_change
 from manyvote.jobs.results.comparison.regression import GateSpec, is_worse
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 
 VOTES = 8
 ALPHAS = (0.01, 0.05, 0.1)

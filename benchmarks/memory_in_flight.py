@@ -18,11 +18,11 @@ from vllm.v1.engine import EngineCoreOutput
 from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec import Job
-from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.samples import Record, stage_samples
-from manyvote.workers.engines.partial_sample import PartialSample
+from manyvote.jobs.store.contents.samples import Record, stage_samples
+from manyvote.jobs.store.storage.folder import Folder
+from manyvote.workers.engines.decoding.partial_sample import PartialSample
+from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.protocol import Request, Settings
-from manyvote.workers.engines.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.vllm.output_hook import OutputHook
 from manyvote.workers.engines.vllm.sampler import StepCapture
 from tests.models import tiny_llama

@@ -26,11 +26,11 @@ from manyvote import open_run
 from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.contents.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.manifest import EngineFacts, Manifest, part_path, write_manifest
-from manyvote.jobs.store.parquet import write_table
-from manyvote.jobs.store.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.schemas import QUESTIONS
+from manyvote.jobs.store.storage.folder import Folder
+from manyvote.jobs.store.storage.parquet import write_table
 from tests.browser import chromium
 
 N, QUESTION_WORDS, SAMPLE_WORDS, TOKENS = 10, 45, 70, 100

@@ -23,11 +23,11 @@ import pyarrow as pa
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.contents.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.manifest import EngineFacts, Manifest, part_path, write_manifest
-from manyvote.jobs.store.parquet import write_table
-from manyvote.jobs.store.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.schemas import QUESTIONS, SCORES
+from manyvote.jobs.store.storage.folder import Folder
+from manyvote.jobs.store.storage.parquet import write_table
 
 N, TOP_K, PART_ROWS, FILE_ROWS = 16, 10, 2048, 256
 WORKING = "She starts with {} and gives {} away, so we subtract one from the other. "

@@ -22,8 +22,8 @@ from unittest.mock import patch
 import numpy as np
 
 from manyvote.analysis.simulate.source import open_source
-from manyvote.jobs.spec.stopping import StoppingSpec
-from manyvote.jobs.spec.vote import VoteSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.vote import VoteSpec
 from manyvote.jobs.voting.simulation import Recording, simulate
 from manyvote.jobs.voting.stopping import Stopper, auto
 

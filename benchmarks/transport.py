@@ -62,9 +62,9 @@ def one_round(mode: str, scheduler: Any, rows: int, steps: int) -> Counter[str]:
     from manyvote.jobs.model.finding import resolve_model
     from manyvote.jobs.sample import Prompt
     from manyvote.jobs.spec import Job
-    from manyvote.workers.engines.partial_sample import WHOLE_VOCABULARY, PartialSample
+    from manyvote.workers.engines.decoding.partial_sample import WHOLE_VOCABULARY, PartialSample
+    from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
     from manyvote.workers.engines.protocol import Request, Settings
-    from manyvote.workers.engines.stop_and_ban import StopsAndBans
     from manyvote.workers.engines.vllm.arguments import sampling_params
     from manyvote.workers.engines.vllm.output_hook import OutputHook
     from manyvote.workers.engines.vllm.sampler import StepCapture

@@ -16,10 +16,10 @@ from statistics import median
 
 import manyvote
 from manyvote.jobs.sample import Prompt, Sample
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.contents.samples import stage_samples, to_records
 from manyvote.jobs.store.run_folder import RunFolder
-from manyvote.jobs.store.samples import stage_samples, to_records
 from manyvote.jobs.store.schemas import TOKENS
+from manyvote.jobs.store.storage.folder import Folder
 from manyvote.workers.batch_slots import BatchSlots
 from manyvote.workers.engines.protocol import Request, Settings
 from manyvote.workers.messages import Assignment, Task

@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from manyvote.jobs.spec import Job
-from manyvote.jobs.spec.engine import EngineSpec
-from manyvote.jobs.spec.scores import JudgeSpec
+from manyvote.jobs.spec.sections.engine import EngineSpec
+from manyvote.jobs.spec.sections.scores import JudgeSpec
 from manyvote.jobs.spec.settings.fields import entry_of, members_of, section_of
 
 PAGE = Path(__file__).with_name("job-file.md")

@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 from .jobs.answer_format import WHOLE, AnswerFormat, Kind
 from .jobs.answers import closes_unopened, decide_format
-from .jobs.data.golds import acceptable_golds
+from .jobs.data.asked.golds import acceptable_golds
 from .jobs.errors import InputError
 from .jobs.sample import Sample
 from .jobs.scoring.grading import Grader
-from .jobs.spec.answers import AnswersSpec
+from .jobs.spec.sections.answers import AnswersSpec
 from .jobs.voting import methods
 from .jobs.voting.ballots import BallotReader, Ballots, spellings
 

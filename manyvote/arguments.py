@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from .jobs.data.formats.memory import as_source
 from .jobs.errors import InputError
 from .jobs.spec import Job
-from .jobs.spec.answers import function_name
-from .jobs.spec.callables import reference_to
+from .jobs.spec.keys.callables import reference_to
+from .jobs.spec.sections.answers import function_name
 from .jobs.spec.settings.parsing import parse_override
 
 Location = str | os.PathLike[str]

@@ -13,7 +13,7 @@ from .cluster.sweep.grid import Grid, grid_of, grid_of_job, load_grid
 from .jobs.errors import InputError
 from .jobs.spec.loading import load_job
 from .jobs.spec.settings.parsing import read_settings
-from .jobs.store.folder import Folder
+from .jobs.store.storage.folder import Folder
 from .runs import Run, announced
 from .sessions import computing
 from .sweeps import Sweep

@@ -14,8 +14,8 @@ from .jobs.formatting import listed
 from .jobs.results.marks import marks
 from .jobs.results.summary_text import closing_lines, headline_fact, summary_facts
 from .jobs.runs.inspection.logits import Logits, logits
-from .jobs.store.folder import Folder
 from .jobs.store.run_folder import RunFolder
+from .jobs.store.storage.folder import Folder
 from .jobs.terminal import harmless
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .analysis.table.api import table
-from .jobs.store.folder import Folder
+from .jobs.store.storage.folder import Folder
 from .runs import Run
 
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.scoring.code.sandbox import check_sandbox
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 from tests.clusters import LocalCluster, S3Server, keep_to_this_machine
 from tests.devices import GPUS
 from tests.gcs import GcsServer

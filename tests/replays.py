@@ -12,11 +12,11 @@ import psutil
 import pyarrow.parquet as pq
 
 import manyvote
-from manyvote.jobs.spec.stopping import StoppingSpec
-from manyvote.jobs.store.checkpoints import read_chains
-from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.samples import read_samples, to_records
-from manyvote.jobs.store.status import read_status
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
+from manyvote.jobs.store.contents.checkpoints import read_chains
+from manyvote.jobs.store.contents.samples import read_samples, to_records
+from manyvote.jobs.store.contents.status import read_status
+from manyvote.jobs.store.storage.folder import Folder
 from manyvote.jobs.voting.stopping import Stopper
 from manyvote.workers.engines.replay import _synthetic_tokens
 from tests.clusters import kill_all, wait_until

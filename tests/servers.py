@@ -8,7 +8,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from manyvote.jobs.sample import Prompt
-from manyvote.jobs.spec.decoding import SamplingSpec
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
 from manyvote.workers.engines.protocol import Request, Settings
 
 KEY = "sk-not-a-real-key"

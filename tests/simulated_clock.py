@@ -19,11 +19,11 @@ from manyvote.cluster.sampling.multiplexer import Multiplexer
 from manyvote.cluster.sampling.run_sampler import RunSampler
 from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.runs.plan import Plan
-from manyvote.jobs.runs.prepare import prepare_run
-from manyvote.jobs.runs.resolve import resolve_job
+from manyvote.jobs.runs.preparing.prepare import prepare_run
+from manyvote.jobs.runs.preparing.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.run_folder import RunFolder
+from manyvote.jobs.store.storage.folder import Folder
 from manyvote.workers.engines import start_engine
 from manyvote.workers.worker_runs import WorkerRuns
 from tests.replays import replay_job

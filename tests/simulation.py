@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from manyvote.cluster.sampling.queue.draw_ahead import lease_ahead
 from manyvote.cluster.sampling.queue.leases import Queue, Room
 from manyvote.cluster.sampling.queue.question import OpenQuestion
-from manyvote.jobs.spec.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.running_vote import RunningVote
 from manyvote.jobs.voting.stopping import Stopper

@@ -5,12 +5,12 @@ import json
 from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.cluster.sweep.cells import record_cells
 from manyvote.cluster.sweep.grid import load_grid
-from manyvote.jobs.runs.prepare import prepare_run
-from manyvote.jobs.runs.recorded import import_recorded
-from manyvote.jobs.runs.resolve import resolve_job
+from manyvote.jobs.runs.preparing.prepare import prepare_run
+from manyvote.jobs.runs.preparing.recorded import import_recorded
+from manyvote.jobs.runs.preparing.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.run_folder import RunFolder
+from manyvote.jobs.store.storage.folder import Folder
 
 REPLAY = {"engine": {"name": "replay"}, "sampling": {"n": 3}}
 

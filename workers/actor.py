@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 import psutil
 
 from ..jobs.model.engine_config import EngineConfig
-from ..jobs.store.claim import is_running
-from ..jobs.store.folder import PATIENCE_SECONDS, Folder
+from ..jobs.store.storage.claim import is_running
+from ..jobs.store.storage.folder import PATIENCE_SECONDS, Folder
 from .engines import Engine, select_engine, start_engine
 from .environment import WORKER_NUMBER
 from .log import WorkerLog

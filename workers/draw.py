@@ -9,9 +9,9 @@ from typing import Any
 
 from ..jobs.runs.plan import Inherited
 from ..jobs.sample import Sample, SampleKey
-from ..jobs.store.checkpoints import NewTokens, Segment, read_checkpoint
-from ..jobs.store.folder import Folder
+from ..jobs.store.contents.checkpoints import NewTokens, Segment, read_checkpoint
 from ..jobs.store.manifest import EngineFacts
+from ..jobs.store.storage.folder import Folder
 from ..jobs.voting.ballots import Ballot
 from .engines.protocol import Request, RequestError
 

@@ -19,7 +19,7 @@ from typing import IO
 
 from ..jobs.errors import ManyvoteError
 from ..jobs.model.files import fetch_weights
-from ..jobs.store.folder import Folder
+from ..jobs.store.storage.folder import Folder
 
 _DISK_SECONDS, _UPLOAD_SECONDS = 0.5, 60
 _STAGES = {

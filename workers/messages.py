@@ -8,9 +8,9 @@ from ..jobs.errors import ManyvoteError
 from ..jobs.results.diagnosis import Symptoms
 from ..jobs.runs.plan import Inherited
 from ..jobs.sample import Prompt, SampleKey
-from ..jobs.store.checkpoints import Segment
-from ..jobs.store.folder import Folder
+from ..jobs.store.contents.checkpoints import Segment
 from ..jobs.store.manifest import EngineFacts, Manifest
+from ..jobs.store.storage.folder import Folder
 from ..jobs.voting.ballots import Ballot
 from .environment import Environment
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from ..jobs.results.diagnosis import Symptoms
 from ..jobs.scoring.confidence import confidences
+from ..jobs.store.contents.samples import Record, stage_samples
+from ..jobs.store.contents.tokenizer import read_tokenizer
 from ..jobs.store.manifest import EngineFacts
 from ..jobs.store.run_folder import RunFolder
-from ..jobs.store.samples import Record, stage_samples
 from ..jobs.store.schemas import score_column
-from ..jobs.store.tokenizer import read_tokenizer
 from ..jobs.voting.ballots import Ballot, BallotReader
 from .draw import Draw
 from .messages import Receipt

@@ -11,10 +11,10 @@ from functools import partial
 
 from ..jobs.runs.plan import Inherited
 from ..jobs.sample import Sample, SampleKey, sample_seed
+from ..jobs.store.contents.questions import recorded_reader
+from ..jobs.store.contents.samples import read_samples, to_records
 from ..jobs.store.manifest import EngineFacts
-from ..jobs.store.questions import recorded_reader
 from ..jobs.store.run_folder import RunFolder
-from ..jobs.store.samples import read_samples, to_records
 from .batch_slots import BatchSlots
 from .draw import Draw
 from .engines.protocol import NaNError, Request, RequestError, Settings

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 
 from ..jobs.errors import ManyvoteError
 from ..jobs.sample import SampleKey
-from ..jobs.store.checkpoints import Segment, write_checkpoint
+from ..jobs.store.contents.checkpoints import Segment, write_checkpoint
 from ..jobs.store.manifest import EngineFacts
 from ..jobs.store.run_folder import RunFolder
 from ..jobs.voting.ballots import Ballot

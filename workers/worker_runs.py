@@ -10,9 +10,9 @@ import logging
 from collections.abc import Callable
 
 from ..jobs.errors import ManyvoteError
-from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import EngineFacts
 from ..jobs.store.run_folder import RunFolder
+from ..jobs.store.storage.folder import Folder
 from .batch_slots import BatchSlots
 from .engines import Engine
 from .engines.protocol import Settings

@@ -15,15 +15,15 @@ from ...jobs.errors import InputError
 from ...jobs.interrupts import check_cancelled, deferred_interrupts
 from ...jobs.results.marks import can_improve
 from ...jobs.runs.plan import set_aside
-from ...jobs.runs.prepare import refuse_working_dir
-from ...jobs.runs.stamps import mark_results_current
+from ...jobs.runs.preparing.prepare import refuse_working_dir
+from ...jobs.runs.preparing.stamps import mark_results_current
 from ...jobs.spec import Job
-from ...jobs.store.claim import LOCK_FILE, claim
 from ...jobs.store.drafts import drafting, publish
-from ...jobs.store.folder import Folder
 from ...jobs.store.index import read_index
-from ...jobs.store.parquet import DamagedFileError
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.claim import LOCK_FILE, claim
+from ...jobs.store.storage.folder import Folder
+from ...jobs.store.storage.parquet import DamagedFileError
 from ...jobs.tracking.sending import log_run
 from ..progress.display import screen
 from ..progress.status import Progress, heartbeat

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ...jobs.errors import InputError
-from ...jobs.runs.prepare import MEMBERS, stored_manifest
+from ...jobs.runs.preparing.prepare import MEMBERS, stored_manifest
 from ...jobs.runs.stored_job import access_overrides
 from ...jobs.spec import Job
 from ...jobs.spec.changes import effect_of
-from ...jobs.spec.effects import Effect
+from ...jobs.spec.keys.effects import Effect
 from ...jobs.spec.settings.parsing import parse_override
 from ...jobs.store.find import is_run
-from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import read_manifest
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder
 from .compute import command
 from .driver import run_pipeline
 from .fill.copy import CopyRun

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...jobs.model.engine_config import EngineConfig
-from ...jobs.store.folder import Folder
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder
 from ..sampling.dispatcher import Hold
 
 Siblings = Callable[[RunFolder], list[Folder]]

@@ -12,9 +12,9 @@ from ...jobs.answer_format import WHOLE
 from ...jobs.errors import ManyvoteError
 from ...jobs.sample import SampleKey
 from ...jobs.scoring.grading import Grader
-from ...jobs.store.questions import GOLDS, row_reader
+from ...jobs.store.contents.questions import GOLDS, row_reader
+from ...jobs.store.contents.status import Status
 from ...jobs.store.run_folder import RunFolder
-from ...jobs.store.status import Status
 from ...jobs.voting.ballots import Ballot, Ballots, spellings
 from ...jobs.voting.methods import vote
 

@@ -25,8 +25,8 @@ from ...jobs.formatting import counted, listed, percent, rough_duration
 from ...jobs.terminal import StderrHandler, harmless
 
 if TYPE_CHECKING:
-    from ...jobs.store.folder import Folder
-    from ...jobs.store.status import Status
+    from ...jobs.store.contents.status import Status
+    from ...jobs.store.storage.folder import Folder
 
 SAMPLING = "sampling"
 _TICK_SECONDS = 0.2

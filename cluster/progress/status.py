@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 
 from ...jobs.errors import ManyvoteError
 from ...jobs.results.diagnosis import Symptoms
-from ...jobs.store.folder import Folder
+from ...jobs.store.contents.status import Status, write_status
 from ...jobs.store.run_folder import RunFolder
-from ...jobs.store.status import Status, write_status
+from ...jobs.store.storage.folder import Folder
 from .accuracy import ProvisionalAccuracy
 from .display import SAMPLING, Display
 from .time_left import QueueCounts, seconds_left

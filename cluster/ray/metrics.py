@@ -2,7 +2,7 @@
 
 from ray.util.metrics import Gauge
 
-from ...jobs.store.status import Status
+from ...jobs.store.contents.status import Status
 
 _METRICS = {
     "questions": "Questions in the run",

@@ -24,7 +24,7 @@ from ray.util.scheduling_strategies import (
 
 from ...jobs.errors import ManyvoteError
 from ...jobs.model.engine_config import EngineConfig
-from ...jobs.store.claim import this_process
+from ...jobs.store.storage.claim import this_process
 from ...workers.actor import Worker
 from ...workers.environment import shared_variables
 from ...workers.messages import Call, Reply, RunContext

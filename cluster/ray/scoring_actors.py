@@ -18,8 +18,8 @@ from ...jobs.runs.batches import Batches, ScoreStream
 from ...jobs.runs.scores import Case
 from ...jobs.scoring.scorer import Inputs, Scorer
 from ...jobs.spec import Job
-from ...jobs.spec.engine import EngineSpec
-from ...jobs.store.scores import Place, Score
+from ...jobs.spec.sections.engine import EngineSpec
+from ...jobs.store.contents.scores import Place, Score
 from ...workers.engines.select import gpus_per_worker
 from ...workers.environment import Environment
 from ...workers.scorers import load_scorer, loads_model, warn_if_large

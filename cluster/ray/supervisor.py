@@ -11,7 +11,7 @@ from collections.abc import Callable
 import ray
 
 from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.store.folder import Folder
+from ...jobs.store.storage.folder import Folder
 from ...workers.messages import RunContext
 from .placement import describe
 from .pool import CLOSE_SECONDS, Phase, Pool, WorkerHandle

@@ -10,8 +10,8 @@ from ...jobs.errors import ManyvoteError
 from ...jobs.interrupts import check_cancelled, wait_until
 from ...jobs.runs.parts import Part
 from ...jobs.store.find import MANIFEST_FILE
-from ...jobs.store.folder import Folder, NotSharedError
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder, NotSharedError
 from ...workers.environment import Environment
 from .connection import ray_is_up
 

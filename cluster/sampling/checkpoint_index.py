@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from ...jobs.runs.plan import Plan
 from ...jobs.sample import SampleKey
-from ...jobs.store.checkpoints import FOLDER, Segment, read_chains
+from ...jobs.store.contents.checkpoints import FOLDER, Segment, read_chains
 
 
 class CheckpointIndex:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from ...jobs.store.folder import Folder, StorageError
+from ...jobs.store.storage.folder import Folder, StorageError
 
 
 class Publisher:

@@ -16,10 +16,10 @@ from contextlib import contextmanager, suppress
 from ...jobs.errors import Failure, ManyvoteError
 from ...jobs.model.engine_config import EngineConfig
 from ...jobs.runs.plan import Plan
-from ...jobs.runs.resume_check import check_same_context, check_same_engine
+from ...jobs.runs.preparing.resume_check import check_same_context, check_same_engine
 from ...jobs.sample import Prompt, SampleKey
+from ...jobs.store.contents.samples import published_path
 from ...jobs.store.manifest import EngineFacts, write_manifest
-from ...jobs.store.samples import published_path
 from ...jobs.voting.running_vote import RunningVote
 from ...jobs.voting.stopping import Stopper
 from ...jobs.voting.support import check_vote

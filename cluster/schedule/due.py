@@ -18,16 +18,16 @@ from ...jobs.results.comparison.regression import (
 )
 from ...jobs.results.marks import INCOMPLETE, has_gaps
 from ...jobs.runs.cells import CellRecord
-from ...jobs.runs.resolve import ResolvedJob
-from ...jobs.store.claim import BusyError, claim
+from ...jobs.runs.preparing.resolve import ResolvedJob
 from ...jobs.store.find import (
     LISTINGS,
     TICK_FILE,
     holds_run,
     walk,
 )
-from ...jobs.store.folder import Folder
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.claim import BusyError, claim
+from ...jobs.store.storage.folder import Folder
 from ..pipeline.compute import command
 from ..sweep.cells import (
     cell_record,

@@ -10,14 +10,14 @@ from ...jobs.prompts.questions import question_tables
 from ...jobs.results.comparison.regression import gate_verdict
 from ...jobs.results.marks import can_improve, has_gaps
 from ...jobs.runs.cells import cells_in
-from ...jobs.runs.resolve import ResolvedJob, stored_revisions
+from ...jobs.runs.preparing.resolve import ResolvedJob, stored_revisions
 from ...jobs.spec.changes import changes
-from ...jobs.spec.effects import Effect
+from ...jobs.spec.keys.effects import Effect
 from ...jobs.store.find import TICK_FILE, is_tick_name
-from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import SUMMARY_FILE
-from ...jobs.store.parquet import DamagedFileError
 from ...jobs.store.run_folder import RunFolder, read_part
+from ...jobs.store.storage.folder import Folder
+from ...jobs.store.storage.parquet import DamagedFileError
 from ..sweep.cells import resolve_cell
 from ..sweep.grid import Cell, Grid
 from ..sweep.renaming import with_existing_names

@@ -5,9 +5,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from ...jobs.errors import InputError
-from ...jobs.runs.resolve import ResolvedJob
+from ...jobs.runs.preparing.resolve import ResolvedJob
 from ...jobs.store.find import TICK_FILE
-from ...jobs.store.folder import Folder
+from ...jobs.store.storage.folder import Folder
 from ..sweep.cells import refuse_run_folder
 from ..sweep.grid import Cell, Grid
 from .due import check_gate

@@ -12,8 +12,8 @@ from pydantic import Field, field_validator, model_validator
 from ...jobs.errors import InputError
 from ...jobs.naming import nearest
 from ...jobs.results.comparison.regression import GateSpec
+from ...jobs.spec.keys.section import Section
 from ...jobs.spec.loading import anchor_path
-from ...jobs.spec.section import Section
 from ...jobs.spec.settings.parsing import read_settings
 from ...jobs.spec.settings.validation import validate
 from .ticks import NICKNAMES

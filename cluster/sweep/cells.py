@@ -11,13 +11,13 @@ from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.masking import without_secrets
 from ...jobs.results.marks import agreement_of, needs_retry, scores_of
 from ...jobs.runs.cells import CellRecord, cells_in
-from ...jobs.runs.prepare import refuse_working_dir
-from ...jobs.runs.resolve import ResolvedJob, resolve_job
-from ...jobs.runs.stamps import data_version
+from ...jobs.runs.preparing.prepare import refuse_working_dir
+from ...jobs.runs.preparing.resolve import ResolvedJob, resolve_job
+from ...jobs.runs.preparing.stamps import data_version
 from ...jobs.spec.changes import masked
-from ...jobs.store.claim import BusyError, claim
 from ...jobs.store.find import CELLS_FILE, LISTINGS, TABLE_FILE, holds_run
-from ...jobs.store.folder import Folder
+from ...jobs.store.storage.claim import BusyError, claim
+from ...jobs.store.storage.folder import Folder
 from ...workers.engines import select_engine
 from ...workers.engines.select import checkable_here
 from ...workers.scorers import check_scorers

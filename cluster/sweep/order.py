@@ -14,7 +14,7 @@ from ...jobs.masking import without_credentials
 from ...jobs.model.engine_config import EngineConfig
 from ...jobs.spec import Job
 from ...jobs.spec.changes import changes
-from ...jobs.spec.effects import Effect
+from ...jobs.spec.keys.effects import Effect
 from ..pipeline.fill.shared_samples import sampling_key
 from .grid import Cell
 

@@ -21,9 +21,9 @@ from typing import Any
 from ...jobs.errors import ManyvoteError
 from ...jobs.interrupts import Cancelled, cancel_event, check_cancelled, wait_until
 from ...jobs.model.engine_config import EngineConfig
-from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import read_manifest
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder
 from ...workers.engines import select_engine
 from ..pipeline.compute import Compute
 from ..pipeline.driver import run_pipeline

@@ -18,11 +18,11 @@ from ...jobs.results.comparison.regression import GATE_FILE
 from ...jobs.runs.cells import FoundCell, cells_in
 from ...jobs.spec.changes import flatten, masked
 from ...jobs.spec.labels import Labels
-from ...jobs.store.claim import claim
 from ...jobs.store.find import LISTINGS, MANIFEST_FILE, holds_run
-from ...jobs.store.folder import Folder
 from ...jobs.store.manifest import REPORT_FILE, SUMMARY_FILE, read_manifest, write_manifest
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.claim import claim
+from ...jobs.store.storage.folder import Folder
 from .grid import Cell
 from .naming import distinct, slug
 

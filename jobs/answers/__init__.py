@@ -7,9 +7,9 @@ input, and never executes a model's text.
 """
 
 from .census import decide_format, matches_odd_gold
-from .extract.custom import import_function, module_of
 from .extract.extractor import Extractor
 from .extract.finding import Answer
+from .extract.own.custom import import_function, module_of
 from .extract.reply import closes_unopened, closing_marker, open_marker, opens_thinking, reply_span
 from .gold import is_correct, normalise_gold, stated_in
 from .kinds.equivalence import Classes

@@ -23,7 +23,7 @@ from .math.numerals import IN_WORDS, numeral_at
 from .prose import OR
 
 if TYPE_CHECKING:
-    from ..spec.answers import AnswersSpec
+    from ..spec.sections.answers import AnswersSpec
 
 _JUDGED_IN_FULL = 20_000
 _FEW = 0.05

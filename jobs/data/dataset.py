@@ -13,23 +13,23 @@ from ..errors import InputError
 from ..interrupts import check_cancelled
 from ..masking import without_secrets
 from ..naming import natural
-from ..spec.callables import IN_MEMORY
-from ..spec.inputs import DataSpec
+from ..spec.keys.callables import IN_MEMORY
+from ..spec.sections.inputs import DataSpec
 from . import names
-from .choices import GoldMeaning
-from .columns import PROMPT, Columns, Layout
-from .decimals import DecimalDoubt
+from .asked.choices import GoldMeaning
+from .asked.decimals import DecimalDoubt
+from .asked.messages import Message
+from .columns.keep import KeepColumns
+from .columns.layout import PROMPT, Columns, Layout
+from .columns.unused import about_turns, unused_columns
 from .formats import foreign_logs
-from .keep_columns import KeepColumns
-from .messages import Message
 from .models import Models
 from .question import Example, Question, read_id, read_question
-from .recorded import Recorded, number, read_recorded, recorded_layout
+from .recorded.samples import Recorded, number, read_recorded, recorded_layout
 from .rows import MISSING, Reading, Row, find, fold_name, get, head_of
 from .shuffle import settled
 from .sources import source_rows
 from .spool import Spool, Stored
-from .unused import about_turns, unused_columns
 
 HEAD_ROWS = 100
 LARGEST_UNUSED_ROW = 1 << 16

@@ -4,11 +4,11 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from . import names
-from .columns import Columns
-from .recorded import Recorded
+from .columns.layout import Columns
+from .columns.surroundings import holds_prose
+from .recorded.samples import Recorded
 from .rows import Reading, Row, as_text, fold_name, get, unpack
 from .spool import Spool
-from .surroundings import holds_prose
 
 _MOST_SHOWN = 8
 

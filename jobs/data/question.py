@@ -6,11 +6,11 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
-from .choices import LETTERS, read_choices, with_wrong_choices
-from .columns import Layout
-from .decimals import with_decimal_point
-from .golds import acceptable_golds
-from .messages import Message, earlier_turns, last_reply, last_user_turn, read_messages
+from .asked.choices import LETTERS, read_choices, with_wrong_choices
+from .asked.decimals import with_decimal_point
+from .asked.golds import acceptable_golds
+from .asked.messages import Message, earlier_turns, last_reply, last_user_turn, read_messages
+from .columns.layout import Layout
 from .rows import Label, Reading, Row, as_text, composed, get, unpack
 
 MAX_QUESTION_CHARACTERS = 16 << 20

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ..errors import InputError
-from ..spec.inputs import DataSpec
+from ..spec.sections.inputs import DataSpec
 
 MAX_ROW_CHARACTERS = 256 << 20
 MAX_DEPTH = 100

@@ -9,9 +9,9 @@ import json
 import re
 
 from ..answers import normalise_gold
-from ..spec.inputs import DataSpec
-from .choices import LETTERS, settle_gold
-from .columns import Layout
+from ..spec.sections.inputs import DataSpec
+from .asked.choices import LETTERS, settle_gold
+from .columns.layout import Layout
 from .question import Question
 
 _SUMS_UP = re.compile(r"(?i)(?:all|none|both|neither|any) of (?:the above|these|the previous)\b")

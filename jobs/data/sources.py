@@ -12,10 +12,10 @@ from fsspec.utils import glob_translate
 
 from ..errors import InputError
 from ..naming import natural, nearest
-from ..spec.callables import IN_MEMORY
-from ..spec.inputs import DataSpec
+from ..spec.keys.callables import IN_MEMORY
+from ..spec.sections.inputs import DataSpec
 from ..store.find import MANIFEST_FILE
-from ..store.folder import Folder
+from ..store.storage.folder import Folder
 from .formats.files import DATA_SUFFIXES, file_rows, local_rows, suffix_of
 from .formats.hub import hub_rows, hub_version, saved_rows
 from .formats.memory import is_held, memory_rows

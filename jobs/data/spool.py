@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ManyvoteError
 from .question import Question
-from .recorded import Recorded
+from .recorded.samples import Recorded
 
 
 class Stored(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 from ..errors import ManyvoteError
 from ..spec import Job
-from ..spec.decoding import SamplingSpec
-from ..spec.engine import EngineName
+from ..spec.sections.decoding import SamplingSpec
+from ..spec.sections.engine import EngineName
 from .adapter import Adapter
 
 Feature = Literal["capture", "bans", "penalties"]

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..errors import InputError, ManyvoteError
 from ..spec import Job
-from ..spec.engine import TRAITS
 from ..spec.loading import apply_overrides
+from ..spec.sections.engine import TRAITS
 from .adapter import Adapter
 from .config import can_generate, context_of, override, read_config, vllm_contexts
 from .engine_config import EngineConfig

@@ -6,8 +6,8 @@ from typing import Any
 from ..answer_format import WHOLE, AnswerFormat
 from ..answers import Extractor, normalise_gold
 from ..data import names
-from ..data.choices import GoldMeaning
-from ..data.columns import PROMPT, Columns
+from ..data.asked.choices import GoldMeaning
+from ..data.columns.layout import PROMPT, Columns
 from ..data.dataset import Dataset
 from ..data.question import Example, Question, read_question
 from ..data.rows import Reading, Row, composed, get
@@ -15,8 +15,8 @@ from ..data.shuffle import settled
 from ..data.sources import source_rows
 from ..errors import InputError
 from ..spec import Job
-from ..spec.answers import AnswersSpec
-from ..spec.inputs import DataSpec, ExamplesSpec
+from ..spec.sections.answers import AnswersSpec
+from ..spec.sections.inputs import DataSpec, ExamplesSpec
 from .rendering import shows_choices
 
 _KEY = "prompt.examples"

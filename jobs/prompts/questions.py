@@ -11,16 +11,16 @@ import pyarrow as pa
 
 from ..answer_format import WHOLE
 from ..answers import decide_format
-from ..data.choices import lettered
+from ..data.asked.choices import lettered
+from ..data.columns.keep import kept_value
 from ..data.dataset import Dataset
-from ..data.keep_columns import kept_value
 from ..data.question import Question
-from ..data.recorded import Recorded
+from ..data.recorded.samples import Recorded
 from ..data.rows import Reading, fold_name
 from ..errors import InputError
 from ..interrupts import check_cancelled
 from ..spec import Job
-from ..spec.inputs import OWN_FIELDS
+from ..spec.sections.inputs import OWN_FIELDS
 from ..store import schemas
 from .examples import read_examples
 from .rendering import Prompter, is_same, shows_choices

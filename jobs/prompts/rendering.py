@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.choices import lettered
-from ..data.code import naming_sentence
-from ..data.messages import Message, last_user_turn, tool_response
+from ..data.asked.choices import lettered
+from ..data.asked.messages import Message, last_user_turn, tool_response
+from ..data.code.problem import naming_sentence
 from ..data.question import Example, Question
 from ..errors import InputError
 from ..spec import Job

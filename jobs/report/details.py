@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..answer_format import WHOLE
-from ..store.folder import Folder
+from ..store.contents.samples import token_arrays
+from ..store.contents.tokenizer import read_tokenizer
 from ..store.index import SampleIndex
 from ..store.run_folder import RunFolder
-from ..store.samples import token_arrays
 from ..store.schemas import PER_TOKEN
-from ..store.tokenizer import read_tokenizer
+from ..store.storage.folder import Folder
 from . import tokens
 from .page import pack
 from .samples import LONGEST_REPLY, Json, add_typesetting, read_columns, read_questions

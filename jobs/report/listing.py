@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..store.manifest import part_path
-from ..store.parquet import read_table
 from ..store.run_folder import RunFolder
+from ..store.storage.parquet import read_table
 from .page import pack
 from .survey import Survey
 from .typeset import typeset_answer, typeset_text

@@ -19,8 +19,8 @@ import jinja2
 from markupsafe import Markup
 
 from .. import formatting
-from ..store.folder import Folder
 from ..store.manifest import REPORT_FILE
+from ..store.storage.folder import Folder
 from . import charts
 
 _TEMPLATES = files(__package__) / "templates"

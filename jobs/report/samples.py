@@ -12,11 +12,11 @@ from ..answers import reply_span
 from ..formatting import clip
 from ..runs.inspection.lookup import read_rows, voted_for
 from ..sample import Sample
-from ..store.folder import Folder
+from ..store.contents.samples import read_samples
 from ..store.index import SampleIndex
 from ..store.manifest import part_path
 from ..store.run_folder import RunFolder
-from ..store.samples import read_samples
+from ..store.storage.folder import Folder
 from ..voting.ballots import BallotReader
 from .typeset import Span, typeset_answer, typeset_text
 

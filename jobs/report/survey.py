@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ..store.manifest import part_path
-from ..store.parquet import read_parquet
 from ..store.run_folder import RunFolder
+from ..store.storage.parquet import read_parquet
 
 CONFIDENT_SHARE, CONFIDENT_VOTES = 0.75, 3
 

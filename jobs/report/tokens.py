@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runs.inspection.logits import log_probabilities
-from ..store.tokenizer import TokenBytes, covering
+from ..store.contents.tokenizer import TokenBytes, covering
 from .page import pack
 
 MOST_ALTERNATIVES = 10

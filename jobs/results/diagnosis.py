@@ -12,7 +12,7 @@ from typing import Self
 from ..formatting import percent
 from ..sample import TRUNCATED, VOID
 from ..spec import Job
-from ..spec.decoding import LONGEST_SAMPLE
+from ..spec.sections.decoding import LONGEST_SAMPLE
 from ..voting.ballots import Ballot
 
 MANY = 0.1

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..formatting import counted, interval, percent
 from ..store.errors import retryable_failures
-from ..store.folder import Folder
 from ..store.run_folder import RunFolder
+from ..store.storage.folder import Folder
 from ..store.verdicts import MOST_UNGRADED
 from .diagnosis import MANY
 

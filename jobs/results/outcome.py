@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import Failure
 from ..runs.scores import QuestionScores
 from ..scoring.grading import Grades
-from ..spec.vote import Method
+from ..spec.sections.vote import Method
 from ..store.errors import NOT_RECORDED
 from ..store.manifest import Manifest
 from ..voting.ballots import Ballot, Ballots, in_order, spellings

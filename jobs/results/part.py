@@ -16,19 +16,19 @@ from ..runs.ballots import Texts, read_ballots, rescore
 from ..runs.parts import Part
 from ..runs.scores import QuestionScores, StoredScores
 from ..scoring.grading import Grader
-from ..spec.vote import Signal
+from ..spec.sections.vote import Signal
+from ..store.contents.questions import GOLDS, golds_of, sample_caps
+from ..store.contents.samples import read_samples
 from ..store.manifest import Manifest, part_path
-from ..store.parquet import encode
-from ..store.questions import GOLDS, golds_of, sample_caps
 from ..store.run_folder import read_part
-from ..store.samples import read_samples
 from ..store.schemas import RESULTS, SAMPLES, SCORED, TEMPERED, TOKENS
+from ..store.storage.parquet import encode
 from ..voting.curves import curve_sizes
 from ..voting.stopping import Stopper
 from ..voting.support import check_vote, supported_methods
 from .outcome import MissingSampleError, Outcome, count_question, vote_question
-from .score_stats import samples_scores
-from .stats import PartStats
+from .statistics.score_stats import samples_scores
+from .statistics.stats import PartStats
 
 SAMPLES_AT_ONCE = 131_072
 GROUP_TOKENS = 262_144

@@ -6,8 +6,8 @@ from typing import Any, get_args
 from ..errors import InputError
 from ..sample import VOID, Ending
 from ..scoring.scorers import scorers_of
-from ..spec.stopping import Evidence
-from ..spec.vote import Signal
+from ..spec.sections.stopping import Evidence
+from ..spec.sections.vote import Signal
 from ..store.index import SampleIndex
 from ..store.manifest import Manifest
 from ..store.run_folder import RunFolder
@@ -21,13 +21,13 @@ from ..voting.support import (
     stored_signal,
     supported_methods,
 )
-from .bounds import BoundedMean
 from .diagnosis import cap_warnings, length_cap
 from .marks import marks
-from .means import Mean
 from .outcome import EXHAUSTED
 from .part import unbiased_sizes
-from .stats import AGREEMENT_STEPS, LENGTH_BITS, Means, PartStats
+from .statistics.bounds import BoundedMean
+from .statistics.means import Mean
+from .statistics.stats import AGREEMENT_STEPS, LENGTH_BITS, Means, PartStats
 
 Json = dict[str, Any]
 

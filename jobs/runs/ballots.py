@@ -12,21 +12,21 @@ import pyarrow.compute as pc
 
 from ..answer_format import QUANTITIES, AnswerFormat
 from ..answers import Answer, closes_unopened, decide_format, opens_thinking, split_unit
-from ..data.code import read_problem
+from ..data.code.problem import read_problem
 from ..errors import ManyvoteError
 from ..sample import TIMES, Sample, SampleKey
 from ..scoring.confidence import deepconf, margin
 from ..spec import Job
-from ..spec.vote import VoteSpec
-from ..store.folder import Folder
-from ..store.questions import GOLDS, golds_of, read_column, row_reader, sample_caps
+from ..spec.sections.vote import VoteSpec
+from ..store.contents.questions import GOLDS, golds_of, read_column, row_reader, sample_caps
+from ..store.contents.samples import read_samples, token_arrays
+from ..store.contents.tokenizer import read_tokenizer
 from ..store.run_folder import RunFolder, read_part
-from ..store.samples import read_samples, token_arrays
 from ..store.schemas import score_column
-from ..store.tokenizer import read_tokenizer
+from ..store.storage.folder import Folder
 from ..voting.ballots import Ballot, BallotReader, Ballots, in_order
-from .asked import read_asked
 from .parts import Part
+from .scoring_questions import read_asked
 
 _TOKEN_COUNTS = ("generated_tokens", "prompt_tokens", "cached_tokens")
 _TOP = ["top_logits", "logsumexp", "top_logprobs"]

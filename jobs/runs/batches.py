@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 
-from ..store.scores import Place, Score
+from ..store.contents.scores import Place, Score
 from .scores import Case
 
 Cases = Callable[[], Iterator[Case]]

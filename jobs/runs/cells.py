@@ -10,13 +10,13 @@ from typing import Any, Literal
 from ..errors import InputError
 from ..spec import Job
 from ..spec.changes import changes
-from ..spec.effects import Effect
+from ..spec.keys.effects import Effect
 from ..spec.labels import Labels, labels_of
 from ..store import upgrade
+from ..store.contents.status import read_status
 from ..store.find import CELLS_FILE, LISTINGS, MANIFEST_FILE, Visit, holds_run, is_tick_name, walk
-from ..store.folder import Folder
 from ..store.manifest import SUMMARY_FILE, read_manifest
-from ..store.status import read_status
+from ..store.storage.folder import Folder
 
 CellState = Literal["finished", "unfinished", "failed", "missing"]
 CellRecord = dict[str, Any]

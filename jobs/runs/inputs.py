@@ -10,8 +10,8 @@ from ..errors import ManyvoteError
 from ..spec import Job
 from ..spec.loading import given_paths
 from ..store.find import is_run
-from ..store.folder import Folder
 from ..store.manifest import Manifest, read_manifest
+from ..store.storage.folder import Folder
 
 TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet")
 _DATA_KEYS = ("source", "join")

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from ..errors import Failure, ManyvoteError
 from ..sample import Prompt, SampleKey
-from ..store.checkpoints import Segment, read_chains
+from ..store.contents.checkpoints import Segment, read_chains
+from ..store.contents.questions import row_reader, sample_caps
 from ..store.errors import NOT_RECORDED, read_errors
-from ..store.folder import Folder
 from ..store.index import SampleIndex, read_index
-from ..store.parquet import DamagedFileError
-from ..store.questions import row_reader, sample_caps
 from ..store.run_folder import RunFolder, read_part
 from ..store.stops import Stops, read_stops, write_stops
+from ..store.storage.folder import Folder
+from ..store.storage.parquet import DamagedFileError
 from ..voting.ballots import Ballot
 from .ballots import StoredBallots, part_ballots, samples_used
 from .parts import MapParts, bare_part

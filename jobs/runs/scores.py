@@ -12,15 +12,15 @@ from ..errors import ManyvoteError
 from ..scoring.grading import StoredGrades
 from ..scoring.scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, digest
 from ..scoring.scorers import scorers_of
-from ..store.questions import sample_caps
+from ..store.contents.questions import sample_caps
+from ..store.contents.scores import NO_SCORE, Place, Score
 from ..store.run_folder import RunFolder
-from ..store.scores import NO_SCORE, Place, Score
 from ..store.verdicts import GRADER, OUTPUTS, TESTS
 from ..voting.ballots import Ballot, Ballots, in_order, pool_by_output
 from ..voting.support import stored_signal
-from .asked import read_asked
 from .ballots import Texts, read_ballots
 from .parts import Part
+from .scoring_questions import read_asked
 
 
 class Case(NamedTuple):

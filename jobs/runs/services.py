@@ -9,7 +9,7 @@ from typing import Literal
 from ..data.formats.files import DATA_SUFFIXES, suffix_of
 from ..scoring.judges.jobs import judge_job
 from ..spec import Job
-from ..spec.scores import RewardModelSpec
+from ..spec.sections.scores import RewardModelSpec
 
 Service = Literal["aws", "google", "hub", "openai"]
 

@@ -30,10 +30,10 @@ from ..scoring.judges.judge import Judge
 from ..scoring.reward import RewardScorer
 from ..scoring.scorer import Scorer
 from ..spec import Job
-from ..spec.callables import IN_MEMORY
+from ..spec.keys.callables import IN_MEMORY
 from ..spec.loading import apply_overrides, is_typed, typed_value
-from ..store.folder import Folder
 from ..store.manifest import Manifest
+from ..store.storage.folder import Folder
 
 log = logging.getLogger(__name__)
 

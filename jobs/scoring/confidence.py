@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import digamma
 
 from ..sample import Sample
-from ..spec.vote import Pooling
+from ..spec.sections.vote import Pooling
+from ..store.contents.tokenizer import TokenBytes
 from ..store.schemas import SCORES
-from ..store.tokenizer import TokenBytes
 
 Tokens = Mapping[str, NDArray[Any]]
 Floats = NDArray[np.float64]

@@ -10,12 +10,12 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 from ..answers import import_function, module_of
-from ..answers.extract.function_child import Outcome, Role
-from ..answers.extract.function_process import FunctionProcess, time_limit
+from ..answers.extract.own.function_child import Outcome, Role
+from ..answers.extract.own.function_process import FunctionProcess, time_limit
 from ..errors import InputError
 from ..formatting import clip
-from ..spec.callables import IN_MEMORY, Function, held
-from ..store.scores import Score
+from ..spec.keys.callables import IN_MEMORY, Function, held
+from ..store.contents.scores import Score
 from ..store.verdicts import GRADER
 from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work
 from .sources import drop_stale_bytecode, hash_of, sources_of

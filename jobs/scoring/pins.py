@@ -7,7 +7,7 @@ from ..model.engine_config import EngineConfig
 from ..model.files import fetch_files, is_folder, locate, read_json, revision_of
 from ..model.finding import find_model
 from ..spec import Job
-from ..spec.scores import RewardModelSpec
+from ..spec.sections.scores import RewardModelSpec
 from ..store.verdicts import CHOICE
 from .code.programs import ProgramScorer
 from .functions import is_absent, version_of

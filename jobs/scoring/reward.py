@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..spec.scores import RewardModelSpec
+from ..spec.sections.scores import RewardModelSpec
 from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample
 
 

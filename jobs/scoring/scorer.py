@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 
 from ..answers import reply_span
 from ..data import names
-from ..data.choices import lettered
+from ..data.asked.choices import lettered
 from ..data.rows import fold_name
-from ..store.folder import Folder
-from ..store.scores import Score, ScoreTable
+from ..store.contents.scores import Score, ScoreTable
+from ..store.storage.folder import Folder
 from .grading import Grader
 
 Inputs = dict[str, Any]

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..store.scores import Score
+from ..store.contents.scores import Score
 from .scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work
 
 # Scripts that put no spaces between words are compared by character.

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..masking import without_secrets
-from .effects import MAY_HOLD_SECRET, Effect
 from .job import Job
+from .keys.effects import MAY_HOLD_SECRET, Effect
 from .settings.fields import child_of, section_of
 
 # The engine arguments that change how fast samples are drawn, or where, and not what they say.

@@ -6,17 +6,17 @@ from typing import Any, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from ..naming import nearest
-from .answers import AnswersSpec
-from .decoding import LogitsSpec, SamplingSpec
-from .effects import NoEffect, Samples, Scores, Secret
-from .engine import EngineSpec
-from .inputs import DataSpec, PromptSpec
-from .scores import JudgeSpec, ScoreSpec
-from .section import Section
-from .stopping import PLAIN_RULES, StoppingSpec
-from .trackers import Tracker
-from .vote import Signal, VoteSpec, as_papers_spell_it
-from .workers import WorkersSpec
+from .keys.effects import NoEffect, Samples, Scores, Secret
+from .keys.section import Section
+from .sections.answers import AnswersSpec
+from .sections.decoding import LogitsSpec, SamplingSpec
+from .sections.engine import EngineSpec
+from .sections.inputs import DataSpec, PromptSpec
+from .sections.scores import JudgeSpec, ScoreSpec
+from .sections.stopping import PLAIN_RULES, StoppingSpec
+from .sections.trackers import Tracker
+from .sections.vote import Signal, VoteSpec, as_papers_spell_it
+from .sections.workers import WorkersSpec
 
 
 class Job(Section):

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 
 from ..masking import without_secrets
 from ..presets import presets
-from .callables import IN_MEMORY
 from .job import Job
+from .keys.callables import IN_MEMORY
 from .loading import load_job
 
 _SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|txt|xlsx|parquet|arrow|gz|bz2|xz|zst))+$", re.I)

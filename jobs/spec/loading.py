@@ -10,8 +10,8 @@ from typing import Any
 from ..errors import InputError
 from ..naming import nearest
 from ..presets import presets
-from .callables import IN_MEMORY
 from .job import Job
+from .keys.callables import IN_MEMORY
 from .settings.parsing import parse_override, read_settings
 from .settings.validation import validate
 

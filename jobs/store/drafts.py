@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 
 from ..errors import InputError, ManyvoteError
 from .find import MANIFEST_FILE
-from .folder import DRAFTED, RUN_DRAFT, VOTE_DRAFT, Folder
 from .index import read_index
 from .manifest import SUMMARY_FILE, read_manifest
+from .storage.folder import DRAFTED, RUN_DRAFT, VOTE_DRAFT, Folder
 
 EARLIER_RESULTS = "The folder still holds the results and the settings of the run before."
 _OWN_RESULTS = set(DRAFTED[VOTE_DRAFT]) - {MANIFEST_FILE}

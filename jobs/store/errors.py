@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from ..errors import Failure
 from . import upgrade
-from .folder import Folder
-from .parquet import read_table, write_table
 from .schemas import ERRORS
+from .storage.folder import Folder
+from .storage.parquet import read_table, write_table
 
 FILE = "errors/errors.parquet"
 NOT_RECORDED = Failure("not_recorded", "It has no recorded sample.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..naming import natural
-from .folder import Folder, StorageError
+from .storage.folder import Folder, StorageError
 
 MANIFEST_FILE = "run.json"
 CELLS_FILE = "cells.json"

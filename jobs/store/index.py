@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from .folder import Folder
-from .parquet import DamagedFileError, read_parquet
+from .storage.folder import Folder
+from .storage.parquet import DamagedFileError, read_parquet
 from .upgrade import FooterStops
 
 FOOTER_KEY = "manyvote"

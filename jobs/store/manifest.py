@@ -10,13 +10,13 @@ from ..answer_format import AnswerFormat, Kind
 from ..errors import InputError
 from ..masking import without_secrets
 from ..spec.changes import masked, settings
-from ..spec.effects import Effect
 from ..spec.job import Job
+from ..spec.keys.effects import Effect
 from ..spec.labels import Labels
 from . import upgrade
 from .find import MANIFEST_FILE, refuse_many_runs
-from .folder import Folder
 from .schemas import FORCED, SAMPLES, TEMPERED, TOKEN_BYTES
+from .storage.folder import Folder
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "summary.json"

@@ -20,9 +20,9 @@ from ..spec import Job
 from . import upgrade
 from .drafts import EARLIER_RESULTS, latest_state
 from .errors import retryable_failures
-from .folder import Folder
 from .manifest import SUMMARY_FILE, Manifest, part_path, read_manifest
-from .parquet import DamagedFileError, read_parquet, read_table
+from .storage.folder import Folder
+from .storage.parquet import DamagedFileError, read_parquet, read_table
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ The stops only spare reading the samples again. One counts while every sample be
 from pydantic import BaseModel, Field
 
 from . import upgrade
-from .folder import Folder
+from .storage.folder import Folder
 
 STOPS_FILE = "stops.json"
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..spec import Job
 from ..spec.labels import Labels, benchmark_of
-from ..spec.stopping import StoppingSpec
+from ..spec.sections.stopping import StoppingSpec
 from .schemas import QUESTIONS
 from .verdicts import CHOICE, GRADER, SIMILARITY, TESTS, is_too_wide
 

@@ -11,7 +11,7 @@ from ..masking import without_secrets
 from ..report.findings import shown_settings
 from ..results.marks import is_incomplete, marks
 from ..spec.changes import effect_of, masked
-from ..spec.effects import Effect
+from ..spec.keys.effects import Effect
 from ..spec.labels import labels_of
 from ..store.manifest import REPORT_FILE, SUMMARY_FILE
 from ..store.run_folder import RunFolder

@@ -18,9 +18,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from ..errors import InputError, ManyvoteError
-from ..runs.prepare import is_in_working_dir
+from ..runs.preparing.prepare import is_in_working_dir
 from ..spec.loading import is_typed
-from ..spec.trackers import Tracker, require_trackers
+from ..spec.sections.trackers import Tracker, require_trackers
 from ..store.run_folder import RunFolder
 from ..terminal import one_line
 from . import content, process, variables

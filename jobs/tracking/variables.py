@@ -10,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from ..masking import without_secrets
-from ..spec.trackers import Tracker
+from ..spec.sections.trackers import Tracker
 
 _DESTINATION: dict[Tracker, tuple[str, ...]] = {
     "mlflow": (

@@ -16,9 +16,9 @@ from ..answer_format import AnswerFormat, Kind
 from ..answers import Answer, Classes, Extractor, units_agree, with_unit
 from ..sample import Sample
 from ..scoring.auroc import auroc
-from ..spec.answers import AnswersSpec
-from ..spec.stopping import StoppingSpec
-from ..spec.vote import VoteSpec
+from ..spec.sections.answers import AnswersSpec
+from ..spec.sections.stopping import StoppingSpec
+from ..spec.sections.vote import VoteSpec
 from .stopping import Stopper
 
 _DIGIT = re.compile(r"\d")

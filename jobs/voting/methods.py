@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from ..spec.vote import Method, VoteSpec, Weighting
+from ..spec.sections.vote import Method, VoteSpec, Weighting
 from .ballots import Ballot
 from .stopping.auto import length_fade
 

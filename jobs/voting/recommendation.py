@@ -12,8 +12,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ..spec.stopping import Evidence, StoppingSpec
-from ..spec.vote import VoteSpec
+from ..spec.sections.stopping import Evidence, StoppingSpec
+from ..spec.sections.vote import VoteSpec
 from .ballots import evidence_aurocs
 from .simulation import MAJORITY, Recording, Voting, simulate
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..answer_format import Kind
-from ..spec.stopping import StoppingSpec
+from ..spec.sections.stopping import StoppingSpec
 from .ballots import Ballot, Ballots, in_order
 from .stopping import Stopper
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..spec.stopping import StoppingSpec
-from ..spec.vote import VoteSpec
+from ..spec.sections.stopping import StoppingSpec
+from ..spec.sections.vote import VoteSpec
 from .ballots import Ballot
 from .methods import vote
 from .stopping.stopper import Stopper

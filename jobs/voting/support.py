@@ -4,7 +4,7 @@ from typing import get_args
 
 from ..errors import InputError
 from ..spec import Job
-from ..spec.vote import Method, Signal
+from ..spec.sections.vote import Method, Signal
 from ..store.manifest import EngineFacts
 from ..store.verdicts import CHOICE, SIMILARITY
 

@@ -7,9 +7,9 @@ from ..jobs.errors import InputError
 from ..jobs.report.run import render_report, write_report
 from ..jobs.runs.cells import Found
 from ..jobs.store.find import is_run
-from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import REPORT_FILE
 from ..jobs.store.run_folder import RunFolder
+from ..jobs.store.storage.folder import Folder
 from .export.destination import write_page
 from .sources import find_cells
 from .table.formats import View, as_page

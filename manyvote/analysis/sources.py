@@ -10,7 +10,7 @@ from ..cluster.sweep.grid import load_grid
 from ..jobs.errors import InputError
 from ..jobs.runs.cells import Found, FoundCell, cells_in, found_cell
 from ..jobs.store.find import LISTINGS
-from ..jobs.store.folder import Folder
+from ..jobs.store.storage.folder import Folder
 
 _FILES = (".yaml", ".yml", ".json")
 

@@ -8,11 +8,11 @@ from ..cluster.schedule.spec import is_schedule, load_schedule
 from ..jobs.results.comparison.regression import gate_verdict
 from ..jobs.results.marks import is_incomplete, marks, truncated_share_mark
 from ..jobs.runs.cells import FoundCell
+from ..jobs.store.contents.status import look_at
 from ..jobs.store.find import is_run
-from ..jobs.store.folder import Folder
 from ..jobs.store.manifest import SUMMARY_FILE
 from ..jobs.store.run_folder import RunFolder
-from ..jobs.store.status import look_at
+from ..jobs.store.storage.folder import Folder
 from .sources import find_cells
 
 

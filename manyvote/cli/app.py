@@ -9,20 +9,20 @@ import typer
 
 from .. import __version__
 from ..jobs.errors import ManyvoteError
-from .check import check
-from .compare import compare
-from .export import export
-from .history import history
-from .kubernetes import manifest
-from .report import report
-from .run import run, run_help
-from .schedule import schedule
-from .show import show
-from .simulate import simulate
-from .status import status
-from .submit import cancel, logs, submit
-from .table import table
-from .vote import vote
+from .deploying.kubernetes import manifest
+from .deploying.schedule import schedule
+from .deploying.submit import cancel, logs, submit
+from .reading.compare import compare
+from .reading.export import export
+from .reading.history import history
+from .reading.report import report
+from .reading.show import show
+from .reading.simulate import simulate
+from .reading.status import status
+from .reading.table import table
+from .running.check import check
+from .running.run import run, run_help
+from .running.vote import vote
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from importlib import import_module
 import pytest
 from tokenizers import Tokenizer
 
-from manyvote.cli.check import check as command
+from manyvote.cli.running.check import check as command
 from manyvote.jobs.errors import InputError
 from tests.models import tiny_llama
 

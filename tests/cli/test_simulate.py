@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from manyvote.cli.simulate import simulate
+from manyvote.cli.reading.simulate import simulate
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec.loading import load_job
 from tests.jobs.results.runs import aggregated, build_run, fail_questions, says

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import manyvote
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.storage.folder import Folder
 from tests.clusters import wait_until
 from tests.deployed import command, end_tree, start_manyvote, write_job, write_recorded
 from tests.models import tiny_llama

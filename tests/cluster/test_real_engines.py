@@ -12,7 +12,7 @@ import pytest
 import manyvote
 from manyvote.cluster.pipeline.driver import run_job
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.status import read_status
+from manyvote.jobs.store.contents.status import read_status
 from tests.clusters import is_alive, wait_until, warm_workers
 from tests.deployed import command
 from tests.devices import VLLM_ARGS

@@ -14,9 +14,9 @@ from manyvote.jobs.sample import Prompt
 from manyvote.jobs.store.manifest import read_manifest
 from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.workers.batch_slots import BatchSlots
-from manyvote.workers.engines.partial_sample import CapturedRows, PartialSample
+from manyvote.workers.engines.decoding.partial_sample import CapturedRows, PartialSample
+from manyvote.workers.engines.decoding.stop_and_ban import stops_for
 from manyvote.workers.engines.protocol import Settings
-from manyvote.workers.engines.stop_and_ban import stops_for
 from manyvote.workers.messages import Assignment
 from manyvote.workers.sampler import Sampler
 from tests.jobs.results.runs import aggregated, build_run, says

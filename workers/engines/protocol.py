@@ -7,8 +7,8 @@ from typing import Protocol, Self
 from ...jobs.model.adapter import Adapter
 from ...jobs.sample import Prompt, Sample
 from ...jobs.spec import Job
-from ...jobs.spec.decoding import SamplingSpec
-from ...jobs.spec.inputs import PromptSpec
+from ...jobs.spec.sections.decoding import SamplingSpec
+from ...jobs.spec.sections.inputs import PromptSpec
 from ...jobs.store.manifest import EngineFacts
 
 CHEAP_ON_CPU = 16  # up to this many rows, a CPU's step mostly waits for the weights

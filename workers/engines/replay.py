@@ -14,7 +14,7 @@ from pydantic import Field, PositiveFloat
 
 from ...jobs.model.engine_config import EngineConfig
 from ...jobs.sample import Sample
-from ...jobs.spec.section import Section
+from ...jobs.spec.keys.section import Section
 from ...jobs.spec.settings.validation import validate
 from ...jobs.store.manifest import EngineFacts
 from ..environment import WORKER_NUMBER

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 
 from ...jobs.errors import InputError
 from ...jobs.spec import Job
-from ...jobs.spec.decoding import SamplingSpec
-from ...jobs.spec.engine import EngineSpec
+from ...jobs.spec.sections.decoding import SamplingSpec
+from ...jobs.spec.sections.engine import EngineSpec
 from ...jobs.spec.settings.validation import validate
 from . import argument_names, replay
 

@@ -17,7 +17,7 @@ from ...jobs.model.files import fetch_files, fetch_weights, read_json
 from ...jobs.scoring.reward import RewardScorer, auto_class_of, chat_of, reward_of
 from ...jobs.scoring.scorer import Inputs
 from ...jobs.scoring.similarity import EmbeddingScorer
-from ...jobs.store.scores import Score
+from ...jobs.store.contents.scores import Score
 
 Pooling = Callable[[torch.Tensor], torch.Tensor]
 

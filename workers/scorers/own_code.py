@@ -8,7 +8,7 @@ from ...jobs.errors import InputError
 from ...jobs.formatting import clip
 from ...jobs.model.files import locate, read_json
 from ...jobs.scoring.reward import auto_class_of
-from ...jobs.spec.scores import RewardModelSpec
+from ...jobs.spec.sections.scores import RewardModelSpec
 
 _IMPORT = (
     "import sys; from transformers.dynamic_module_utils import get_class_from_dynamic_module; "

@@ -13,7 +13,7 @@ from ...jobs.formatting import clip
 from ...jobs.masking import MASK, secrets_in, without_secrets
 from ...jobs.scoring.reward import RewardScorer, chat_of, reward_of
 from ...jobs.scoring.scorer import Inputs, Work
-from ...jobs.store.scores import Score
+from ...jobs.store.contents.scores import Score
 
 _AT_ONCE, _TRIES, _SECONDS = 16, 5, 300
 

@@ -14,10 +14,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ....jobs.answers.extract.function_process import TIME_LIMIT
+from ....jobs.answers.extract.own.function_process import TIME_LIMIT
 from ....jobs.errors import InputError
 from ....jobs.masking import without_secrets
-from ....jobs.runs.prepare import is_in_working_dir
+from ....jobs.runs.preparing.prepare import is_in_working_dir
 from ....jobs.runs.services import Service, openai_variables, services_of, stores_of
 from ....jobs.tracking.variables import for_cluster
 from ...schedule.spec import Schedule

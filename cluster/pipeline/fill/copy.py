@@ -5,25 +5,25 @@ from collections.abc import Sequence
 
 from ....jobs.answers import Extractor
 from ....jobs.errors import InputError
-from ....jobs.runs.asked import KEEP_ROWS, lacks_rows
 from ....jobs.runs.ballots import with_job
 from ....jobs.runs.plan import Plan
-from ....jobs.runs.prepare import stored_manifest
-from ....jobs.runs.recorded import has_rewards
-from ....jobs.runs.resolve import with_prose_vote
+from ....jobs.runs.preparing.prepare import stored_manifest
+from ....jobs.runs.preparing.recorded import has_rewards
+from ....jobs.runs.preparing.resolve import with_prose_vote
+from ....jobs.runs.scoring_questions import KEEP_ROWS, lacks_rows
 from ....jobs.runs.stored_job import load_stored_functions, without_stored_trust
 from ....jobs.scoring.pins import resolve_scorers
 from ....jobs.scoring.scorers import scorers_of
 from ....jobs.spec.labels import benchmark_of, labels_of
 from ....jobs.spec.loading import apply_overrides, is_typed
-from ....jobs.spec.trackers import Tracker
+from ....jobs.spec.sections.trackers import Tracker
+from ....jobs.store.contents.scores import copy_scores
 from ....jobs.store.errors import read_errors
-from ....jobs.store.folder import COPY_DRAFT, VOTE_DRAFT, Folder
 from ....jobs.store.index import SampleIndex, read_index
 from ....jobs.store.manifest import Manifest, replace_manifest
 from ....jobs.store.run_folder import RunFolder
-from ....jobs.store.scores import copy_scores
 from ....jobs.store.stops import read_stops, write_stops
+from ....jobs.store.storage.folder import COPY_DRAFT, VOTE_DRAFT, Folder
 from ....jobs.tracking.sending import trackers_of_vote
 from ....jobs.voting.support import check_vote
 from ...progress.status import Progress

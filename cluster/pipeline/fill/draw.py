@@ -7,13 +7,13 @@ from ....jobs.errors import ManyvoteError
 from ....jobs.formatting import counted
 from ....jobs.model.engine_config import EngineConfig
 from ....jobs.runs.plan import Plan
-from ....jobs.runs.resolve import with_stored_limit
+from ....jobs.runs.preparing.resolve import with_stored_limit
 from ....jobs.spec import Job
 from ....jobs.spec.labels import Labels
 from ....jobs.store.errors import read_errors, write_errors
-from ....jobs.store.folder import Folder
 from ....jobs.store.manifest import Manifest, write_manifest
 from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.storage.folder import Folder
 from ....workers.engines import select_engine
 from ...progress.status import Progress
 from ...ray.tasks import map_parts

@@ -7,23 +7,23 @@ import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from ....jobs.runs.prepare import (
+from ....jobs.runs.preparing.prepare import (
     prepare_run,
     resume_prepared,
     reusable_preparation,
     source_to_resume,
     stored_manifest,
 )
-from ....jobs.runs.resolve import ResolvedJob, resolve_job
-from ....jobs.runs.stamps import data_version, has_current_results
+from ....jobs.runs.preparing.resolve import ResolvedJob, resolve_job
+from ....jobs.runs.preparing.stamps import data_version, has_current_results
 from ....jobs.scoring.scorer import Scorer
 from ....jobs.scoring.scorers import scorers_of
 from ....jobs.spec import Job
 from ....jobs.spec.labels import Labels, labels_of
 from ....jobs.store.drafts import latest_state
-from ....jobs.store.folder import RUN_DRAFT, Folder
 from ....jobs.store.manifest import Manifest, write_manifest
 from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.storage.folder import RUN_DRAFT, Folder
 from ....workers.scorers import check_scorers
 from .source import Source
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from ....jobs.runs.recorded import import_recorded, recorded_job, resolve_recorded
-from ....jobs.runs.resolve import ResolvedJob
+from ....jobs.runs.preparing.recorded import import_recorded, recorded_job, resolve_recorded
+from ....jobs.runs.preparing.resolve import ResolvedJob
 from ....jobs.scoring.scorer import Scorer
 from ....jobs.spec import Job
 from ....jobs.spec.labels import Labels, benchmark_of
 from ....jobs.spec.loading import apply_overrides
-from ....jobs.store.folder import Folder
 from ....jobs.store.manifest import Manifest
 from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.storage.folder import Folder
 from ...progress.status import Progress
 from ..compute import Compute
 from ..sharing import Sharing

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from ....jobs.results.ensemble import (
+from ....jobs.results.ensemble.members import pair_members
+from ....jobs.results.ensemble.writing import (
     ensemble_job,
     ensemble_manifest,
     score_sources,
     with_judges_of,
     write_ensemble,
 )
-from ....jobs.results.members import pair_members
-from ....jobs.runs.recorded import has_rewards
-from ....jobs.runs.resolve import with_prose_vote
+from ....jobs.runs.preparing.recorded import has_rewards
+from ....jobs.runs.preparing.resolve import with_prose_vote
 from ....jobs.runs.stored_job import load_stored_functions, without_stored_trust
 from ....jobs.scoring.pins import resolve_scorers
 from ....jobs.scoring.scorers import scorers_of
 from ....jobs.spec.loading import apply_overrides, is_typed
-from ....jobs.store.folder import COPY_DRAFT, Folder
 from ....jobs.store.manifest import Manifest, replace_manifest
 from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.storage.folder import COPY_DRAFT, Folder
 from ....jobs.voting.support import check_vote
 from ...progress.status import Progress
 from ..compute import Compute

@@ -20,20 +20,20 @@ from ....jobs.errors import InputError
 from ....jobs.runs.ballots import part_ballots, read_ballots, rescore, stops_of
 from ....jobs.runs.parts import Part, bare_part
 from ....jobs.runs.plan import Plan
-from ....jobs.runs.resume_check import check_same_engine
+from ....jobs.runs.preparing.resume_check import check_same_engine
 from ....jobs.sample import SampleKey
 from ....jobs.scoring.confidence import confidences
 from ....jobs.spec import Job
 from ....jobs.spec.changes import settings
-from ....jobs.spec.effects import Effect
-from ....jobs.store.folder import Folder
+from ....jobs.spec.keys.effects import Effect
+from ....jobs.store.contents.questions import row_reader
+from ....jobs.store.contents.samples import published_path, read_samples, stage_samples, to_records
+from ....jobs.store.contents.tokenizer import read_tokenizer
 from ....jobs.store.index import SampleIndex, read_index
 from ....jobs.store.manifest import write_manifest
-from ....jobs.store.parquet import DamagedFileError
-from ....jobs.store.questions import row_reader
 from ....jobs.store.run_folder import RunFolder, read_part
-from ....jobs.store.samples import published_path, read_samples, stage_samples, to_records
-from ....jobs.store.tokenizer import read_tokenizer
+from ....jobs.store.storage.folder import Folder
+from ....jobs.store.storage.parquet import DamagedFileError
 from ....jobs.voting.ballots import BallotReader
 from ...ray.tasks import map_calls
 

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ....jobs.scoring.scorer import Scorer
-from ....jobs.spec.trackers import Tracker
-from ....jobs.store.folder import Folder
+from ....jobs.spec.sections.trackers import Tracker
 from ....jobs.store.manifest import Manifest
 from ....jobs.store.run_folder import RunFolder
+from ....jobs.store.storage.folder import Folder
 from ...progress.status import Progress
 from ..compute import Compute
 from ..sharing import Sharing

@@ -9,11 +9,11 @@ from ....jobs.scoring.scorer import Scorer
 from ....jobs.scoring.scorers import scorers_of
 from ....jobs.spec import Job
 from ....jobs.spec.changes import changes
-from ....jobs.spec.effects import Effect
-from ....jobs.store.folder import Folder
+from ....jobs.spec.keys.effects import Effect
+from ....jobs.store.contents.scores import NO_SCORE
 from ....jobs.store.manifest import SUMMARY_FILE, read_manifest
 from ....jobs.store.run_folder import RunFolder
-from ....jobs.store.scores import NO_SCORE
+from ....jobs.store.storage.folder import Folder
 from ....workers.scorers import check_scorers
 from ..scoring.stage import cases_to_score
 

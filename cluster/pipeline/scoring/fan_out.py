@@ -7,7 +7,7 @@ from ....jobs.errors import InputError
 from ....jobs.runs.batches import Batches, Cases, ScoreStream
 from ....jobs.scoring.functions import FunctionScorer
 from ....jobs.scoring.scorer import Scorer
-from ....jobs.spec.callables import held, keep_name
+from ....jobs.spec.keys.callables import held, keep_name
 from ....jobs.store.run_folder import RunFolder
 from ....workers.scorers import load_scorer, loads_model
 from ...ray.connection import ray_is_up

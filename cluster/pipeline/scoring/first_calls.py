@@ -7,7 +7,7 @@ from contextlib import closing
 from ....jobs.formatting import clip
 from ....jobs.runs.batches import ScoreStream
 from ....jobs.runs.scores import Case
-from ....jobs.store.scores import NO_SCORE
+from ....jobs.store.contents.scores import NO_SCORE
 
 FIRST_CALLS = 32
 _OF_ONE_QUESTION = 4

@@ -26,13 +26,13 @@ from ....jobs.runs.scores import Case
 from ....jobs.scoring.judges.judge import Judge
 from ....jobs.scoring.judges.verdicts import without_control_tokens
 from ....jobs.spec import Job
+from ....jobs.store.contents.samples import read_samples
+from ....jobs.store.contents.scores import Score
 from ....jobs.store.errors import FILE as ERRORS_FILE
-from ....jobs.store.folder import Folder
-from ....jobs.store.on_disk import DiskDict, DiskList
-from ....jobs.store.parquet import read_table
 from ....jobs.store.run_folder import RunFolder
-from ....jobs.store.samples import read_samples
-from ....jobs.store.scores import Score
+from ....jobs.store.storage.folder import Folder
+from ....jobs.store.storage.on_disk import DiskDict, DiskList
+from ....jobs.store.storage.parquet import read_table
 from ...sampling.queue.blame import BrokenSetupError
 from ..compute import Compute
 from .first_calls import FIRST_CALLS

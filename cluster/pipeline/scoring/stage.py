@@ -17,9 +17,9 @@ from ....jobs.runs.scores import Case, missing_cases
 from ....jobs.scoring.judges.judge import Judge
 from ....jobs.scoring.scorer import Scorer
 from ....jobs.scoring.scorers import scorers_of
+from ....jobs.store.contents.scores import Place, Score, copy_scores
 from ....jobs.store.index import read_index
 from ....jobs.store.run_folder import RunFolder
-from ....jobs.store.scores import Place, Score, copy_scores
 from ....workers.scorers import loads_model
 from ...progress.display import phase
 from ...ray.tasks import map_parts

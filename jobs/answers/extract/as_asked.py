@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from ...answer_format import QUANTITIES
-from .languages import GROUPS_WITH_POINTS
+from .code.languages import GROUPS_WITH_POINTS
 
 _DOTTED = r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![\d.,]?\d)"
 _PRICE = re.compile(rf"[$€] ?{_DOTTED} (?![^$]*\S\$)|{_DOTTED} ?(?:€|(?i:euro|dollar))")

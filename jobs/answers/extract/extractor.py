@@ -15,16 +15,16 @@ from ..kinds.choice import Choices, is_several
 from ..kinds.stated_unit import unit_in, unit_in_reply
 from ..prose import Parsed, Void
 from .as_asked import as_asked
-from .code import read_code
+from .code.program import read_code
 from .confidence import without_confidence
-from .custom import Found, FunctionFailed, by_function, by_pattern
 from .finding import Answer, answer_of, find_answer, hedge_as_name, progress_of
 from .marked import read_given
+from .own.custom import Found, FunctionFailed, by_function, by_pattern
 from .reply import final_tool_call, reply_of, reply_span
 from .run_on import own_part
 
 if TYPE_CHECKING:  # the evaluator process imports this package, and starts faster without pydantic
-    from ...spec.answers import AnswersSpec
+    from ...spec.sections.answers import AnswersSpec
 
 _BEGINS_AS_CODE = re.compile(r"\s*(?:```|(?:def|class|import|from) )|\n*(?:  |\t)")
 

@@ -9,8 +9,8 @@ from itertools import islice
 from ..limits import LONGEST
 from ..markup import closing_brace
 from ..prose import CODE, SENTENCE_END
+from .code.languages import PHRASES
 from .json_fields import json_ends, json_string
-from .languages import PHRASES
 from .models import BOXES
 from .search import Search
 

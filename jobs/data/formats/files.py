@@ -22,8 +22,8 @@ import pyarrow.parquet as pq
 
 from ...charsets import decode
 from ...errors import InputError
-from ...store.folder import StorageError, is_passing
 from ...store.schemas import TOKENS
+from ...store.storage.folder import StorageError, is_passing
 from ..rows import Label, Reading, Row
 from .delimited import delimited_rows
 from .json_files import json_rows

@@ -16,9 +16,9 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import InputError
-from ...spec.callables import IN_MEMORY
-from ...spec.inputs import DataSpec
-from ...store.on_disk import DiskList
+from ...spec.keys.callables import IN_MEMORY
+from ...spec.sections.inputs import DataSpec
+from ...store.storage.on_disk import DiskList
 from .. import names
 from ..rows import Reading, Row, fold_name
 from .files import BATCH_ROWS, DATA_SUFFIXES, arrow_rows, suffix_of

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from ...formatting import count, percent, points
 from ...sample import TRUNCATED
-from ...store.parquet import DamagedFileError, read_table
-from ...store.questions import sample_caps
+from ...store.contents.questions import sample_caps
 from ...store.run_folder import RunFolder, result_groups
+from ...store.storage.parquet import DamagedFileError, read_table
 from ...voting.stopping import Stopper
 from .paired import Change, mean_change, vote_change
 

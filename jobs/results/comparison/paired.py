@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import bdtr, stdtrit
 
-from ..means import Z
+from ..statistics.means import Z
 
 _DIGITS = 12
 """Past these, a sum of floats is noise, which must not decide a tie with a threshold."""

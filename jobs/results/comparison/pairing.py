@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from ...answer_format import AnswerFormat
 from ...answers import normalise_gold
-from ...data.choices import LETTERS
+from ...data.asked.choices import LETTERS
 from ...scoring.grading import Grader
+from ...store.contents.questions import read_column
 from ...store.errors import read_errors
-from ...store.on_disk import DiskList
-from ...store.questions import read_column
 from ...store.run_folder import RunFolder, read_part, result_groups
+from ...store.storage.on_disk import DiskList
 
 HOW_TO_PAIR = (
     "Questions with different texts pair only if they have the same gold and the same id, and a "

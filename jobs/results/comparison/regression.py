@@ -10,9 +10,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from ...formatting import points
-from ...spec.section import Section
-from ...store.folder import Folder
+from ...spec.keys.section import Section
 from ...store.run_folder import RunFolder
+from ...store.storage.folder import Folder
 from ..marks import INCOMPLETE, has_gaps, marks
 from .metrics import GRADED, METRICS, Metrics, describe_change, measure, p_text
 from .paired import Change

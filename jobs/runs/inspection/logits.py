@@ -11,10 +11,10 @@ from ...errors import InputError
 from ...sample import VOID, as_drawn
 from ...scoring.confidence import logtoku
 from ...spec import Job
+from ...store.contents.samples import token_arrays
+from ...store.contents.tokenizer import TokenBytes, completed, label, read_tokenizer
 from ...store.run_folder import RunFolder
-from ...store.samples import token_arrays
 from ...store.schemas import PER_TOKEN, TEMPERED
-from ...store.tokenizer import TokenBytes, completed, label, read_tokenizer
 from .lookup import find_row, find_samples
 
 Floats = NDArray[np.float64]

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from ...answer_format import Kind
 from ...errors import InputError
 from ...naming import nearest
-from ...store.folder import Folder
+from ...store.contents.samples import read_samples
 from ...store.index import read_index
 from ...store.manifest import part_path
-from ...store.parquet import read_parquet
 from ...store.run_folder import RunFolder, read_part
-from ...store.samples import read_samples
+from ...store.storage.folder import Folder
+from ...store.storage.parquet import read_parquet
 from ...voting.ballots import Ballot, Ballots
 
 

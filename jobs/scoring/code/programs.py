@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from ...answers.extract.code import program_of
-from ...data.code import Problem, read_problem, refuse_unrun_columns
-from ...data.code_tests import caseless_words, imported_by
+from ...answers.extract.code.program import program_of
+from ...data.code.problem import Problem, read_problem, refuse_unrun_columns
+from ...data.code.tests import caseless_words, imported_by
 from ...errors import InputError
 from ...formatting import clip
-from ...spec.answers import AnswersSpec
-from ...spec.inputs import DataSpec
-from ...store.scores import Score
+from ...spec.sections.answers import AnswersSpec
+from ...spec.sections.inputs import DataSpec
+from ...store.contents.scores import Score
 from ..scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, Work, digest
 from .sandbox import LIBRARIES, Ran, Sandbox, SandboxLostError
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ...errors import InputError, ManyvoteError
-from ...spec.answers import AnswersSpec
+from ...spec.sections.answers import AnswersSpec
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 LIBRARIES = ("numpy", "scipy", "sympy", "mpmath")

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...errors import InputError
 from ...spec import Job
-from ...spec.engine import EngineSpec
 from ...spec.loading import apply_overrides
-from ...spec.scores import JudgeSpec
+from ...spec.sections.engine import EngineSpec
+from ...spec.sections.scores import JudgeSpec
 from .servers import gets_env_key, server_of
 
 _OF_A_SERVER = ("base_url", "api_key", "headers", "concurrency", "retries", "timeout", "server")

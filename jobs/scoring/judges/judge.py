@@ -16,7 +16,7 @@ from ...data.rows import MISSING, as_text, find
 from ...errors import InputError
 from ...prompts.templates import fields_of, fill
 from ...spec import Job
-from ...store.scores import Score
+from ...store.contents.scores import Score
 from ..scorer import Inputs, Scorer, ScoringQuestion, ScoringSample, gives_away
 from .verdicts import Verdict, markers_in, quoted, read_verdict
 

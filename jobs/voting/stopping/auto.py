@@ -9,7 +9,7 @@ benchmarks/stopping.py tests the constants on models that they were not chosen o
 
 import math
 
-from ...spec.stopping import StoppingSpec
+from ...spec.sections.stopping import StoppingSpec
 from .tally import Tally
 
 BAR = 1.5

@@ -5,7 +5,7 @@ It is pure: the same samples in the same order stop at the same place, on any ma
 
 from dataclasses import dataclass
 
-from ...spec.stopping import StoppingSpec
+from ...spec.sections.stopping import StoppingSpec
 from .auto import Auto
 from .rules import Beta, Certified, Window
 from .tally import Tally

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...jobs.results.comparison.runs import compare_runs
 from ...jobs.store.find import is_run
-from ...jobs.store.folder import Folder
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder
 from ..sources import find_cells
 from .cells import compare_cells
 from .pages import comparison_fragment

@@ -6,9 +6,9 @@ from ...jobs.errors import InputError
 from ...jobs.results.comparison.regression import gate_verdict
 from ...jobs.results.marks import INCOMPLETE, has_gaps, scores_of
 from ...jobs.store.find import walk
-from ...jobs.store.folder import Folder, StorageError
 from ...jobs.store.manifest import SUMMARY_FILE
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder, StorageError
 
 
 def read_history(root: Folder) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 from ...jobs.formatting import clip, short_gold
 from ...jobs.report.page import pack, render, report_link
 from ...jobs.report.typeset import typeset_answer, typeset_text
-from ...jobs.store.folder import Folder
+from ...jobs.store.storage.folder import Folder
 from .text import cell_grid, metric_rows, side_marks
 
 MOST_CHANGES = 1000

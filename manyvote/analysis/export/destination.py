@@ -17,9 +17,9 @@ from ...jobs.runs.inputs import TABLE_SUFFIXES
 from ...jobs.spec import Job
 from ...jobs.spec.settings.parsing import read_settings
 from ...jobs.store.find import MANIFEST_FILE
-from ...jobs.store.folder import DRAFTED
 from ...jobs.store.manifest import REPORT_FILE
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import DRAFTED
 
 _RUN_ENTRIES = {
     *DRAFTED,

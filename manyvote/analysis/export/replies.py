@@ -10,8 +10,8 @@ from ...jobs.answers.extract.models import MARKERS
 from ...jobs.answers.extract.reply import closes_unopened, open_marker
 from ...jobs.errors import InputError
 from ...jobs.store.manifest import part_path
-from ...jobs.store.parquet import read_table
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.parquet import read_table
 from .samples import Voted
 
 Turn = dict[str, Any]

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from ...jobs.errors import InputError
 from ...jobs.runs.inspection.lookup import read_rows, voted_for
+from ...jobs.store.contents.samples import read_samples
 from ...jobs.store.index import read_index
 from ...jobs.store.manifest import part_path
 from ...jobs.store.run_folder import RunFolder
-from ...jobs.store.samples import read_samples
 from ...jobs.store.schemas import SAMPLES, SCORES, TOKENS
 from ...jobs.store.verdicts import GRADER, OUTPUTS, TESTS
 

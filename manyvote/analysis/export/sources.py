@@ -6,8 +6,8 @@ from pathlib import Path
 from ...jobs.errors import InputError
 from ...jobs.runs.inputs import job_inputs
 from ...jobs.store.find import is_run
-from ...jobs.store.folder import Folder
 from ...jobs.store.run_folder import RunFolder
+from ...jobs.store.storage.folder import Folder
 from ..sources import find_cells
 from .destination import refuse_inputs
 from .stacking import LabelColumns

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from ...jobs.errors import InputError
 from ...jobs.runs.inputs import run_inputs
+from ...jobs.store.contents.questions import sample_caps
 from ...jobs.store.manifest import part_path
-from ...jobs.store.parquet import read_parquet
-from ...jobs.store.questions import sample_caps
 from ...jobs.store.run_folder import RunFolder, result_groups
 from ...jobs.store.schemas import TOKENS
+from ...jobs.store.storage.parquet import read_parquet
 from ...jobs.voting.agreement import least_agreement
 from .destination import check_export_target, replacing
 from .replies import needs_thinking_field

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from ...jobs.errors import InputError
 from ...jobs.formatting import percent
-from ...jobs.spec.stopping import PLAIN_RULES, RuleName
+from ...jobs.spec.sections.stopping import PLAIN_RULES, RuleName
 from ...jobs.terminal import print_table
 from ...jobs.voting import simulation
 from ...jobs.voting.recommendation import recommend

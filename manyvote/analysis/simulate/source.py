@@ -11,20 +11,25 @@ import numpy as np
 from ...jobs.errors import InputError
 from ...jobs.formatting import percent
 from ...jobs.runs.ballots import Texts, read_ballots, rescore, with_job
-from ...jobs.runs.prepare import prepare_run
-from ...jobs.runs.recorded import has_rewards, import_recorded, recorded_job, resolve_recorded
+from ...jobs.runs.preparing.prepare import prepare_run
+from ...jobs.runs.preparing.recorded import (
+    has_rewards,
+    import_recorded,
+    recorded_job,
+    resolve_recorded,
+)
 from ...jobs.runs.scores import StoredScores
 from ...jobs.runs.stored_job import load_stored_functions
 from ...jobs.scoring.grading import Grader
 from ...jobs.spec import Job
 from ...jobs.spec.loading import apply_overrides
-from ...jobs.spec.vote import Signal
+from ...jobs.spec.sections.vote import Signal
+from ...jobs.store.contents.questions import CHARACTERS_A_TOKEN, GOLDS, golds_of, sample_caps
 from ...jobs.store.errors import read_errors
 from ...jobs.store.find import is_run
-from ...jobs.store.folder import Folder
 from ...jobs.store.index import read_index
-from ...jobs.store.questions import CHARACTERS_A_TOKEN, GOLDS, golds_of, sample_caps
 from ...jobs.store.run_folder import RunFolder, read_part
+from ...jobs.store.storage.folder import Folder
 from ...jobs.store.verdicts import MOST_UNGRADED
 from ...jobs.voting.ballots import Ballot, Ballots, in_order, spellings
 from ...jobs.voting.simulation import Recording, Voting

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from ...jobs.errors import InputError
-from ...jobs.store.folder import Folder
+from ...jobs.store.storage.folder import Folder
 from ..sources import find_cells
 from .formats import FORMATS, View, as_fragment, as_page
 from .layout import Layout, lay_out

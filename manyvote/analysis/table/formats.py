@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...jobs.formatting import percent
 from ...jobs.report.page import render, report_link
-from ...jobs.store.folder import Folder
+from ...jobs.store.storage.folder import Folder
 from ...jobs.terminal import grid_lines, one_line
 from ..export.writers import inert
 from .labels import AVERAGE

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ...jobs.runs.cells import FoundCell
 from ...jobs.spec.changes import settings
-from ...jobs.spec.effects import Effect
+from ...jobs.spec.keys.effects import Effect
 
 K = TypeVar("K", bound=Hashable)
 Settings = dict[str, Any]

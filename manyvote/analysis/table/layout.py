@@ -8,14 +8,14 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ...jobs.answers import normalise_gold
-from ...jobs.data.choices import LETTERS
+from ...jobs.data.asked.choices import LETTERS
 from ...jobs.errors import InputError
 from ...jobs.formatting import clip, counted, setting
 from ...jobs.runs.cells import Found, FoundCell
 from ...jobs.spec.changes import changes
-from ...jobs.store.parquet import DamagedFileError
-from ...jobs.store.questions import GOLDS, golds_of
+from ...jobs.store.contents.questions import GOLDS, golds_of
 from ...jobs.store.run_folder import RunFolder, read_part
+from ...jobs.store.storage.parquet import DamagedFileError
 from ...jobs.terminal import one_line
 from .labels import AVERAGE, CASE, REPEAT, column_of, row_of, row_settings, varying
 from .metrics import RunScores, Score, macro_average

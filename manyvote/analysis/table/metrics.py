@@ -14,13 +14,13 @@ from typing import Any
 
 from ...jobs.errors import InputError
 from ...jobs.formatting import counted
-from ...jobs.results.bounds import BoundedMean
 from ...jobs.results.comparison.metrics import unbiased_counts
 from ...jobs.results.diagnosis import MANY
 from ...jobs.results.marks import INCOMPLETE, has_gold, truncation_mark, why_incomplete
-from ...jobs.results.means import Mean, stratified_interval
+from ...jobs.results.statistics.bounds import BoundedMean
+from ...jobs.results.statistics.means import Mean, stratified_interval
 from ...jobs.scoring.grading import assuming
-from ...jobs.store.questions import sample_caps
+from ...jobs.store.contents.questions import sample_caps
 from ...jobs.store.run_folder import RunFolder, result_groups
 from ...jobs.voting.ballots import Ballot, Ballots, spellings
 from ...jobs.voting.curves import maj_at_k, pass_at_k

@@ -15,8 +15,8 @@ from manyvote import open_run
 from manyvote.cluster.deploy.submit.server import JobsServer
 from manyvote.cluster.deploy.submit.submission import submit_grid
 from manyvote.cluster.sweep.grid import load_grid
-from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.status import read_status
+from manyvote.jobs.store.contents.status import read_status
+from manyvote.jobs.store.storage.folder import Folder
 from tests.clusters import free_port, wait_until
 from tests.deployed import command, end_tree, jobs_server, start_manyvote, write_job, write_recorded
 from tests.trackers import offline_runs, private_variables

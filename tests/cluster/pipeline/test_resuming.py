@@ -7,7 +7,7 @@ import pytest
 import manyvote
 from manyvote.cluster.pipeline import driver
 from manyvote.cluster.pipeline.revote import revote, vote_together
-from manyvote.jobs.runs import resolve
+from manyvote.jobs.runs.preparing import resolve
 from tests.replays import assert_whole, recordings, replay_job
 from tests.scored import module, write
 from tests.servers import Server

@@ -9,11 +9,11 @@ import pytest
 
 import manyvote
 from manyvote.cluster.pipeline import driver as pipeline
-from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.status import read_status
+from manyvote.jobs.store.contents.status import read_status
+from manyvote.jobs.store.storage.folder import Folder
 from tests.cluster.ray.test_pool import engine_starts
+from tests.cluster.sampling.test_run_sampler import TIMES, finished
 from tests.cluster.test_real_engines import assert_logits_are_the_models
-from tests.cluster.test_scheduler import TIMES, finished
 from tests.clusters import wait_until
 from tests.deployed import command
 from tests.devices import VLLM_ARGS

@@ -13,8 +13,8 @@ from manyvote.cluster.sweep.renaming import rename_leaking_cells
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.spec import Job
-from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import Manifest, read_manifest, write_manifest
+from manyvote.jobs.store.storage.folder import Folder
 from tests.deployed import command
 from tests.scored import judge_server, write
 from tests.servers import Refusal

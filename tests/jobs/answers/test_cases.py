@@ -8,7 +8,7 @@ import pytest
 from manyvote.api import grade, vote
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.answers import Extractor, is_correct
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 
 
 def sections(name):

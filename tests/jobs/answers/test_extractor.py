@@ -3,7 +3,7 @@ import pytest
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.answers import Extractor, closing_marker
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 
 
 def read(text, kind="number", truncated=False, **settings):

@@ -2,7 +2,7 @@ import pytest
 
 from manyvote.api import grade
 from manyvote.jobs.answers import decide_format, is_correct, normalise_gold
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 
 
 @pytest.mark.parametrize(

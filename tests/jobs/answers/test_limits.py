@@ -14,7 +14,7 @@ import pytest
 from manyvote.api import grade, vote
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.answers import Extractor, given_up
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 
 pytestmark = pytest.mark.timeout(120)
 

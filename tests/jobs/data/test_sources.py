@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from manyvote.jobs.data.code import read_problem
+from manyvote.jobs.data.code.problem import read_problem
 from manyvote.jobs.prompts.questions import question_tables, read_questions
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.storage.folder import Folder
 
 
 def one(name):

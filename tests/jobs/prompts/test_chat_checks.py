@@ -8,10 +8,10 @@ import pytest
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.prompts.questions import question_tables
-from manyvote.jobs.runs.resolve import resolve_job
+from manyvote.jobs.runs.preparing.resolve import resolve_job
 from manyvote.jobs.spec.loading import apply_overrides, load_job
 from manyvote.jobs.store.manifest import Manifest
-from tests.jobs.test_model import edit
+from tests.jobs.model.test_finding import edit
 from tests.models import tiny_llama
 
 pytestmark = pytest.mark.model

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from manyvote.cli.check_job import size_facts
+from manyvote.cli.running.check_job import size_facts
 from manyvote.jobs.prompts.sizes import estimate
 from manyvote.jobs.spec.loading import load_job
 

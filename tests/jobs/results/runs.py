@@ -18,9 +18,10 @@ from manyvote.jobs.runs.parts import parts_of
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.scoring.confidence import confidences
 from manyvote.jobs.spec import Job
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
+from manyvote.jobs.store.contents.samples import Record, published_path, stage_samples
+from manyvote.jobs.store.contents.tokenizer import TokenBytes
 from manyvote.jobs.store.errors import write_errors
-from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.index import read_index
 from manyvote.jobs.store.manifest import (
     EngineFacts,
@@ -29,12 +30,11 @@ from manyvote.jobs.store.manifest import (
     read_manifest,
     write_manifest,
 )
-from manyvote.jobs.store.parquet import write_table
 from manyvote.jobs.store.run_folder import RunFolder
-from manyvote.jobs.store.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.schemas import FORCED, QUESTIONS, SAMPLES, TOKEN_BYTES
 from manyvote.jobs.store.stops import Stops, write_stops
-from manyvote.jobs.store.tokenizer import TokenBytes
+from manyvote.jobs.store.storage.folder import Folder
+from manyvote.jobs.store.storage.parquet import write_table
 from manyvote.jobs.voting.ballots import BallotReader
 
 VOCAB = 256

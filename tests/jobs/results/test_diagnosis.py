@@ -10,7 +10,7 @@ from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.results.diagnosis import NEAR_LONGEST, Symptoms, length_cap
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 from manyvote.jobs.voting.ballots import BallotReader
 
 JOB = Job(model="model", data={"source": "questions.jsonl"}, engine={"name": "vllm"})

@@ -7,7 +7,7 @@ import pytest
 
 import manyvote
 from manyvote.analysis.table.formats import FORMATS
-from manyvote.cli.sweep import score_columns
+from manyvote.cli.cells import score_columns
 from manyvote.jobs.results.marks import is_incomplete, marks, needs_retry, scores_of
 from manyvote.jobs.results.summary_text import summary_facts
 from manyvote.jobs.store.errors import NOT_RECORDED

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from manyvote.jobs.results.means import Mean, stratified_interval
+from manyvote.jobs.results.statistics.means import Mean, stratified_interval
 
 
 def mean_of(values):

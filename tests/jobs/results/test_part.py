@@ -10,10 +10,10 @@ import pytest
 
 from manyvote.jobs.errors import InputError, ManyvoteError
 from manyvote.jobs.results import part
+from manyvote.jobs.store.contents.samples import Record
 from manyvote.jobs.store.errors import NOT_RECORDED
-from manyvote.jobs.store.parquet import DamagedFileError
-from manyvote.jobs.store.samples import Record
 from manyvote.jobs.store.schemas import RESULTS, TOKENS
+from manyvote.jobs.store.storage.parquet import DamagedFileError
 from tests.jobs.results.runs import (
     aggregated,
     build_run,

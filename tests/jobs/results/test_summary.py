@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 from manyvote.jobs.results.part import aggregate_part
 from manyvote.jobs.results.summary_text import print_summary
 from manyvote.jobs.runs.parts import Part
-from manyvote.jobs.spec.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
 from manyvote.jobs.store.manifest import read_manifest, write_manifest
 from manyvote.jobs.store.run_folder import RunFolder
 from manyvote.jobs.voting.stopping import Stopper

@@ -10,8 +10,8 @@ from manyvote import open_run
 from manyvote.cli.app import app
 from manyvote.cluster.pipeline.aggregation import aggregate
 from manyvote.jobs.store.manifest import part_path, read_manifest, write_manifest
-from manyvote.jobs.store.parquet import read_table, write_table
 from manyvote.jobs.store.run_folder import RunFolder
+from manyvote.jobs.store.storage.parquet import read_table, write_table
 from manyvote.runs import Run
 from tests.jobs.results.runs import build_run, fail_questions
 

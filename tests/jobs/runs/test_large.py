@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from manyvote.analysis.export.tables import Selection, export
 from manyvote.cluster.pipeline.revote import revote
-from manyvote.jobs.runs import prepare
-from manyvote.jobs.runs.resolve import resolve_job
+from manyvote.jobs.runs.preparing import prepare
+from manyvote.jobs.runs.preparing.resolve import resolve_job
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.samples import Record
+from manyvote.jobs.store.contents.samples import Record
 from manyvote.runs import Run
 from tests.jobs.results.runs import build_run, publish, says, with_logits
 

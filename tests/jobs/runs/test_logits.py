@@ -9,7 +9,7 @@ from scipy.special import digamma, log_softmax, logsumexp, softmax
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.sample import Sample
-from manyvote.jobs.store.samples import Record
+from manyvote.jobs.store.contents.samples import Record
 from tests.jobs.results.runs import BYTES, VOCAB, captured, publish, says, with_logits
 from tests.jobs.runs.runs import finished
 

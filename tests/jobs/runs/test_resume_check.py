@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.runs.resume_check import (
+from manyvote.jobs.runs.preparing.resume_check import (
     check_continues,
     check_same_context,
     check_same_engine,

@@ -3,15 +3,15 @@
 import pytest
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.runs.prepare import prepare_run
-from manyvote.jobs.runs.resolve import resolve_job
-from manyvote.jobs.runs.stored_prompts import KEPT_PROMPTS
+from manyvote.jobs.runs.preparing.prepare import prepare_run
+from manyvote.jobs.runs.preparing.resolve import resolve_job
+from manyvote.jobs.runs.preparing.stored_prompts import KEPT_PROMPTS
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec.loading import load_job
-from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.questions import read_column
+from manyvote.jobs.store.contents.questions import read_column
+from manyvote.jobs.store.contents.samples import Record, published_path, stage_samples
 from manyvote.jobs.store.run_folder import RunFolder
-from manyvote.jobs.store.samples import Record, published_path, stage_samples
+from manyvote.jobs.store.storage.folder import Folder
 
 ONE = {"question": "Which is red?", "choices": ["blood", "snow", "rust"], "answer": "A"}
 SEVERAL = ONE | {"question": "Which are red?", "answer": "AC"}

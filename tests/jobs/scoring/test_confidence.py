@@ -10,7 +10,7 @@ from scipy.special import digamma, log_softmax
 from manyvote.jobs.answers import Answer
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.scoring.confidence import deepconf, logtoku
-from manyvote.jobs.spec.answers import AnswersSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
 from manyvote.jobs.voting.ballots import own_span
 from tests.jobs.results.runs import BYTES, VOCAB, captured, scores_of
 

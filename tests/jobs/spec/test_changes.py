@@ -6,7 +6,7 @@ import pytest
 import manyvote
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.changes import changes, effect_of, masked
-from manyvote.jobs.spec.effects import Effect
+from manyvote.jobs.spec.keys.effects import Effect
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.spec.settings.fields import entry_of, section_of
 from tests.scored import scores, vote_on

@@ -1,13 +1,13 @@
 import numpy as np
 
 from manyvote.jobs.sample import Sample
-from manyvote.jobs.store.checkpoints import (
+from manyvote.jobs.store.contents.checkpoints import (
     NewTokens,
     read_chains,
     read_checkpoint,
     write_checkpoint,
 )
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.storage.folder import Folder
 
 
 def write(folder, after, token_ids, identity=7):

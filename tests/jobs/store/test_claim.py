@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from manyvote.jobs.errors import ManyvoteError
-from manyvote.jobs.store import claim as claims
-from manyvote.jobs.store.claim import BusyError, claim
-from manyvote.jobs.store.folder import Folder, StorageError
+from manyvote.jobs.store.storage import claim as claims
+from manyvote.jobs.store.storage.claim import BusyError, claim
+from manyvote.jobs.store.storage.folder import Folder, StorageError
 from tests.clusters import wait_until
 
 

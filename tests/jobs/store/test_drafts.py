@@ -13,7 +13,7 @@ import manyvote
 from manyvote.cluster.pipeline import aggregation
 from manyvote.cluster.pipeline.revote import revote
 from manyvote.cluster.pipeline.scoring.stage import Scoring
-from manyvote.jobs.store.folder import Folder
+from manyvote.jobs.store.storage.folder import Folder
 from tests.deployed import command, write_job, write_recorded
 from tests.replays import assert_whole, recordings, replay_job
 

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from manyvote.jobs.store.claim import claim
-from manyvote.jobs.store.folder import Folder, StorageError
+from manyvote.jobs.store.storage.claim import claim
+from manyvote.jobs.store.storage.folder import Folder, StorageError
 from tests.clusters import wait_until
 
 
@@ -101,7 +101,7 @@ def test_a_write_that_outlasts_the_process_is_a_storage_error(s3):
     program = """
 import atexit
 atexit.register(lambda: beat())
-from manyvote.jobs.store.folder import Folder, StorageError
+from manyvote.jobs.store.storage.folder import Folder, StorageError
 folder = Folder("s3://runs/outlasted")
 
 def beat():

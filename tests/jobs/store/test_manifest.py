@@ -3,8 +3,8 @@ import pytest
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.masking import without_secrets
 from manyvote.jobs.spec import Job
-from manyvote.jobs.store.folder import Folder
 from manyvote.jobs.store.manifest import Manifest, read_manifest, write_manifest
+from manyvote.jobs.store.storage.folder import Folder
 
 
 @pytest.mark.parametrize(

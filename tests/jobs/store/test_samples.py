@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyvote.jobs.sample import Sample, sample_seed
-from manyvote.jobs.store.folder import Folder
-from manyvote.jobs.store.index import read_index
-from manyvote.jobs.store.parquet import DamagedFileError
-from manyvote.jobs.store.samples import (
+from manyvote.jobs.store.contents.samples import (
     Record,
     published_path,
     read_samples,
     stage_samples,
     to_records,
 )
+from manyvote.jobs.store.index import read_index
+from manyvote.jobs.store.storage.folder import Folder
+from manyvote.jobs.store.storage.parquet import DamagedFileError
 
 
 def record(row, index, length=3):

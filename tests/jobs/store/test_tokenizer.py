@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from manyvote.jobs.store.tokenizer import TokenBytes
+from manyvote.jobs.store.contents.tokenizer import TokenBytes
 from tests.jobs.results.runs import BYTES
 
 TEXT = "We get 12, so 答えは 12 です<|think|> and the answer is 12 apples"

@@ -9,8 +9,8 @@ import pytest
 import manyvote
 from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.sample import Sample
-from manyvote.jobs.spec.answers import AnswersSpec
-from manyvote.jobs.spec.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot, BallotReader, Ballots, in_order
 from tests.deployed import command
 from tests.replays import recordings, replay_job

@@ -13,8 +13,8 @@ from scipy.stats import mannwhitneyu, rankdata
 
 from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.spec.stopping import StoppingSpec
-from manyvote.jobs.spec.vote import VoteSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.vote import VoteSpec
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.curves import maj_at_k
 from manyvote.jobs.voting.methods import vote

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.spec import Job
-from manyvote.jobs.spec.vote import VoteSpec
+from manyvote.jobs.spec.sections.vote import VoteSpec
 from manyvote.jobs.store.manifest import EngineFacts
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.methods import vote

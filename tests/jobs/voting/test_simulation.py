@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from manyvote.jobs.spec.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
 from manyvote.jobs.voting.ballots import Ballot
 from manyvote.jobs.voting.methods import vote
 from manyvote.jobs.voting.simulation import Recording, running_winners, simulate

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from manyvote.jobs.spec.stopping import StoppingSpec
+from manyvote.jobs.spec.sections.stopping import StoppingSpec
 from manyvote.jobs.voting.stopping import Stop, Stopper
 
 QUICK = settings(max_examples=150, deadline=None, derandomize=True, database=None)

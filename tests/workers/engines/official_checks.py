@@ -30,11 +30,12 @@ from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from manyvote.jobs.model.adapter import Adapter
 from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
-from manyvote.jobs.spec.decoding import SamplingSpec
-from manyvote.workers.engines import capture, capture_kernel, thinking_budget
-from manyvote.workers.engines.partial_sample import CapturedRows, PartialSample
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
+from manyvote.workers.engines import capture, capture_kernel
+from manyvote.workers.engines.decoding import thinking_budget
+from manyvote.workers.engines.decoding.partial_sample import CapturedRows, PartialSample
+from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.protocol import Request, Settings
-from manyvote.workers.engines.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.vllm import arguments, worker_extension
 from manyvote.workers.engines.vllm.cpu.prespawn import PrespawnedProcess
 from manyvote.workers.engines.vllm.output_hook import OutputHook

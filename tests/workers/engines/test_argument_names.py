@@ -7,7 +7,7 @@ import pytest
 
 from manyvote.jobs.errors import InputError
 from manyvote.workers.engines import select_engine
-from tests.jobs.test_model import edit, folder  # noqa: F401
+from tests.jobs.model.test_finding import edit, folder  # noqa: F401
 from tests.workers.engines.truth import make_job
 
 pytestmark = pytest.mark.model

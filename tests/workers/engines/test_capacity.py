@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from manyvote.jobs.sample import Prompt
-from manyvote.jobs.spec.decoding import SamplingSpec
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
 from manyvote.workers.engines.capacity import Capacity
 from manyvote.workers.engines.protocol import Request, Settings
 

@@ -12,9 +12,9 @@ from scipy.stats import chisquare
 
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.sample import Prompt, Sample
-from manyvote.jobs.spec.decoding import SamplingSpec
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
+from manyvote.workers.engines.decoding.thinking_budget import HURRIED_THOUGHT
 from manyvote.workers.engines.protocol import RequestError, Settings
-from manyvote.workers.engines.thinking_budget import HURRIED_THOUGHT
 from manyvote.workers.engines.vllm.versions import untested
 from tests.devices import cpu_build_only
 from tests.models import tiny_adapter, tiny_llama

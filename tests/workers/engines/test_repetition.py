@@ -3,10 +3,10 @@ import pytest
 
 from manyvote.jobs.model.finding import Model
 from manyvote.jobs.sample import Prompt, Sample
-from manyvote.jobs.spec.decoding import SamplingSpec
-from manyvote.workers.engines.partial_sample import PartialSample
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
+from manyvote.workers.engines.decoding.partial_sample import PartialSample
+from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.protocol import Request, Settings
-from manyvote.workers.engines.stop_and_ban import StopsAndBans
 from tests.workers.engines.truth import tokenizer
 
 pytestmark = pytest.mark.model

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from manyvote.workers.engines.capture import capture
-from manyvote.workers.engines.partial_sample import WHOLE_VOCABULARY
+from manyvote.workers.engines.decoding.partial_sample import WHOLE_VOCABULARY
 from manyvote.workers.engines.vllm import self_test
 
 CONTROLS = ["bias", "repetition", "counts", "bans", "temperature", "top_k"]

@@ -5,11 +5,15 @@ from transformers import AutoTokenizer
 
 from manyvote.jobs.model.finding import Model
 from manyvote.jobs.sample import Prompt
-from manyvote.jobs.spec.decoding import SamplingSpec
-from manyvote.jobs.spec.inputs import PromptSpec
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
+from manyvote.jobs.spec.sections.inputs import PromptSpec
+from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
+from manyvote.workers.engines.decoding.thinking_budget import (
+    HURRIED_THOUGHT,
+    LAST_THOUGHT,
+    closing_of,
+)
 from manyvote.workers.engines.protocol import Request, Settings
-from manyvote.workers.engines.stop_and_ban import StopsAndBans
-from manyvote.workers.engines.thinking_budget import HURRIED_THOUGHT, LAST_THOUGHT, closing_of
 
 pytestmark = pytest.mark.model
 

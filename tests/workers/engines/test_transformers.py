@@ -148,7 +148,7 @@ def test_samples_with_no_limit_that_outgrow_the_memory_take_turns_and_stay_the_s
     asked = requests((5, 9), n=2)
     roomy = start(make_job("transformers", args={"max_model_len": 70}))
     whole = draw(roomy, asked)
-    monkeypatch.setattr("manyvote.jobs.spec.decoding._PLANNED_TOKENS", 20)
+    monkeypatch.setattr("manyvote.jobs.spec.sections.decoding._PLANNED_TOKENS", 20)
     monkeypatch.setattr(f"{ENGINE}.memory_for_cache", lambda *_: 130 * 1024)  # 130 tokens
     engine = start(make_job("transformers", args={"max_model_len": 70}))
     assert engine.engine.capacity == 6
@@ -164,7 +164,7 @@ def test_samples_with_no_limit_that_outgrow_the_memory_take_turns_and_stay_the_s
 
 
 def test_beams_with_no_limit_go_past_the_planned_length(start, draw, monkeypatch):
-    monkeypatch.setattr("manyvote.jobs.spec.decoding._PLANNED_TOKENS", 3)
+    monkeypatch.setattr("manyvote.jobs.spec.sections.decoding._PLANNED_TOKENS", 3)
     sampling = {"use_beam_search": True, "n": 2}
     engine = start(make_job("transformers", args={"max_model_len": 15}, sampling=sampling))
     assert [sample.generated_tokens for sample in draw(engine, requests(n=2))] == [6, 6]

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec import Job
-from manyvote.jobs.spec.decoding import SamplingSpec
+from manyvote.jobs.spec.sections.decoding import SamplingSpec
 from manyvote.workers.engines.protocol import Request, Settings
 from tests.devices import VLLM_ARGS
 from tests.models import tiny_adapter, tiny_llama

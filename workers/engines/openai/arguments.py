@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from ....jobs.errors import InputError
 from ....jobs.naming import misspelt
 from ....jobs.spec import Job
-from ....jobs.spec.section import Section
+from ....jobs.spec.keys.section import Section
 
 _ITS_OWN = "To send the server a field of its own, use engine.args.extra_body."
 

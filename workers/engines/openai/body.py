@@ -5,8 +5,8 @@ from typing import Any
 
 from ....jobs.errors import InputError
 from ....jobs.sample import Prompt
-from ....jobs.spec.decoding import SamplingSpec
-from ....jobs.spec.inputs import PromptSpec
+from ....jobs.spec.sections.decoding import SamplingSpec
+from ....jobs.spec.sections.inputs import PromptSpec
 from ..protocol import Request, Settings
 from .arguments import ServerArgs
 from .errors import RefusalError

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....jobs.sample import Ending, Sample
+from ..decoding.repetition import CHECK_EVERY, LOOP_TOKENS, is_looping
 from ..protocol import Request, RequestError
-from ..repetition import CHECK_EVERY, LOOP_TOKENS, is_looping
 from .errors import ServerError
 from .logprobs import Logprobs
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ....jobs.sample import as_drawn
 from ..capture import capture
-from ..partial_sample import CapturedRows, PartialSample
+from ..decoding.partial_sample import CapturedRows, PartialSample
+from ..decoding.token_sampling import draw_tokens, in_groups
 from ..protocol import Settings
-from ..token_sampling import draw_tokens, in_groups
 from .batch import Batch
 from .logit_processors import adjust
 

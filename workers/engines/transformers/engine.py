@@ -18,9 +18,9 @@ from ....jobs.model.finding import Model, find_model
 from ....jobs.sample import Sample
 from ....jobs.store.manifest import EngineFacts
 from ..adapters import Adapters
-from ..partial_sample import PartialSample
+from ..decoding.partial_sample import PartialSample
+from ..decoding.stop_and_ban import stops_for
 from ..protocol import CHEAP_ON_CPU, Engine, Request, RequestError, Settings
-from ..stop_and_ban import stops_for
 from .batch import Batch, PlainBatch
 from .beams import BeamSearch
 from .decoder import Decoder, Generation

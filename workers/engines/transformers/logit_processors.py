@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..stop_and_ban import StopsAndBans
+from ..decoding.stop_and_ban import StopsAndBans
 
 
 def adjust(

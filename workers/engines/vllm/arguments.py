@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ....jobs.model.engine_config import EngineConfig
 from ....jobs.model.finding import Model
 from ..argument_names import refuse_unknown
-from ..stop_and_ban import StopsAndBans
+from ..decoding.stop_and_ban import StopsAndBans
 from .cpu.arguments import FORCED, cpu_arguments, cpu_environment
 from .penalties import DRAWN
 

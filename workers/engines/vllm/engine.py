@@ -22,9 +22,9 @@ from ....jobs.sample import Prompt, Sample
 from ....jobs.store.manifest import EngineFacts
 from ..adapters import Adapters
 from ..capacity import Capacity
-from ..partial_sample import PartialSample
+from ..decoding.partial_sample import PartialSample
+from ..decoding.stop_and_ban import StopsAndBans, stops_for
 from ..protocol import CHEAP_ON_CPU, Request, RequestError, Settings
-from ..stop_and_ban import StopsAndBans, stops_for
 from .arguments import Forcing, forcing_params, sampling_params
 from .cpu.prefill_limiter import STEP_WORK, PrefillLimiter
 from .launch import Launched, is_measured, stop

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from vllm.v1.engine import EngineCoreEventType, FinishReason
 
-from ..partial_sample import CapturedRows, PartialSample
+from ..decoding.partial_sample import CapturedRows, PartialSample
 
 
 class OutputHook:

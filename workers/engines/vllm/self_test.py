@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....jobs.model.engine_config import Feature
-from ....jobs.spec.decoding import SamplingSpec
+from ....jobs.spec.sections.decoding import SamplingSpec
 from ....jobs.store.schemas import TEMPERED
 
 Tokens = dict[str, Any]

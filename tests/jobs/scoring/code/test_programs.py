@@ -8,9 +8,9 @@ import pytest
 
 from manyvote import InputError, table
 from manyvote.cluster.pipeline.revote import revote
-from manyvote.jobs.answers.extract.code import program_of, read_code
-from manyvote.jobs.data.code import naming_sentence, read_problem
-from manyvote.jobs.spec.inputs import DataSpec
+from manyvote.jobs.answers.extract.code.program import program_of, read_code
+from manyvote.jobs.data.code.problem import naming_sentence, read_problem
+from manyvote.jobs.spec.sections.inputs import DataSpec
 from manyvote.jobs.voting.ballots import Ballot, pool_by_output
 from manyvote.jobs.voting.curves import output_vote_at_k
 from manyvote.jobs.voting.methods import vote

@@ -17,8 +17,8 @@ import pytest
 from manyvote import InputError, open_run
 from manyvote.cluster.pipeline.revote import revote
 from manyvote.jobs.scoring.code import programs
-from manyvote.jobs.spec.answers import AnswersSpec
-from manyvote.jobs.spec.inputs import DataSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
+from manyvote.jobs.spec.sections.inputs import DataSpec
 from tests.deployed import command
 from tests.scored import CODE, vote_on, write
 

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from manyvote.jobs.answers.extract.code import read_code
+from manyvote.jobs.answers.extract.code.program import read_code
 from manyvote.jobs.scoring.code import programs
 from manyvote.jobs.scoring.scorer import ScoringQuestion, ScoringSample
-from manyvote.jobs.spec.answers import AnswersSpec
-from manyvote.jobs.spec.inputs import DataSpec
+from manyvote.jobs.spec.sections.answers import AnswersSpec
+from manyvote.jobs.spec.sections.inputs import DataSpec
 
 
 def results(row, replies, **settings):

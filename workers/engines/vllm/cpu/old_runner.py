@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...token_sampling import draw_tokens, in_groups
+from ...decoding.token_sampling import draw_tokens, in_groups
 from ..penalties import drawn_before
 from ..sampler import CapturingSampler
 from ..worker_extension import Extension, own_sampler

@@ -1,0 +1,1 @@
+"""Finding the program in a reply."""

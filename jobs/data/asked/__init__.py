@@ -1,0 +1,1 @@
+"""The parts of what a row asks: its options, messages and golds."""

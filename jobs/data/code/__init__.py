@@ -1,0 +1,1 @@
+"""A code question: its tests, and the inputs that the vote may run."""

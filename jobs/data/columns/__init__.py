@@ -1,0 +1,1 @@
+"""Which column of a data set is which."""

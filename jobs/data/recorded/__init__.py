@@ -1,0 +1,1 @@
+"""Samples that a data set already holds."""

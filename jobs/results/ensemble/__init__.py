@@ -1,0 +1,1 @@
+"""One vote over the samples of several runs."""

@@ -1,0 +1,1 @@
+"""What is counted while a run's questions are graded, and its intervals."""

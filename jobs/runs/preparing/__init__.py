@@ -1,0 +1,1 @@
+"""From a job to a run folder that is ready for samples."""

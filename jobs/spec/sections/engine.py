@@ -1,0 +1,49 @@
+"""The engines that a job may name, and all that code outside `workers/engines/` knows of them.
+
+The traits stand beside the names because a stored run is read by them, with no engine at hand.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ..keys.effects import Samples, Secret
+from ..keys.section import Section
+
+EngineName = Literal["auto", "vllm", "transformers", "openai", "replay"]
+
+
+@dataclass(frozen=True)
+class EngineTraits:
+    recorded: bool = False
+    """It serves samples that the data holds, and needs no model."""
+    loads_weights: bool = True
+    needs_model_class: bool = False
+    """It runs only models that Transformers has a class for."""
+    capture: Literal["raw_logits", "logprobs", "off"] = "raw_logits"
+    """The most that it can store of a model's logits."""
+    can_continue: bool = True
+    """It can go on from a truncated sample."""
+
+
+TRAITS: dict[EngineName, EngineTraits] = {
+    "auto": EngineTraits(),
+    "vllm": EngineTraits(),
+    "transformers": EngineTraits(needs_model_class=True),
+    "openai": EngineTraits(loads_weights=False, capture="logprobs", can_continue=False),
+    "replay": EngineTraits(recorded=True, loads_weights=False, capture="off"),
+}
+
+
+class EngineSpec(Section):
+    """What draws the samples."""
+
+    name: Samples[EngineName] = "auto"
+    """`auto` is `vllm` where it is installed, else `transformers`."""
+    args: Samples[Secret[dict[str, Any]]] = Field(default_factory=dict)
+    """Passed to the engine as they are."""
+
+    @property
+    def traits(self) -> EngineTraits:
+        return TRAITS[self.name]

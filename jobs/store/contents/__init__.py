@@ -1,0 +1,1 @@
+"""What a run folder's files hold, and how each kind is written and read."""

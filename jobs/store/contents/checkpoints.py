@@ -1,0 +1,117 @@
+"""`checkpoints/`: the tokens of unfinished samples, logits included, each written once.
+
+A file holds one segment for each of a worker's samples: the tokens since its last. A segment names
+the file of the one before it, so two workers that went on from the same place can never be mixed.
+Any chain of segments is the start of a true sample, and so a file needs no commit.
+"""
+
+import json
+import math
+import uuid
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...sample import TIMES, Sample, SampleKey
+from ..storage.folder import Folder
+
+FOLDER = "checkpoints"
+_LENGTH_BYTES = 8
+
+
+class Segment(NamedTuple):
+    """Tokens `start` up to `stop` of one sample, and where their bytes are."""
+
+    file: str
+    offset: int
+    size: int
+    checksum: int
+    start: int
+    stop: int
+    after: str | None
+
+
+class NewTokens(NamedTuple):
+    key: SampleKey
+    identity: int
+    """A hash of what the sample follows. It seeds the checksum, so no other sample can go on."""
+    after: Segment | None
+    so_far: Sample
+    """Its per-token columns start where `after` stops."""
+
+
+def write_checkpoint(folder: Folder, news: Iterable[NewTokens]) -> dict[SampleKey, Segment]:
+    """The segments' bytes, then a JSON index of them, then the length of that index."""
+    name, content, segments = f"{FOLDER}/{uuid.uuid4().hex}", bytearray(), {}
+    for key, identity, after, so_far in news:
+        columns = [(column, v.dtype.str, v.shape) for column, v in so_far.tokens.items()]
+        head = json.dumps([columns, [getattr(so_far, time) for time in TIMES]]).encode()
+        body = b"".join([head, b"\n", *(values.tobytes() for values in so_far.tokens.values())])
+        start, previous = (after.stop, after.file) if after else (0, None)
+        place = name, len(content), len(body), zlib.crc32(body, identity)
+        segments[key] = Segment(*place, start, so_far.generated_tokens, previous)
+        content += body
+    index = json.dumps([(*key, *segment[1:]) for key, segment in segments.items()]).encode()
+    content += index + len(index).to_bytes(_LENGTH_BYTES)
+    folder.write_bytes(name, content)
+    return segments
+
+
+def read_chains(folder: Folder) -> dict[SampleKey, list[Segment]]:
+    """Each sample's longest unbroken chain. A file that cannot be read only shortens some."""
+    found: dict[SampleKey, list[Segment]] = defaultdict(list)
+    with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
+        for listed in pool.map(lambda name: _read_index(folder, name), folder.files(FOLDER)):
+            for key, segment in listed:
+                found[key].append(segment)
+    return {key: chain for key, segments in found.items() if (chain := _longest(segments))}
+
+
+def _read_index(folder: Folder, name: str) -> list[tuple[SampleKey, Segment]]:
+    try:
+        size = int.from_bytes(folder.read_range(name, -_LENGTH_BYTES, _LENGTH_BYTES))
+        rows = json.loads(folder.read_range(name, -_LENGTH_BYTES - size, size))
+        return [((row, index), Segment(name, *rest)) for row, index, *rest in rows]
+    except (FileNotFoundError, ValueError, TypeError):
+        return []
+
+
+def _longest(segments: Iterable[Segment]) -> list[Segment]:
+    chains: dict[str | None, list[Segment]] = {None: []}
+    for segment in sorted(segments, key=lambda segment: segment.start):
+        if segment.after in chains:
+            chains[segment.file] = [*chains[segment.after], segment]
+    return max(chains.values(), key=lambda chain: chain[-1].stop if chain else 0)
+
+
+def read_checkpoint(
+    folder: Folder, chain: Sequence[Segment], identity: int
+) -> tuple[Sample, Segment] | None:
+    """The sample so far, and its last segment. It ends before the first that is lost or damaged."""
+    parts: list[Sample] = []
+    for segment in chain:
+        try:
+            body = folder.read_range(segment.file, segment.offset, segment.size)
+        except FileNotFoundError:
+            break
+        if zlib.crc32(body, identity) != segment.checksum:
+            break
+        parts.append(_decode(body, segment.stop))
+    if not parts:
+        return None
+    tokens = {name: np.concatenate([p.tokens[name] for p in parts]) for name in parts[0].tokens}
+    return replace(parts[-1], tokens=tokens), chain[len(parts) - 1]
+
+
+def _decode(body: bytes, length: int) -> Sample:
+    offset = body.index(b"\n") + 1
+    (columns, times), tokens = json.loads(body[:offset]), {}
+    for name, dtype, shape in columns:
+        tokens[name] = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
+        offset += tokens[name].nbytes
+    return Sample("", "max_tokens", length, tokens=tokens, **dict(zip(TIMES, times, strict=True)))

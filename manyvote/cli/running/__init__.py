@@ -1,0 +1,1 @@
+"""The commands that check, draw and vote."""

@@ -1,0 +1,1 @@
+"""The rules of decoding that every engine shares."""
