@@ -21,7 +21,7 @@ _WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 def decode(
     stream: IO[bytes], name: str, encoding: str | None, fix: str, note: Callable[[str], None]
 ) -> Iterator[str]:
-    """Yield the stream's text in pieces, with `\n` line ends.
+    """Yield the stream's text in pieces, with `\\n` line ends.
 
     `fix` says how to overrule a guess.
     """

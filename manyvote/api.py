@@ -63,7 +63,7 @@ def _reader_for(
 def vote(
     texts: Iterable[str | None], kind: Kind = "auto", choices: Sequence[str] | None = None
 ) -> Vote:
-    """The most frequent answer in `texts`.
+    """Return the most frequent answer in `texts`.
 
     Equivalent answers pool, a text with no answer abstains, and a tie goes to the one seen first.
     """

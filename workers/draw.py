@@ -44,7 +44,7 @@ class Draw:
         return time.monotonic() - self.started
 
     def load_checkpoint(self, folder: Folder, facts: EngineFacts) -> None:
-        """Blocks on storage. Its own checkpoint comes before one of the run that is continued."""
+        """Read the sample's checkpoint, or else that of the run it continues. Blocks on storage."""
         if found := read_checkpoint(folder, self.chain, self._identity(facts)):
             self.request.continues, self.saved = found
         elif self.inherited and (chain := self.inherited.checkpoints.get(self.key[1])):
@@ -52,7 +52,7 @@ class Draw:
             self.request.continues = found and found[0]
 
     def unsaved(self, facts: EngineFacts) -> NewTokens | None:
-        """What it has drawn since its last checkpoint. None if its engine cannot go on from it."""
+        """Return the tokens since the last checkpoint, or None if the engine cannot resume them."""
         start, so_far = self.saved.stop if self.saved else 0, self.request.so_far
         if not so_far or not self.request.tokens_made or (self.sample and self.sample.void):
             return None

@@ -189,9 +189,7 @@ class RunSampler:
         return Task(assignments, self.queue.take_recalls(worker))
 
     def show_progress(self, starting: Sequence[str], waiting: int) -> None:
-        """Update the run's status, with the loading workers' activities and the unplaced ones'
-        count.
-        """
+        """Update the run's status, with what loading workers do and how many are unplaced."""
         queue = self.queue
         counts = QueueCounts(
             queue.questions_begun,

@@ -14,6 +14,7 @@ from ...jobs.runs.cells import CellRecord, cells_in
 from ...jobs.runs.preparing.prepare import refuse_working_dir
 from ...jobs.runs.preparing.resolve import ResolvedJob, resolve_job
 from ...jobs.runs.preparing.stamps import data_version
+from ...jobs.spec import Job
 from ...jobs.spec.changes import masked
 from ...jobs.store.find import CELLS_FILE, LISTINGS, TABLE_FILE, holds_run
 from ...jobs.store.storage.claim import BusyError, claim
@@ -126,20 +127,25 @@ def run_cells(
     by_data = {cell.job.data.model_dump_json(): cell.job for cell in sound}
     versions = [(job, data_version(job)) for job in by_data.values()]
     outcomes = {**problems, **(run_overlapping(sound, out, compute) if sound else {})}
-    for job, version in versions if len(sound) > 1 else ():
-        with suppress(ManyvoteError):
-            if version and version != data_version(job):
-                log.warning(
-                    "Warning: %s changed while the cells ran, so their questions may differ. "
-                    "`manyvote table` notes those that do.",
-                    without_secrets(job.data.source),
-                )
+    if len(sound) > 1:
+        for job, version in versions:
+            _warn_if_data_changed(job, version)
     for cell in cells:
         row, outcome = cell_record(cell, out.child(cell.name)), outcomes[cell.name]
         if isinstance(outcome, Exception):
             yield row | _failure(outcome)
         else:
             yield row | cell_scores(outcome) | {"exit_status": 3 if needs_retry(outcome) else 0}
+
+
+def _warn_if_data_changed(job: Job, version: str | None) -> None:
+    with suppress(ManyvoteError):
+        if version and version != data_version(job):
+            log.warning(
+                "Warning: %s changed while the cells ran, so their questions may differ. "
+                "`manyvote table` notes those that do.",
+                without_secrets(job.data.source),
+            )
 
 
 def cell_record(cell: Cell, folder: Folder) -> CellRecord:

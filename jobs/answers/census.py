@@ -43,7 +43,7 @@ def decide_format(
     questions: Iterable[tuple[str | None, Sequence[str] | None]],
     other_golds: Iterable[Sequence[str | None]] = (),
 ) -> AnswerFormat:
-    """From each question's gold and options. The kind is that of the questions without options."""
+    """Decide the format from the golds and options. Questions with options do not set the kind."""
     if spec.kind in WHOLE:
         return AnswerFormat(spec.kind, kind_was_set=True, units_in_golds=False)
     seen: Counter[str] = Counter()
@@ -105,7 +105,7 @@ def _names_several(gold: str, choices: Choices) -> bool:
 
 
 def _commonest(seen: Counter[str]) -> tuple[Kind, bool]:
-    """The kind that fits the golds, and whether it leaves a few out.
+    """Return the kind that fits the golds, and whether it leaves a few out.
 
     It stays `auto`, and each answer is read as what it looks like, where there is no gold or the
     golds are of several kinds.
@@ -133,7 +133,7 @@ def _commonest(seen: Counter[str]) -> tuple[Kind, bool]:
 
 @lru_cache(maxsize=4096)
 def _looks_like(gold: str) -> str:
-    """A kind, or a name for letters that may or may not be options."""
+    """Return a kind, or a name for letters that may or may not be options."""
     if code_value(gold):
         return "literal"
     content = stated_in(gold)
@@ -174,7 +174,7 @@ def _is_number(text: str) -> bool:
 
 
 def matches_odd_gold(value: str, gold: str, kind: Kind) -> bool:
-    """For one of the few golds that are not of their data set's `kind`: read as what it is."""
+    """Whether an answer matches a gold that is not of its data set's `kind`, read as its own."""
     own = _looks_like(gold)
     if kind == "text" and own == "choice":
         return value.strip("()") == gold.strip("()").lower()

@@ -85,7 +85,10 @@ class Models:
         return max(zip(self.columns, values, strict=True), key=lambda pair: len(pair[1]))
 
     def _of(self, row: Row, count: int = 1) -> list[tuple[str, ...]]:
-        """Each sample's model. A cell names one for the whole row, or lists one for each sample."""
+        """Return each sample's model.
+
+        A cell names one for the whole row, or lists one for each sample.
+        """
         cells = [unpack(get(row, column)) for column in self.columns]
         count = max([count, *(len(cell) for cell in cells if isinstance(cell, list))])
         lists = (c if isinstance(c, list) and len(c) == count else [c] * count for c in cells)

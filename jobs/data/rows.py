@@ -85,7 +85,7 @@ class Reading:
 
 
 def head_of(items: Iterator[T], count: int, content: Callable[[T], Any]) -> list[T]:
-    """The first `count`, to guess a layout from; fewer if they are huge."""
+    """Return the first `count` rows, to guess a layout from, or fewer if they are huge."""
     head, size = [], 0
     for item in items:
         head.append(item)
@@ -108,12 +108,12 @@ class Label(int):
 
 @functools.lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
-    """A column's name without what people vary: case, spaces, `_` and `-`."""
+    """Return a column's name without what people vary: case, spaces, `_` and `-`."""
     return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find(values: Any, name: str) -> Any:
-    """The value at a name or dotted path, in which a number picks from a list.
+    """Return the value at a name or dotted path, in which a number picks from a list.
 
     A name after a list of objects gives that of each.
     """
@@ -144,7 +144,7 @@ def get(row: Row, name: str | None) -> Any:
 
 
 def unpack(value: Any) -> Any:
-    """A list or an object that a table's cell holds as JSON, or as Python prints it."""
+    """Parse a list or an object that a table's cell holds as JSON, or as Python prints it."""
     if not isinstance(value, str) or value[:1] + value[-1:] not in ("[]", "{}"):
         return value
     try:
@@ -163,7 +163,7 @@ def unpack(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str | None:
-    """A value as its file spells it. `None` and NaN are no value."""
+    """Return a value as its file spells it. `None` and NaN are no value."""
     if isinstance(value, str):
         return value if value.isascii() else _encodable(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -178,7 +178,7 @@ def as_text(value: Any) -> str | None:
 
 
 def composed(value: Any) -> str | None:
-    """`as_text`, with accents and Hangul in one piece: macOS splits them, which costs tokens."""
+    """Return the text in composed form: macOS splits accents and Hangul, which costs tokens."""
     text = as_text(value)
     if text and not text.isascii() and _DECOMPOSED.search(text):
         return unicodedata.normalize("NFC", text)
@@ -194,7 +194,7 @@ def _encodable(text: str) -> str:
 
 
 def paths(values: dict[str, Any], depth: int = 3) -> Iterator[str]:
-    """The dotted name of every column, outermost first."""
+    """Return the dotted name of every column, outermost first."""
     yield from values
     for key, value in values.items():
         if isinstance(value, dict) and depth > 1:

@@ -24,7 +24,7 @@ _NAMES_LETTERS = re.compile(
 def settled(
     question: Question, question_id: str, gold_as: str, layout: Layout, spec: DataSpec
 ) -> Question:
-    """As it is asked and graded. `gold_as` is what a number in gold has turned out to mean."""
+    """Return a question as it is asked and graded. `gold_as` says what a number in gold means."""
     question.gold = settle_gold(question.gold, question.choices, gold_as)
     others = (settle_gold(gold, question.choices, gold_as) for gold in question.other_golds)
     question.other_golds = list(filter(None, others))
@@ -34,7 +34,7 @@ def settled(
 
 
 def _shuffle(question: Question, seed: int, question_id: str, right_is_first: bool) -> None:
-    """An option that sums up the others goes last. If any names them by letter, none moves."""
+    """Shuffle options, unless one names others by letter. One that sums up the rest goes last."""
     choices = question.choices
     if not choices or (not right_is_first and _refer_to_letters(choices)):
         return

@@ -66,9 +66,7 @@ class Adapter:
         return revision_of(self.name, folder, self.revision)
 
     def fetch(self) -> tuple[Path, str]:
-        """Return the adapter's folder and the revision of its weights, which may change at one
-        path.
-        """
+        """Return the adapter's folder and its weights' revision, which may change at one path."""
         folder = fetch_weights(self.name, self.revision, "lora")
         pinned = self.revision if is_folder(self.name) else None
         return Path(os.path.abspath(folder)), pinned or revision_of(self.name, folder)

@@ -64,10 +64,11 @@ def fetch_weights(name: str, revision: str | None, key: str) -> Path:
     is_new = not is_folder(name) and not any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
     if is_new:
         log.info("Downloading the weights of %s.", name)
-    for pattern in _WEIGHTS if not is_folder(name) else ():
-        _download(name, folder.name, [pattern], key)
-        if any(folder.glob(pattern)):
-            break
+    if not is_folder(name):
+        for pattern in _WEIGHTS:
+            _download(name, folder.name, [pattern], key)
+            if any(folder.glob(pattern)):
+                break
     weight_files(name, folder, key)
     if is_new:
         log.info("Downloaded the weights.")

@@ -30,9 +30,7 @@ def check_weights(name: str, folder: Path, key: str) -> None:
 
 
 def matrix_shapes(folder: Path) -> dict[str, list[int]]:
-    """Return the shapes of a model's matrices by name, but not of quantised ones, which may be
-    packed.
-    """
+    """Return a model's matrix shapes by name. Quantised ones may be packed, and are left out."""
     from safetensors import SafetensorError, safe_open
 
     shapes = {}

@@ -23,7 +23,7 @@ _KEY = "prompt.examples"
 
 
 def read_examples(job: Job, fields: tuple[str, ...], questions: Dataset) -> list[Example]:
-    """From a data set, one more than asked for, to stand in where an example is the question."""
+    """Read the examples. A data set gives one extra, to replace an example that is the question."""
     given = job.prompt.examples
     if isinstance(given, list):
         if turns := _turns(given):
@@ -49,7 +49,7 @@ def read_examples(job: Job, fields: tuple[str, ...], questions: Dataset) -> list
 
 
 def _turns(items: list[dict[str, Any]]) -> list[Example]:
-    """Examples written as the messages themselves."""
+    """Read examples that are written as chat messages."""
     if items and all(item.keys() == {"role", "content"} for item in items):
         if [item["role"] for item in items] != ["user", "assistant"] * (len(items) // 2):
             raise InputError(f"{_KEY} must alternate user and assistant. Use prompt.system too.")
@@ -116,7 +116,7 @@ def _answer(question: Question) -> str:
 
 
 def _reply(answer: str, reasoning: str, job: Job) -> str:
-    """What the prompt asks for: reasoning if the style has it, then the answer in its tags."""
+    """Write an example's reply: reasoning if the style has it, then the answer in its tags."""
     cot, template = job.prompt.style == "cot", job.prompt.user
     if job.answers.kind in WHOLE:
         is_chat = job.answers.kind == "code" and job.prompt.chat is not False

@@ -141,7 +141,7 @@ class Prompter:
         return messages
 
     def _name_function(self, question: Question, system: str, turns: list[Message]) -> None:
-        """No program could pass tests that call a function which the prompt never names."""
+        """Add the name of the function that the tests call, if the prompt never gives it."""
         shown = "\n".join([system, *(turn["content"] for turn in turns)])
         sentence = naming_sentence(json.loads(question.row_json or "{}"), shown, self._job.data)
         if sentence and (last := last_user_turn(turns)) is not None:
@@ -151,7 +151,7 @@ class Prompter:
             turns[last] = {"role": "user", "content": named}
 
     def _in_known_roles(self, turns: list[Message]) -> list[Message]:
-        """A tool's result, and a turn that the template would drop, become the user's."""
+        """Turn a tool's result, and any turn that the template would drop, into a user's turn."""
         known: list[Message] = []
         for turn in turns:
             role, text = turn["role"], turn["content"]
@@ -177,7 +177,7 @@ class Prompter:
         return self._taken_roles[role]
 
     def _with_system(self, system: str, turns: list[Message]) -> list[Message]:
-        """Some templates refuse or drop a system message: it then opens the first user message."""
+        """Add the system message, in the first user message if the template has no such role."""
         if not system:
             return turns
         if self._takes("system"):
@@ -201,7 +201,7 @@ class Prompter:
 
 
 def uses_chat(job: Job, tokenizer: Any) -> bool:
-    """With no tokenizer, a server applies its own template."""
+    """Whether prompts are chats. With no tokenizer, a server applies its own template."""
     given = job.prompt.chat_template_kwargs.get("chat_template")
     has_template = tokenizer is None or bool(given or tokenizer.chat_template)
     return has_template and job.prompt.chat is not False

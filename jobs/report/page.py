@@ -28,7 +28,7 @@ _FILTERS = ("percent", "points", "interval", "count", "counted", "duration", "se
 
 
 def pack(content: Any) -> str:
-    """JSON or bytes, as `unpack` in the page reads them."""
+    """Pack JSON or bytes for the page's `unpack` to read."""
     if not isinstance(content, bytes):
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), default=str)
         content = text.encode(errors="replace")
@@ -36,7 +36,7 @@ def pack(content: Any) -> str:
 
 
 def render(template: str, assets: list[str], **values: Any) -> Iterator[str]:
-    """The page, in pieces. `assets` name its scripts and styles beyond those of every page."""
+    """Yield the page in pieces. `assets` names the scripts and styles that only it needs."""
     names, theme = ["page.css", *assets], _source("scripts/theme.js")
     style, script = (
         "".join(_source(f"{folder}/{name}") for name in names if name.endswith(suffix))
@@ -53,7 +53,7 @@ def render(template: str, assets: list[str], **values: Any) -> Iterator[str]:
 
 
 def report_link(run: Folder, home: Folder | None) -> str | None:
-    """Relative to `home`, the folder that a page is for, so that the two can move together."""
+    """Return a link relative to `home`, the page's folder, so that the two can move together."""
     if not run.exists(REPORT_FILE):
         return None
     if home and home.fs.type_name == run.fs.type_name:

@@ -140,8 +140,10 @@ def _in_pieces(text: str, answer: Span | None) -> Json:
 
 
 def _varied(votes: Sequence[str | None], right: Sequence[bool | None] | None) -> list[int]:
-    """Sample indices, so that any prefix covers the most answers: the commonest first, a right
-    one next, and then by votes."""
+    """Order sample indices so that any prefix covers the most answers.
+
+    The commonest answer comes first, a right one next, and the rest by votes.
+    """
     voters: dict[str | None, list[int]] = {}
     for sample_index, vote in enumerate(votes):
         voters.setdefault(vote, []).append(sample_index)

@@ -17,7 +17,7 @@ _MISSING = -(2**31)
 
 
 def bytes_each(top_k: int) -> int:
-    """About what one token adds to the page."""
+    """Estimate what one token adds to the page."""
     return 10 + 5 * min(top_k, MOST_ALTERNATIVES)
 
 
@@ -47,8 +47,11 @@ class Vocabulary:
 def strip(
     stored: Mapping[str, NDArray[Any]], text: Sequence[str], vocabulary: Vocabulary
 ) -> dict[str, Any] | None:
-    """Uncertainty along a sample, in bars of equal length. Each has its mean, in hundredths of a
-    nat, and where its least sure token is: as a step, and in bytes of the text."""
+    """Summarise a sample's uncertainty in bars of equal length.
+
+    Each has its mean, in hundredths of a nat, and where its least sure token is: as a step, and in
+    bytes of the text.
+    """
     ids = stored.get("token_ids" if vocabulary.spelling else "token_bytes", np.empty(0))
     measure = "entropy" if "entropy" in stored else "surprise"
     nats = stored.get("entropy", -stored.get("token_logprobs", np.empty(0)))
@@ -74,7 +77,7 @@ def pack_tokens(
     arrays: Mapping[int, dict[str, NDArray[Any]]],
     vocabulary: Vocabulary,
 ) -> str | None:
-    """A line of JSON that lists the samples, and then each one's matrix. `tokens.js` reads it."""
+    """Pack a line of JSON that lists the samples, then each one's matrix, for `tokens.js`."""
     header, matrices, form = [], [], "ids" if vocabulary.spelling else "bytes"
     for index, stored in sorted(arrays.items()):
         if not len(ids := stored.get(f"token_{form}", np.empty(0))):

@@ -129,8 +129,9 @@ def _grow(root: list[Any], tokens: list[Token], held: list[tuple[str, Node]]) ->
 def _tags(node: Node) -> Iterator[str]:
     if isinstance(node, list):
         yield node[0]
-        for child in node[2:] if node[0] in ("div", "p", "mark") else ():
-            yield from _tags(child)
+        if node[0] in ("div", "p", "mark"):
+            for child in node[2:]:
+                yield from _tags(child)
 
 
 @lru_cache(4096)

@@ -206,9 +206,10 @@ def _curves(manifest: Manifest, total: PartStats) -> Json:
     limit = min(total.tallied("biased_past"), default=None)
     # A question uses all its samples for any larger k, so the curve ends where they all have.
     points: dict[int, int] = {}
-    for size in unbiased_sizes(manifest) if most and total.means["sample_accuracy"].graded else ():
-        if limit is None or min(size, most) <= limit:
-            points.setdefault(min(size, most), size)
+    if most and total.means["sample_accuracy"].graded:
+        for size in unbiased_sizes(manifest):
+            if limit is None or min(size, most) <= limit:
+                points.setdefault(min(size, most), size)
     names = "maj_at_k", "pass_at_k"
     complete = {
         k: size

@@ -100,7 +100,9 @@ def _read_listing(folder: Folder, entries: list[str]) -> dict[str, CellRecord]:
     for file in (name for name in LISTINGS if name in entries):
         try:
             content = folder.read_json(file)
-            for row in content.get("cells", ()) if isinstance(content, dict) else ():
+            if not isinstance(content, dict):
+                continue
+            for row in content.get("cells", ()):
                 job = {"job": Job.model_validate(row["job"])} if "job" in row else {}
                 records.setdefault(row["cell"], {}).update(row | job, file=file)
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -23,7 +23,7 @@ def stores_of(*locations: str | None) -> set[Service]:
 
 
 def services_of(job: Job) -> set[Service]:
-    """Of its data, its model and its scorers. What the user's own functions call is unknown."""
+    """Return the services that a job's data, model and scorers use, but not its own functions."""
     sources = [job.data.source, job.data.join, getattr(job.prompt.examples, "source", None)]
     services = stores_of(*sources)
     names = [source for source in sources if source and suffix_of(source) not in DATA_SUFFIXES]
@@ -42,7 +42,7 @@ def services_of(job: Job) -> set[Service]:
 
 
 def openai_variables(job: Job) -> set[str]:
-    """Those that its servers' settings fall back on."""
+    """Return the environment variables that a job's server settings fall back on."""
     servers = [each.engine.args for each in _model_jobs(job) if each.engine.name == "openai"]
     own = os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
     has_own_reward = own and any((r.base_url or "").rstrip("/") == own for r in _rewards(job))
@@ -60,7 +60,7 @@ def _rewards(job: Job) -> list[RewardModelSpec]:
 
 
 def _model_names(job: Job) -> Iterator[str]:
-    """The models whose files it reads. Of a server's `org/name`, that is the tokenizer."""
+    """Return the models whose files it reads. Of a server's `org/name`, that is the tokenizer."""
     args, traits = job.engine.args, job.engine.traits
     if traits.recorded:
         return

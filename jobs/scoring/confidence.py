@@ -28,7 +28,7 @@ LEAST_RELIABLE = 25
 def confidences(
     sample: Sample, span: Span | None, spelling: TokenBytes | None, vocab_size: int | None
 ) -> dict[str, Any]:
-    """The `SCORES` columns. They depend on no `vote` setting. `span` is the answer's."""
+    """Return the `SCORES` columns. They depend on no `vote` setting. `span` is the answer's."""
     tokens, (start, end) = sample.tokens, span or (None, None)
     if not any(len(column) for column in tokens.values()):
         return dict.fromkeys(SCORES.names)
@@ -80,10 +80,10 @@ def deepconf(tokens: Tokens, pooling: Pooling = "mean", window: int | None = Non
 
 
 def logtoku(top_logits: NDArray[Any], mean_logit: NDArray[Any] | None) -> tuple[Floats, Floats]:
-    """Each token's aleatoric and epistemic uncertainty, from its two largest raw logits.
+    """Return each token's aleatoric and epistemic uncertainty, from its two largest raw logits.
 
-    A negative logit is no evidence. Where even the largest is not positive, as always in GPT-2,
-    the logits are measured from the vocabulary's mean instead, which changes no probability.
+    A negative logit is no evidence. Where even the largest is not positive, as always in GPT-2, the
+    logits are measured from the vocabulary's mean instead, which changes no probability.
     """
     logits = top_logits[:, :2].astype(np.float64)
     if mean_logit is not None:
@@ -96,7 +96,7 @@ def logtoku(top_logits: NDArray[Any], mean_logit: NDArray[Any] | None) -> tuple[
 
 
 def reliability(tokens: Tokens) -> float | None:
-    """LogTokU's score for a sample: it is as weak as its least reliable tokens."""
+    """Return LogTokU's score for a sample, which its least reliable tokens decide."""
     top = tokens.get("top_logits")
     if top is None or top.shape[1] < 2:
         return None
@@ -107,7 +107,7 @@ def reliability(tokens: Tokens) -> float | None:
 def margin(
     tokens: Tokens, text: str, span: Span | None, spelling: TokenBytes | None
 ) -> float | None:
-    """The lead of the likeliest token over the next, on the tokens that spell the answer."""
+    """Return the lead of the likeliest token over the next, on the tokens that spell the answer."""
     if not (span and spelling and "token_ids" in tokens):
         return None
     where = spelling.covering(tokens["token_ids"], text, span)

@@ -100,9 +100,7 @@ class Scorer(ABC):
         return stored
 
     def as_read_now(self, inputs: Inputs, stored: Score) -> Score:
-        """Return a stored score, with its value read again from its output where that is how it
-        came.
-        """
+        """Return a stored score. A value that was read from its output is read again."""
         return stored
 
     def check(self, question: ScoringQuestion) -> None:  # noqa: B027

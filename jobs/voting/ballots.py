@@ -128,7 +128,7 @@ class Ballots:
         self._units_differ = False
 
     def add(self, ballots: Iterable[Ballot]) -> Self:
-        """The next ones in index order. None is taken from `ballots` after the stop."""
+        """Add the next ballots in index order, and take none from `ballots` after the stop."""
         waiting = iter(ballots)
         while not self.stopper.stop and (ballot := next(waiting, None)):
             ballot.answer_class = self._classes.add(ballot.in_full)
@@ -151,7 +151,7 @@ class Ballots:
 
 
 def pool_by_output(ballots: Sequence[Ballot], outputs: Sequence[Sequence[str | None]]) -> None:
-    """Ballots with the same outputs become one class, and one with no output abstains."""
+    """Make one class of ballots with the same outputs. A ballot with no output abstains."""
     classes: dict[tuple[str | None, ...], int] = {}
     for ballot, own in zip(ballots, outputs, strict=True):
         votes = ballot.answer is not None and any(output is not None for output in own)
@@ -160,13 +160,13 @@ def pool_by_output(ballots: Sequence[Ballot], outputs: Sequence[Sequence[str | N
 
 
 def spellings(ballots: Iterable[Ballot]) -> dict[int | None, str | None]:
-    """Each class's commonest answer, by which it is shown and graded. Order plays no part."""
+    """Return each class's commonest answer, by which it is shown and graded, in any order."""
     counts = Counter((ballot.answer_class, ballot.answer) for ballot in ballots)
     return dict(sorted(counts, key=lambda key: (counts[key], -len(key[1] or ""), key[1] or "")))
 
 
 def evidence_aurocs(ballots: Sequence[Ballot], right: Sequence[bool]) -> dict[str, float]:
-    """For shortness and each score, within one question and among the samples that answered."""
+    """Return the AUROC of shortness and of each score, among a question's answered samples."""
     graded = [pair for pair in zip(ballots, right, strict=True) if pair[0].answer is not None]
     if len({is_right for _, is_right in graded}) < 2:
         return {}
@@ -177,13 +177,13 @@ def evidence_aurocs(ballots: Sequence[Ballot], right: Sequence[bool]) -> dict[st
 
 
 def in_order(by_index: Mapping[int, Ballot], start: int = 0) -> Iterator[Ballot]:
-    """From `start` up to the first index that is missing."""
+    """Return the ballots from `start` up to the first index that is missing."""
     indices = itertools.takewhile(by_index.__contains__, itertools.count(start))
     return map(by_index.__getitem__, indices)
 
 
 def own_span(text: str, answer: Answer) -> tuple[int, int] | None:
-    """The answer's own characters: of "Answer: she has 10 apples left", only the 10."""
+    """Return the answer's own characters: of "Answer: she has 10 apples left", only the 10."""
     span, value = answer.span, answer.value
     if not (span and value and _DIGIT.search(value)):
         return span

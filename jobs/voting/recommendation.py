@@ -34,7 +34,7 @@ def recommend(
     seed: int,
     own: Voting = MAJORITY,
 ) -> tuple[Json | None, str]:
-    """The settings with their figures, if any can be vouched for; and a sentence on them."""
+    """Return the settings that can be vouched for, if any, with their figures and a sentence."""
     graded = [recording for recording in recordings if recording.right is not None]
     if len(graded) < FEWEST_QUESTIONS:
         return None, (
@@ -97,7 +97,7 @@ def _best_evidence(recordings: Sequence[Recording]) -> str:
 
 
 def _candidates(best: str, own_method: str) -> dict[str, Json]:
-    """By their overrides."""
+    """Return the settings to try, keyed by their overrides."""
     pairs = [("length", "majority"), ("length", "length"), (best, "majority"), (best, best)]
     pairs += [("length", own_method), (best, own_method)]
     settings: list[tuple[Json, str]] = [({"rule": "certified"}, "majority")]

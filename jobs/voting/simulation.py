@@ -64,7 +64,7 @@ class _Sums:
 
 
 def default_orderings(questions: int) -> int:
-    """Enough for about 0.1 points of ordering noise, in seconds."""
+    """Return a number of orderings that runs in seconds and leaves about 0.1 points of noise."""
     return min(math.ceil(20_000 / questions), 1000)
 
 
@@ -77,7 +77,7 @@ def simulate(
     votes: Mapping[str, VoteSpec] | None = None,
     own: Voting = MAJORITY,
 ) -> dict[str, Any]:
-    """Each ordering is `cap` of a question's samples, or all of them if it has fewer.
+    """Replay a rule on random orderings of at most `cap` samples of each question.
 
     `own` is the run's vote, which the full vote and fixed n use. `votes` are the rules', by name:
     by default, a plain majority.
@@ -163,7 +163,7 @@ def simulate(
 
 
 def running_winners(classes: Ints, fallback: NDArray[np.bool_]) -> Ints:
-    """The class that a plain `vote` gives each prefix of each row, all at once."""
+    """Return the class that a plain `vote` gives each prefix of each row, all at once."""
     size = classes.shape[1]
     order, places = classes.argsort(kind="stable"), np.arange(size)
     opens = np.diff(np.take_along_axis(classes, order, 1), prepend=ABSTAINS - 1) != 0

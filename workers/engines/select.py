@@ -37,7 +37,7 @@ class _OnTheCluster(EngineSpec):
 
 
 def select_engine(job: Job, gpus: bool | None = None, stored: Job | None = None) -> tuple[Job, str]:
-    """The job with its engine named, and why that one.
+    """Return the job with its engine named, and why that one.
 
     `gpus` says if the workers have any; default: this machine. `stored` is the job that it resumes.
     """
@@ -176,7 +176,7 @@ def gpus_per_worker(job: Job, cluster_has_gpus: bool) -> float:
 
 
 def checkable_here(job: Job) -> Job:
-    """A job for a cluster, without what depends on this machine's engines: a laptop has no vLLM."""
+    """Drop from a cluster's job what depends on this machine's engines: a laptop has no vLLM."""
     name = job.engine.name
     may_be_vllm = name == "vllm" or (name == "auto" and not job.sampling.use_beam_search)
     if may_be_vllm and not find_spec("vllm"):

@@ -13,7 +13,7 @@ _IN_DOZENS = re.compile(r"(?i)\b(?:how many|number of|in) dozens?\b")
 
 
 def as_asked(reply: str, question: str, kind: str) -> str:
-    """`reply`, of the same length, with such numbers written as they are read elsewhere."""
+    """Return `reply`, of the same length, with such numbers written as they are read elsewhere."""
     if kind not in QUANTITIES or not question:
         return reply
     groups_with_points, counts_dozens = _habits(question[-2000:], kind)

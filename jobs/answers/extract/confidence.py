@@ -42,7 +42,7 @@ _TAIL, _MOST = 2000, 4
 
 
 def without_confidence(reply: str, progress: Callable[[str], Progress]) -> str:
-    """`reply` with such remarks blanked. A confidence that was asked for is kept."""
+    """Return `reply` with such remarks blanked. A confidence that was asked for is kept."""
     first = max(0, len(reply) - _TAIL)
     tail = reply[first:].lower()
     places = [tail.find(hint) for hint in _HINTS if hint in tail]

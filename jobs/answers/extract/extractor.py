@@ -114,7 +114,7 @@ class Extractor:
         return answer
 
     def _completed(self, answer: Answer, reply: str, kind: str) -> Answer:
-        """With its unit; or as a name after all, where golds show that names may hold an "or"."""
+        """Add the answer's unit, or read it as one name if golds show names with an "or"."""
         if answer.value and answer.span and kind in QUANTITIES:
             unit = unit_in_reply(reply, answer.span, answer.value, answer.marked)
             return replace(answer, unit=unit) if unit else answer

@@ -115,7 +115,7 @@ _MOST = 400  # markers read, from the end: enough to get past a model that loops
 
 
 def statements(reply: str) -> Iterator[Statement]:
-    """Every statement in `reply`, the last first."""
+    """Yield every statement in `reply`, the last first."""
     found: Statement | None
     for marker in islice(_markers(reply), _MOST):
         found_by = marker.lastgroup
@@ -142,7 +142,7 @@ def statements(reply: str) -> Iterator[Statement]:
 
 
 def _markers(reply: str) -> Iterator[re.Match[str]]:
-    """The last first. Most replies answer in their last paragraphs, and are read no further."""
+    """Yield markers, the last first, so that most replies are read only near their end."""
     end, size = len(reply), 1000
     while end:
         start = max(reply.rfind("\n\n", 0, max(end - size, 0)), 0)
@@ -223,7 +223,7 @@ def _box(reply: str, marker: re.Match[str]) -> Statement | None:
 
 
 def _line(reply: str, marker: re.Match[str]) -> Statement | None:
-    """`#### 18` and `A: 18`, which also begin Markdown headings and whole solutions."""
+    """Read a line such as `#### 18` or `A: 18`, unless it begins a heading or a whole solution."""
     start = marker.end() if marker["line"] else _skip_gap(reply, marker.end())
     end = _line_end(reply, start)
     last = not reply[end : end + 200].strip()
@@ -239,7 +239,7 @@ def _line(reply: str, marker: re.Match[str]) -> Statement | None:
 
 
 def _before(reply: str, marker: re.Match[str]) -> Statement | None:
-    """The value in "so 42 is the answer"."""
+    """Return the value in "so 42 is the answer"."""
     end = marker.start()
     value = re.search(
         r"(?:^|(?<=[\s,]))(?:\S*\d\S*|[^\w\s]*[A-Z]\w*[^\w\n]*) \Z", reply[max(0, end - 40) : end]

@@ -45,9 +45,7 @@ def spelled(value: Any) -> str:
 
 
 def literal_in(content: str) -> str | None:
-    """Return the literal that `content` is, perhaps in backticks or as the right side of an
-    assertion.
-    """
+    """Return the literal that `content` is, even in backticks or on the right of an assertion."""
     content = _undressed(content)
     return spell_literal(content) or spell_literal(content.removesuffix("."))
 
@@ -68,9 +66,7 @@ def _undressed(content: str) -> str:
 
 
 def code_value(content: str) -> str | None:
-    """Return the literal, if only a program would write it so: `'ab'` and `[]`, not `"ab"` or `[1,
-    2]`.
-    """
+    """Return a literal that only a program would write: `'ab'` or `[]`, not `"ab"` or `[1, 2]`."""
     content = content.strip("`")
     if content[:1] not in ("'", '"', "[", "{", "(") or not (literal := spell_literal(content)):
         return None

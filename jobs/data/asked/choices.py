@@ -14,7 +14,7 @@ _LETTERED = re.compile(r"\s*[(\[]?([A-Za-z])\s*[).:\]）．]\s*(\S.*)", re.S)
 
 
 def read_choices(row: Row, columns: Sequence[str], key: str) -> tuple[list[str] | None, list[str]]:
-    """The options, and the labels that the file gives them, if any."""
+    """Return the options, and the labels that the file gives them, if any."""
     values: Any = [get(row, column) for column in columns]
     labels: Sequence[Any] = ()
     if len(columns) == 1:
@@ -42,7 +42,7 @@ def read_choices(row: Row, columns: Sequence[str], key: str) -> tuple[list[str] 
 
 
 def with_wrong_choices(row: Row, columns: Sequence[str], right: str | None, key: str) -> list[str]:
-    """The right option, then the wrong ones. Nothing if the row has no wrong one."""
+    """Return the right option, then the wrong ones. Nothing if the row has no wrong one."""
     cells = [get(row, column) for column in columns]
     listed = unpack(cells[0]) if len(cells) == 1 else None
     texts = (composed(cell) or "" for cell in (listed if isinstance(listed, list) else cells))
@@ -56,7 +56,7 @@ def with_wrong_choices(row: Row, columns: Sequence[str], right: str | None, key:
 
 
 def _split(text: str) -> list[str] | str | None:
-    """Options typed into one cell: lettered, or one to a line, or between bars or semicolons."""
+    """Split options typed into one cell: lettered, one to a line, or between bars or semicolons."""
     if not text.strip():
         return None
     starts: list[int] = []
@@ -92,7 +92,7 @@ def _number(gold: str) -> int | None:
 
 
 def _numbers(gold: str) -> list[int]:
-    """The option numbers in a gold: one, several as in `[1, 3]`, or none."""
+    """Return the option numbers in a gold: one, several as in `[1, 3]`, or none."""
     if re.fullmatch(r"\[[0-9]{1,2}(, ?[0-9]{1,2})*\]", gold):
         return [int(number) for number in re.findall("[0-9]+", gold)]
     return [] if (number := _number(gold)) is None else [number]
@@ -165,7 +165,7 @@ class GoldMeaning:
 
 
 def settle_gold(gold: str | None, choices: list[str] | None, meaning: str) -> str | None:
-    """Gold as shipped, unless it would pass for a 0-based index and is not one: then its letter."""
+    """Return the gold, or its letter if it would be mistaken for a 0-based index."""
     if gold is None or not choices or not (numbers := _numbers(gold)):
         return gold
     if meaning == "position" and all(1 <= number <= len(choices) for number in numbers):

@@ -15,7 +15,7 @@ _ANSWER_KEYS = (
 
 
 def acceptable_golds(value: Any) -> list[Any] | None:
-    """Those in a list, or in an object with aliases; the main one first. None for other objects."""
+    """Return the golds in a list or an object with aliases, the main one first; else None."""
     if isinstance(value, dict):
         keys = [key for key in _ANSWER_KEYS if key in value]
         return acceptable_golds([value[key] for key in keys]) if keys else None

@@ -243,8 +243,9 @@ def _is_call(text: str, constant: bool = False) -> bool:
 
 
 def _example_calls(text: str, entry_point: str) -> Iterator[str]:
-    starts = re.finditer(rf"(?<![\w.])(?<!def ){re.escape(entry_point)} ?\(", text)
-    for start in starts if entry_point else ():
+    if not entry_point:
+        return
+    for start in re.finditer(rf"(?<![\w.])(?<!def ){re.escape(entry_point)} ?\(", text):
         rest = re.sub(r"\n\s*\.\.\. ", " ", text[start.start() : start.start() + _LONGEST_CALL])
         whole = (rest[: end.end()] for end in re.finditer(r"\)", rest))
         if (call := next(filter(_is_call, whole), None)) and _is_call(call, constant=True):

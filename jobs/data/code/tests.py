@@ -75,7 +75,7 @@ def _is_main_block(node: ast.AST) -> bool:
 
 
 def _executed(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """What runs with `nodes`: no function's body, and no assert whose failure is swallowed."""
+    """Find what runs with `nodes`: no function's body, and no assert whose failure is swallowed."""
     stack = [(node, False) for node in nodes]
     while stack:
         node, is_swallowed = stack.pop()
@@ -95,7 +95,7 @@ def _swallows(node: ast.Try) -> bool:
 
 
 def _run_by(tree: ast.Module) -> list[ast.AST]:
-    """All that the top level runs, itself or through the functions and methods that it names."""
+    """Find all that the top level runs, itself or through functions and methods that it names."""
     run = list(_executed(tree.body))
     waiting = [node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS)]
     while True:
@@ -140,7 +140,7 @@ def _unrun_tests(tree: ast.Module, run: list[ast.AST], entry_point: str) -> Iter
 
 
 def called_from_outside(source: str) -> list[str]:
-    """The functions that it calls and does not define, outermost first."""
+    """Return the functions that it calls and does not define, outermost first."""
     tree, outside = parsed(source), names_from_outside(source)
     calls = (node.func for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.Call))
     return [call.id for call in calls if isinstance(call, ast.Name) and call.id in outside]
@@ -148,9 +148,14 @@ def called_from_outside(source: str) -> list[str]:
 
 @lru_cache(maxsize=4)
 def names_from_outside(source: str) -> tuple[str, ...]:
-    """The names that it uses and does not define. Those that it imports from `solution` count."""
+    """Return the names that it uses and does not define.
+
+    Those that it imports from `solution` count.
+    """
+    if not (tree := parsed(source)):
+        return ()
     used, bound = set(), set()
-    for node in ast.walk(tree) if (tree := parsed(source)) else ():
+    for node in ast.walk(tree):
         match node:
             case ast.Name(name, ast.Load()):
                 used.add(name)
@@ -164,7 +169,7 @@ def names_from_outside(source: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4)
 def imported_by(script: str) -> list[str]:
-    """The packages that the tests cannot run without."""
+    """Return the packages that the tests cannot run without."""
     tree = parsed(script) if "import" in script else None
     run = _run_by(tree) if tree else []
     optional = {each for node in run if isinstance(node, ast.Try) for each in ast.walk(node)}
@@ -183,7 +188,7 @@ def imported_by(script: str) -> list[str]:
 
 
 def caseless_words(question: str) -> list[str]:
-    """The words that an output may have in any case: the question's own, if it says so."""
+    """Return the words that an output may have in any case: the question's own, if it says so."""
     sentences = [each.strip() for each in re.split(r"(?<=[.!?。])\s|\n\s*\n", question.lower())]
     for sentence in sentences:
         is_about_output = _PERMITS.search(sentence) or not _ABOUT_INPUT.search(sentence)

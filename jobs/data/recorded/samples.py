@@ -133,7 +133,7 @@ def _samples(row: Row, layout: RecordedLayout) -> list[Any]:
 def _beside(
     row: Row, columns: Sequence[str], samples: list[Any], layout: RecordedLayout, key: str
 ) -> list[Any]:
-    """One value for each sample: from columns, else from a sample that is an object."""
+    """Return one value for each sample: from columns, else from a sample that is an object."""
     cells = [unpack(get(row, column)) for column in columns]
     if all(cell is None for cell in cells):
         return [_own(sample, _OWN_KEYS[key]) for sample in samples]
@@ -171,7 +171,7 @@ def _text(sample: Any, row: Row) -> str:
 
 
 def _plain(value: Any, decimal: str | None, whole: bool = False) -> Any:
-    """A number as people type it. In a count, a comma before three digits is no decimal mark."""
+    """Read a number as people type it. In a count, a comma before three digits groups thousands."""
     if not isinstance(value, str):
         return value
     if (whole or decimal == "point") and _THOUSANDS.fullmatch(value):

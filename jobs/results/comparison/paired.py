@@ -27,14 +27,14 @@ class Change(TypedDict):
 
 
 def mcnemar(gained: int, lost: int) -> float:
-    """The exact two-sided p-value: with no real difference, each flip is a fair coin."""
+    """Return the exact two-sided p-value: with no real difference, each flip is a fair coin."""
     if gained == lost:
         return 1.0
     return min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5)))
 
 
 def difference_interval(gained: int, lost: int, pairs: int) -> tuple[float, float]:
-    """Tango's 95% score interval for the gain in accuracy.
+    """Return Tango's 95% score interval for the gain in accuracy.
 
     Unlike a Wald or bootstrap interval, it keeps a width when few questions flip, or none.
     """
@@ -57,7 +57,7 @@ def difference_interval(gained: int, lost: int, pairs: int) -> tuple[float, floa
 
 
 def vote_change(a: NDArray[np.bool_], b: NDArray[np.bool_]) -> Change | None:
-    """From whether each question's vote was right."""
+    """Measure the change in vote accuracy, given whether each question's vote was right."""
     if not (pairs := len(a)):
         return None
     gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
@@ -72,7 +72,7 @@ def vote_change(a: NDArray[np.bool_], b: NDArray[np.bool_]) -> Change | None:
 
 
 def mean_change(a: NDArray[Any], b: NDArray[Any], is_share: bool = True) -> Change | None:
-    """From a row for each question and a column for each sample, NaN where there is none.
+    """Measure the change in mean accuracy. Rows are questions, and columns samples or NaN.
 
     A question that has no sample on one side is left out.
     """
@@ -106,8 +106,11 @@ def _means(samples: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _mean_interval(differences: NDArray[np.float64], is_share: bool) -> list[float] | None:
-    """Student's. For a share, two imagined questions, one wholly gained and one wholly lost, keep
-    it from closing where such a question is too rare to have been seen."""
+    """Return Student's interval for the mean.
+
+    For a share, one wholly gained and one wholly lost question are added. They keep the interval
+    open where such a question is too rare to have been seen.
+    """
     if (count := len(differences)) < 2:
         return None
     padded = np.append(differences, [1, -1] if is_share else [])
@@ -117,7 +120,9 @@ def _mean_interval(differences: NDArray[np.float64], is_share: bool) -> list[flo
 
 
 def sign_flip(differences: NDArray[np.float64]) -> float:
-    """The exact two-sided p-value: with no real change, each difference's sign is a fair coin.
+    """Return the exact two-sided p-value, if each difference's sign were a fair coin.
+
+    For rights and wrongs, this is McNemar's test. A p-value below 1e-12 is given as that.
 
     For rights and wrongs, this is McNemar's test. A p-value below 1e-12 is given as that.
     """

@@ -64,7 +64,9 @@ class Mean:
 
 
 def stratified_interval(scores: Sequence[tuple[float, Sequence[float]]]) -> list[float]:
-    """The score interval for the plain mean of several shares, each given with its `interval`.
+    """Return the score interval for the mean of several shares, each with its `interval`.
+
+    For one share this is Wilson's interval, and for equal shares it is that of them all pooled.
 
     For one share this is Wilson's interval, and for equal shares it is that of them all pooled.
     """
@@ -74,7 +76,7 @@ def stratified_interval(scores: Sequence[tuple[float, Sequence[float]]]) -> list
 
     def lower_end(strata: Sequence[tuple[float, float]]) -> float:
         def likeliest(pull: float) -> list[tuple[float, float]]:
-            """The likeliest shares for some lower mean. `pull` is the Lagrange multiplier."""
+            """Find the likeliest shares for a lower mean. `pull` is the Lagrange multiplier."""
             return [
                 (2 * n * p / (n + pull + math.sqrt((n - pull) ** 2 + 4 * n * pull * (1 - p))), n)
                 for p, n in strata
@@ -92,6 +94,6 @@ def stratified_interval(scores: Sequence[tuple[float, Sequence[float]]]) -> list
 
 
 def _trials(share: float, low: float, high: float) -> float:
-    """The number of trials for which `low` to `high` is Wilson's interval of `share`."""
+    """Return the number of trials for which `low` to `high` is Wilson's interval of `share`."""
     scale = (share**2 + (1 - share) ** 2) / (low * high + (1 - low) * (1 - high))
     return Z**2 / (scale - 1)

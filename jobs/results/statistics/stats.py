@@ -63,7 +63,7 @@ class PartStats:
         return self
 
     def tallied(self, name: str) -> dict[Any, int]:
-        """The counts kept under `(name, value)`, by value, commonest first."""
+        """Return the counts kept under `(name, value)`, by value, commonest first."""
         found = {k[1]: n for k, n in self.counts.items() if isinstance(k, tuple) and k[0] == name}
         return dict(sorted(found.items(), key=lambda item: (-item[1], item[0])))
 
@@ -116,7 +116,7 @@ class PartStats:
     def add_members(
         self, outcome: Outcome, grader: Grades, owners: Sequence[int], winners: Sequence[int | None]
     ) -> None:
-        """`owners` has each sample's member, and `winners` the sample that won in each member."""
+        """Count an ensemble's members, given each sample's member and each member's winner."""
         grades, whole = outcome.sample_grades(grader), outcome.is_right(grader)
         for member, winner in enumerate(winners):
             own = [index for index, owner in enumerate(owners) if owner == member]
@@ -230,7 +230,7 @@ def _share_bounds(grades: Sequence[bool | None]) -> tuple[float, float]:
 def _curves(
     ballots: Sequence[Ballot], right: Sequence[bool], voted: Sequence[bool], sizes: Sequence[int]
 ) -> dict[str, list[float]]:
-    """`voted` grades each sample as a winner, by its class's spelling, and `right` by its own."""
+    """Compute the curves. `voted` grades a sample by its class's spelling, `right` by its own."""
     fallback, outputs = [b.fallback for b in ballots], [b.outputs or () for b in ballots]
     if any(voted) and any(len(own) > 1 for own in outputs):
         majority = output_vote_at_k(outputs, voted, sizes, fallback)

@@ -24,10 +24,12 @@ def _graded(questions: Dataset) -> Iterator[tuple[str, str, Question]]:
 
 
 def lopsided_options(questions: Dataset) -> Iterator[str]:
-    """A warning if the right option is nearly always in one place, and hardly by chance."""
+    """Warn if the right option is in one place far more often than chance allows."""
+    if not questions.has_choices:
+        return
     places: Counter[str | None] = Counter()
     options = 0
-    for _, gold, question in _graded(questions) if questions.has_choices else ():
+    for _, gold, question in _graded(questions):
         if question.choices:
             places[normalise_gold(gold, "choice", question.choices)] += 1
             options += len(question.choices)
@@ -42,7 +44,7 @@ def lopsided_options(questions: Dataset) -> Iterator[str]:
 
 
 def unreachable_golds(questions: Dataset, answer_format: AnswerFormat) -> Iterator[str]:
-    """A warning if a model that gave each gold, as the prompt asks, would not score 100%."""
+    """Warn if a model that gave each gold, as the prompt asks, would not score 100%."""
     extractor, count = Extractor(AnswersSpec(), answer_format), 0
     missed: list[tuple[str, str]] = []
     for question_id, gold, question in _graded(questions):

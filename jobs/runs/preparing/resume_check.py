@@ -76,9 +76,7 @@ def check_continues(source: Folder, stored: Job, job: Job) -> None:
 
 
 def _reach(folder: Folder) -> tuple[int, int | None]:
-    """Return the longest stored prompt with its sample, and the context that cut samples short, if
-    any.
-    """
+    """Return the longest stored prompt plus sample, and the context that cut any short."""
     longest, cut_at = 0, None
     for name in folder.files("samples", ".parquet"):
         try:

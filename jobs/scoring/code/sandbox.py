@@ -124,7 +124,7 @@ def _last_line(text: str) -> str:
 
 
 def _remedy(cause: str) -> str:
-    """bubblewrap exits with status 1 for every fault, so only its words tell them apart."""
+    """Choose advice from bubblewrap's message, since it exits with status 1 for every fault."""
     if not cause.startswith("bwrap:") or "execvp" in cause:
         return (
             f"{sys.executable} does not run with only its own libraries, the system's and those in "
@@ -145,7 +145,7 @@ def _remedy(cause: str) -> str:
 
 
 def _imports(source: str) -> list[str]:
-    """The modules of `LIBRARIES` that it seems to use. They load before its time starts."""
+    """Return the modules of `LIBRARIES` that it seems to use. They load before its time starts."""
     packages = re.findall(rf"\b(?:import|from) (?:[\w., ]*, ?)?({_LIBRARY})", source)
     if not packages:
         return []
@@ -158,13 +158,13 @@ def _imports(source: str) -> list[str]:
 
 
 def _library_folders() -> list[str]:
-    """Those of `LD_LIBRARY_PATH`, without which a Python from an environment module cannot run."""
+    """Return the folders of `LD_LIBRARY_PATH`, which a Python from an environment module needs."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     return [folder for folder in folders if os.path.isabs(folder) and os.path.isdir(folder)]
 
 
 def _shared_libraries() -> Iterator[str]:
-    """A folder that is not named `lib` may hold the user's files, so it is not shown whole."""
+    """Return what to show of a folder. One that is not named `lib` may hold the user's files."""
     for folder in map(Path, _library_folders()):
         if re.fullmatch(r"lib(32|64)?", folder.name):
             yield str(folder)

@@ -46,7 +46,7 @@ class NewTokens(NamedTuple):
 
 
 def write_checkpoint(folder: Folder, news: Iterable[NewTokens]) -> dict[SampleKey, Segment]:
-    """The segments' bytes, then a JSON index of them, then the length of that index."""
+    """Write the segments' bytes, then a JSON index of them, then the length of that index."""
     name, content, segments = f"{FOLDER}/{uuid.uuid4().hex}", bytearray(), {}
     for key, identity, after, so_far in news:
         columns = [(column, v.dtype.str, v.shape) for column, v in so_far.tokens.items()]
@@ -63,7 +63,7 @@ def write_checkpoint(folder: Folder, news: Iterable[NewTokens]) -> dict[SampleKe
 
 
 def read_chains(folder: Folder) -> dict[SampleKey, list[Segment]]:
-    """Each sample's longest unbroken chain. A file that cannot be read only shortens some."""
+    """Return each sample's longest unbroken chain. An unreadable file only shortens some."""
     found: dict[SampleKey, list[Segment]] = defaultdict(list)
     with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
         for listed in pool.map(lambda name: _read_index(folder, name), folder.files(FOLDER)):
@@ -92,7 +92,10 @@ def _longest(segments: Iterable[Segment]) -> list[Segment]:
 def read_checkpoint(
     folder: Folder, chain: Sequence[Segment], identity: int
 ) -> tuple[Sample, Segment] | None:
-    """The sample so far, and its last segment. It ends before the first that is lost or damaged."""
+    """Return the sample up to its first lost or damaged segment, and the last good segment.
+
+    It ends before the first that is lost or damaged.
+    """
     parts: list[Sample] = []
     for segment in chain:
         try:

@@ -62,7 +62,7 @@ def published_path(name: str) -> str:
 
 
 def _groups(records: Sequence[Record]) -> Iterator[list[Record]]:
-    """Row groups. Winners are nearly always early samples, so those get groups of their own."""
+    """Split into row groups. Winners are nearly always early samples, so those get their own."""
 
     def band(record: Record) -> int:
         return (record.sample_index > 0) + (record.sample_index > 3)
@@ -115,7 +115,7 @@ def _lists(arrays: Sequence[NDArray[Any] | None], kind: pa.DataType) -> pa.Array
 
 
 def token_arrays(table: pa.Table, position: int) -> dict[str, NDArray[Any]]:
-    """The per-token columns of one row of samples or results, as numpy arrays of their own."""
+    """Copy the per-token columns of one row of samples or results into numpy arrays."""
     arrays = {}
     for name in PER_TOKEN:
         if name in table.column_names and (values := table[name][position].values) is not None:
@@ -128,7 +128,7 @@ def token_arrays(table: pa.Table, position: int) -> dict[str, NDArray[Any]]:
 
 
 def to_records(table: pa.Table) -> Iterator[Record]:
-    """The rows of a table with every scalar column, and whichever per-token ones were read."""
+    """Yield a table's rows, with every scalar column and the per-token ones that were read."""
     scalars = table.select([name for name in table.column_names if name not in PER_TOKEN])
     for position, row in enumerate(scalars.to_pylist()):
         plain = {name: row[name] for name in _PLAIN if name in row}

@@ -67,7 +67,7 @@ def read_status(folder: Folder) -> Status | None:
 
 
 def look_at(folder: Folder) -> dict[str, Any]:
-    """The run as any machine sees it: the driver's last word, corrected if it has since died."""
+    """Return the driver's last status, corrected if the driver has since died."""
     folder = latest_state(folder)
     manifest = read_manifest(folder)
     status = read_status(folder) or Status(state="interrupted", driver={})

@@ -37,7 +37,7 @@ class TokenBytes:
         return list(self._bytes.take(np.asarray(ids, np.intp), mode="clip"))
 
     def covering(self, ids: NDArray[Any], text: str, span: tuple[int, int]) -> slice | None:
-        """The tokens that spell `text[span]`, or None if `ids` do not spell it."""
+        """Return the tokens that spell `text[span]`, or None if `ids` do not spell it."""
         return covering(self.pieces(ids), text, span)
 
 
@@ -63,7 +63,7 @@ _parse = lru_cache(1)(TokenBytes)
 
 
 def read_tokenizer(folder: Folder) -> TokenBytes | None:
-    """The run's own. None for recorded samples, and for a server whose model is not known."""
+    """Read the run's tokenizer. Recorded samples, and a server of an unknown model, have none."""
     try:
         return _parse(folder.read_bytes("tokenizer/tokenizer.json"))
     except FileNotFoundError:
@@ -71,12 +71,12 @@ def read_tokenizer(folder: Folder) -> TokenBytes | None:
 
 
 def label(piece: bytes) -> str:
-    r"""A token alone. Bytes that are only part of a character read as `\xec`."""
+    """Return one token's text. Bytes that are only part of a character read as `\\xec`."""
     return piece.decode(errors="backslashreplace")
 
 
 def completed(pieces: Sequence[bytes]) -> list[str]:
-    """The characters that each token completes. Joined, they are the text."""
+    """Return the characters that each token completes. Joined, they are the text."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     return [decoder.decode(piece, step == len(pieces)) for step, piece in enumerate(pieces, 1)]
 

@@ -82,7 +82,7 @@ def claim(folder: Folder) -> Iterator[Callable[[], None]]:
 
 
 def _lock(folder: Folder) -> filelock.BaseFileLock | None:
-    """The folder's lock, held; None on a disk that has no locks."""
+    """Take the folder's lock. Return None on a disk that has no locks."""
     # filelock's own stand-in never lapses for a driver that comes back on another host.
     lock = filelock.FileLock(folder.path(LOCK_FILE), thread_local=False, fallback_to_soft=False)
 

@@ -32,7 +32,7 @@ class DamagedFileError(ManyvoteError):
 def encode(
     schema: pa.Schema, groups: Iterable[pa.Table], footer: dict[str, str] | None = None
 ) -> pa.Buffer:
-    """A Parquet file with a row group for each table. The encoding is lossless."""
+    """Encode a Parquet file, losslessly, with a row group for each table."""
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -56,7 +56,7 @@ def write_table(folder: Folder, name: str, table: pa.Table) -> None:
 
 
 def read_parquet(folder: Folder, name: str, read: Callable[[pq.ParquetFile], T]) -> T:
-    """`read` applied to the open file, retried as a whole if storage fails on the way."""
+    """Apply `read` to the open file, and retry it as a whole if storage fails on the way."""
 
     def attempt() -> T:
         with folder.open_file(name) as source:

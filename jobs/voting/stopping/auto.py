@@ -51,7 +51,7 @@ class Auto:
 
 
 def length_fade(mean_tokens: float) -> float:
-    """How much length counts in a question: from 0 among short samples to 1 among long traces."""
+    """Return the weight of length in a question: 0 among short samples, 1 among long traces."""
     low, high = LONG_TRACES
     return min(1.0, math.log(max(mean_tokens, low) / low) / math.log(high / low))
 
@@ -61,7 +61,7 @@ def _lead(votes: int, rival_votes: int, bonus: float) -> float:
 
 
 def _rivals(tally: Tally, answer: int) -> list[tuple[int, int]]:
-    """The other answers' votes and advantage; failing any, those of an answer not yet seen."""
+    """Return the other answers' votes and advantage, or else those of an answer not yet seen."""
     rivals = list(zip(tally.votes, tally.advantage, strict=True))
     del rivals[answer : answer + 1]
     return rivals or [(0, 0)]

@@ -17,9 +17,10 @@ _CHATS_TRIED = 20
 
 def checking_template(run: RunFolder, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Pass the tables of chats or pairs on, and warn if the template spoils one of the first."""
-    arguments, left = _template_arguments(run), _CHATS_TRIED
+    arguments = _template_arguments(run)
+    left = _CHATS_TRIED if arguments else 0
     for table in tables:
-        for row in table.slice(0, left).to_pylist() if arguments else ():
+        for row in table.slice(0, left).to_pylist():
             left -= 1
             if fault := _fault(row.get("messages") or row["prompt"] + row["chosen"], arguments):
                 log.warning(

@@ -38,9 +38,7 @@ class Table:
         return FORMATS[name](View(self._layout, intervals))
 
     def page(self, beside: Folder, intervals: bool = True) -> str:
-        """Return the table as a web page, whose links to the reports start from the folder
-        `beside`.
-        """
+        """Return the table as a web page, whose links to reports start from the folder `beside`."""
         return as_page(View(self._layout, intervals), beside)
 
     def to_arrow(self) -> pa.Table:

@@ -193,8 +193,10 @@ def _note_other_golds(column: list[Entry]) -> None:
 
 def _note_other_settings(column: list[Entry], shown: set[str]) -> None:
     """Note each run that was asked or sampled otherwise than the first, unless its row says so."""
+    if CASE in shown:
+        return
     runs = [(e, e.cell.job) for e in column if e.cell and e.cell.job and e.questions]
-    for entry, job in runs[1:] if CASE not in shown else ():
+    for entry, job in runs[1:]:
         differing = [
             f"{change.key}={clip(setting(change.new), _LONGEST_VALUE)}"
             for change in changes(runs[0][1], job)

@@ -9,7 +9,7 @@ from manyvote.analysis.compare.api import compare
 from tests.jobs.results.runs import says
 from tests.jobs.runs.runs import command, finished
 
-RELEASED = Path(__file__).parents[3] / "data/format-1-runs"
+RELEASED = Path(__file__).parents[2] / "data/format-1-runs"
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ class CapturedRows:
         self._packed: dict[int, tuple[memoryview, int]] = {}
 
     def row(self, index: int, k: int) -> memoryview:
-        """Other requests of the batch may store more alternatives than `k`."""
+        """Return one step, cut to `k` alternatives, since others in the batch may store more."""
         if k not in self._packed:
             ids, scores = self._ids, self._scores
             parts = ids[:, : k + 1], scores[:, : k + 1], scores[:, ids.shape[1] :]
@@ -75,7 +75,7 @@ class PartialSample:
         return self._limit - len(self.token_ids)
 
     def prefix(self) -> list[int]:
-        """What the next token follows."""
+        """Return the tokens that the next one follows."""
         return [*map(int, self.prompt), *self.token_ids]
 
     def add(
@@ -128,7 +128,7 @@ class PartialSample:
         return min(limit, context - len(self.prompt)) if context else limit
 
     def _check_end(self) -> None:
-        """It depends on the tokens alone, so a continued sample takes the course of a whole one."""
+        """End the sample if its tokens say so. Nothing else counts, so a resumed one ends alike."""
         stops, token_ids, length = self.stops, self.token_ids, self._length
         past = -1 if self._budget is None else length - self._budget
         if past > 0 and length == self._kept:

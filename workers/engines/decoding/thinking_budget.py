@@ -32,7 +32,7 @@ class Closing(NamedTuple):
 def closing_of(
     request: Request, stops: StopsAndBans, token_ids: Sequence[int], limit: int
 ) -> Closing | None:
-    """None if the sample was not thinking at its budget.
+    """Return how a sample's thinking is closed, or None if it was not thinking at its budget.
 
     `token_ids` may reach past the budget, and may come to `limit` tokens.
     """
@@ -54,14 +54,14 @@ def closing_of(
 
 
 def _as_in_template(marker: str, template: str) -> str:
-    """The marker, with the line breaks that the template puts around it."""
+    """Return the marker, with the line breaks that the template puts around it."""
     found = re.findall(_NEWLINES + re.escape(marker) + _NEWLINES, template.replace("\\n", "\n"))
     before, after = max(found, key=lambda pair: len("".join(pair)), default=("", ""))
     return str(before[:1] + marker + after)  # a second break before it belongs to an empty block
 
 
 def _openings(opening: str, stops: StopsAndBans) -> list[tuple[int, ...]]:
-    """A marker of several tokens is banned before its last, which may merge with what follows."""
+    """Return what to ban. A marker's last token is left out, as it may merge with what follows."""
     bare = stops.encode(opening)
     if len(bare) <= 2:
         return [bare]
@@ -69,7 +69,7 @@ def _openings(opening: str, stops: StopsAndBans) -> list[tuple[int, ...]]:
 
 
 def _turn_start(request: Request, opening: str, stops: StopsAndBans) -> list[tuple[int, ...]]:
-    """The prompt's last control token, which belongs to the header of the assistant's turn."""
+    """Return the prompt's last control token, which is in the header of the assistant's turn."""
     added = {number: text for text, number in stops.tokenizer.get_added_vocab().items()}
     prompt = () if request.prompt.token_ids is None else request.prompt.token_ids
     for token in map(int, reversed(prompt)):

@@ -27,7 +27,7 @@ def draw_tokens(
     top_k: int = 0,
     top_p: float = 1,
 ) -> Tensor:
-    """One token per row of float32 `logits`, which are overwritten."""
+    """Draw one token per row of float32 `logits`, which are overwritten."""
     if temperature == 0:
         return logits.argmax(1)
     scale = _BITS / as_drawn(temperature)
@@ -44,7 +44,7 @@ def draw_tokens(
 def in_groups(
     logits: Tensor, settings: Sequence[Hashable], draw: Callable[[Tensor, list[int]], Tensor]
 ) -> Tensor:
-    """One token per row. `draw` gets the rows of equal `settings` together, with their places."""
+    """Draw one token per row. `draw` gets rows of equal `settings` together, with their places."""
     groups = defaultdict(list)
     for row, own in enumerate(settings):
         groups[own].append(row)
@@ -55,7 +55,7 @@ def in_groups(
 
 
 def _least_in_nucleus(weights: Tensor, top_p: float) -> Tensor:
-    """Sorts only as far as it must: most nuclei are a few tokens."""
+    """Find the nucleus's least probability. Most nuclei are tiny, so sort only as far as needed."""
     size = weights.shape[1]
     wanted = weights.sum(1, keepdim=True) * top_p
     least = torch.zeros_like(wanted)

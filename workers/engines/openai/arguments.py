@@ -50,7 +50,7 @@ def read_args(args: Mapping[str, Any]) -> ServerArgs:
 
 
 def check_job(job: Job) -> None:
-    """Refuses what no server can honour."""
+    """Refuse what no server can honour."""
     extra = read_args(job.engine.args).extra_body
     offers_functions = extra.get("functions") or any(
         isinstance(tool, dict) and "function" in tool for tool in extra.get("tools") or ()

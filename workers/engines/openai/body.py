@@ -59,13 +59,13 @@ class Dialect:
         return True
 
     def chat(self, spec: PromptSpec) -> bool:
-        """vLLM is sent the stored token ids if there are any, so that it renders nothing anew."""
+        """Whether to send messages. vLLM gets stored token ids, so that it renders nothing."""
         if self.args.api != "auto":
             return self.args.api == "chat"
         return spec.chat is not False and not (self.vllm and self.tokenized)
 
     def check(self, settings: Settings) -> None:
-        """Servers pass over fields that they do not know, so only vLLM is trusted with its own."""
+        """Refuse vLLM's own fields for other servers, which would ignore them in silence."""
         usual, prompt, chat = SamplingSpec(), settings.prompt, self.chat(settings.prompt)
         own = [
             f"sampling.{key}"
@@ -90,7 +90,7 @@ class Dialect:
             )
 
     def body(self, request: Request, max_tokens: int | None) -> tuple[str, dict[str, Any]]:
-        """The path to post to, and what to post."""
+        """Return the path to post to, and what to post."""
         prompt, settings, seed = request.prompt, request.settings, request.seed
         sampling, k = settings.sampling, self.top_logprobs(settings)
         chat = self.chat(settings.prompt)

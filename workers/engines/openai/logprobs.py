@@ -27,7 +27,9 @@ class Logprobs:
         return len(self._sampled)
 
     def take(self, logprobs: dict[str, Any]) -> None:
-        for (token, logprob), alternatives in _positions(logprobs) if self._k else ():
+        if not self._k:
+            return
+        for (token, logprob), alternatives in _positions(logprobs):
             real = [(t, p) for t, p in alternatives if p is not None and p > _PLACEHOLDER]
             if logprob is not None and logprob <= _PLACEHOLDER:
                 logprob = _at_most([p for _, p in real])

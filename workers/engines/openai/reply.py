@@ -70,7 +70,7 @@ class Reply:
                     self._check_end(reasoning + text, count)
 
     def _check_end(self, piece: str, tokens: int) -> None:
-        """With no limit set, a server may have been sent none, and none of them looks for loops."""
+        """End the sample at its limit or in a loop, since a server may check neither."""
         self._streamed += piece.encode(errors="replace")
         self._token_ends.extend([len(self._streamed)] * tokens)
         length, sampling = len(self._token_ends), self._request.settings.sampling
@@ -82,7 +82,7 @@ class Reply:
                 self.finish_reason, self.is_ended_here = "repetition", True
 
     def ends_with(self, error: ServerError, body: dict[str, Any]) -> bool:
-        """Takes an error that is only how the sample ended, and says whether it was one."""
+        """Whether an error only says how the sample ended. If so, record that end."""
         if error.says("output limit was reached"):  # OpenAI's, when reasoning used it all
             self.finish_reason = "length"
             limit = body.get("max_completion_tokens") or body.get("max_tokens") or 0

@@ -71,7 +71,7 @@ class Decoder:
         return gone + self._drop()
 
     def _make_room(self, taken: float) -> None:
-        """Where rows have outgrown the memory, the shortest wait, and later go on as prompts."""
+        """Set the shortest rows aside while memory is short. They go on later as prompts."""
         while len(self._rows) > 1 and self.share + taken > 1:
             if all(row.grown < row.partial.stops.sampling.planned_tokens for row in self._rows):
                 return
@@ -135,7 +135,7 @@ def captured_rows(
 
 
 def _draw(logits: Tensor, rows: Sequence[Generation]) -> Tensor:
-    """A token for each of `rows`, whose settings are the same."""
+    """Draw a token for each of `rows`, whose settings are the same."""
     stops, seen = rows[0].partial.stops, [row.seen for row in rows if row.seen is not None]
     samples, sampling = [row.partial.token_ids for row in rows], stops.sampling
     return draw_tokens(

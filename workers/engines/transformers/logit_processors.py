@@ -13,7 +13,10 @@ from ..decoding.stop_and_ban import StopsAndBans
 def adjust(
     logits: Tensor, stops: StopsAndBans, samples: Sequence[Sequence[int]], seen: Tensor | None
 ) -> Tensor:
-    """A float32 copy, biased and with bans. `seen` marks each row's tokens so far, if penalised."""
+    """Return a float32 copy, biased and with bans.
+
+    `seen` marks each row's tokens so far, if penalised.
+    """
     sampling = stops.sampling
     logits = logits.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
     if bias := sampling.logit_bias:

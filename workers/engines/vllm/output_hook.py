@@ -27,7 +27,7 @@ class OutputHook:
         output_processor.process_outputs = self._take
 
     def open(self, partial: PartialSample, on_start: Callable[[], None] = lambda: None) -> str:
-        """Returns the request id to submit it under. `on_start` is called at its first token."""
+        """Return the request id to submit it under. `on_start` is called at its first token."""
         name = str(next(self._numbers))
         self._partials[name], self._unstarted[name] = partial, on_start
         return name
@@ -64,7 +64,7 @@ class OutputHook:
         return processed
 
     def _unpack(self, output: Any) -> CapturedRows | None:
-        """Keeps a `StepCapture`, and returns vLLM's own log-probabilities of one token."""
+        """Keep a `StepCapture`, and return vLLM's own log-probabilities of one token."""
         ids, scores, requests, *_ = output.new_logprobs
         output.new_logprobs = None
         if requests.dtype != np.uint8:

@@ -89,7 +89,7 @@ def _tidy(blocks: list[str]) -> list[str]:
 
 
 def _fenced(reply: str) -> Iterator[Fenced]:
-    """A block ends at a fence of any indentation, unless that fence stands in a docstring."""
+    """Find fenced blocks. A fence of any indentation ends one, unless it is in a docstring."""
     opening: re.Match[str] | None = None
     language, start, quotes = "", 0, ""
     for found in _FENCE_OR_QUOTES.finditer(reply):
@@ -118,7 +118,7 @@ def _fenced(reply: str) -> Iterator[Fenced]:
 
 
 def _column(reply: str, found: re.Match[str]) -> int:
-    """The indentation of the line that a fence stands in."""
+    """Return the indentation of the line that a fence stands in."""
     line = reply[max(found.start() - 200, 0) : found.start()].rpartition("\n")[2].expandtabs(4)
     return len(line) - len(line.lstrip())
 
@@ -130,7 +130,7 @@ def _unfenced(text: str) -> list[str]:
 
 
 def _json_texts(reply: str) -> list[str]:
-    """Each text field, even of an object that is cut off or has prose around it."""
+    """Return each text field, even of an object that is cut off or has prose around it."""
     decoder, fields = json.JSONDecoder(strict=False), []
     for found in list(_JSON_FIELD.finditer(reply))[-_MOST_BLOCKS:]:
         try:
@@ -144,7 +144,7 @@ def _json_texts(reply: str) -> list[str]:
 
 
 def _without_prompts(block: str) -> str:
-    """What was typed in a Python or IPython session, without its output and its magics."""
+    """Return what was typed in a Python or IPython session, without its output and its magics."""
     if re.match(r"\s*(?:>>> |In \[)", block):
         block = "\n".join(_SESSION_LINE.findall(textwrap.dedent(block)))
     return re.sub(r"^[%!].*\n", "", block, flags=re.M)
@@ -155,13 +155,13 @@ def _is_whole(text: str) -> bool:
 
 
 def _does_something(text: str) -> bool:
-    """`No` and `Answer: 42` are Python too."""
+    """Whether the code is more than words that happen to parse, such as `No` or `Answer: 42`."""
     nodes = ast.walk(tree) if (tree := _tree(text)) else ()
     return any(isinstance(node, (ast.Call, ast.Return, ast.Assign)) for node in nodes)
 
 
 def _tree(text: str) -> ast.Module | None:
-    """A program or a body, whose first line may be out of line, and which prose may follow."""
+    """Parse a program or a body, even if its first line is misaligned or prose follows it."""
     start = _UP_TO_A_RESULT.match(text)
     for code in (text, start[0]) if start else (text,):
         if tree := parsed(textwrap.dedent(code)) or parsed(f"def _():\n    {code.lstrip()}"):

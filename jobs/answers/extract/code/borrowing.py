@@ -41,7 +41,7 @@ Block = list[Statement]
 
 
 def statements_of(code: str) -> Block:
-    """Those before any prose. There are none if `code` is not Python."""
+    """Return the statements before any prose, and none if `code` is not Python."""
     tree = parsed(code) or parsed(compiling_start(code) or "")
     try:
         return [_statement(one) for node in (tree.body if tree else ()) for one in _singly(node)]
@@ -50,7 +50,7 @@ def statements_of(code: str) -> Block:
 
 
 def _singly(node: ast.stmt) -> Iterator[ast.stmt]:
-    """`import a, b` is two statements, of which a program may need only one."""
+    """Split `import a, b` into two statements, since a program may need only one."""
     if isinstance(node, ast.Import):
         yield from (ast.copy_location(ast.Import([name]), node) for name in node.names)
     elif isinstance(node, ast.ImportFrom):
@@ -85,7 +85,7 @@ def _updated(text: str) -> set[str]:
 
 
 def reached_from(start: Iterable[Statement], block: Block) -> Block:
-    """`start`, and the definitions in `block` that it leads to."""
+    """Return `start`, and the definitions in `block` that it leads to."""
     reached = list(start)
     waiting = [each for each in block if each.is_definition and each not in reached]
     for statement in reached:
@@ -95,7 +95,7 @@ def reached_from(start: Iterable[Statement], block: Block) -> Block:
 
 
 def completed(code: str, blocks: Sequence[Block], place: int, wanted: Iterable[str] = ()) -> str:
-    """`code`, which is `blocks[place]`, with what it needs and with the names in `wanted`."""
+    """Add to `code`, which is `blocks[place]`, what it needs and the names in `wanted`."""
     if not (own := blocks[place]):
         return code
     corrections = _corrections(own, blocks[place + 1 :])
@@ -137,7 +137,7 @@ def _needed(
 
 
 def _providers(name: str, blocks: Sequence[Block], place: int) -> Block:
-    """The statements that define `name` and fill it, from the last block that is no aside."""
+    """Find what defines and fills `name`, in the last block that is not an aside."""
     is_builtin = hasattr(builtins, name)
     binding = {
         number: found
@@ -149,7 +149,7 @@ def _providers(name: str, blocks: Sequence[Block], place: int) -> Block:
         return [statement for found in binding.values() for statement in found]
 
     def is_aside(number: int) -> bool:
-        """A later block that puts the name, or the program, to a use of its own."""
+        """Whether a later block only puts the name, or the program, to a use of its own."""
         names = {name}.union(*(each.binds for each in blocks[place] if each.is_definition))
         users = (each for each in blocks[number] if each not in binding[number])
         return number > place and any(each.uses & names for each in users)
@@ -189,7 +189,7 @@ def _runs_on(statement: Statement, later: Block, own: Block) -> bool:
 
 
 def _corrections(own: Block, later: Sequence[Block]) -> dict[Statement, Statement]:
-    """The functions of `own` that a later block, with nothing new in it, writes again in full."""
+    """Find the functions of `own` that a later block, which adds nothing, rewrites in full."""
     functions = {each.text.partition("\n")[0]: each for each in own if _is_full_function(each)}
     found: dict[Statement, Statement] = {}
     for block in later:
@@ -207,7 +207,7 @@ def _reads(statement: Statement) -> bool:
 
 
 def _is_full_function(statement: Statement) -> bool:
-    """An excerpt that explains a function stops short, or has `...` or `pass` for a part."""
+    """Whether a function is whole. An excerpt stops short, or has `...` or `pass` for a part."""
     if not isinstance(node := statement.node, ast.FunctionDef) or node.decorator_list:
         return False
     last = ast.unparse(node.body[-1])

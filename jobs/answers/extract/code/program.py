@@ -51,7 +51,7 @@ def read_code(
 
 
 def _function(blocks: list[str], entry_point: str, tested_names: Sequence[str]) -> tuple[str, bool]:
-    """The program, and whether it is the function or its body."""
+    """Return the program, and whether it is the function or its body."""
     blocks = list(map(_flush, blocks))
     if len(blocks) == 1:
         is_body = blocks[0][0].isspace() and re.search(r"\breturn\b", blocks[0])
@@ -73,7 +73,7 @@ def _function(blocks: list[str], entry_point: str, tested_names: Sequence[str]) 
 
 
 def _script(blocks: list[str], tested_names: Sequence[str]) -> tuple[str, bool]:
-    """The program, and whether it reads standard input."""
+    """Return the program, and whether it reads standard input."""
     blocks = [_flush(textwrap.dedent(block)) for block in blocks]
     if len(blocks) == 1:
         return blocks[0], _reads_input(blocks[0])
@@ -99,7 +99,7 @@ def _script(blocks: list[str], tested_names: Sequence[str]) -> tuple[str, bool]:
 
 
 def _what_runs(code: str) -> str:
-    """A script's text, without its comments and the definitions that it never uses."""
+    """Return a script's text, without its comments and the definitions that it never uses."""
     statements = statements_of(code)
     running = [each for each in statements if not each.is_definition]
     own_input = [each for each in statements if "input" in each.binds]
@@ -131,7 +131,7 @@ def _is_body(code: str) -> bool:
 
 
 def _flush(block: str) -> str:
-    """A whole program may be indented, as in a list. A function's body must stay so."""
+    """Dedent a whole program, as found in a list. A function's body stays indented."""
     if not re.match(r"\s+(?:(?:def|class|import|from) |@|[A-Z_]+ = )", block):
         return block
     flush = [textwrap.dedent(block), *([block.lstrip()] if re.match(r" \S", block) else [])]
@@ -139,7 +139,7 @@ def _flush(block: str) -> str:
 
 
 def program_of(question: str, code: str, entry_point: str | None) -> Program:
-    """`code` alone if it is whole, and else as the body of the function that `question` opens."""
+    """Return `code` if it is whole, and else make it the body of the question's function."""
     prelude = ""
     if not entry_point:
         program = compiling_start(code, only_prose=True) or code
@@ -152,7 +152,7 @@ def program_of(question: str, code: str, entry_point: str | None) -> Program:
 
 
 def _continued(question: str, code: str, entry_point: str) -> str:
-    """A body that does not compile is aligned with its question, and then cut where it ends."""
+    """Append a body to its question. If that does not compile, align it and cut it at its end."""
     bodies = list(_aligned(code, _body_indent(question)))
     sources = [f"{question}\n{body}" for body in bodies]
     if whole := next(filter(compiles, sources), None):
@@ -164,7 +164,7 @@ def _continued(question: str, code: str, entry_point: str) -> str:
 
 
 def _aligned(body: str, indent: str) -> Iterator[str]:
-    """The body as it is, with its first line moved to `indent`, and with every line moved."""
+    """Yield the body as it is, then with its first line at `indent`, then with all lines moved."""
     own = body[: len(body) - len(body.lstrip(" \t"))]
     yield body
     yield indent + body.lstrip(" \t")
@@ -173,7 +173,7 @@ def _aligned(body: str, indent: str) -> Iterator[str]:
 
 
 def _body_indent(question: str) -> str:
-    """That of the last function's docstring, or of a body if it has none."""
+    """Return the indentation of the last function's docstring, or of a body if it has none."""
     last = question[question.rfind("\n", 0, max(question.rfind("def "), 0)) + 1 :]
     if found := re.search(r":[ \t]*(?:#.*)?\r?\n(?:[ \t]*\r?\n)*([ \t]+)\S", last):
         return found[1]
@@ -182,6 +182,6 @@ def _body_indent(question: str) -> str:
 
 @lru_cache(maxsize=16)
 def _stub(question: str) -> str:
-    """The question as a program, if it is one that defines a function."""
+    """Return the question as a program, if it is one that defines a function."""
     with_body = f"{question.rstrip()}\n{_body_indent(question)}pass"
     return next(filter(compiles, (question, with_body) if "def " in question else ()), "")

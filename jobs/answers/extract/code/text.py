@@ -24,7 +24,7 @@ def parsed(source: str) -> ast.Module | None:
 
 
 def compiles(source: str) -> bool:
-    """Unlike `parsed`, it refuses a `return` outside a function."""
+    """Whether the source compiles. Unlike `parsed`, this refuses a `return` outside a function."""
     return _faulty_line(source) is None
 
 
@@ -37,7 +37,7 @@ def _faulty_line(source: str) -> int | None:
 
 
 def name_of(entry_point: str) -> str:
-    """`Solution`, for `Solution().solve`."""
+    """Return the first name in an expression: `Solution`, for `Solution().solve`."""
     return re.split(r"[(.]", entry_point)[0]
 
 
@@ -65,7 +65,7 @@ def compiling_start(source: str, only_prose: bool = False) -> str | None:
 
 
 def without_last_words(source: str) -> str:
-    """`Done`, `Output: 7` and `This is all` compile, and are prose all the same."""
+    """Drop closing prose that happens to compile, such as `Done`, `Output: 7` or `This is all`."""
     lines = source.rstrip().split("\n")
     tree = parsed(source) if lines[-1][:1].isupper() else None
     for node in reversed(tree.body[1:] if tree else []):

@@ -27,7 +27,7 @@ class FunctionFailed(Exception):
 
 
 def by_pattern(pattern: str) -> Callable[[str], Found | None]:
-    """The last match: its group named `answer`, else its first group that matched, else all."""
+    """Make a reader of the last match: its `answer` group, else its first group, else all."""
     import regex  # unlike re, it can stop a pattern that backtracks for ever
 
     try:
@@ -79,7 +79,7 @@ def by_function(reference: str) -> Callable[[str], Found | None]:
 
 @lru_cache(maxsize=2)
 def _caller(reference: str, identity: int, pid: int) -> Callable[[str], Outcome]:
-    """One child process serves all of this process's extractors.
+    """Return the child process that serves all of this process's extractors.
 
     A function that is imported anew has another `identity`, and a fork has another `pid`.
     """

@@ -27,7 +27,7 @@ _EXIT_SECONDS = 2
 
 
 def time_limit() -> float:
-    """The most seconds that one call may take."""
+    """Return the most seconds that one call may take."""
     given = os.environ.get(TIME_LIMIT) or _DEFAULT_SECONDS
     with suppress(ValueError):
         if (seconds := float(given)) > 0:

@@ -24,7 +24,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 class CpuExtension(Extension):
     def manyvote_keep_freed_memory(self) -> None:
-        """glibc would hand each step's large tensors back to the kernel, and fault them in again.
+        """Stop glibc from returning each step's large tensors to the kernel, only to fault them in.
 
         Call it once the weights are loaded: the copies that loading frees would be kept too.
         """
@@ -33,7 +33,7 @@ class CpuExtension(Extension):
             mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
     def manyvote_replace_draw(self) -> bool:
-        """Returns whether the draw is now ours, which writes a request's `FORCED` tokens."""
+        """Install our draw, which writes `FORCED` tokens. Return whether that worked."""
         if is_old := _is_old(self.model_runner):
             _replace_draw(self.model_runner, own_sampler(self.model_runner).topk_topp_sampler)
         return is_old
@@ -64,7 +64,7 @@ class _OldCapturingSampler(CapturingSampler):
     _raw = torch.empty(0)
 
     def _install(self) -> None:
-        """This sampler is told with each call that nobody wants its log-probabilities."""
+        """Wrap the sampler, and tell it with each call that nobody wants its log-probabilities."""
 
     def remove(self) -> Any:
         return self.sampler
@@ -87,7 +87,7 @@ def _replace_draw(runner: Any, stage: Any) -> None:
     def draw(
         logits: Tensor, generators: dict[int, Any], k: Tensor | None, p: Tensor | None
     ) -> tuple[Tensor, None]:
-        """Temperature and min-p are applied already."""
+        """Draw from logits to which temperature and min-p are already applied."""
         count = len(logits)
         top_k = [0] * count if k is None else k.tolist()
         top_p = [1.0] * count if p is None else p.tolist()
