@@ -28,7 +28,7 @@ kind: RayJob
 metadata:
   name: manyvote-gsm8k
 spec:
-  entrypoint: python3 -m manyvote.cluster.deploy.retry run /etc/manyvote/job.json --out /mnt/manyvote/runs/gsm8k
+  entrypoint: python3 -m manyvote.cluster.retry run /etc/manyvote/job.json --out /mnt/manyvote/runs/gsm8k
   backoffLimit: 0
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60

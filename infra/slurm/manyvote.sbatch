@@ -86,4 +86,4 @@ if ((others = SLURM_JOB_NUM_NODES - 1)); then
     await_nodes "$SLURM_JOB_NUM_NODES" || give_up
 fi
 
-python3 -m manyvote.cluster.deploy.retry run "$@" --address "$address"
+python3 -m manyvote.cluster.retry run "$@" --address "$address"

@@ -18,10 +18,10 @@ from ....jobs.errors import InputError
 from ....jobs.masking import without_secrets
 from ....jobs.spec import Job
 from ....jobs.spec.changes import masked
+from ... import retry
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_variable
 from ...sweep.grid import Grid
-from .. import retry
 from ..submit.bundle import JOB_FILE, SCHEDULE_FILE, Bundle
 from .pods import JOB_FOLDER, Object, Pods, Site, object_name
 

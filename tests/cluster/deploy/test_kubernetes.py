@@ -13,7 +13,7 @@ import yaml
 from manyvote import open_run
 from manyvote.cluster.deploy.kubernetes.objects import ray_job
 from manyvote.cluster.deploy.kubernetes.pods import Site
-from manyvote.cluster.deploy.retry import run_with_retries
+from manyvote.cluster.retry import run_with_retries
 from manyvote.cluster.sweep.grid import load_grid
 from tests.deployed import command, write_job, write_recorded
 

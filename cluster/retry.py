@@ -1,13 +1,14 @@
 """Run as a module, this calls `manyvote` with its own arguments, and again after exit status 1.
 
 KubeRay and Slurm can only retry after every failure, which would rent GPUs again for a bad job.
+Users' RayJobs and Slurm scripts name this module, so its path is public.
 """
 
 import subprocess
 import sys
 import time
 
-from ...jobs.errors import ManyvoteError
+from ..jobs.errors import ManyvoteError
 
 RETRIES = 3
 
