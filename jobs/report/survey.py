@@ -72,7 +72,7 @@ class Survey:
         return (self.flags >> bit & 1).astype(np.bool_)
 
     def most_remarkable(self) -> NDArray[np.intp]:
-        """Rank rows: wrong votes by confidence, then failures, then the rest from the least sure."""
+        """Rank rows: wrong votes by confidence, then failures, then the rest, least sure first."""
         failed = self.having("Failed")
         wrong = self.having("Wrong") & ~failed
         return np.asarray(np.lexsort((np.where(wrong, -1, 1) * self.agreement, ~failed, ~wrong)))

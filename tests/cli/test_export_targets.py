@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import filelock
 import pytest
 
 import manyvote
@@ -122,3 +123,15 @@ def test_a_page_replaces_only_a_page_of_ours(writer):
         assert command(*writer, target).returncode == 2
     assert contents() == before
     assert [command(*writer, "page.html").returncode for _ in range(2)] == [0, 0]
+
+
+def test_an_export_clears_what_a_killed_one_left_but_not_a_live_ones_or_replaced_data():
+    run = voted(write(Path("s.jsonl"), [{"id": "a", "samples": ["#### 1"]}]))
+    for name in ("killed", "live", "replacing"):
+        Path(f".manyvote-{name}").mkdir()
+        Path(f".manyvote-{name}/temporary").write_text("half")
+    Path(".manyvote-replacing/old").mkdir()
+    with filelock.FileLock(".manyvote-live/lock"):
+        assert command("export", run, "out.jsonl").returncode == 0
+    left = sorted(path.name for path in Path().glob(".manyvote-*"))
+    assert left == [".manyvote-live", ".manyvote-replacing"]

@@ -236,3 +236,14 @@ def test_check_shows_each_prompt_and_note_of_a_sweep_once_and_totals_its_tokens(
     assert done.stdout.count("What is 0 + 0?") == done.stdout.count("Name a colour.") == 1
     assert done.stderr.count("data.question=problem") == done.stderr.count("easy: Answers: n") == 1
     assert f"at most {(8 + 1) * (2 + 4) * 10}\n" in done.stdout
+
+
+def test_a_model_that_was_voted_on_otherwise_than_the_first_gets_a_note(data):
+    job = {"data": {"source": "easy.jsonl"}}
+    finish(job | {"model": "org/a"}, data / "runs/a")
+    finish(job | {"model": "org/b", "answers": {"strict": True}}, data / "runs/b")
+    rows = printed("table", "runs", "--metrics", "vote")["rows"]
+    assert {row["model"]: row["notes"] for row in rows if row["benchmark"] == "easy"} == {
+        "org/a": [],
+        "org/b": ["Unlike the column's first run, it has answers.strict=true."],
+    }

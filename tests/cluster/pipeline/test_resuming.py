@@ -1,13 +1,15 @@
 """A resume takes again only the steps whose inputs have changed, and all of those."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 import manyvote
 from manyvote.cluster.pipeline import driver
 from manyvote.cluster.pipeline.revote import revote, vote_together
-from manyvote.jobs.runs.preparing import resolve
+from manyvote.jobs.runs.preparing import resolve, stamps
 from tests.replays import assert_whole, recordings, replay_job
 from tests.scored import module, write
 from tests.servers import Server
@@ -106,3 +108,29 @@ def test_an_ensemble_that_was_killed_while_it_was_written_says_how_to_mend_it(tm
         (tmp_path / "both" / name).unlink()
     with pytest.raises(manyvote.ManyvoteError, match="Run the command that made this folder again"):
         revote(str(tmp_path / "both"))
+
+
+def test_an_upgrade_reads_and_votes_again(steps, tmp_path, monkeypatch):
+    code = shutil.copytree(Path(stamps.__file__).parents[2], tmp_path / "jobs")
+    monkeypatch.setattr(stamps, "__file__", str(code / "runs/preparing/stamps.py"))
+    monkeypatch.setattr(stamps, "_code_version", stamps._code_version.__wrapped__)
+    file = write(tmp_path / "r.jsonl", recordings(6, 4))
+    revote(file, [], "out")
+    for changed in ("answers/census.py", "prompts/rendering.py", "results/summary.py"):
+        steps()
+        (code / changed).write_text((code / changed).read_text() + "\n")
+        revote(file, [], "out")
+        assert steps() == ["read", "vote"]
+
+
+def test_data_that_changes_while_a_sweep_runs_gets_a_warning(on_ray, tmp_path, monkeypatch, capsys):
+    job = replay_job(tmp_path, recordings(6, 4))
+    real = driver.aggregate
+
+    def aggregate_after_an_edit(run):
+        replay_job(tmp_path, recordings(7, 4))
+        return real(run)
+
+    monkeypatch.setattr(driver, "aggregate", aggregate_after_an_edit)
+    manyvote.sweep(job, {"model": ["a", "b"]}, tmp_path / "out")
+    assert "recorded.jsonl changed while the cells ran" in capsys.readouterr().err

@@ -73,9 +73,11 @@ def test_a_laptop_without_vllm_submits_vllms_models_and_says_what_it_left(folder
         "import sys; sys.modules['vllm'] = None\n"
         "from manyvote.cluster.sweep.cells import *\n"
         "from manyvote.jobs.model.finding import *; keep_torch_out()\n"
+        "from manyvote.jobs.spec.labels import Labels\n"
         "job = Job(model=sys.argv[1], data={'source': sys.argv[2]},"
         "    engine={'args': {'kv_cache_dtype': 'fp8'}}, workers={'tensor_parallel_size': 2})\n"
-        "print(check_cells([Cell('a', job), Cell('b', job)], print, check_for_cluster))"
+        "cells = [Cell(name, job, Labels(benchmark='q')) for name in 'ab']\n"
+        "print(check_cells(cells, check_for_cluster))"
     )
     done = subprocess.run(
         [sys.executable, "-c", code, folder, tmp_path / "q.txt"], capture_output=True, text=True

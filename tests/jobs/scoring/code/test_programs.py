@@ -174,6 +174,7 @@ def test_inputs_are_calls_without_their_expected_values():
         ({"test": TEST}, {"inputs": "test"}, "must not see the tests"),
         ({"tests": {"inputs": [[1]], "outputs": [2], "fn_name": "f"}}, {}, "arguments and results"),
         ({"tests": [{"input": "1"}]}, {}, "lacks a value"),
+        ({"tests": [{"input": "1", "output": "1" * (17 << 20)}]}, {}, "over 16 MiB"),
         ({"entry_point": "f", "inputs": ["one"]}, {}, "not a call"),
     ],
 )
