@@ -5,7 +5,7 @@ Both go from the samples that the vote uses to a scorer's inputs, and from those
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..errors import ManyvoteError
@@ -21,6 +21,8 @@ from ..voting.support import stored_signal
 from .ballots import Texts, read_ballots
 from .parts import Part
 from .scoring_questions import read_asked
+
+LONGEST_OUTPUT = 2000
 
 
 class Case(NamedTuple):
@@ -137,7 +139,14 @@ class StoredScores:
         pairs = zip(keys, inputs, strict=True)
         asked = {key: each for key, each in pairs if key and each is not None}
         scores = {key: scorer.as_read_now(each, table[row, key]) for key, each in asked.items()}
+        if scorer.has_long_outputs:
+            scores = {key: replace(s, output=end_of(s.output)) for key, s in scores.items()}
         return [scores[key] if key else None for key in keys]
+
+
+def end_of(output: str | None) -> str | None:
+    """Cut an output to what `results/` keeps: its end, since that is where a verdict stands."""
+    return f"…{output[-LONGEST_OUTPUT:]}" if output and len(output) > LONGEST_OUTPUT else output
 
 
 def _verdict(score: Score | None) -> bool | None:

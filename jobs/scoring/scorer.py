@@ -78,6 +78,7 @@ class ScoringSample:
 class Scorer(ABC):
     stored_kind: ClassVar[str]
     """Part of the key of every stored score. Changing it would have them all paid for again."""
+    has_long_outputs: ClassVar[bool] = False
     name: str
 
     @abstractmethod
@@ -119,7 +120,8 @@ class Scorer(ABC):
         return self.name if "." in self.name else f"scores.{self.name}"
 
     def table(self, folder: Folder) -> ScoreTable:
-        return ScoreTable(folder, self.name, digest([self.stored_kind, self.settings()])[:12])
+        settings = digest([self.stored_kind, self.settings()])[:12]
+        return ScoreTable(folder, self.name, settings, self.has_long_outputs)
 
 
 def digest(value: object, known: dict[str, str] | None = None) -> str:

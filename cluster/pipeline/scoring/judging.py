@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 RunJudge = Callable[[Job, Folder], RunFolder]
 """Takes a job through the pipeline."""
-Replies = DiskDict[dict[str, Any]]
+Replies = DiskDict[str, dict[str, Any]]
 """By id."""
 
 JUDGES = "judges"
@@ -138,7 +138,7 @@ class JudgeRuns:
             generated_tokens=reply["generated_tokens"] or 0,
         )
 
-    def _draw(self, job: Job, prompts: Iterable[tuple[str, str]]) -> DiskDict[str]:
+    def _draw(self, job: Job, prompts: Iterable[tuple[str, str]]) -> DiskDict[str, str]:
         """Get a reply to each of these ids and prompts. Return why some have none, by id."""
         asked, ids = DiskList[tuple[str, str]](), hashlib.sha256()
         for name, prompt in prompts:
@@ -152,7 +152,7 @@ class JudgeRuns:
             if name.startswith(self._prefix) and other.location != own.location:
                 with suppress(ManyvoteError):
                     self._read_replies(other)
-        errors = DiskDict[str]()
+        errors = DiskDict[str, str]()
         if all(name in self._replies for name, _ in asked):
             return errors
         try:

@@ -17,7 +17,7 @@ from ....jobs.runs.scores import Case, missing_cases
 from ....jobs.scoring.judges.judge import Judge
 from ....jobs.scoring.scorer import Scorer
 from ....jobs.scoring.scorers import scorers_of
-from ....jobs.store.contents.scores import Place, Score, copy_scores
+from ....jobs.store.contents.scores import Score, copy_scores
 from ....jobs.store.index import read_index
 from ....jobs.store.run_folder import RunFolder
 from ....workers.scorers import loads_model
@@ -90,12 +90,11 @@ class Scoring:
 
     def _store(self, scorer: Scorer, scores: ScoreStream) -> None:
         table = scorer.table(self._run.folder)
-        held: dict[Place, Score] = {}
-        committed, count = time.monotonic(), 0
+        held, committed, count = table.new_mapping(), time.monotonic(), 0
 
         def commit() -> None:
-            ready = dict(held)
-            held.clear()
+            nonlocal held
+            ready, held = held, table.new_mapping()
             self._run.confirm_claim()
             table.write(ready)
 
@@ -104,7 +103,7 @@ class Scoring:
                 for place, score in scores:
                     if score:
                         held[place], count = score, count + 1
-                    if held and (now := time.monotonic()) - committed >= _COMMIT_SECONDS:
+                    if (now := time.monotonic()) - committed >= _COMMIT_SECONDS and held:
                         commit()
                         committed = now
                     check_cancelled()

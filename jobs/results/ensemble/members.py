@@ -111,7 +111,7 @@ def _paired(members: list[Entrant]) -> Ensemble:
     rows = np.full((len(lead.results), len(members)), -1)
     rows[:, 0] = np.arange(len(rows))
     moves_letters = np.zeros(rows.shape, bool)
-    borrowed_golds = DiskDict[str]()  # where the lead has none
+    borrowed_golds = DiskDict[int, str]()  # where the lead has none
     for number, other in enumerate(others, 1):
         if other.run.manifest.kind != lead.run.manifest.kind:
             raise InputError(

@@ -30,7 +30,7 @@ from ...store.contents.samples import (
     stage_samples,
     to_records,
 )
-from ...store.contents.scores import Place, Score
+from ...store.contents.scores import Place
 from ...store.errors import NOT_RECORDED, write_errors
 from ...store.index import read_index
 from ...store.manifest import SUMMARY_FILE, EngineFacts, Manifest, Member, part_path
@@ -286,8 +286,8 @@ def score_sources(folder: Folder, ensemble: Ensemble) -> ScoreSources:
 def _take_scores(run: RunFolder, rows: range, sources: ScoreSources) -> None:
     """Copy the scores that other folders hold for these rows, so that none is paid for twice."""
     for scorer in scorers_of(run.manifest):
-        table, taken = scorer.table(run.folder), dict[Place, Score]()
-        known = table.read(rows)
+        table = scorer.table(run.folder)
+        known, taken = table.read(rows), table.new_mapping()
         for source, own_rows in sources:
             ours = {int(own_rows[row]): row for row in rows if own_rows[row] >= 0}
             span = range(min(ours, default=0), max(ours, default=-1) + 1)

@@ -7,27 +7,22 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ...formatting import counted, listed
-from ...runs.scores import QuestionScores
+from ...runs.scores import QuestionScores, end_of
 from ...scoring.judges.judge import Judge
 from ...scoring.scorer import Scorer
 from ...store.verdicts import CHOICE, GRADER, TESTS
 from .means import Mean
 
-LONGEST_OUTPUT = 2000
-"""In `results/`. The end is kept, since that is where a verdict stands."""
 _MISSING_MODULE = re.compile(r"^ModuleNotFoundError: No module named '(\w{1,40})")
 
 
 def samples_scores(scores: QuestionScores) -> list[list[dict[str, Any]]]:
-    def end(text: str | None) -> str | None:
-        return f"…{text[-LONGEST_OUTPUT:]}" if text and len(text) > LONGEST_OUTPUT else text
-
     return [
         [
             {
                 "name": name,
                 "value": score.value,
-                "output": end(score.output),
+                "output": end_of(score.output),
                 "status": score.status,
             }
             for name, score in zip(scores.by_name, own, strict=True)

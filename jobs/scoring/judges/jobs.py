@@ -13,6 +13,9 @@ from .servers import gets_env_key, server_of
 _OF_A_SERVER = ("base_url", "api_key", "headers", "concurrency", "retries", "timeout", "server")
 """The `engine.args` that hold for every model of one server."""
 
+_VERDICT_LINE = r"(?i)\b(?:verdict|score|rating|choice)\W{0,4}:.{0,80}"
+"""Labels a reply in the judge's own results, which would otherwise repeat it whole."""
+
 
 def judge_job(job: Job, spec: JudgeSpec, name: str = "judge") -> Job:
     """Return the job that draws a judge's replies. It takes no more GPUs than `job` may."""
@@ -33,7 +36,7 @@ def judge_job(job: Job, spec: JudgeSpec, name: str = "judge") -> Job:
             "prompt": {"user": "{question}", "chat_template_kwargs": spec.chat_template_kwargs},
             "sampling": {"n": 1, "temperature": spec.temperature, "max_tokens": spec.max_tokens},
             "logits": {"top_k": 0},
-            "answers": {"kind": "free"},
+            "answers": {"kind": "free", "pattern": _VERDICT_LINE},
             "vote": {"method": "majority"},
             "engine": engine,
             "workers": job.workers if is_own and engine.name == job.engine.name else workers,

@@ -29,6 +29,7 @@ _NO_LIMIT = 1024
 
 @dataclass(frozen=True)
 class Judge(Scorer):
+    has_long_outputs = True
     key: str
     job: Job
     """Its revision is pinned, unless a server holds the model."""

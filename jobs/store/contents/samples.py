@@ -116,9 +116,9 @@ def _lists(arrays: Sequence[NDArray[Any] | None], kind: pa.DataType) -> pa.Array
 
 def token_arrays(table: pa.Table, position: int) -> dict[str, NDArray[Any]]:
     """Copy the per-token columns of one row of samples or results into numpy arrays."""
-    arrays = {}
+    arrays, present = {}, table.schema.names
     for name in PER_TOKEN:
-        if name in table.column_names and (values := table[name][position].values) is not None:
+        if name in present and (values := table[name][position].values) is not None:
             if pa.types.is_list(values.type):
                 flat = values.flatten().to_numpy(zero_copy_only=False, writable=True)
                 arrays[name] = flat.reshape(len(values), len(flat) // max(len(values), 1))

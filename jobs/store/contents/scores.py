@@ -6,7 +6,7 @@ Files are written whole and never changed. A file's name gives its settings and 
 import time
 import uuid
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -16,10 +16,12 @@ import pyarrow.compute as pc
 
 from ..schemas import STORED_SCORES
 from ..storage.folder import Folder
+from ..storage.on_disk import DiskDict
 from ..storage.parquet import DamagedFileError, read_table, write_table
 
 NO_SCORE = ("unreadable", "failed")
 _FAILED = "-failed.parquet"
+_LONG_OUTPUTS_PER_FILE = 512
 _WORTH = {"failed": 0, "unreadable": 1, "cut": 2, "scored": 2}
 """Of several tries at one piece of work, the best counts, and of equals the latest."""
 
@@ -48,6 +50,11 @@ class ScoreTable:
     folder: Folder
     name: str
     settings: str
+    has_long_outputs: bool = False
+    """Its outputs are a model's replies, which are too long to hold a part's in memory."""
+
+    def new_mapping(self) -> MutableMapping[Any, Score]:
+        return DiskDict() if self.has_long_outputs else {}
 
     def files(self, rows: range | None = None) -> Iterator[str]:
         for path in self.folder.files(f"scores/{self.name}", ".parquet"):
@@ -57,12 +64,12 @@ class ScoreTable:
             ):
                 yield path
 
-    def read(self, rows: range) -> dict[tuple[int, str], Score]:
+    def read(self, rows: range) -> Mapping[tuple[int, str], Score]:
         """Read scores by row and key.
 
         What a damaged file held is missing, and is worked out again.
         """
-        found: dict[tuple[int, str], Score] = {}
+        found = self.new_mapping()
         for path in sorted(
             self.files(rows), key=lambda path: path.rpartition("/")[2].split("-")[3]
         ):
@@ -88,6 +95,12 @@ class ScoreTable:
         return False
 
     def write(self, scores: Mapping[Place, Score]) -> None:
+        places = sorted(scores, key=lambda place: place.row)
+        size = _LONG_OUTPUTS_PER_FILE if self.has_long_outputs else max(len(places), 1)
+        for start in range(0, len(places), size):
+            self._write_file([(place, scores[place]) for place in places[start : start + size]])
+
+    def _write_file(self, scores: Sequence[tuple[Place, Score]]) -> None:
         records: list[dict[str, Any]] = [
             place._asdict()
             | {name: getattr(score, name) for name in Score.__slots__}
@@ -96,7 +109,7 @@ class ScoreTable:
                 "vector": None if score.vector is None else list(score.vector),
             }
             | {"output": score.output and score.output.encode(errors="replace")}
-            for place, score in sorted(scores.items(), key=lambda item: item[0].row)
+            for place, score in scores
         ]
         for failed in (False, True):
             if some := [record for record in records if (record["status"] == "failed") == failed]:

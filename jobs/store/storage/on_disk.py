@@ -6,40 +6,48 @@ The file has no name, so it vanishes with the process, however that ends.
 import pickle
 import sqlite3
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import Generic, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
-class DiskDict(Generic[T]):
+class DiskDict(MutableMapping[K, T]):
+    """Keys are numbers, texts or tuples of those, and are told apart by their `repr`."""
+
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.executescript(
-            "pragma journal_mode = off; create table items (key primary key, value)"
+            "pragma journal_mode = off; create table items (name primary key, key, value)"
         )
 
-    def __setitem__(self, key: int | str, value: T) -> None:
-        self._db.execute("insert or replace into items values (?, ?)", (key, pickle.dumps(value)))
+    def __setitem__(self, key: K, value: T) -> None:
+        row = repr(key), pickle.dumps(key), pickle.dumps(value)
+        self._db.execute("insert or replace into items values (?, ?, ?)", row)
 
-    def __getitem__(self, key: int | str) -> T:
-        if (value := self.get(key)) is None:
+    def __getitem__(self, key: K) -> T:
+        found = self._db.execute("select value from items where name = ?", [repr(key)]).fetchone()
+        if not found:
             raise KeyError(key)
+        value: T = pickle.loads(found[0])
         return value
 
-    def __contains__(self, key: int | str) -> bool:
-        return bool(self._db.execute("select 1 from items where key = ?", (key,)).fetchone())
+    def __delitem__(self, key: K) -> None:
+        if not self._db.execute("delete from items where name = ?", [repr(key)]).rowcount:
+            raise KeyError(key)
 
-    def get(self, key: int | str) -> T | None:
-        found = self._db.execute("select value from items where key = ?", (key,)).fetchone()
-        value: T | None = pickle.loads(found[0]) if found else None
-        return value
+    def __iter__(self) -> Iterator[K]:
+        return (pickle.loads(key) for (key,) in self._db.execute("select key from items"))
+
+    def __len__(self) -> int:
+        return int(self._db.execute("select count(*) from items").fetchone()[0])
 
 
 class DiskList(Generic[T]):
     def __init__(self) -> None:
-        self._items, self._count = DiskDict[T](), 0
+        self._items, self._count = DiskDict[int, T](), 0
 
     def append(self, item: T) -> None:
         self._items[self._count] = item
