@@ -35,7 +35,7 @@ class Worker:
         self._expected_by = time.monotonic() + start_seconds
         self._engine: Engine | None = None
         self._sessions: WorkerRuns | None = None
-        self._turn = asyncio.Lock()  # the next run may come while the engine still loads
+        self._engine_lock = asyncio.Lock()  # the next run may come while the engine still loads
         self._log = WorkerLog()
         os.environ[WORKER_NUMBER] = str(number)
         threading.Thread(target=self._watch_driver, daemon=True).start()
@@ -44,7 +44,7 @@ class Worker:
         self, run: RunContext, config: EngineConfig, node: str, threads: int | None
     ) -> Reply:
         """Begin work with a run, and load the engine if need be. A failure is a `ManyvoteError`."""
-        async with self._turn:
+        async with self._engine_lock:
             self._expected_by = time.monotonic() + run.manifest.job.workers.start_seconds
             self._node = node
             try:
@@ -89,7 +89,7 @@ class Worker:
 
     async def leave(self) -> None:
         """End its runs, and keep the engine for as long as the driver lives."""
-        async with self._turn:
+        async with self._engine_lock:
             self._expected_by = math.inf
             if self._sessions:
                 await self._sessions.close()

@@ -124,14 +124,14 @@ def _chatter_to_log() -> Iterator[None]:
 @contextmanager
 def _native_output_to_log() -> Iterator[None]:
     """Log what Ray's core writes straight to the descriptors, as it does on making a token."""
-    with tempfile.TemporaryFile() as said:
+    with tempfile.TemporaryFile() as output:
         with ExitStack() as stack:
             for descriptor in (1, 2):
                 stack.callback(os.close, before := os.dup(descriptor))
                 stack.callback(os.dup2, before, descriptor)
-                os.dup2(said.fileno(), descriptor)
+                os.dup2(output.fileno(), descriptor)
             yield
-        if text := os.pread(said.fileno(), 4096, 0).decode(errors="replace").strip():
+        if text := os.pread(output.fileno(), 4096, 0).decode(errors="replace").strip():
             logging.getLogger(__name__).debug("Ray: %s", text)
 
 

@@ -26,7 +26,7 @@ from ..store.schemas import score_column
 from ..store.storage.folder import Folder
 from ..voting.ballots import Ballot, BallotReader, Ballots, in_order
 from .parts import Part
-from .scoring_questions import read_asked
+from .scoring_questions import read_scoring_questions
 
 _TOKEN_COUNTS = ("generated_tokens", "prompt_tokens", "cached_tokens")
 _TOP = ["top_logits", "logsumexp", "top_logprobs"]
@@ -143,7 +143,7 @@ def _reader(
         return lambda row, _, sample: reader.read(
             sample, choices[row - rows.start], question=asked(row)[0] or ""
         )
-    questions, prefill = read_asked(run, rows), job.prompt.prefill or ""
+    questions, prefill = read_scoring_questions(run, rows), job.prompt.prefill or ""
     problems = (read_problem(q.row, q.text, q.id, job.data) for q in questions)
     names = [(problem.entry_point, problem.tested_names) for problem in problems]
     return lambda row, _, sample: reader.read(

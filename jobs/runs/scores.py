@@ -20,7 +20,7 @@ from ..voting.ballots import Ballot, Ballots, in_order, pool_by_output
 from ..voting.support import stored_signal
 from .ballots import Texts, read_ballots
 from .parts import Part
-from .scoring_questions import read_asked
+from .scoring_questions import read_scoring_questions
 
 LONGEST_OUTPUT = 2000
 
@@ -50,7 +50,7 @@ def _keys(inputs: Sequence[Inputs | None]) -> list[str | None]:
 
 def missing_cases(scorer: Scorer, part: Part) -> list[Case]:
     run, rows, texts = part.run, part.rows, Texts()
-    questions = read_asked(run, rows)
+    questions = read_scoring_questions(run, rows)
     choices = [question.choices for question in questions]
     stored, _ = read_ballots(run, part.files, rows, choices, texts=texts)
     table, seen, cases = scorer.table(run.folder).read(rows), set(), []
@@ -88,7 +88,7 @@ class StoredScores:
 
     def __init__(self, run: RunFolder, rows: range, texts: Texts) -> None:
         self._folder, self._vote, self._texts = run.folder, run.job.vote, texts
-        self._questions = dict(zip(rows, read_asked(run, rows), strict=True))
+        self._questions = dict(zip(rows, read_scoring_questions(run, rows), strict=True))
         self._tables = [
             (scorer, scorer.table(run.folder).read(rows)) for scorer in scorers_of(run.manifest)
         ]

@@ -17,7 +17,7 @@ from ..store.run_folder import RunFolder, read_part
 KEEP_ROWS = "Run its job again with these settings and the same --out, which draws nothing."
 
 
-def _asked(
+def _scoring_question(
     stored: Mapping[str, Any], answer_format: AnswerFormat, secret: Sequence[str]
 ) -> ScoringQuestion:
     golds = [gold for gold in (stored["gold"], *(stored["other_golds"] or ())) if gold]
@@ -28,7 +28,7 @@ def _asked(
     )
 
 
-def asked_in(
+def scoring_questions_of(
     questions: Dataset, job: Job, answer_format: AnswerFormat
 ) -> Iterator[ScoringQuestion]:
     secret = secret_columns(job, questions.gold_column)
@@ -36,16 +36,20 @@ def asked_in(
         names = (*GOLDS, "choices", "row_json")
         values = {name: getattr(question, name) for name in names}
         text = question.text or " ".join(question.fields.values())
-        yield _asked(values | {"question_id": question_id, "question": text}, answer_format, secret)
+        yield _scoring_question(
+            values | {"question_id": question_id, "question": text}, answer_format, secret
+        )
 
 
-def read_asked(run: RunFolder, rows: range) -> list[ScoringQuestion]:
+def read_scoring_questions(run: RunFolder, rows: range) -> list[ScoringQuestion]:
     """Read some rows of one part. The run's own columns stand in for a row that was not kept."""
     part, first = divmod(rows.start, run.manifest.part_rows)
     columns = ["question_id", "question", *GOLDS, "choices", *run.job.data.keep, "row_json"]
     questions = read_part(run, part, columns)[first : first + len(rows)].to_pylist()
     secret = secret_columns(run.job, run.manifest.gold_column)
-    return [_asked(_with_row(q, run), run.manifest.answer_format, secret) for q in questions]
+    return [
+        _scoring_question(_with_row(q, run), run.manifest.answer_format, secret) for q in questions
+    ]
 
 
 def _with_row(stored: dict[str, Any], run: RunFolder) -> dict[str, Any]:

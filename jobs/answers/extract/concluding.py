@@ -136,10 +136,10 @@ def _value_in(sentence: str, kind: str, choices: Choices, firm: bool, alone: boo
     if kind == "boolean":
         return concluding_boolean(sentence)
     if kind == "literal":
-        said = re.search(
+        returned = re.search(
             r"(?:\b(?:is|be|returns?|outputs?)\b:?|[=:]) (?!.*\b(?:is|returns?) )(.+)", sentence
         )
-        return literal_in(sentence) or (literal_in(said[1].lstrip("= ")) if said else None)
+        return literal_in(sentence) or (literal_in(returned[1].lstrip("= ")) if returned else None)
     if kind == "choice":
         sentence = re.sub(r"\*\*([A-Z])(?:\.?\*\*|\.(?= ))", r"(\1)", sentence)
         arrived = _after_arrival(sentence)
@@ -209,8 +209,8 @@ def _mathematics_in(sentence: str, kind: str, firm: bool) -> Parsed:
                 return value
     if kind == "number":
         return None
-    said = list(re.finditer(r"\b(?:is|are|equals|get|obtain)\b:?", sentence))
-    stated = sentence[said[-1].end() :] if said else ""
+    verbs = list(re.finditer(r"\b(?:is|are|equals|get|obtain)\b:?", sentence))
+    stated = sentence[verbs[-1].end() :] if verbs else ""
     algebra = (
         closing
         if not firm and re.search(r"\d[a-z]|[a-z] ?[-+^]|[,(\[]\s?-?\d+[)\]]", closing)

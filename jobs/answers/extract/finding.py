@@ -72,17 +72,18 @@ def find_answer(
             continue
         if document := _stated_document(reply, statement, wholes):
             return _document_answer(document, statement.found_by, kind, choices)
-        said = read_statement(reply, statement, kind, choices)
-        if said.value is not None and not said.doubtful:
-            return answer_of(said.value, statement.found_by, True, said.span)
-        if said.value is not None:
-            doubtful = doubtful or answer_of(said.value, statement.found_by, True, said.span)
-        attempt = attempt or said.attempted * statement.start
+        stated = read_statement(reply, statement, kind, choices)
+        if stated.value is not None and not stated.doubtful:
+            return answer_of(stated.value, statement.found_by, True, stated.span)
+        if stated.value is not None:
+            doubtful = doubtful or answer_of(stated.value, statement.found_by, True, stated.span)
+        if stated.attempted and not attempt:
+            attempt = statement.start
         budget -= statement.end - statement.start
         if budget < 0:
             give_up()
             return Answer(None, "too_costly")
-        if statement.form is Form.ENCLOSED or len(reply[slice(*said.span)].split()) < 4:
+        if statement.form is Form.ENCLOSED or len(reply[slice(*stated.span)].split()) < 4:
             empty.append(statement)
     if tags_only:
         return Answer(None, "truncated")

@@ -46,7 +46,7 @@ _ECHO = re.compile(r"(?i)answer|\byour\b|\bhere\b|^\W*(?:[XN]|something|ans|inte
 
 
 @dataclass(frozen=True)
-class Said:
+class StatedAnswer:
     value: Parsed
     span: tuple[int, int]
     doubtful: bool = False
@@ -55,13 +55,13 @@ class Said:
     """It has no value, yet it was meant as the answer: no number before it may stand in."""
 
 
-def read_statement(reply: str, statement: Statement, kind: str, choices: Choices) -> Said:
+def read_statement(reply: str, statement: Statement, kind: str, choices: Choices) -> StatedAnswer:
     raw = reply[statement.start : statement.end]
     content, form = raw.strip(), statement.form
     start = statement.start + len(raw) - len(raw.lstrip())
     span = (start, start + len(content))
     if statement.decoded is not None:
-        return Said(_json_answer(statement.decoded, kind, choices), span)
+        return StatedAnswer(_json_answer(statement.decoded, kind, choices), span)
     if statement.groups_with_points:
         content = without_grouping_points(content)
     if kind == "auto" and statement.found_by == "box" and re.fullmatch(r"\d+k", content):
@@ -72,10 +72,10 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
     if kind == "choice" and form is not Form.ENCLOSED:
         line = reply[start : start + LONGEST].partition("\n")[0].strip()
         if statement.found_by == "line" and len(content) > 4:  # the first of a list of options
-            return Said(None, span)
+            return StatedAnswer(None, span)
         quoted = reply[statement.opens : statement.end]
         if len(quoted.split()) > 3 and any(quoted in choice for choice in choices):
-            return Said(None, span)  # an option that speaks of "the answer"
+            return StatedAnswer(None, span)  # an option that speaks of "the answer"
         if line.rstrip(".") in (choice.rstrip(".") for choice in choices):  # it holds a full stop
             content = line
         if bullets := _BULLETS.match(reply, reply.rfind("\n", 0, start) + 1):
@@ -94,7 +94,7 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
         return _without_value(reply, statement, content, span, kind, choices)
     # With no kind to go by, a sentence after "Answer:" may be where a solution begins.
     begins = kind == "auto" and form is not Form.ENCLOSED and bool(_SENTENCE.search(str(value)))
-    return Said(
+    return StatedAnswer(
         value, span, begins or (form is Form.PHRASED and _is_doubtful(content, value, kind))
     )
 
@@ -140,13 +140,13 @@ def _without_value(
     span: tuple[int, int],
     kind: str,
     choices: Choices,
-) -> Said:
+) -> StatedAnswer:
     """Whether a statement that cannot be read makes the sample abstain, or is only talk."""
     form, words = statement.form, len(content.split())
     if is_placeholder(content, kind) or _ECHO.search(content):
-        return Said(None, span)
+        return StatedAnswer(None, span)
     if form is not Form.ENCLOSED and REMARK.match(without_filler(bare(content))):
-        return Said(None, span)
+        return StatedAnswer(None, span)
     after = reply[statement.closes :]
     if form is Form.ENCLOSED:
         last_word = statement.closes > statement.end  # an unclosed tag may be talk of the format
@@ -154,10 +154,10 @@ def _without_value(
         last_word = form is Form.LABELLED and words <= 4 and not re.search(r"\w", after)
     if kind == "choice" and last_word:  # a value may be a step on the way to a letter
         if isinstance(letter := conclusion(after, kind, ())[0], str):
-            return Said(read_content(letter, Form.ENCLOSED, kind, choices), span)
+            return StatedAnswer(read_content(letter, Form.ENCLOSED, kind, choices), span)
         last_word = bool(choices) and "=" not in content
     attempted = (form is not Form.PHRASED or words <= 4) and (kind != "choice" or bool(choices))
-    return Said(Void.UNREADABLE if last_word else None, span, attempted=attempted)
+    return StatedAnswer(Void.UNREADABLE if last_word else None, span, attempted=attempted)
 
 
 def read_given(content: str, kind: str, choices: Choices) -> Parsed:

@@ -121,12 +121,14 @@ def write_ensemble(run: RunFolder, ensemble: Ensemble, scored: ScoreSources) -> 
     members, errors = [_Source(ensemble, number) for number in ensemble.listed], {}
     keep = run.job.data.keep
     columns = [name for name in (*QUESTIONS.names, *keep) if name not in _OWN_TO_A_MEMBER]
-    read_asked = row_reader(lead, columns, parts=1)
+    read_question = row_reader(lead, columns, parts=1)
     schema = pa.schema([*QUESTIONS, *ENSEMBLE, *read_part(lead, 0, keep).schema])
     for part in manifest.parts:
         rows = manifest.rows(part)
         shared = list(map(ensemble.question, rows))
-        questions = [dict(zip(columns, read_asked(q.results[0].row), strict=True)) for q in shared]
+        questions = [
+            dict(zip(columns, read_question(q.results[0].row), strict=True)) for q in shared
+        ]
         drawn = [member.ballots(shared, listed) for listed, member in enumerate(members)]
         records: list[Record] = []
         for row, each, question, *by_member in zip(rows, shared, questions, *drawn, strict=True):

@@ -50,13 +50,13 @@ def unreachable_golds(questions: Dataset, answer_format: AnswerFormat) -> Iterat
     for question_id, gold, question in _graded(questions):
         choices, count = question.choices, count + 1
         kind = answer_format.kind_for(choices)
-        said = gold if kind == "literal" else stated_in(gold)
+        stated = gold if kind == "literal" else stated_in(gold)
         if kind == "choice":
-            said = normalise_gold(gold, kind, choices) or said
-        found = extractor.read(f"<finalanswer>{said}</finalanswer>", choices)
+            stated = normalise_gold(gold, kind, choices) or stated
+        found = extractor.read(f"<finalanswer>{stated}</finalanswer>", choices)
         answer = found.value and with_unit(found.value, found.unit)
         if not Grader([gold, *question.other_golds], answer_format, choices).is_right(answer):
-            missed.append((question_id, said))
+            missed.append((question_id, stated))
     if missed:
         yield (
             f"The golds themselves, put in the answer tags, would not score 100%: {len(missed):,} "

@@ -27,7 +27,7 @@ from ...store.manifest import Manifest, read_manifest
 from ...store.storage.folder import Folder
 from ...store.verdicts import GRADER, TESTS
 from ...voting.support import check_vote
-from ..scoring_questions import asked_in
+from ..scoring_questions import scoring_questions_of
 from .gold_checks import lopsided_options, unreachable_golds
 
 log = logging.getLogger(__name__)
@@ -156,7 +156,9 @@ def _check_scored(
 ) -> int:
     """Refuse questions that a scorer cannot score, and count those that can be graded."""
     grader, graded = next((s for s in scorers if s.name in (GRADER, TESTS)), None), 0
-    for number, question in enumerate(asked_in(questions, job, decided) if scorers else ()):
+    for number, question in enumerate(
+        scoring_questions_of(questions, job, decided) if scorers else ()
+    ):
         for scorer in scorers:
             scorer.check(question)
         graded += bool(grader and grader.grades(question))

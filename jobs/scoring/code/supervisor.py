@@ -228,12 +228,12 @@ class _Watch:
 
 def _await_start(pid: int, outlet: int) -> float:
     """The CPU seconds that the fork took before the program began. A fault in those is ours."""
-    said = os.read(outlet, 99) if select.select([outlet], [], [], _IMPORT_SECONDS)[0] else b""
+    written = os.read(outlet, 99) if select.select([outlet], [], [], _IMPORT_SECONDS)[0] else b""
     os.close(outlet)
-    if not said:
+    if not written:
         os.kill(pid, signal.SIGKILL)
         sys.exit("it could not start the program")
-    return float(said)
+    return float(written)
 
 
 def _kills_for_memory() -> list[str]:

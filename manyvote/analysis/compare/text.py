@@ -61,8 +61,8 @@ def cell_grid(result: Json) -> CellGrid:
         pair = each["comparison"]
         cell = {**each, "marks": side_marks(pair)}
         cells.append((cell, {r["Metric"]: r for r in metric_rows(pair, level)} if pair else {}))
-        said = pair["warnings"] if pair else filter(None, [cell["error"]])
-        warnings += [f"{cell['cell']}: {warning}" for warning in said]
+        own = pair["warnings"] if pair else filter(None, [cell["error"]])
+        warnings += [f"{cell['cell']}: {warning}" for warning in own]
     worse, better = (
         sum(any(row["Verdict"] == verdict for row in rows.values()) for _, rows in cells)
         for verdict in ("worse", "better")

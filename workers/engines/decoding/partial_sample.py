@@ -92,8 +92,8 @@ class PartialSample:
 
     def finish(self) -> Sample:
         assert self.ended_by
-        said = self.token_ids[:-1] if self.ended_by == "stop_token" else self.token_ids
-        text, sample = self.stops.text(said), self._so_far(0)
+        kept = self.token_ids[:-1] if self.ended_by == "stop_token" else self.token_ids
+        text, sample = self.stops.text(kept), self._so_far(0)
         self._rows, self._earlier = bytearray(), {}
         return replace(
             sample,

@@ -85,10 +85,10 @@ class StopsAndBans:
     def unfinished_bad_words(self, token_ids: Sequence[int]) -> list[tuple[int, ...]]:
         """Return what remains of each bad word that `token_ids` ends in the middle of."""
         return [
-            word[said:]
+            word[matched:]
             for word in self.bad_words
-            for said in range(1, len(word))
-            if tuple(token_ids[-said:]) == word[:said]
+            for matched in range(1, len(word))
+            if tuple(token_ids[-matched:]) == word[:matched]
         ]
 
     def banned(self, token_ids: Sequence[int]) -> list[int]:

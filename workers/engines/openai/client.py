@@ -103,20 +103,20 @@ class Client:
         await self._http.aclose()
 
     async def _watched(self, path: str, body: dict[str, Any], reply: Reply) -> Reply:
-        heard = reply.sent
+        last_activity = reply.sent
 
-        def hear() -> None:
-            nonlocal heard
+        def on_activity() -> None:
+            nonlocal last_activity
             latest = (reply.last_token or reply.sent) + KEEP_ALIVE_TIMEOUTS * self._timeout
-            heard = min(time.monotonic(), latest)
+            last_activity = min(time.monotonic(), latest)
 
         def seconds_left() -> float:
             if reply.last_token:
-                return max(heard, reply.last_token) + self._timeout - time.monotonic()
+                return max(last_activity, reply.last_token) + self._timeout - time.monotonic()
             # While others get tokens, the queue is moving.
-            return max(heard, self._last_token) + self._patience - time.monotonic()
+            return max(last_activity, self._last_token) + self._patience - time.monotonic()
 
-        post = asyncio.create_task(self._post(path, body, reply, hear))
+        post = asyncio.create_task(self._post(path, body, reply, on_activity))
         try:
             while not post.done() and (left := seconds_left()) > 0:
                 await asyncio.wait([post], timeout=min(left, self._timeout))
@@ -130,13 +130,13 @@ class Client:
         raise SilenceError(f"no token in {time.monotonic() - reply.sent:.0f} s")
 
     async def _post(
-        self, path: str, body: dict[str, Any], reply: Reply, hear: Callable[[], None]
+        self, path: str, body: dict[str, Any], reply: Reply, on_activity: Callable[[], None]
     ) -> Reply:
         try:
             async with self._http.stream("POST", path, json=body) as response:
                 if not response.is_success:
                     raise await self._refusal(response)
-                async with aclosing(_payloads(response, hear)) as payloads:
+                async with aclosing(_payloads(response, on_activity)) as payloads:
                     async for payload in payloads:
                         _take(payload, reply)
                         self._last_token = max(self._last_token, reply.last_token)
@@ -172,11 +172,11 @@ def _take(payload: bytes, reply: Reply) -> None:
 
 
 async def _payloads(
-    response: httpx.Response, hear: Callable[[], None]
+    response: httpx.Response, on_activity: Callable[[], None]
 ) -> AsyncGenerator[bytes, None]:
     streams, rest = "json" not in response.headers.get("content-type", ""), bytearray()
     async for data in response.aiter_bytes():
-        hear()
+        on_activity()
         rest += data
         if streams:
             *lines, rest = rest.split(b"\n")  # httpx's lines also end at U+2028, inside text

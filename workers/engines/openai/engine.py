@@ -174,28 +174,28 @@ class ServerEngine:
                 self._well_at = time.monotonic()
 
     def _blame_prompt(self, error: ServerError) -> RequestError:
-        said = error.masked(self._client.secrets)
+        cause = error.masked(self._client.secrets)
         if isinstance(error, RefusalError):
-            return RequestError(f"The server refused the request ({said}).")
+            return RequestError(f"The server refused the request ({cause}).")
         if isinstance(error, SilenceError):
-            return RequestError(f"The server is silent on this prompt ({said}). {_WAIT_LONGER}")
-        return RequestError(f"The server keeps failing on this prompt ({said}).")
+            return RequestError(f"The server is silent on this prompt ({cause}). {_WAIT_LONGER}")
+        return RequestError(f"The server keeps failing on this prompt ({cause}).")
 
     def _fatal(self, error: ServerError) -> ManyvoteError:
         """Return an error that stops the run, since any other worker would meet it too."""
-        server, said = f"The server at {self._client.url}", error.masked(self._client.secrets)
+        server, cause = f"The server at {self._client.url}", error.masked(self._client.secrets)
         if isinstance(error, RefusalError):
             fixes = (fix for sign, fix in _FIXES.items() if error.says(sign))
             fix = next(fixes, "Change the setting that it names.")
             return InputError(
-                f"{server} refused {self._dialect.model} ({said}). {fix}{self._served}"
+                f"{server} refused {self._dialect.model} ({cause}). {fix}{self._served}"
             )
         if isinstance(error, BusyError):
             return ManyvoteError(
-                f"{server} lets no request through ({said}). Run the job again later, or with a "
+                f"{server} lets no request through ({cause}). Run the job again later, or with a "
                 "lower engine.args.concurrency."
             )
         return ManyvoteError(
-            f"{server} does not answer ({said}). Check that it is running, and "
+            f"{server} does not answer ({cause}). Check that it is running, and "
             f"engine.args.base_url.{f' {_WAIT_LONGER}' if isinstance(error, SilenceError) else ''}"
         )

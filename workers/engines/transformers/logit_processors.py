@@ -28,9 +28,9 @@ def adjust(
     if sampling.presence_penalty or sampling.frequency_penalty:
         for row, token_ids in zip(logits, samples, strict=True):
             counts = np.bincount(np.asarray(token_ids, np.int64))
-            said = counts.nonzero()[0]
-            penalties = sampling.frequency_penalty * counts[said] + sampling.presence_penalty
-            row[torch.from_numpy(said).to(row.device)] -= row.new_tensor(penalties)
+            drawn = counts.nonzero()[0]
+            penalties = sampling.frequency_penalty * counts[drawn] + sampling.presence_penalty
+            row[torch.from_numpy(drawn).to(row.device)] -= row.new_tensor(penalties)
     if stops.bad_words or sampling.min_tokens:
         bans = [(row, token) for row, ids in enumerate(samples) for token in stops.banned(ids)]
         if bans:

@@ -45,11 +45,11 @@ class SelfTests:
         """Until our capture fails its self-test. Requests then get vLLM's log-probabilities."""
         self._k, self._counts_earlier_tokens = 0, False
         self._faults: dict[Feature, str | None] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def require(self, features: frozenset[Feature], k: int) -> None:
         if (wanted := features | self._expected) - self._faults.keys():
-            async with self._turn:
+            async with self._lock:
                 for feature in sorted(wanted - self._faults.keys()):
                     self._faults[feature] = await self._try(feature, max(k, LEAST_K))
         if fault := next(filter(None, map(self._faults.get, features)), None):

@@ -15,11 +15,11 @@ class PrefillLimiter:
     def __init__(self, tokens: float) -> None:
         self._free = tokens
         self._last: object = None
-        self._turn, self._opened = asyncio.Lock(), asyncio.Event()
+        self._lock, self._opened = asyncio.Lock(), asyncio.Event()
 
     async def enter(self, prompt: Sequence[int], adapter: object = None) -> Callable[[], None]:
-        """Waits its turn. Call what it returns, once or more, when the prompt has been read."""
-        async with self._turn:
+        """Wait for room. Call what it returns, once or more, when the prompt has been read."""
+        async with self._lock:
             while self._free <= 0:
                 self._opened.clear()
                 await self._opened.wait()
