@@ -67,17 +67,18 @@ class Screen(logging.Handler):
             console=self.console, auto_refresh=False, transient=True, redirect_stdout=False
         )
         self._is_terminal = sys.stderr.isatty() and self.console.is_interactive
-        self._scoring_samples: set[str] = set()
+        self._shown_messages: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         message, owner = harmless(record.getMessage()), _active.get()
         when = datetime.now().astimezone().isoformat(timespec="milliseconds")
-        for display in [owner] if owner else list(self.displays) or [self.own]:
+        displays = [owner] if owner else list(self.displays)
+        for display in displays or [self.own]:
             display.lines.append(f"{when} {record.levelname} {message}\n")
         is_warning = record.levelno >= logging.WARNING
         # Most of a cell's notes are those of the cells before it.
-        if is_warning or (record.levelno == logging.INFO and message not in self._scoring_samples):
-            self._scoring_samples.add(message)
+        if is_warning or (record.levelno == logging.INFO and message not in self._shown_messages):
+            self._shown_messages.add(message)
             style = "yellow" if record.levelno >= logging.WARNING else ""
             self.print(owner.label + message if owner else message, style)
 

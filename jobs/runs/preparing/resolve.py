@@ -155,10 +155,10 @@ def _check_scored(
     questions: Dataset, job: Job, decided: AnswerFormat, scorers: list[Scorer], notes: list[str]
 ) -> int:
     """Refuse questions that a scorer cannot score, and count those that can be graded."""
+    if not scorers:
+        return questions.graded
     grader, graded = next((s for s in scorers if s.name in (GRADER, TESTS)), None), 0
-    for number, question in enumerate(
-        scoring_questions_of(questions, job, decided) if scorers else ()
-    ):
+    for number, question in enumerate(scoring_questions_of(questions, job, decided)):
         for scorer in scorers:
             scorer.check(question)
         graded += bool(grader and grader.grades(question))

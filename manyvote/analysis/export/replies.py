@@ -66,7 +66,7 @@ def chat_of(run: RunFolder, voted: Voted, index: int, has_thinking: bool) -> lis
             f"{run.folder} holds answers without their questions, so they make no chat. "
             "Vote on a file that has a question column, or export --samples."
         )
-    turns = [*(turns or [{"role": "user", "content": asked}]), _scoring_samples(text)]
+    turns = [*(turns or [{"role": "user", "content": asked}]), _assistant_turn(text)]
     members = question.get("ballot_members")
     model = run.manifest.members[members[index]].model if members else run.job.model
     return [_with_channels_apart(turn, has_thinking, _is_gpt_oss(model)) for turn in turns]
@@ -85,7 +85,7 @@ def _is_gpt_oss(model: str | None) -> bool:
     return (model or "").rpartition("/")[2].lower().startswith("gpt-oss")
 
 
-def _scoring_samples(text: str) -> Turn:
+def _assistant_turn(text: str) -> Turn:
     return {"role": "assistant", "content": text}
 
 
@@ -116,5 +116,5 @@ def _with_channels_apart(turn: Turn, has_thinking: bool, is_gpt_oss: bool) -> Tu
     else:  # the template fails on an assistant's turn whose `thinking` is null
         return turn | {"thinking": ""} if has_thinking else turn
     if has_thinking:
-        return _scoring_samples(content) | {"thinking": thinking}
-    return _scoring_samples(f"<think>\n{thinking}\n</think>\n\n{content}" if thinking else content)
+        return _assistant_turn(content) | {"thinking": thinking}
+    return _assistant_turn(f"<think>\n{thinking}\n</think>\n\n{content}" if thinking else content)
