@@ -65,6 +65,7 @@ bench: dev
 		&& $(BIN)/python -m benchmarks.worker_path $$run && rm -r $$run
 	$(BIN)/python -m benchmarks.memory_in_flight
 	$(BIN)/python -m benchmarks.revote
+	$(BIN)/python -m benchmarks.growth
 
 $(VENV)/.made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "manyvote needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -65,7 +65,7 @@ def run(folder: Path, questions: int) -> Command:
 
 @contextmanager
 def judge(folder: Path, replies: int) -> Command:
-    """Rate samples by a stand-in server, whose judge thinks for 20 kB each time."""
+    """Rate samples by a stand-in server, whose judge writes 17 kB each time."""
     file = write_rows(folder / "samples.jsonl", recordings(replies // 4, 4))
     with Server() as server:
         server.reply = lambda _: [text(" ".join(random.sample(WORDS, 2000)) + "\nScore: 7"), end()]
