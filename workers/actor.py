@@ -5,6 +5,7 @@ It ends itself, and every process that it started, when its driver is gone.
 
 import asyncio
 import contextlib
+import gc
 import logging
 import math
 import os
@@ -18,6 +19,7 @@ from ..jobs.model.engine_config import EngineConfig
 from ..jobs.store.storage.claim import is_running
 from ..jobs.store.storage.folder import PATIENCE_SECONDS, Folder
 from .engines import Engine, select_engine, start_engine
+from .engines.protocol import Reloads
 from .environment import WORKER_NUMBER
 from .log import WorkerLog
 from .messages import Call, Reply, RunContext
@@ -34,6 +36,8 @@ class Worker:
         self._number, self._driver = number, driver
         self._expected_by = time.monotonic() + start_seconds
         self._engine: Engine | None = None
+        self._model: tuple[str | None, str | None] | None = None
+        """The name and the revision of the model that the engine holds."""
         self._sessions: WorkerRuns | None = None
         self._engine_lock = asyncio.Lock()  # the next run may come while the engine still loads
         self._log = WorkerLog()
@@ -48,9 +52,9 @@ class Worker:
             self._expected_by = time.monotonic() + run.manifest.job.workers.start_seconds
             self._node = node
             try:
-                if not self._engine:
+                if not self._engine or self._model != (config.model, config.revision):
                     self._enter(run)
-                    self._engine = await _start(config, threads)
+                    await self._load(config, threads)
             except Exception as error:
                 log.exception("The engine did not start")
                 await self.close()
@@ -59,6 +63,18 @@ class Worker:
             reply = await self._sessions.open(run)
             await asyncio.to_thread(self._log.save)
             return reply
+
+    async def _load(self, config: EngineConfig, threads: int | None) -> None:
+        """Load a model: in place of the last one where the engine can, and otherwise afresh."""
+        self._model = config.model, config.revision
+        if engine := self._engine:
+            if isinstance(engine, Reloads) and await engine.reload(config):
+                print(f"Loaded {config.model} in place.", flush=True)
+                return
+            await engine.close()
+            engine = self._engine = self._sessions = None
+            gc.collect()  # or two models would share the device
+        self._engine = await _start(config, threads)
 
     def _enter(self, run: RunContext) -> Folder:
         folder = run.shared_folder()

@@ -96,6 +96,8 @@ class Update:
     """Why others may be making none."""
     tokens: int = 0
     """All that it has made, in flight and aborted ones too."""
+    drafts_kept: int = 0
+    """Those of its tokens that took no step of their own."""
     finished: Mapping[SampleKey, Ballot | None] = field(default_factory=dict)
     """With their ballots, under a stopping rule."""
     released: Sequence[Released] = ()

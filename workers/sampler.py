@@ -42,7 +42,7 @@ class Sampler:
         self._folder, self._job, self._facts = run.folder, run.job, facts
         recorded = run.manifest.is_recorded
         self._recorded = recorded_reader(run) if recorded else None
-        self._ended_tokens = 0
+        self._ended_tokens = self._ended_drafts = 0
 
     @property
     def idle(self) -> bool:
@@ -60,6 +60,10 @@ class Sampler:
     def tokens(self) -> int:
         """All that it has made, those of running samples too."""
         return self._ended_tokens + sum(draw.request.tokens_made for draw in self.running.values())
+
+    @property
+    def drafts_kept(self) -> int:
+        return self._ended_drafts + sum(draw.request.drafts_kept for draw in self.running.values())
 
     def add(self, assignments: Iterable[Assignment]) -> None:
         for prompt, indices, checkpoints, inherited in assignments:
@@ -120,6 +124,7 @@ class Sampler:
         del self.running[draw.key]
         draw.task = draw.earlier = None
         self._ended_tokens += draw.request.tokens_made
+        self._ended_drafts += draw.request.drafts_kept
         error, refusal = None if task.cancelled() else task.exception(), None
         if isinstance(error, RequestError):
             refusal = str(error) or "the engine refused the request"

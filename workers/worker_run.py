@@ -210,6 +210,7 @@ class WorkerRun:
             running=sampler.owing_tokens,
             waits_because=sampler.waits_because,
             tokens=tokens,
+            drafts_kept=sampler.drafts_kept,
             finished=self._finished,
             released=self._released,
             segments=self._segments,

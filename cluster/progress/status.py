@@ -32,6 +32,7 @@ class Progress:
             phase=display.phase,
             questions=run.manifest.questions,
             sampling_seconds=run.manifest.sampling_seconds,
+            step_counts=run.manifest.step_counts,
         )
         self._manifest, self.display, self._advises = run.manifest, display, advises
         self.accuracy = ProvisionalAccuracy(run, self.status)
@@ -99,6 +100,7 @@ class Progress:
         status.errors = self._errors_before + queue.questions_failed
         status.retries = queue.retries
         status.sampling_seconds = self._manifest.sampling_seconds
+        status.step_counts = self._manifest.step_counts
         if ready or self._recent:
             self._recent.append((now, status.tokens))
             while now - self._recent[0][0] > _RATE_SECONDS:

@@ -24,6 +24,7 @@ from ray.util.scheduling_strategies import (
 
 from ...jobs.errors import ManyvoteError
 from ...jobs.model.engine_config import EngineConfig
+from ...jobs.spec.sections.engine import TRAITS
 from ...jobs.store.storage.claim import this_process
 from ...workers.actor import Worker
 from ...workers.environment import shared_variables
@@ -62,8 +63,10 @@ class WorkerHandle:
     """The run that the worker was last opened with."""
     last: Reply = field(default_factory=Reply)
     made_tokens: bool = False
+    may_draft: bool = False
+    """Its engine may have a drafter that the job did not insist on."""
     kept_from: Phase | None = None
-    """The phase that the worker had reached when it was last kept warm."""
+    """For a worker that was kept warm: `READY` if it has its model, else `LOADING`."""
     stopping: bool = False
     """The worker draws no more, and is saving what it holds."""
     doing: str = "starting workers"
@@ -132,7 +135,7 @@ def _check_folder_is_shared(run: RunContext, nodes: list[Node]) -> None:
 
 
 class Pool:
-    """The workers of one engine. A run that needs another engine or other GPUs gets new ones."""
+    """The workers of one engine. A run that needs other settings or other GPUs gets new ones."""
 
     def __init__(self) -> None:
         self.workers: list[WorkerHandle] = []
@@ -140,6 +143,8 @@ class Pool:
         self._warm: list[WorkerHandle] = []
         self._key: object = None
         self._config: EngineConfig
+        self.drafts_failed = False
+        """Once it is set, new workers start without speculation."""
         self._avoid_until: dict[str, float] = {}
         self._actor_class = ray.remote(concurrency_groups={_ASIDE: 1})(WorkerActor)
         self._made = 0
@@ -154,11 +159,25 @@ class Pool:
         # Ray does not hide a node's GPUs from a worker that reserved none, so tell the engine.
         engine = replace(engine, gpus=self.resources.gpus)
         key = self.resources, shared_variables()
-        if not self._warm or key != self._key or not self.serves(engine):
-            self.close()
-            self._config = engine
+        if not self._warm or key != self._key:
+            self._start_over(engine)
+        elif not self.serves(engine):
+            self._move_on_to(engine)
         self._key, self._spec = key, job.workers
         self.lead_with(run)
+
+    def _start_over(self, engine: EngineConfig) -> None:
+        self.close()
+        self._config, self.drafts_failed = engine, False
+
+    def _move_on_to(self, engine: EngineConfig) -> None:
+        """Keep the warm workers, if all that they need is another model."""
+        if not self._config.can_move_on_to(engine):
+            return self._start_over(engine)
+        self._config = self._config.with_model_of(engine)
+        for worker in self._warm:
+            worker.kept_from = Phase.LOADING
+        return None
 
     def serves(self, engine: EngineConfig) -> bool:
         return self._config.serves(replace(engine, gpus=self._config.gpus))
@@ -264,6 +283,10 @@ class Pool:
             sharing = sum(w.node == node and w.phase is not Phase.CLOSING for w in self.workers)
             threads = threads or max(int(cores // sharing), 1)
             config = replace(config, workers_on_node=sharing)
+        if not worker.kept_from and config.speculation == "auto":
+            worker.may_draft = TRAITS[config.name].drafts and not self.drafts_failed
+        if self.drafts_failed:
+            config = replace(config, speculation="off")
         worker.enter(Phase.LOADING, worker.actor.open.remote(self._run, config, node, threads))
 
     def release(self, worker: WorkerHandle, keep: bool) -> None:

@@ -58,7 +58,15 @@ class Supervisor:
     def lose(self, worker: WorkerHandle, cause: str, blame: bool = True) -> None:
         self._pool.remove(worker)
         log.warning("Worker %d is lost, and its work goes to others: %s", worker.number, cause)
-        self._on_loss(worker.number, cause if blame else None)
+        blames_question = blame and not self._blame_drafts(worker)
+        self._on_loss(worker.number, cause if blames_question else None)
+
+    def _blame_drafts(self, worker: WorkerHandle) -> bool:
+        """If drafts may have broken this worker, start the later ones without. Return whether."""
+        if worker.may_draft and not self._pool.drafts_failed:
+            log.warning("Speculation may be the cause, so new workers run without it.")
+            self._pool.drafts_failed = True
+        return worker.may_draft
 
     def check_pulses(self, elapsed: float) -> None:
         spec = self._job.workers
@@ -114,6 +122,10 @@ class Supervisor:
             return
         if isinstance(cause, InputError) and worker.opens != self._run.name:
             return  # of a run that has ended since
+        if isinstance(cause, str) and worker.may_draft:  # it would have handled any other fault
+            log.warning("Worker %d did not start: %s", worker.number, cause)
+            self._blame_drafts(worker)
+            return
         error = cause
         if not isinstance(error, InputError):
             error = ManyvoteError(

@@ -153,9 +153,12 @@ class RunSampler:
 
     def handle_update(self, worker: int, update: Update) -> None:
         queue, checkpoints = self.queue, self._checkpoints
-        tokens, self._updates[worker] = update.tokens - self._updates[worker].tokens, update
-        if tokens > 0:
+        before, self._updates[worker] = self._updates[worker], update
+        if (tokens := update.tokens - before.tokens) > 0:
             queue.blame.saw_tokens()
+            made, steps = self.manifest.step_counts
+            new_steps = tokens - (update.drafts_kept - before.drafts_kept)
+            self.manifest.step_counts = made + tokens, steps + new_steps
         self.progress.advance(tokens, len(update.finished))
         for key, segment in update.segments:
             checkpoints.note_file(segment.file)

@@ -142,6 +142,7 @@ class WorkerLoop:
         try:
             if isinstance(outcome, ManyvoteError):
                 raise outcome
+            worker.may_draft &= outcome.drafts
             with run.progress.display.active():
                 run.admit(worker.number, outcome, describe(self._pool.nodes))
         except ManyvoteError as error:

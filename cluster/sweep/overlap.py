@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from typing import Any
 
 from ...jobs.errors import ManyvoteError
@@ -62,6 +62,11 @@ class _Task:
         """Whether this cell samples, is drawn or waits for another, so that the next may begin."""
         return bool(self.after or (self.hold and self.hold.is_released))
 
+    def has_last_use_of_engine(self) -> bool:
+        """Whether this cell will not ask for its engine again, as its own judge would."""
+        is_sampling = bool(self.hold and self.hold.is_released)
+        return self.is_drawn or (is_sampling and not self.cell.job.judges)
+
 
 def run_overlapping(cells: list[Cell], out: Folder, compute: Compute) -> dict[str, Outcome]:
     """Run the cells, and return how each ended, by its name."""
@@ -93,8 +98,10 @@ class _Sweep:
         tasks = {id(family): _tasks_of(family) for family in self._families}
         covered = [task for _, own in tasks.values() for task in own]
         self._start(partial(self._run_in_turn, covered))
-        for _, families in groupby(self._families, lambda family: id(family.engine)):
-            self._draw_on_one_engine([task for each in families for task in tasks[id(each)][0]])
+        by_engine = groupby(self._families, lambda family: id(family.engine))
+        groups = [[task for each in same for task in tasks[id(each)][0]] for _, same in by_engine]
+        for models in _on_the_same_workers(groups):
+            self._draw_on_one_pool(models)
         wait_until(lambda: not self._running_threads())
 
     def wait_for_threads(self) -> None:
@@ -110,22 +117,31 @@ class _Sweep:
                 for task in self._postponed:
                     self._run_cell(task, is_first_pass=False)
 
-    def _draw_on_one_engine(self, tasks: list[_Task]) -> None:
-        """Start each cell once the one before is sampling, and return when all are drawn."""
+    def _draw_on_one_pool(self, models: list[list[_Task]]) -> None:
+        """Start each cell once the one before is sampling, and return when all are drawn.
+
+        `models` has the cells of each model. A model's first cell is prepared while the last
+        model's cells sample, so that the workers load it as soon as those are drawn.
+        """
 
         def has_room() -> bool:
             sampling = sum(not task.is_drawn for task in begun)
             return sampling < MOST_SAMPLING and self._running_threads() < _MOST_UNFINISHED
 
+        def next_model_may_queue() -> bool:
+            return all(task.has_last_use_of_engine() for task in begun)
+
         begun: list[_Task] = []
         with ExitStack() as stack:
-            for task in tasks:
+            for task in chain.from_iterable(models):
                 task.hold = stack.enter_context(self._compute.dispatcher.holding())
-            for task in tasks:
-                wait_until(has_room)
-                begun = [*(each for each in begun if not each.is_drawn), task]
-                self._start(partial(self._run_in_turn, [task]))
-                wait_until(task.is_under_way)
+            for tasks in models:
+                wait_until(next_model_may_queue)
+                for task in tasks:
+                    wait_until(has_room)
+                    begun = [*(each for each in begun if not each.is_drawn), task]
+                    self._start(partial(self._run_in_turn, [task]))
+                    wait_until(task.is_under_way)
             wait_until(lambda: all(task.is_drawn for task in begun))
 
     def _start(self, work: Callable[[], None]) -> None:
@@ -185,6 +201,17 @@ class _Sweep:
         with suppress(ManyvoteError):  # the cell itself will fail on it
             job, _ = select_engine(job, self._gpus[cell.name])
         return EngineConfig.of(job)
+
+
+def _on_the_same_workers(groups: list[list[_Task]]) -> list[list[list[_Task]]]:
+    """Join consecutive engines that differ only in their model, and so need no new workers."""
+    pools: list[list[list[_Task]]] = []
+    for tasks in groups:
+        if pools and pools[-1][0][0].family.engine.can_move_on_to(tasks[0].family.engine):
+            pools[-1].append(tasks)
+        else:
+            pools.append([tasks])
+    return pools
 
 
 def _tasks_of(family: Family) -> tuple[list[_Task], list[_Task]]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from ..errors import ManyvoteError
 from ..spec import Job
 from ..spec.sections.decoding import SamplingSpec
-from ..spec.sections.engine import EngineName
+from ..spec.sections.engine import TRAITS, EngineName, Speculation
 from .adapter import Adapter
 
 Feature = Literal["capture", "bans", "penalties"]
@@ -29,6 +29,7 @@ class EngineConfig:
     max_logprobs: int
     max_ban_bytes: int
     """These two size buffers as the engine starts. Only an unusual job raises them."""
+    speculation: Speculation = "auto"
     lora_rank: int | None = None
     """The largest that it has room for. None for a plain engine."""
     max_loras: int = 0
@@ -91,10 +92,18 @@ class EngineConfig:
             and self.lora_embeddings >= other.lora_embeddings
         )
 
+    def with_model_of(self, other: "EngineConfig") -> Self:
+        return replace(self, model=other.model, revision=other.revision)
+
+    def can_move_on_to(self, other: "EngineConfig") -> bool:
+        """Whether its workers can serve a job of `other`, once they have loaded that model."""
+        return TRAITS[self.name].loads_weights and self.with_model_of(other).serves(other)
+
     @property
     def _identity(self) -> tuple[object, ...]:
         weights = self.model, self.revision, self.only_adapter
-        return self.name, self.args, self.tensor_parallel_size, self.gpus, *weights
+        engine = self.name, self.args, self.speculation
+        return *engine, self.tensor_parallel_size, self.gpus, *weights
 
     @property
     def _asked_rank(self) -> int | None:

@@ -29,18 +29,25 @@ def check_weights(name: str, folder: Path, key: str) -> None:
     return None
 
 
-def matrix_shapes(folder: Path) -> dict[str, list[int]]:
-    """Return a model's matrix shapes by name. Quantised ones may be packed, and are left out."""
+def tensor_headers(folder: Path) -> dict[str, tuple[str, list[int]]]:
+    """Return the type and the shape of each tensor in a folder's safetensors, by name."""
     from safetensors import SafetensorError, safe_open
 
-    shapes = {}
+    headers = {}
     for path in folder.glob("*.safetensors"):
         with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
             for name in file.keys():  # noqa: SIM118  # it is no mapping
-                shape, dtype = (tensor := file.get_slice(name)).get_shape(), tensor.get_dtype()
-                if dtype in ("F32", "F16", "BF16") and len(shape) == 2:
-                    shapes[name] = shape
-    return shapes
+                headers[name] = (tensor := file.get_slice(name)).get_dtype(), tensor.get_shape()
+    return headers
+
+
+def matrix_shapes(folder: Path) -> dict[str, list[int]]:
+    """Return a model's matrix shapes by name. Quantised ones may be packed, and are left out."""
+    return {
+        name: shape
+        for name, (dtype, shape) in tensor_headers(folder).items()
+        if dtype in ("F32", "F16", "BF16") and len(shape) == 2
+    }
 
 
 def _missing_shard(folder: Path, present: set[str]) -> str | None:

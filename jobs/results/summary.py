@@ -287,6 +287,7 @@ def _time(manifest: Manifest, total: PartStats, spent: int) -> Json:
     return {
         "sampling_seconds": manifest.sampling_seconds or None,
         "tokens_per_second": speed,
+        "tokens_per_step": _tokens_per_step(manifest),
         **{
             name: _ratio(cost[name] / 1e6, cost[f"{name}_samples"])
             for name in ("queue_seconds", "prefill_seconds", "decode_seconds")
@@ -294,6 +295,14 @@ def _time(manifest: Manifest, total: PartStats, spent: int) -> Json:
         "decode_seconds_per_token": _ratio(cost["decode_seconds"] / 1e6, cost["decoded_tokens"]),
         "prefix_cache_hit_rate": _ratio(cost["cached_tokens"], cost["cacheable_tokens"]),
     }
+
+
+def _tokens_per_step(manifest: Manifest) -> float | None:
+    """It is unknown where another run drew all the samples, and may have drafted."""
+    tokens, steps = manifest.step_counts
+    if steps:
+        return tokens / steps
+    return None if manifest.engine and manifest.engine.drafts else 1.0
 
 
 def _warnings(manifest: Manifest, total: PartStats) -> Iterator[str]:

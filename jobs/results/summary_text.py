@@ -129,7 +129,9 @@ def _cost(s: Summary) -> Iterator[tuple[str, str | None]]:
         speed = time["tokens_per_second"] and f"{time['tokens_per_second']:,.0f} tokens/s"
         hits = time["prefix_cache_hit_rate"]
         cached = hits is not None and f"{percent(hits)} of prompt tokens cached"
-        yield "Time", listed(f"{duration(seconds)} sampling", speed, cached)
+        per_step = time.get("tokens_per_step") or 1
+        drafted = per_step > 1 and f"{per_step:.2f} tokens per step"
+        yield "Time", listed(f"{duration(seconds)} sampling", speed, drafted, cached)
     if per_token := time["decode_seconds_per_token"]:
         stages = [(time["queue_seconds"], "queued"), (time["prefill_seconds"], "prefill")]
         waits = (f"{duration(value)} {name}" for value, name in stages if value is not None)

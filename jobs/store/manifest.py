@@ -35,6 +35,8 @@ class EngineFacts(BaseModel, frozen=True):
     context: int | None = None
     short_of_memory: bool = False
     """The context is less than the model's, because no more of its device's memory was free."""
+    drafts: bool = False
+    """It has a drafter, so a step may give a sample several tokens."""
     versions: dict[str, str] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
@@ -82,6 +84,8 @@ class Manifest(BaseModel):
     hardware: dict[str, Any] = Field(default_factory=dict)
     sampling_seconds: float = 0
     """Wall time spent drawing, from the first ready worker on, over all attempts."""
+    step_counts: tuple[int, int] = (0, 0)
+    """The tokens that its workers have made, and the steps that their samples took for them."""
     continued_from: str | None = None
     """The run that this one continues, until this one has finished."""
     continued: bool = False

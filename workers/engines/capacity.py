@@ -15,6 +15,9 @@ from .protocol import Request, Settings
 _SLACK = 1.25  # a few wait inside, so that a freed place is taken in the very next step
 _MEMORY = 512  # finished samples that the estimate looks back on
 _SHARERS = 4  # samples counted on to share a prompt's cache
+_ROOMY, _FULL = 0.9, 0.95  # shares of the cache
+_STRETCH_A_BATCH = 0.5  # while as many samples end as are running
+_MOST_STRETCH = 2  # samples of all ages are half drawn
 
 
 @dataclass(slots=True)
@@ -54,6 +57,9 @@ class Capacity:
         self._sequences, self._cache_tokens, self._longest = sequences, cache_tokens, longest
         self._runs: dict[Settings, Lengths] = {}
         self._fitting = math.inf
+        self._stretch: float = 1
+        """How many times the cache the samples in flight may come to, at their final lengths."""
+        self._ended = 0
 
     def open(self, settings: Settings) -> None:
         sampling = settings.sampling
@@ -73,23 +79,41 @@ class Capacity:
             yield lengths
         finally:
             lengths.in_flight.pop(id(request), None)
+            self._ended += 1
+            if self.idle:
+                self._stretch, self._ended = 1, 0
 
     @property
     def idle(self) -> bool:
         return not any(run.in_flight for run in self._runs.values())
 
-    def saw(self, running: int, cache_used: float) -> None:
-        """Lengths hide a sequence's fixed cost, such as a recurrent state or a sliding window."""
-        if running and cache_used > 0:
-            self._fitting = running / cache_used
+    def saw(self, running: int, cache_used: float, waiting: int = 0) -> None:
+        """Correct the estimate by what the engine reports of a step.
+
+        Lengths hide a sequence's fixed cost, such as a recurrent state or a sliding window. They
+        also overstate a batch whose samples are of all ages, since a sample's cache grows with it.
+        That is corrected only as samples end: a young batch's empty cache is soon needed.
+        """
+        if not (running and cache_used > 0):
+            return
+        self._fitting = running / cache_used
+        turnover, self._ended = self._ended / running, 0
+        if waiting and cache_used > _FULL:
+            self._stretch = max(self._stretch - _STRETCH_A_BATCH * turnover, 1)
+        elif turnover and not waiting and cache_used < _ROOMY and self._is_at_its_limit(running):
+            self._stretch = min(self._stretch + _STRETCH_A_BATCH * turnover, _MOST_STRETCH)
+
+    def _is_at_its_limit(self, running: int) -> bool:
+        return running >= 0.9 * self.capacity() - 1
 
     def capacity(self) -> int:
         most = min(self._sequences, self._fitting) * _SLACK
         if self._cache_tokens and self._runs:
             runs = [(len(run.in_flight), run.cache_tokens()) for run in self._runs.values()]
             largest = max(size for _, size in runs)
+            room = self._cache_tokens * _SLACK * self._stretch
             left_by_shorter = sum(count * (largest - size) for count, size in runs)
-            most = min(most, (self._cache_tokens * _SLACK + left_by_shorter) / largest)
+            most = min(most, (room + left_by_shorter) / largest)
         return math.ceil(most)
 
     def cheap_capacity(self, doubling_tokens: float) -> float:

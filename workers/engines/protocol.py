@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from ...jobs.model.adapter import Adapter
+from ...jobs.model.engine_config import EngineConfig
 from ...jobs.sample import Prompt, Sample
 from ...jobs.spec import Job
 from ...jobs.spec.sections.decoding import SamplingSpec
@@ -54,6 +55,8 @@ class Request:
     """What the data holds for it, if the engine serves recorded samples."""
     tokens_made: int = 0
     """New tokens so far. The engine keeps it current, and exact when the request is cancelled."""
+    drafts_kept: int = 0
+    """Those of the new tokens that took no step of their own."""
     waits_because: str | None = None
     """Set by an engine that limits the request's waits itself: why it may be making no token.
     Such a request does not count towards `workers.stall_seconds`."""
@@ -93,3 +96,12 @@ class Engine(Protocol):
 
     async def close(self) -> None:
         """Free the device, and end any process that the engine started."""
+
+
+@runtime_checkable
+class Reloads(Protocol):
+    async def reload(self, config: EngineConfig) -> bool:
+        """Take another model's weights in place, while no run is open.
+
+        If this returns False or raises, the engine must be closed.
+        """

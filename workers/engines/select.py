@@ -9,9 +9,10 @@ from importlib.util import find_spec
 from ...jobs.errors import InputError
 from ...jobs.spec import Job
 from ...jobs.spec.sections.decoding import SamplingSpec
-from ...jobs.spec.sections.engine import EngineSpec
+from ...jobs.spec.sections.engine import EngineName, EngineSpec
 from ...jobs.spec.settings.validation import validate
 from . import argument_names, replay
+from .speculation.settings import contradiction
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def _has_gpu() -> bool:
     )
 
 
-def _cannot_honour(job: Job, name: str) -> str | None:
+def _cannot_honour(job: Job, name: EngineName) -> str | None:
     sampling, args = job.sampling, job.engine.args
     if sampling.thinking_budget is not None and (
         sampling.use_beam_search or name in ("openai", "replay")
@@ -93,6 +94,8 @@ def _cannot_honour(job: Job, name: str) -> str | None:
             "over GPUs of one node, and workers.count runs whole copies. A vLLM server that spans "
             "nodes can be sampled with engine.name=openai."
         )
+    if problem := contradiction(job.engine, name):
+        return problem
     if name == "replay":
         validate(replay.ReplayArgs, args)
         return None
@@ -144,13 +147,11 @@ def _vllm_cannot_honour(job: Job) -> str | None:
             "rope_parameters: {rope_type: yarn, factor: 4.0, original_max_position_embeddings: "
             "32768, rope_theta: 1000000}}, with the model's own numbers."
         )
-    if job.logits.top_k:
-        for key, value in args.items():
-            if value and key.startswith(("spec", "enable_batch_sharded_sampling")):
-                return (
-                    f"Logits cannot be captured with engine.args.{key}, as with all speculative "
-                    "or sharded sampling. Drop it, or set logits.top_k=0."
-                )
+    if job.logits.top_k and args.get("enable_batch_sharded_sampling"):
+        return (
+            "Logits cannot be captured with engine.args.enable_batch_sharded_sampling. Drop it, "
+            "or set logits.top_k=0."
+        )
     if is_here:
         argument_names.check_vllm(job)
     elif args:
@@ -180,7 +181,8 @@ def checkable_here(job: Job) -> Job:
     name = job.engine.name
     may_be_vllm = name == "vllm" or (name == "auto" and not job.sampling.use_beam_search)
     if may_be_vllm and not find_spec("vllm"):
-        return job.model_copy(update={"engine": _OnTheCluster(name="vllm", args=job.engine.args)})
+        engine = _OnTheCluster(**dict(job.engine) | {"name": "vllm"})
+        return job.model_copy(update={"engine": engine})
     return job
 
 

@@ -1,7 +1,6 @@
 """Filling a run by drawing: whatever its plan finds missing goes to the dispatcher."""
 
 import logging
-from dataclasses import replace
 
 from ....jobs.errors import ManyvoteError
 from ....jobs.formatting import counted
@@ -72,7 +71,7 @@ class DrawSamples(JobSource):
 
 def _widened(engine: EngineConfig, planned: EngineConfig | None) -> EngineConfig:
     """Return a resolved job's engine, sized as was planned before its model was pinned."""
-    planned = planned and replace(planned, model=engine.model, revision=engine.revision)
+    planned = planned and planned.with_model_of(engine)
     return planned if planned and planned.serves(engine) else engine
 
 

@@ -162,9 +162,10 @@ def resume_prepared(folder: Folder, manifest: Manifest) -> None:
 
 
 def _add_time_of_killed_driver(folder: Folder, manifest: Manifest) -> None:
-    """Take the sampling time that a killed driver left only in `status.json`."""
+    """Take the sampling time and steps that a killed driver left only in `status.json`."""
     if status := read_status(folder):
         manifest.sampling_seconds = max(manifest.sampling_seconds, status.sampling_seconds)
+        manifest.step_counts = max(manifest.step_counts, status.step_counts)
 
 
 def _delete_files(folder: Folder, *subfolders: str) -> None:

@@ -6,12 +6,13 @@ The traits stand beside the names because a stored run is read by them, with no 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from ..keys.effects import Samples, Secret
+from ..keys.effects import NoEffect, Samples, Secret
 from ..keys.section import Section
 
 EngineName = Literal["auto", "vllm", "transformers", "openai", "replay"]
+Speculation = Literal["auto", "off", "siblings", "model"]
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,13 @@ class EngineTraits:
     """The most that it can store of a model's logits."""
     can_continue: bool = True
     """It can go on from a truncated sample."""
+    drafts: bool = False
+    """It honours `engine.speculation`."""
 
 
 TRAITS: dict[EngineName, EngineTraits] = {
     "auto": EngineTraits(),
-    "vllm": EngineTraits(),
+    "vllm": EngineTraits(drafts=True),
     "transformers": EngineTraits(needs_model_class=True),
     "openai": EngineTraits(loads_weights=False, capture="logprobs", can_continue=False),
     "replay": EngineTraits(recorded=True, loads_weights=False, capture="off"),
@@ -43,6 +46,14 @@ class EngineSpec(Section):
     """`auto` is `vllm` where it is installed, else `transformers`."""
     args: Samples[Secret[dict[str, Any]]] = Field(default_factory=dict)
     """Passed to the engine as they are."""
+    speculation: NoEffect[Speculation] = "auto"
+    """How `vllm` gets several tokens from a step, which changes no sample: from the `siblings`'
+    text, by the `model`'s own drafter, or `off`. `auto` drafts only while that is faster."""
+
+    @field_validator("speculation", mode="before")
+    @classmethod
+    def _yaml_reads_off_as_false(cls, value: Any) -> Any:
+        return "off" if value is False else value
 
     @property
     def traits(self) -> EngineTraits:

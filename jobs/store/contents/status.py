@@ -40,6 +40,7 @@ class Status(BaseModel):
     tokens_per_second: float | None = None
     seconds_left: float | None = None
     sampling_seconds: float = 0
+    step_counts: tuple[int, int] = (0, 0)
     workers: int = 0
     workers_starting: int = 0
     workers_waiting: int = 0

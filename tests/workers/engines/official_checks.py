@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 import vllm
+from transformers import AutoTokenizer
 from vllm.v1.engine import (
     EngineCoreEvent,
     EngineCoreEventType,
@@ -27,7 +28,10 @@ from vllm.v1.engine import (
 from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
+from benchmarks.drafting.replay import Recording, Running
+from benchmarks.drafting.suffix_rule import SuffixRule
 from manyvote.jobs.model.adapter import Adapter
+from manyvote.jobs.model.engine_config import EngineConfig
 from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.sample import Prompt
 from manyvote.jobs.spec.sections.decoding import SamplingSpec
@@ -48,11 +52,17 @@ from tests.workers.engines.truth import (
     make_job,
     reference,
     requests,
+    speculating,
     token,
 )
 
 VOCABULARY, CPU = 9_001, torch.device("cpu")
 LORA = {"enable_lora": True, "max_loras": 2}
+INTERPRETED = {
+    "max_num_seqs": 5,
+    "enable_trace_replay": True,
+    "worker_extension_cls": "tests.workers.engines.interpreted.Extension",
+}
 
 
 def stops_of(**sampling):
@@ -66,13 +76,9 @@ def test_this_is_the_official_wheel():
 
 def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, run, tmp_path):
     folder = tiny_llama(2, vocab_size=512)  # the interpreter is slow
-    args = {
-        "max_num_seqs": 4,
-        "enable_trace_replay": True,
-        "worker_extension_cls": "tests.workers.engines.interpreted.Extension",
-    }
-    job = make_job("vllm", folder, SMALL_CACHE | args | LORA, sampling={"max_tokens": 4})
+    job = make_job("vllm", folder, SMALL_CACHE | INTERPRETED | LORA, sampling={"max_tokens": 4})
     engine = start(job)
+    assert engine.facts.drafts and not engine.facts.warnings[1:]
     assert (engine.facts.capture, engine.facts.versions["vllm"]) == ("raw_logits", vllm.__version__)
     assert [type(child) for child in multiprocessing.active_children()] == [PrespawnedProcess]
     asked = [Request(Prompt(q, str(q), range(20, 27 + 40 * q)), USUAL, 0, 5 + q) for q in range(2)]
@@ -115,6 +121,80 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
     mixed = [replace(asked[1], settings=settings) for settings in runs]
     for request, sample, lora in zip(mixed, draw(engine.engine, mixed), loras, strict=True):
         assert_captured(request, sample, reference(folder, lora))
+
+
+def test_drafts_change_no_sample_in_its_own_runner_and_a_checkpoint_reloads(start, draw, run):
+    def job_of(folder, mode, **sampling):
+        sampling = {"max_tokens": 8, "logit_bias": dict.fromkeys((100, 101), 40)} | sampling
+        job = make_job("vllm", folder, SMALL_CACHE | INTERPRETED, sampling=sampling)
+        return speculating(job, mode)
+
+    folder, later = (tiny_llama(2, seed, vocab_size=512) for seed in (0, 1))
+    plain, drafting = (start(job_of(folder, mode)).engine for mode in ("off", "siblings"))
+    prompt = Prompt(0, "0", [100, 101] * 20, "<think>")
+    controls = (
+        {},
+        {"frequency_penalty": 1, "repetition_penalty": 1.02},
+        {"bad_words": [AutoTokenizer.from_pretrained(folder).decode([100, 101, 100])]},
+        {"logit_bias": {100: 40, 2: 100}, "min_tokens": 6},
+        {"thinking_budget": 3},
+    )
+    runs = [Settings.of(job_of(folder, "off", **sampling)) for sampling in controls]
+    samples = []
+    for engine in (plain, drafting):
+        asked = [Request(prompt, settings, 0, seed) for seed, settings in enumerate(runs)]
+        for settings in runs:
+            run(engine.prepare(settings))
+        with patch.object(thinking_budget, "HURRIED_THOUGHT", " a a a a a"):
+            samples.append(draw(engine, asked))
+    assert ids_of(samples[1]) == ids_of(samples[0])
+    assert sum(request.drafts_kept for request in asked) >= 8
+    for request, sample in zip(asked, samples[1], strict=True):
+        assert_captured(request, sample, reference(folder))
+
+    assert run(drafting.reload(EngineConfig.of(job_of(later, "siblings"))))
+    assert_captured(asked[0], draw(drafting, asked[:1])[0], reference(later))
+
+
+def test_it_is_given_no_ban_of_a_token_that_the_model_lacks():
+    job = make_job("vllm", tiny_llama(2, vocab_size=512), sampling={"bad_words": ["a", "house"]})
+    stops = StopsAndBans(job.sampling, resolve_model(job), None)
+    params = arguments.sampling_params(stops, seed=0, max_tokens=1, logprobs=None)
+    assert params.bad_words_token_ids == [[token("a")], [token(" a")]]
+
+
+def test_the_benchmarks_suffix_rule_drafts_what_its_kernels_do():
+    from vllm.v1.worker.gpu.spec_decode.suffix.speculator import SuffixSpeculator
+
+    sampler, _ = gpu_sampler([arguments.forcing_params([7], "one token", 1, 0)])
+    settings = SimpleNamespace(
+        num_speculative_tokens=3,
+        suffix_decoding_max_tree_depth=24,
+        suffix_decoding_corpus_tokens=1 << 16,
+        suffix_decoding_max_cached_requests=1,
+        enable_adaptive_verification=False,
+    )
+    config = SimpleNamespace(
+        speculative_config=settings,
+        scheduler_config=SimpleNamespace(max_num_seqs=1),
+        model_config=SimpleNamespace(max_model_len=64),
+    )
+    states, rng = sampler.req_states, np.random.default_rng(0)
+    theirs, ours, one = SuffixSpeculator(config, CPU, states), SuffixRule(), torch.ones(1).int()
+    batch = SimpleNamespace(num_reqs=1, idx_mapping=torch.zeros(1).int())
+    for number in range(30):
+        text = rng.integers(1, 5, rng.integers(6, 40)).tolist()
+        sample, tokens = Running(Recording(text[:4], [*text[4:], 9]), 0), len(text) - 4
+        ours.begin(sample)
+        ours.learn([sample], [tokens])
+        states.all_token_ids.gpu[0, : len(text) + 1] = torch.tensor([*text, 9])
+        states.total_len.gpu[0], states.prompt_len.np[0] = len(text), 4
+        if number >= 12:
+            drafts = theirs.propose(batch, *[None] * 4, one, one, one.long(), *[None] * 3)
+            assert ours.draft([sample]) == [drafts[0, : theirs.num_valid[0]].tolist()]
+        sample.length, states.total_len.gpu[0] = tokens, len(text) + 1
+        ours.learn([sample], [1])
+        theirs.on_requests_finished(["0"])
 
 
 def test_its_gpu_sampler_takes_a_forced_token():

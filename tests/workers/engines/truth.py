@@ -38,6 +38,10 @@ def make_job(engine, model=None, args=None, **sections):
     )
 
 
+def speculating(job, mode):
+    return job.model_copy(update={"engine": job.engine.model_copy(update={"speculation": mode})})
+
+
 class Prepared:
     """An engine as one job uses it: its requests carry that job's settings."""
 

@@ -18,7 +18,7 @@ _BROKEN = "\ufffd"  # what part of a character decodes to
 class StopsAndBans:
     def __init__(self, sampling: SamplingSpec, model: Model, context: int | None) -> None:
         self.sampling = sampling
-        self.context = context
+        self.context, self.vocab_size = context, model.vocab_size
         self.stop_tokens = model.eos_token_ids | set(sampling.stop_token_ids)
         self.tokenizer = model.tokenizer
         self._backend = getattr(model.tokenizer, "backend_tokenizer", None)

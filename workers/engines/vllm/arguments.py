@@ -61,8 +61,10 @@ def engine_arguments(
         arguments |= cpu_arguments(model)
     elif config.gpus and config.gpus < 1:  # of a whole GPU, vLLM takes what is left after warm-up
         arguments["gpu_memory_utilization"] = _OF_A_SHARE * config.gpus
-    if config.closes_thinking and not cpu:  # on the CPU build, our own draw forces tokens
-        arguments["enable_trace_replay"] = True
+    if config.closes_thinking:
+        arguments["scheduling_policy"] = "priority"  # a sample's later requests go first
+        if not cpu:  # on the CPU build, our own draw forces tokens
+            arguments["enable_trace_replay"] = True
     if config.lora_rank:
         arguments |= _lora_arguments(config)
     return arguments | config.args
@@ -109,6 +111,8 @@ def sampling_params(
     sampling = stops.sampling
     # Given the words, vLLM would leave out forms of them that the other engine bans.
     banned = [list(word) for word in (*stops.bad_words, *also_banned)]
+    if size := stops.vocab_size:  # its kernel would write past the logits for any other token
+        banned = [word for word in banned if max(word) < size]
     counts_tokens = sampling.presence_penalty or sampling.frequency_penalty
     return SamplingParams(
         temperature=sampling.temperature,

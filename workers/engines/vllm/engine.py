@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from vllm.lora.request import LoRARequest
 
 from ....jobs.errors import InputError
 from ....jobs.model.adapter import Adapter
-from ....jobs.model.engine_config import Feature, features_of
-from ....jobs.model.finding import Model
+from ....jobs.model.engine_config import EngineConfig, Feature, features_of
+from ....jobs.model.files import fetch_weights
+from ....jobs.model.finding import Model, find_model
 from ....jobs.sample import Prompt, Sample
 from ....jobs.store.manifest import EngineFacts
 from ..adapters import Adapters
@@ -25,11 +26,15 @@ from ..capacity import Capacity
 from ..decoding.partial_sample import PartialSample
 from ..decoding.stop_and_ban import StopsAndBans, stops_for
 from ..protocol import CHEAP_ON_CPU, Request, RequestError, Settings
+from ..speculation.drafter import number_tokens
 from .arguments import Forcing, forcing_params, sampling_params
+from .checkpoints import Layout
 from .cpu.prefill_limiter import STEP_WORK, PrefillLimiter
 from .launch import Launched, is_measured, stop
 from .output_hook import OutputHook
-from .self_test import SelfTests, Tokens, Trial
+from .self_test import LEAST_K, SelfTests, Tokens, Trial
+from .speculation.arguments import PROMPT_LENGTH, TRIAL_DRAFTS
+from .speculation.trial import check_drafts
 from .versions import naming, untested
 
 TRIAL_SECONDS = 300.0
@@ -37,27 +42,36 @@ TRIAL_SECONDS = 300.0
 
 
 class VllmEngine:
-    def __init__(self, launched: Launched, model: Model, features: frozenset[Feature]) -> None:
+    def __init__(
+        self,
+        launched: Launched,
+        model: Model,
+        features: frozenset[Feature],
+        warnings: Sequence[str] = (),
+    ) -> None:
+        """Await `set_up` before anything else."""
         llm, self._faults, self._stats, full_context = launched
-        self.llm, self._model, config = llm, model, llm.vllm_config
+        self.llm, self._features, config = llm, features, llm.vllm_config
         self._context: int = config.model_config.max_model_len
-        self._stops = stops_for(model, self._context)
+        self._take_model(model, Path(config.model_config.model))
+        self._layout = Layout.of(model, self._weights)
         self._shrunk = self._context < full_context
         self._facts = EngineFacts(
             dtype=str(config.model_config.dtype).removeprefix("torch."),
             device=_device_name(),
             vocab_size=config.model_config.get_vocab_size(),
             context=self._context,
+            drafts=config.speculative_config is not None,
             short_of_memory=self._shrunk and is_measured(config),
             versions={m.__name__: str(m.__version__) for m in (vllm, torch, transformers)},
         )
         self._adapters, self._adapter_ids = Adapters(self._add, self._remove), itertools.count(1)
         self._hook = OutputHook(llm.output_processor)
-        size = sum(
-            f.stat().st_size for f in Path(config.model_config.model).iterdir() if f.is_file()
-        )
+        size = sum(f.stat().st_size for f in self._weights.iterdir() if f.is_file())
         # A step reads the weights once, and the cache of every token in the batch.
         self._doubling_tokens = size / cache_bytes_a_token(config.model_config)
+        if config.model_config.use_mla:  # each rank reads all of the latent cache
+            self._doubling_tokens /= config.parallel_config.tensor_parallel_size
         self._on_cpu = config.device_config.device_type == "cpu"
         self._limiter = PrefillLimiter(STEP_WORK / size if self._on_cpu else math.inf)
         sequences = config.scheduler_config.max_num_seqs
@@ -65,10 +79,56 @@ class VllmEngine:
         self._capacity = capacity = Capacity(sequences, cache_tokens, self._context)
         self._stats.follow(self._hook, capacity.saw)
         self._self_tests = SelfTests(llm, self._draw_trial, lambda: capacity.idle, features)
-        self._replaces_draw = self._on_cpu
+        self._has_priorities = config.scheduler_config.policy == "priority"
         replays = config.model_config.enable_trace_replay
         self._forcing: Forcing = "trace replay" if replays else "one token"
         self._untested = untested(vllm.__version__, self._on_cpu)
+        self._warnings = [*filter(None, [self._untested]), *warnings]
+
+    async def set_up(self) -> None:
+        """Install our parts in vLLM's processes, and try the drafts if there is a drafter."""
+        await self._while_it_answers(self._install())
+
+    async def _install(self) -> None:
+        if self._on_cpu:
+            if all(await self.llm.collective_rpc("manyvote_replace_draw")):
+                self._forcing = "our draw"
+            await self.llm.collective_rpc("manyvote_keep_freed_memory")
+        if not self._facts.drafts:
+            return
+        numbers = number_tokens(self._model.tokenizer.get_vocab())
+        await self.llm.collective_rpc("manyvote_start_drafting", args=(numbers,))
+        self.llm.input_processor.speculative_config = None  # our verifier refuses no setting
+        await self._self_tests.require(frozenset(), 0)
+        k = LEAST_K if "capture" in self._features else 0
+        if fault := await check_drafts(self._draw_trial, k):
+            raise RuntimeError(fault)
+
+    def _take_model(self, model: Model, weights: Path) -> None:
+        self._model, self._weights, self._stops = model, weights, stops_for(model, self._context)
+
+    async def reload(self, config: EngineConfig) -> bool:
+        assert config.model
+        weights = fetch_weights(config.model, config.revision, "model")
+        model = find_model(config)
+        if obstacle := await self._load_in_place(Layout.of(model, weights), weights):
+            print(f"The next model is not loaded in place, since {obstacle}.", flush=True)
+            return False
+        self._take_model(model, weights)
+        return True
+
+    async def _load_in_place(self, layout: Layout, weights: Path) -> str | None:
+        """Return why that was not done, or did not succeed."""
+        if obstacle := self._layout.why_not(layout):
+            return obstacle
+        self._stats.log()
+        # While the cache is empty and paused, vLLM lends its memory to the load.
+        await self.llm.pause_generation(clear_cache=True)
+        faults = await self.llm.collective_rpc("manyvote_reload", args=(str(weights),))
+        await self.llm.resume_generation()
+        if not await self.llm.reset_prefix_cache():
+            return "the old model's cache could not be emptied"
+        return next(filter(None, faults), None)
 
     @property
     def capacity(self) -> int:
@@ -80,7 +140,7 @@ class VllmEngine:
         return min(by_cache, CHEAP_ON_CPU) if self._on_cpu else by_cache
 
     async def prepare(self, settings: Settings) -> EngineFacts:
-        sampling, warnings = settings.sampling, [self._untested] if self._untested else []
+        sampling, warnings = settings.sampling, list(self._warnings)
         try:
             await self._adapters.fetch(settings)  # a download is no part of the trial's time
             with naming(self._untested):
@@ -137,11 +197,6 @@ class VllmEngine:
         raise RuntimeError(f"vLLM gave no token in {TRIAL_SECONDS:g} s of its start-up trial.")
 
     async def _try_out(self, settings: Settings) -> None:
-        if self._replaces_draw:
-            if all(await self.llm.collective_rpc("manyvote_replace_draw")):
-                self._forcing = "our draw"
-            await self.llm.collective_rpc("manyvote_keep_freed_memory")
-            self._replaces_draw = False
         if settings.adapter:
             await self._adapters.open(settings)
         try:  # what vLLM refuses in the settings, it would refuse for every question
@@ -171,8 +226,7 @@ class VllmEngine:
         """
         if not self.llm.vllm_config.lora_config:
             raise adapter.refusal("vLLM was started without enable_lora")
-        model = Path(self.llm.vllm_config.model_config.model)
-        await asyncio.to_thread(adapter.check_fits, folder, model)
+        await asyncio.to_thread(adapter.check_fits, folder, self._weights)
         number = next(self._adapter_ids)
         lora = f"adapter-{number}", number, str(folder)
         faults = await self.llm.collective_rpc("manyvote_add_adapter", args=lora)
@@ -188,27 +242,29 @@ class VllmEngine:
         if trial.banned is not None:
             stops.bad_words = [(trial.banned,)]
         settings = Settings(trial.sampling, trial.top_logits)
-        request = Request(Prompt(0, "self-test", trial.prompt), settings, 0, 0)
+        request = Request(Prompt(0, "self-test", trial.prompt), settings, 0, trial.seed)
         if trial.drawn:
             tokens = {"token_ids": np.array(trial.drawn, np.int32)}
             request.continues = Sample("", "max_tokens", len(trial.drawn), tokens=tokens)
-        return (await self._generate(request, stops)).tokens
+        return (await self._generate(request, stops, trial.drafts)).tokens
 
     async def generate(self, request: Request) -> Sample:
         return await self._generate(request, self._stops(request.settings))
 
-    async def _generate(self, request: Request, stops: StopsAndBans) -> Sample:
+    async def _generate(
+        self, request: Request, stops: StopsAndBans, drafts: bool | None = None
+    ) -> Sample:
         partial = PartialSample(request, stops)
         with self._capacity.drawing(request) as lengths:
             lengths.started(len(partial.prompt))
-            await self._draw(partial)
+            await self._draw(partial, drafts)
         lengths.finished(len(partial.token_ids))
         sample = partial.finish()
         if request.settings.top_logits and "top_ids" not in sample.tokens:
             raise RuntimeError("vLLM returned a sample without its logits.")
         return sample
 
-    async def _draw(self, partial: PartialSample) -> None:
+    async def _draw(self, partial: PartialSample, drafts: bool | None) -> None:
         k = partial.request.settings.top_logits
         logprobs = (0 if self._self_tests.captures else k) if k else None
         while not partial.ended_by:
@@ -226,6 +282,8 @@ class VllmEngine:
                 drawn=len(partial.token_ids),
                 also_banned=[rest for rest in begun if len(rest) == 1],
             )
+            if drafts is not None:
+                params.extra_args = {TRIAL_DRAFTS: drafts}
             reason = await self._submit(partial, params)
             if not (partial.ended_by or partial.forced_tokens or (begun and reason == "length")):
                 raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
@@ -248,8 +306,13 @@ class VllmEngine:
         leave = await self._limiter.enter(prefix, lora)
         name, reason = self._hook.open(partial, leave), None
         prompt = {"type": "token", "prompt_token_ids": prefix}
+        if len(prefix) > len(partial.prompt):
+            params.extra_args = {**(params.extra_args or {}), PROMPT_LENGTH: len(partial.prompt)}
+        # Behind the others, a sample that goes on would wait until its cache was given away.
+        priority = -1 if self._has_priorities and partial.request.tokens_made else 0
         try:
-            async for output in self.llm.generate(prompt, params, name, lora_request=lora):
+            outputs = self.llm.generate(prompt, params, name, lora_request=lora, priority=priority)
+            async for output in outputs:
                 reason = output.outputs[0].finish_reason
         except VLLMValidationError as error:
             raise RequestError(f"vLLM refused the request: {error}") from error
@@ -269,8 +332,10 @@ class VllmEngine:
 
 
 def cache_bytes_a_token(model: Any) -> int:
-    heads = model.get_total_num_hidden_layers() * model.get_total_num_kv_heads()
-    return max(int(2 * heads * model.get_head_size() * model.dtype.itemsize), 1)
+    """Latent attention keeps one vector a layer, and any other a key and a value for each head."""
+    vectors = 1 if model.use_mla else 2 * model.get_total_num_kv_heads()
+    layer = vectors * model.get_head_size() * model.dtype.itemsize
+    return max(int(model.get_total_num_hidden_layers() * layer), 1)
 
 
 def _device_name() -> str:

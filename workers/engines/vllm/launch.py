@@ -13,12 +13,14 @@ from vllm.v1.executor import Executor
 from ....jobs.errors import InputError
 from . import worker_extension
 from .arguments import parse
+from .speculation.scheduler import schedule_drafts
 from .stats import Stats
 
 _WRONG_SET_UP = re.compile(r"(Value|Type|Key|Assertion|NotImplemented|Validation|Safetensor)Error")
 _NO_MEMORY = re.compile(r"(free|available)( KV cache)? memory|memory profiling|auto-fit", re.I)
 _DEVICE_IN_USE = re.compile(r"(free|available) memory on", re.I)
 _RECURRENT_STATES = re.compile(r"exceeds available Mamba cache blocks \((\d+)\)")
+_EXIT_SECONDS = 5
 _HYBRID_SEQUENCES = 256  # each has a recurrent state, and those of 1,024 may not fit a large GPU
 
 
@@ -43,8 +45,10 @@ class Launched(NamedTuple):
     """Before vLLM fitted it to memory."""
 
 
-def launch(arguments: dict[str, Any]) -> Launched:
+def launch(arguments: dict[str, Any], speculation: str) -> Launched:
     config, faults, stats = configure(arguments), Faults(), Stats()
+    if config.speculative_config:  # also under `off`, for a model that brings its own drafter
+        schedule_drafts(config, speculation)
     full_context = config.model_config.max_model_len
     ours = {"uni": worker_extension.OneProcess, "mp": worker_extension.ManyProcesses}
     executor = ours.get(config.parallel_config.distributed_executor_backend)
@@ -65,7 +69,7 @@ def launch(arguments: dict[str, Any]) -> Launched:
     finally:
         del os.environ[worker_extension.FAULTS]
     print(f"Starting again with max_num_seqs={again['max_num_seqs']}. {cause}", flush=True)
-    return launch(again)
+    return launch(again, speculation)
 
 
 def configure(arguments: dict[str, Any]) -> Any:
@@ -114,8 +118,11 @@ def failure(cause: str, measured: bool) -> Exception:
 
 def stop(llm: Any) -> None:
     """One process has nothing to tidy. Several share memory segments, which they must remove."""
+    processes = llm.engine_core.resources.engine_manager.processes
     llm.shutdown(timeout=5 if llm.vllm_config.parallel_config.world_size > 1 else 0.01)
     llm.shutdown = lambda: None  # its __del__ would do it again, and fail as Python exits
+    for process in processes:  # the next engine may need their memory
+        process.join(_EXIT_SECONDS)
 
 
 def _refusal(cause: str) -> InputError:

@@ -16,13 +16,13 @@ from ..decoding.partial_sample import CapturedRows, PartialSample
 
 class OutputHook:
     def __init__(self, output_processor: Any) -> None:
-        self.tokens = self.preemptions = 0
+        self.tokens = self.drafts_kept = self.preemptions = 0
         self._partials: dict[str, PartialSample] = {}
         self._unstarted: dict[str, Callable[[], None]] = {}
         self._numbers = itertools.count()
         self._step: CapturedRows | None = None
         self._rows: dict[str, int] = {}
-        """Each request's row of the step, until it is taken. A step may come in several calls."""
+        """Each request's first row of the step, until it is taken. A step may span calls."""
         self._process = output_processor.process_outputs
         output_processor.process_outputs = self._take
 
@@ -47,10 +47,13 @@ class OutputHook:
                     self._note_events(name, partial, output)
                 row = self._rows.pop(output.request_id, None)
                 rows, row = (own, 0) if row is None else (self._step, row)
-                for token in output.new_token_ids:  # one, but for speculative decoding
+                for place, token in enumerate(output.new_token_ids):
                     was_forced = bool(partial.forced_tokens)
-                    partial.add(token, now, rows, row)
+                    partial.add(token, now, rows, row + place)
                     self.tokens += 1
+                    if place:
+                        self.drafts_kept += 1
+                        partial.request.drafts_kept += 1
                     if partial.ended_by or (partial.forced_tokens and not was_forced):
                         del self._partials[name]  # vLLM may be a step ahead: that token is dropped
                         if output.finish_reason is None:
@@ -64,14 +67,15 @@ class OutputHook:
         return processed
 
     def _unpack(self, output: Any) -> CapturedRows | None:
-        """Keep a `StepCapture`, and return vLLM's own log-probabilities of one token."""
+        """Keep a `StepCapture`, and return vLLM's own log-probabilities of one request."""
         ids, scores, requests, *_ = output.new_logprobs
         output.new_logprobs = None
         if requests.dtype != np.uint8:
             self._rows = {}
             return CapturedRows(ids, scores)
         self._step = CapturedRows(ids, scores)
-        self._rows = dict(zip(requests.tobytes().decode().split(), range(len(ids)), strict=True))
+        names = requests.tobytes().decode().split()
+        self._rows = dict(zip(names, range(0, len(ids), len(ids) // len(names)), strict=True))
         return None
 
     def _note_events(self, name: str, partial: PartialSample, output: Any) -> None:

@@ -5,14 +5,17 @@ sampler is told that nobody asked, which spares its ranks, its sort and its copy
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..capture import pack, scan
+from .speculation.verifier import rows_by_request
 
 Scan = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -22,7 +25,8 @@ class StepCapture:
     """Stands in for vLLM's `LogprobsTensors`, and on the host for its `LogprobsLists`.
 
     Those travel as three arrays a token, which costs several times the rest of the message. Here
-    the whole step rides with its first token, and the third array names each row's request.
+    the whole step rides with its first token, and the third array names the requests. Each has
+    the same number of rows, of which its tokens take the first.
     """
 
     ids: Any
@@ -34,7 +38,10 @@ class StepCapture:
         ids, scores = (part.to("cpu", non_blocking=True) for part in (self.ids, self.scores))
         return replace(self, ids=ids, scores=scores)
 
-    def tolists(self) -> Self:
+    def filter(self, _mask: Any) -> Self:
+        return self
+
+    def tolists(self, *_: Any) -> Self:
         return replace(self, ids=self.ids.cpu().numpy(), scores=self.scores.cpu().numpy())
 
     def slice_request(self, row: int, tokens: int) -> tuple[Any, ...] | None:
@@ -49,41 +56,75 @@ class CapturingSampler:
         self.sampler, self._runner, self.k = runner.sampler, runner, k
         self.under_test = True
         """While true, a fault in the capture is logged and the engine lives on without it."""
+        self.first_choices: Tensor | None = None
+        """For each request and token of the last step, the token with the largest logit."""
         self._scan: Scan | None = None
-        self._install()
+        self._mute(True)
+        self._verifier = getattr(runner, "rejection_sampler", None)
+        if self._verifier:  # a step with drafts calls it, and not the sampler
+            runner.rejection_sampler = self._verify
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.sampler, name)
 
-    def _install(self) -> None:
-        self._asked = self.sampler.get_logprobs_dims
-        self.sampler.get_logprobs_dims = lambda *_, **__: None
-
     def remove(self) -> Any:
-        self.sampler.get_logprobs_dims = self._asked
+        self._mute(False)
+        self._runner.rejection_sampler = self._verifier
         return self.sampler
 
     def __call__(self, logits: Tensor, input_batch: Any) -> Any:
         """The sampler works on a copy of the logits, as the self-test makes sure."""
-        return self._with_capture(self.sampler(logits, input_batch), logits, input_batch)
+        output = self.sampler(logits, input_batch)
+        with self._on_trial():
+            if len(logits):
+                temperatures = self._temperatures_of(input_batch)
+                captured = self._capture(logits, output.sampled_token_ids, temperatures)
+                self._attach(output, *captured, input_batch.req_ids)
+        return output
 
-    def _temperatures(self, batch: Any) -> Tensor:
+    def _verify(self, *call: Any) -> Any:
+        """Capture every row. Only the device knows which of them gave a token."""
+        logits, batch, *_ = call
+        output = self._verifier(*call)
+        with self._on_trial():
+            tokens, bounds = output.sampled_token_ids, batch.cu_num_logits
+            every_row = torch.arange(len(logits), dtype=bounds.dtype, device=logits.device)
+            requests = torch.searchsorted(bounds[1:], every_row, right=True)
+            drawn = tokens[requests, batch.expanded_local_pos]
+            ids, scores = self._capture(logits, drawn, self._temperatures_of(batch))
+            rows = rows_by_request(bounds, tokens.shape[1])[0].flatten()
+            self._attach(output, ids[rows], scores[rows], batch.req_ids)
+        return output
+
+    def _mute(self, is_muted: bool) -> None:
+        if is_muted:
+            self.sampler.get_logprobs_dims = lambda *_, **__: None
+        else:
+            del self.sampler.get_logprobs_dims
+
+    def _temperatures_of(self, batch: Any) -> Tensor:
         temperatures: Tensor = self.sampler.sampling_states.temperature.gpu
         return temperatures[batch.expanded_idx_mapping]
 
-    def _with_capture(self, output: Any, logits: Tensor, batch: Any) -> Any:
+    def _capture(
+        self, logits: Tensor, drawn: Tensor, temperatures: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        self._scan = self._scan or _fastest_scan(logits, temperatures)
+        return pack(logits, drawn, self.k, *self._scan(logits, temperatures))
+
+    def _attach(self, output: Any, ids: Tensor, scores: Tensor, request_ids: list[str]) -> None:
+        output.logprobs_tensors = StepCapture(ids, scores, list(request_ids))
+        self.first_choices = ids[:, 1].view(len(request_ids), -1)
+
+    @contextmanager
+    def _on_trial(self) -> Iterator[None]:
+        self.first_choices = None
         try:
-            if len(logits):
-                temperatures = self._temperatures(batch)
-                self._scan = self._scan or _fastest_scan(logits, temperatures)
-                scanned = self._scan(logits, temperatures)
-                ids, scores = pack(logits, output.sampled_token_ids, self.k, *scanned)
-                output.logprobs_tensors = StepCapture(ids, scores, list(batch.req_ids))
+            yield
         except Exception:
             if not self.under_test:
                 raise
             logging.getLogger(__name__).exception("Logits cannot be captured.")
-        return output
 
 
 def _fastest_scan(logits: Tensor, temperatures: Tensor) -> Scan:

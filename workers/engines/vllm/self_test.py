@@ -27,6 +27,9 @@ class Trial:
     banned: int | None = None
     drawn: Sequence[int] = ()
     """Tokens that it goes on from."""
+    seed: int = 0
+    drafts: bool | None = None
+    """Whether it is drawn with drafts, if that is not left to the engine."""
 
 
 Draw = Callable[[Trial], Awaitable[Tokens]]
@@ -105,7 +108,7 @@ async def captures_raw_logits(draw: Draw, k: int) -> bool:
     banned = await draw(Trial(_GREEDY, k, banned=best))
     batch = await asyncio.gather(*(draw(Trial(_GREEDY, k, range(90, 90 + n))) for n in (3, 5, 4)))
     top, total = greedy["top_logits"][0], greedy["logsumexp"][0]
-    noise = 0.05 * (abs(top[0]) + top[0] - top[-1]) + 0.05  # of 16 bits, beside other requests
+    noise = rounding_of(top)
 
     def alike(one: Tokens, two: Tokens, step: int, *more: str) -> bool:
         names = ("top_logits", "logsumexp", "mean_logit", *more)
@@ -132,6 +135,11 @@ async def captures_raw_logits(draw: Draw, k: int) -> bool:
     if failed := [name for name, passed in checks.items() if not passed]:
         logging.getLogger(__name__).error("The capture failed its self-test: %s", ", ".join(failed))
     return not failed
+
+
+def rounding_of(top: Any) -> float:
+    """Return how far 16 bits may move a row's top k, when its batch changes."""
+    return float(0.05 * (abs(top[0]) + top[0] - top[-1]) + 0.05)
 
 
 async def check_bans(draw: Draw) -> str | None:

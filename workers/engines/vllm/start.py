@@ -1,21 +1,27 @@
 """Starts the `vllm` engine."""
 
 import gc
+import logging
 import os
 import tempfile
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
+from ....jobs.errors import InputError
 from ....jobs.model.engine_config import EngineConfig
 from ....jobs.model.files import fetch_weights
-from ....jobs.model.finding import find_model
+from ....jobs.model.finding import Model, find_model
 from ..protocol import Engine
 from ..select import is_cpu_vllm
 from .arguments import engine_arguments, set_environment
 from .cpu.prespawn import PrespawnedProcess
+from .speculation.arguments import why_not_by_default, with_drafts, without_drafts
 from .versions import naming, untested
+
+log = logging.getLogger(__name__)
 
 
 async def start(config: EngineConfig) -> Engine:
@@ -28,15 +34,52 @@ async def start(config: EngineConfig) -> Engine:
             stack.callback(prespawned.dismiss)
         import vllm  # it reads the environment as it loads
 
-        stack.enter_context(naming(untested(vllm.__version__, cpu)))
-        from .engine import VllmEngine
-        from .launch import launch
-
+        stack.enter_context(naming(warning := untested(vllm.__version__, cpu)))
         model = find_model(config)
         stack.enter_context(prespawned.offered() if prespawned else turn_on_the_gpu(config))
-        launched = launch(engine_arguments(config, model, weights, cpu))
-        engine = VllmEngine(launched, model, config.features)
+        arguments = engine_arguments(config, model, weights, cpu)
+        engine = await _start_with_drafts(config, model, arguments, is_tested=not warning)
     gc.freeze()  # or each full collection walks all of vLLM, while tokens wait
+    return engine
+
+
+async def _start_with_drafts(
+    config: EngineConfig, model: Model, arguments: dict[str, Any], is_tested: bool
+) -> Engine:
+    """Start with drafts where the job wants them. Under `auto`, any fault costs only the drafts."""
+    from .launch import configure
+
+    mode, plain = config.speculation, without_drafts(arguments)
+    if mode == "off":
+        return await _start(config, model, plain)
+    plain_config = configure(plain)
+    if mode == "auto" and (reason := why_not_by_default(config, plain_config, is_tested)):
+        print(f"The engine drafts no tokens, since {reason}.", flush=True)
+        return await _start(config, model, plain)
+    try:
+        return await _start(config, model, with_drafts(arguments, mode, plain_config))
+    except Exception as error:
+        cause = str(error).rstrip(". ")
+        if mode != "auto":
+            kind = InputError if isinstance(error, InputError) else RuntimeError
+            raise kind(f"{cause}. Or drop engine.speculation={mode}.") from error
+        log.exception("The engine did not start with speculation, and starts again without it.")
+    warning = f"vLLM did not start with speculation, so it runs without, which is slower: {cause}."
+    return await _start(config, model, plain, warning)
+
+
+async def _start(
+    config: EngineConfig, model: Model, arguments: dict[str, Any], *warnings: str
+) -> Engine:
+    from .engine import VllmEngine
+    from .launch import launch
+
+    engine = VllmEngine(launch(arguments, config.speculation), model, config.features, warnings)
+    try:
+        await engine.set_up()
+    except BaseException:
+        await engine.close()
+        raise
     return engine
 
 

@@ -14,17 +14,18 @@ _LOG_SECONDS = 10
 class Stats(StatLoggerBase):  # type: ignore[misc]
     def __init__(self, vllm_config: Any = None, engine_index: int = 0) -> None:
         self._hook: OutputHook | None = None
-        self._logged, self._tokens, self._peak = time.monotonic(), 0, (0, 0, 0.0)
+        self._logged, self._peak = time.monotonic(), (0, 0, 0.0)
+        self._tokens = self._drafts_kept = 0
 
-    def follow(self, hook: OutputHook, on_step: Callable[[int, float], None]) -> None:
-        """`on_step` gets how many requests run, and the share of the cache that they hold."""
+    def follow(self, hook: OutputHook, on_step: Callable[[int, float, int], None]) -> None:
+        """`on_step` gets how many requests run, their share of the cache, and how many wait."""
         self._hook, self._on_step = hook, on_step
 
     def record(self, scheduler_stats: Any, *_: Any, **__: Any) -> None:
         if not (self._hook and scheduler_stats):
             return
         running, used = scheduler_stats.num_running_reqs, scheduler_stats.kv_cache_usage
-        self._on_step(running, used)
+        self._on_step(running, used, scheduler_stats.num_waiting_reqs)
         if not self._peak[0]:  # the engine was idle until now
             self._logged = time.monotonic()
         most = self._peak
@@ -37,14 +38,17 @@ class Stats(StatLoggerBase):  # type: ignore[misc]
         if not self._hook or self._hook.tokens == self._tokens:
             return
         now, (running, waiting, used) = time.monotonic(), self._peak
-        rate = (self._hook.tokens - self._tokens) / max(now - self._logged, 1e-3)
+        tokens = self._hook.tokens - self._tokens
+        steps = tokens - (self._hook.drafts_kept - self._drafts_kept)
+        rate = tokens / max(now - self._logged, 1e-3)
         print(
-            f"{time.strftime('%H:%M:%S')} {rate:,.0f} tokens/s; at most {running} running, "
-            f"{waiting} waiting and {used:.1%} of the KV cache used; "
-            f"{self._hook.preemptions} preemptions so far",
+            f"{time.strftime('%H:%M:%S')} {rate:,.0f} tokens/s, {tokens / steps:.2f} tokens per "
+            f"step; at most {running} running, {waiting} waiting and {used:.1%} of the KV cache "
+            f"used; {self._hook.preemptions} preemptions so far",
             flush=True,
         )
-        self._logged, self._tokens, self._peak = now, self._hook.tokens, (0, 0, 0.0)
+        self._logged, self._peak = now, (0, 0, 0.0)
+        self._tokens, self._drafts_kept = self._hook.tokens, self._hook.drafts_kept
 
     def log_engine_initialized(self) -> None:
         """vLLM logs its cache's size itself."""

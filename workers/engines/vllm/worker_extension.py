@@ -18,7 +18,9 @@ from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from .penalties import count_earlier_tokens
+from .reload import reload_and_prove
 from .sampler import CapturingSampler
+from .speculation.verifier import verify_by_matching
 
 FAULTS = "MANYVOTE_VLLM_FAULTS"
 """The variable that names the file for causes of failure. It is set only for vLLM's processes."""
@@ -44,6 +46,23 @@ class Extension:
 
     def manyvote_count_earlier_tokens(self) -> None:
         count_earlier_tokens(self.model_runner, own_sampler(self.model_runner))
+
+    def manyvote_start_drafting(self, numbers: list[int]) -> None:
+        """Call it before any request, on every engine that has a drafter."""
+        verify_by_matching(self.model_runner.rejection_sampler)
+        if hasattr(speculator := self.model_runner.speculator, "first_choices"):
+            self._inform_drafter(speculator, numbers)
+
+    def _inform_drafter(self, ours: Any, numbers: list[int]) -> None:
+        ours.drafter.know_numbers(numbers)
+        ours.first_choices = lambda: getattr(self.model_runner.sampler, "first_choices", None)
+
+    def manyvote_reload(self, folder: str) -> str | None:
+        """Returns the fault, if any. After one, the engine is of no more use."""
+        try:
+            return reload_and_prove(self, folder)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
 
     def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
         """Returns the fault, if any: raised, it could pass for the cause of a later crash."""

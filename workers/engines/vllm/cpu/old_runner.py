@@ -1,23 +1,18 @@
-"""The capture, the penalties and our own random draw, in the model runner of vLLM 0.32.
-
-That runner's own draw costs more than a small model's forward pass, and its random numbers start
-over when a sample is continued. The runner of 0.35 has neither fault, also on a CPU.
-"""
+"""The capture, the penalties and the drafts, in the model runner of vLLM 0.32."""
 
 import copy
 import ctypes
-import secrets
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...decoding.token_sampling import draw_tokens, in_groups
 from ..penalties import drawn_before
 from ..sampler import CapturingSampler
 from ..worker_extension import Extension, own_sampler
-from .arguments import FORCED
 from .base_rows import mask_base_rows
+from .old_speculation import MatchingVerifier, SiblingProposer
+from .own_draw import OwnDraw
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -35,8 +30,19 @@ class CpuExtension(Extension):
     def manyvote_replace_draw(self) -> bool:
         """Install our draw, which writes `FORCED` tokens. Return whether that worked."""
         if is_old := _is_old(self.model_runner):
-            _replace_draw(self.model_runner, own_sampler(self.model_runner).topk_topp_sampler)
+            own_sampler(self.model_runner).topk_topp_sampler.forward = OwnDraw(self.model_runner)
         return is_old
+
+    def manyvote_start_drafting(self, numbers: list[int]) -> None:
+        if not _is_old(runner := self.model_runner):
+            return super().manyvote_start_drafting(numbers)
+        sampler = own_sampler(runner)
+        draw = sampler.topk_topp_sampler.forward
+        runner.rejection_sampler = MatchingVerifier(runner, sampler, draw)
+        if isinstance(runner.drafter, SiblingProposer):
+            runner.drafter.attach(runner)
+            self._inform_drafter(runner.drafter, numbers)
+        return None
 
     def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
         if _is_old(self.model_runner):
@@ -63,52 +69,47 @@ def _is_old(runner: Any) -> bool:
 class _OldCapturingSampler(CapturingSampler):
     _raw = torch.empty(0)
 
-    def _install(self) -> None:
-        """Wrap the sampler, and tell it with each call that nobody wants its log-probabilities."""
-
-    def remove(self) -> Any:
-        return self.sampler
+    def _mute(self, is_muted: bool) -> None:
+        """Do nothing: this sampler is told with each call that nobody wants log-probabilities."""
 
     def __call__(self, logits: Tensor, sampling_metadata: Any) -> Any:
-        raw, metadata = logits, copy.copy(sampling_metadata)
-        metadata.max_num_logprobs = None
+        raw = logits
         if logits.dtype == torch.float32:  # it would work on them in place
             if self._raw.numel() < logits.numel():
                 self._raw = logits.new_empty(logits.numel())
             raw = self._raw[: logits.numel()].view_as(logits).copy_(logits)
-        output = self.sampler(logits=logits, sampling_metadata=metadata)
-        return self._with_capture(output, raw, self._runner.input_batch)
+        output = self.sampler(logits=logits, sampling_metadata=_muted(sampling_metadata))
+        with self._on_trial():
+            captured = self._capture(raw, output.sampled_token_ids, self._temperatures())
+            self._attach(output, *captured, self._runner.input_batch.req_ids)
+        return output
 
-    def _temperatures(self, batch: Any) -> Tensor:
+    def _verify(self, *call: Any) -> Any:
+        """Capture only the rows that gave a token, since on a CPU each costs time."""
+        step, odds, logits, metadata = call
+        output = self._verifier(step, odds, logits, _muted(metadata))
+        with self._on_trial():
+            tokens = output.sampled_token_ids
+            requests, places = (tokens >= 0).nonzero().T
+            starts = step.bonus_logits_indices - torch.tensor(step.num_draft_tokens)
+            ids, scores = self._capture(
+                logits[starts[requests] + places],
+                tokens[requests, places],
+                self._temperatures()[requests],
+            )
+            rows = (tokens >= 0).flatten().cumsum(0) - 1  # a request's last row fills its rest
+            self._attach(output, ids[rows], scores[rows], self._runner.input_batch.req_ids)
+        return output
+
+    def _temperatures(self) -> Tensor:
+        batch = self._runner.input_batch
         return torch.from_numpy(batch.temperature_cpu[: batch.num_reqs])
 
 
-def _replace_draw(runner: Any, stage: Any) -> None:
-    def draw(
-        logits: Tensor, generators: dict[int, Any], k: Tensor | None, p: Tensor | None
-    ) -> tuple[Tensor, None]:
-        """Draw from logits to which temperature and min-p are already applied."""
-        count = len(logits)
-        top_k = [0] * count if k is None else k.tolist()
-        top_p = [1.0] * count if p is None else p.tolist()
-        positions = runner.input_batch.num_tokens_no_spec[:count]
-
-        def alike(own: Tensor, rows: list[int]) -> Tensor:
-            seeds = [
-                generators[r].initial_seed() if r in generators else secrets.randbits(63)
-                for r in rows
-            ]
-            at = positions[rows].tolist()
-            return draw_tokens(own, seeds, at, top_k=top_k[rows[0]], top_p=top_p[rows[0]])
-
-        tokens = in_groups(logits, list(zip(top_k, top_p, strict=True)), alike)
-        for row, name in enumerate(runner.input_batch.req_ids):
-            request = runner.requests[name]
-            if forced := (request.sampling_params.extra_args or {}).get(FORCED):
-                tokens[row] = forced[positions[row] - len(request.prompt_token_ids)]
-        return tokens, None
-
-    stage.forward = draw
+def _muted(metadata: Any) -> Any:
+    muted = copy.copy(metadata)
+    muted.max_num_logprobs = None
+    return muted
 
 
 def _count_earlier_tokens(runner: Any, sampler: Any) -> None:

@@ -1,0 +1,1 @@
+"""Drafts: how they are guessed, and how many a step checks. Nothing here imports an engine."""

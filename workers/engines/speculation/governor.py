@@ -1,0 +1,102 @@
+"""How many drafts a step checks: as many as have measured the most tokens a second. Pure policy.
+
+Drafts are nearly free while a step waits for memory, and cost as much as tokens once it is bound by
+arithmetic. Which holds depends on the device, the model, the batch and its lengths, so the governor
+assumes nothing. It keeps one level, and now and then tries another for a few steps.
+"""
+
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+MOST_ROWS = 1024
+"""A step with more rows is bound by arithmetic on any device, so no level may take it there."""
+
+_TRY_STEPS, _REST_STEPS = 3, 6
+_FADE = 0.99  # of what a try has shown, with each step
+_PACE_FADE = 0.8
+_NOISE = 0.6  # of one sample's tokens in one step, as a share of their mean
+_LEAST_GAIN = 1.01
+_BLIND_STEPS = 64
+
+
+def levels_up_to(most: int) -> list[int]:
+    """Return the numbers of drafts to choose from. On a GPU each needs its own CUDA graphs."""
+    return sorted({0, min(1, most), most})
+
+
+@dataclass(slots=True)
+class _Mean:
+    total: float = 0
+    weight: float = 0
+
+    def add(self, value: float, weight: float) -> None:
+        self.total += value * weight
+        self.weight += weight
+
+    def fade(self, share: float) -> None:
+        self.total *= share
+        self.weight *= share
+
+    @property
+    def value(self) -> float:
+        return self.total / self.weight
+
+    @property
+    def error(self) -> float:
+        return _NOISE / math.sqrt(self.weight)
+
+
+class Governor:
+    def __init__(self, most: int) -> None:
+        self._levels, self._batch, self._blind_steps = levels_up_to(most), 0, 0
+        self._planned: deque[int] = deque()
+        self._keep(0)
+
+    def choose(self, batch: int) -> int:
+        """Return how many tokens to draft for each of a step's samples."""
+        usable = [level for level in self._levels if not level or batch * (1 + level) <= MOST_ROWS]
+        self._blind_steps += 1
+        if self._blind_steps > _BLIND_STEPS:
+            self._keep(0)
+        elif not self._batch / 2 < batch < 2 * self._batch or self.level not in usable:
+            self._batch = batch
+            self._keep(min(self.level, usable[-1]))
+        for gain in self._gains.values():
+            gain.fade(_FADE)
+        if not self._planned and self._pace.weight > 1:
+            self._plan_a_try(usable)
+        return min(self._planned.popleft(), usable[-1]) if self._planned else self.level
+
+    def observe(self, level: int, batch: int, tokens: int, seconds: float) -> None:
+        """Take in a step that both checked and drafted at `level`, and did little else."""
+        self._blind_steps, pace = 0, tokens / batch / seconds
+        if level == self.level:
+            self._pace.fade(_PACE_FADE)
+            self._pace.add(pace, 1)
+        elif self._pace.weight:
+            gain = self._gains[level]
+            gain.add(pace / self._pace.value, batch)
+            if gain.value - gain.error / 2 > (_LEAST_GAIN if level > self.level else 1):
+                before = self.level
+                self._keep(level)
+                self._gains[before].add(1 / gain.value, gain.weight)
+
+    def _keep(self, level: int) -> None:
+        self.level = level
+        self._pace = _Mean()
+        """A sample's tokens a second at that level, over the last few steps."""
+        self._gains: dict[int, _Mean] = defaultdict(_Mean)
+        """The pace at each other level, as a multiple of the pace around the time of its tries."""
+        self._planned.clear()
+
+    def _plan_a_try(self, usable: list[int]) -> None:
+        """Try the level that may well be the best, given how little is known of it."""
+
+        def hope(level: int) -> float:
+            gain = self._gains[level]
+            return gain.value + gain.error if gain.weight else math.inf
+
+        others = [level for level in reversed(usable) if level != self.level]
+        if others and hope(best := max(others, key=hope)) > 1:
+            self._planned += [best] * _TRY_STEPS + [self.level] * _REST_STEPS

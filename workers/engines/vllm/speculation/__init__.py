@@ -1,0 +1,1 @@
+"""Speculation in vLLM: its settings, our drafter and verifier there, and their trial."""
