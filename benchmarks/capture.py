@@ -64,8 +64,14 @@ def largest_error(logits: Tensor, temperatures: Tensor, ids: Tensor, scores: Ten
     return float(torch.stack(errors).max())
 
 
-def decode_step(rows: int, size: int) -> Callable[[], Tensor]:
-    """Every layer reads one layer's weights and cache, which are too large to stay in L2."""
+def decode_step(
+    samples: int, size: int, context: int = CONTEXT, width: int = 1
+) -> Callable[[], Tensor]:
+    """Every layer reads one layer's weights and cache, which are too large to stay in L2.
+
+    Each sample has `width` rows.
+    """
+    rows = samples * width
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, device=DEVICE, dtype=torch.bfloat16).mul_(shape[-1] ** -0.5)
@@ -73,13 +79,13 @@ def decode_step(rows: int, size: int) -> Callable[[], Tensor]:
     heads = HIDDEN // HEAD // QUERIES_A_KEY
     qkv, out = random(HIDDEN + 2 * heads * HEAD, HIDDEN), random(HIDDEN, HIDDEN)
     up, down, head = random(2 * INNER, HIDDEN), random(HIDDEN, INNER), random(size, HIDDEN)
-    keys, values, start = *random(2, rows, heads, CONTEXT, HEAD), random(rows, HIDDEN)
+    keys, values, start = *random(2, samples, heads, context, HEAD), random(rows, HIDDEN)
 
     def step() -> Tensor:
         hidden = start
         for _ in range(LAYERS):
             queries = functional.linear(functional.rms_norm(hidden, [HIDDEN]), qkv)[:, :HIDDEN]
-            queries = queries.reshape(rows, heads, QUERIES_A_KEY, HEAD)
+            queries = queries.reshape(samples, heads, width * QUERIES_A_KEY, HEAD)
             seen = functional.scaled_dot_product_attention(queries, keys, values)
             hidden = hidden + functional.linear(seen.reshape(rows, HIDDEN), out)
             gate, inner = functional.linear(functional.rms_norm(hidden, [HIDDEN]), up).chunk(2, 1)

@@ -1,6 +1,6 @@
 """Tokens per step on recorded samples: the product's drafter beside vLLM's `suffix` rule.
 
-    python -m benchmarks.drafts FILE [--json] [--batch 256] [--least-odds 0.05]
+    python -m benchmarks.drafts FILE [--json] [--batch 256] [--least-odds 0.01]
 
 FILE is JSON Lines, plain or gzipped, with a `question` and its `samples` in each row; they are cut
 into tokens with SmolLM3's tokenizer. Or it is a run folder, whose own tokens and captured first
@@ -48,7 +48,9 @@ def read_file(path: Path) -> tuple[Questions, Tokenizer]:
 def read_run(folder: Path) -> tuple[Questions, Tokenizer]:
     prompts = pq.read_table(folder / "questions")["prompt_token_ids"].to_pylist()
     by_row = defaultdict(list)
-    for row in pq.read_table(folder / "samples", columns=["row", "token_ids", "top_ids"]).to_pylist():
+    for row in pq.read_table(
+        folder / "samples", columns=["row", "token_ids", "top_ids"]
+    ).to_pylist():
         best = row["top_ids"] and [top[0] for top in row["top_ids"]]
         by_row[row["row"]].append(Recording(prompts[row["row"]], row["token_ids"], best))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json"))

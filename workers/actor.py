@@ -54,7 +54,7 @@ class Worker:
             try:
                 if not self._engine or self._model != (config.model, config.revision):
                     self._enter(run)
-                    await self._load(config, threads)
+                    self._engine = await self._load(config, threads)
             except Exception as error:
                 log.exception("The engine did not start")
                 await self.close()
@@ -64,17 +64,17 @@ class Worker:
             await asyncio.to_thread(self._log.save)
             return reply
 
-    async def _load(self, config: EngineConfig, threads: int | None) -> None:
+    async def _load(self, config: EngineConfig, threads: int | None) -> Engine:
         """Load a model: in place of the last one where the engine can, and otherwise afresh."""
         self._model = config.model, config.revision
         if engine := self._engine:
             if isinstance(engine, Reloads) and await engine.reload(config):
                 print(f"Loaded {config.model} in place.", flush=True)
-                return
+                return engine
             await engine.close()
             engine = self._engine = self._sessions = None
             gc.collect()  # or two models would share the device
-        self._engine = await _start(config, threads)
+        return await _start(config, threads)
 
     def _enter(self, run: RunContext) -> Folder:
         folder = run.shared_folder()

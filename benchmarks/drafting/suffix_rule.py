@@ -7,7 +7,6 @@ better off than they are: its memory never fills, and its keys never collide.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from fractions import Fraction
 
 from benchmarks.drafting.replay import Running
 from manyvote.workers.engines.vllm.speculation.arguments import MOST_DRAFTS
@@ -83,7 +82,7 @@ def _own_match(text: str) -> tuple[int, str]:
     return length, follows
 
 
-def _vote(matches: list[Match], least: int) -> tuple[Fraction, int, str]:
+def _vote(matches: list[Match], least: int) -> tuple[float, int, str]:
     """Let the matches of at least that length vote, token by token. Ties go to the newest."""
     voters = [(place, follows) for length, place, follows in matches if length >= least]
     voters.sort(reverse=True)
@@ -94,4 +93,4 @@ def _vote(matches: list[Match], least: int) -> tuple[Fraction, int, str]:
         chain += max(ballots, key=ballots.count)
         alive = [follows for follows in alive if follows.startswith(chain)]
         votes += len(alive)
-    return Fraction(votes, len(voters)), least, chain
+    return votes / len(voters), least, chain

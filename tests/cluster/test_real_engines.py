@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -41,7 +42,7 @@ def assert_logits_are_the_models(run):
     import torch
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(run.job.model)
+    model = AutoModelForCausalLM.from_pretrained(run.job.model, dtype=torch.float32)
     if run.job.lora:
         from peft import PeftModel
 
@@ -113,7 +114,10 @@ def test_a_killed_vllm_engine_is_replaced_and_leaves_no_process(on_ray, tmp_path
         (r, i) for r in range(12) if r != 1 for i in range(4)
     ]
     logs = _logs(driver)
-    assert re.search(r"\d tokens/s; at most 2 running, .* KV cache used; 0 preemptions", logs)
+    assert re.search(
+        r"\d tokens/s, [\d.]+ tokens per step; at most 2 running, .* KV cache used; 0 preemptions",
+        logs,
+    )
     assert "no room in the model's context" in run.results()["error"][1].as_py()
     assert_logits_are_the_models(run)
 
@@ -158,6 +162,29 @@ def test_a_run_stopped_mid_thought_ends_as_an_undisturbed_one_does(on_ray, tmp_p
     assert run.summary["forced_rate"] == 1 and "</think>" in run.samples()["text"][0].as_py()
     assert "forced to answer" in command("show", run.location, "0").stdout
     assert_logits_are_the_models(run)
+
+
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def test_a_sweeps_checkpoints_share_a_worker_and_each_has_its_own_logits(on_ray, tmp_path, engine):
+    """The last one has another architecture. Their samples repeat, so that drafts are kept."""
+    models = [str(model) for model in (tiny_llama(), tiny_llama(seed=1), tiny_llama(2))]
+    job = job_for(tmp_path, engine, 2, n=4, max_tokens=60, logit_bias={300: 40, 301: 30})
+    job["data"]["limit"] = 1
+    if engine == "vllm":
+        job["engine"]["speculation"] = "siblings"
+    out = tmp_path / "sweep"
+    manyvote.sweep(job | {"sweep": {"model": models}}, out)
+    cells = (manyvote.open_run(path.parent) for path in out.glob("*/run.json"))
+    runs = {run.job.model: run for run in cells}
+    for model, expected in zip(models, ("Started", "in place.", "Started"), strict=True):
+        assert_logits_are_the_models(run := runs[model])
+        (log,) = Path(run.location).glob("logs/*-worker-*.log")
+        assert log.name.endswith("-0.log")
+        per_step = run.summary["time"]["tokens_per_step"]
+        if engine == "vllm":
+            assert expected in log.read_text() and 1.5 < per_step <= 4
+        else:
+            assert per_step == 1
 
 
 def _logs(driver):

@@ -6,6 +6,7 @@ Pure policy, over all the runs that share a worker.
 import heapq
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ....jobs.sample import SampleKey
 from .leases import Queue
@@ -14,6 +15,18 @@ from .question import OpenQuestion
 WASTE_WEIGHT = 0.15
 """A needless sample only slows its batch, while one that is started late holds up the whole run.
 In benchmarks/long_traces.py, 1 makes close votes slower than the full vote and 0.03 wastes time."""
+_AWAY_FROM_SIBLINGS = 0.7
+"""What a chance counts for on another worker than the question's own. Less costs time."""
+
+
+class _Offer(NamedTuple):
+    """A question's next sample. The least is the first to be taken."""
+
+    rank: float
+    run: int
+    row: int
+    chance: float
+    question: OpenQuestion
 
 
 def worth_drawing(chance: float, batch: int, cheap_capacity: float) -> bool:
@@ -30,10 +43,12 @@ def lease_ahead(
 ) -> list[list[SampleKey]]:
     """Lease uncertain samples, within the worker's fair share. Return them by queue."""
 
-    def offer(run: int, question: OpenQuestion) -> list[tuple[float, int, int, OpenQuestion]]:
+    def offer(run: int, question: OpenQuestion) -> list[_Offer]:
         if not question.vote or question.suspect or not question.waiting_below(question.limit):
             return []
-        return [(-question.vote.chance(question.waiting[0]), run, question.row, question)]
+        chance = question.vote.chance(question.waiting[0])
+        rank = chance if question.home == worker else chance * _AWAY_FROM_SIBLINGS
+        return [_Offer(-rank, run, question.row, chance, question)]
 
     tasks: list[list[SampleKey]] = [[] for _ in queues]
     batch = sum(queue.running(worker) for queue in queues)
@@ -50,8 +65,8 @@ def lease_ahead(
         for question in queue.unsettled()
         for found in offer(run, question)
     )
-    while offers and batch < most and worth_drawing(-offers[0][0], batch, cheap_capacity):
-        _, run, _, question = heapq.heappop(offers)
+    while offers and batch < most and worth_drawing(offers[0].chance, batch, cheap_capacity):
+        _, run, _, _, question = heapq.heappop(offers)
         tasks[run] += queues[run].lease_next(worker, question)
         batch += 1
         for found in offer(run, question):

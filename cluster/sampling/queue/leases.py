@@ -72,6 +72,7 @@ class Queue:
         self._waiting = self._due = 0
         self._due_at: dict[int | None, dict[int, OpenQuestion]] = defaultdict(dict)
         """By home: the questions that have a sample due, which is one that waits and is needed."""
+        self._last_leased: dict[int, OpenQuestion] = {}
         self._leases: dict[int, dict[SampleKey, _Lease]] = {}
         self._states: Counter[_Lease] = Counter()
         self._running: Counter[int] = Counter()
@@ -225,6 +226,7 @@ class Queue:
             lost[row].append(index)
         for table in (self._leases, self._running, self._recalls, self._on_trial):
             table.pop(worker, None)
+        self._last_leased.pop(worker, None)
         self.retries += len(keys)
         self.failed |= self.blame.crashed(keys, crash) if crash and keys else {}
         for row, indices in lost.items():
@@ -241,9 +243,20 @@ class Queue:
         """Choose a question: one that came back, the worker's own, a new one, or another's."""
         while not (due := self._due_at[None] or self._due_at[worker]):
             if not self._open_next(worker):
-                due = next(filter(None, self._due_at.values()), {})
-                break
-        return next(iter(due.values()), None)
+                return self._due_elsewhere(worker)
+        return next(iter(due.values()))
+
+    def _due_elsewhere(self, worker: int) -> OpenQuestion | None:
+        """Choose one of the others' questions, so as to part as few siblings as possible.
+
+        Siblings on one worker share their prompt, and are each other's drafts. So a worker keeps to
+        its last question, and otherwise takes the one that has the most samples due.
+        """
+        last = self._last_leased.get(worker)
+        if last and last.row in self._due_at[last.home]:
+            return last
+        firsts = (next(iter(due.values())) for due in self._due_at.values() if due)
+        return max(firsts, key=lambda question: self._counted[question.row][1], default=None)
 
     def _open_next(self, worker: int) -> bool:
         if (question := next(self._fresh, None)) is None:
@@ -275,7 +288,7 @@ class Queue:
     def _lease_to(self, worker: int, question: OpenQuestion, indices: list[int]) -> list[SampleKey]:
         taken, keys = set(indices), [(question.row, index) for index in indices]
         question.waiting = [index for index in question.waiting if index not in taken]
-        question.home = worker
+        question.home, self._last_leased[worker] = worker, question
         for key in keys:
             self._set_lease(worker, key, _Lease.RUNNING)
         self._recount(question)

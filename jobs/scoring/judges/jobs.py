@@ -88,6 +88,8 @@ def _engine(job: Job, spec: JudgeSpec) -> EngineSpec:
         engine = ours.model_copy(update={"args": shared | engine.args})
     args = {key: value for key, value in engine.args.items() if value is not None}
     engine = engine.model_copy(update={"args": args})
+    if spec.engine.speculation != "auto":
+        engine = engine.model_copy(update={"speculation": spec.engine.speculation})
     if _must_go_without_key(job, engine):
         return engine.model_copy(update={"args": args | {"api_key": ""}})
     return engine

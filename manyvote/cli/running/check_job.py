@@ -34,6 +34,7 @@ def check_job(job: "Job", as_json: bool) -> None:
 
 def measure(found: "ResolvedJob") -> dict[str, Any]:
     from ...jobs.answers import normalise_gold
+    from ...jobs.model.room import local_gpu_bytes, tensor_parallel_advice
     from ...jobs.prompts import sizes
     from ...jobs.prompts.questions import question_tables
     from ...jobs.spec.changes import masked
@@ -45,6 +46,7 @@ def measure(found: "ResolvedJob") -> dict[str, Any]:
     first = head.slice(0, 1).to_pylist()[0]
     shown = ("question_id", "question", "choices", "gold", "messages", "prompt", "recorded_samples")
     settings, kind = job.model_dump(mode="json"), found.answer_format.kind_for(first["choices"])
+    advice = tensor_parallel_advice(job, local_gpu_bytes())
     return {
         **sizes.estimate(
             itertools.chain([head], tables), questions.count, job, found.model.context
@@ -54,7 +56,7 @@ def measure(found: "ResolvedJob") -> dict[str, Any]:
         "engine": job.engine.name,
         "first": {name: first[name] for name in shown}
         | {"normalised_gold": normalise_gold(first["gold"], kind, first["choices"])},
-        "notes": found.notes,
+        "notes": [advice, *found.notes] if advice else found.notes,
         "warnings": found.warnings,
         "job": masked(settings),
     }

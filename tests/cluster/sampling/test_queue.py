@@ -138,6 +138,16 @@ def test_a_question_stays_with_the_worker_that_has_its_prompt_while_others_are_l
     assert lease(queue, 0, room(1), 2) == [(0, 3)]
 
 
+def test_a_worker_that_takes_from_others_keeps_to_one_question():
+    queue = queue_of(3, 16)
+    lease(queue, 0, room(12), 4), lease(queue, 1, room(2), 4), lease(queue, 2, room(6), 4)
+    taken = []
+    for _ in range(6):
+        taken += lease(queue, 3, room(1), 4)
+        assert lease(queue, 1, room(1), 4)[0][0] == 1
+    assert {row for row, _ in taken} == {1}
+
+
 def test_idle_room_goes_to_the_close_vote_and_a_settled_one_is_recalled():
     queue = queue_of(2, 64, "auto")
     lease(queue, 0, room(6))

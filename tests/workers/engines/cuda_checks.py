@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from transformers import AutoConfig
 from vllm.v1.attention.backend import AttentionCGSupport
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
 from manyvote.jobs.errors import InputError
@@ -21,6 +22,12 @@ from manyvote.jobs.spec import Job
 from manyvote.workers.engines.vllm import launch
 from manyvote.workers.engines.vllm.arguments import engine_arguments
 from manyvote.workers.engines.vllm.engine import cache_bytes_a_token
+from manyvote.workers.engines.vllm.speculation.arguments import (
+    why_not_by_default,
+    with_drafts,
+    without_drafts,
+)
+from manyvote.workers.engines.vllm.speculation.scheduler import schedule_drafts
 from manyvote.workers.engines.vllm.worker_extension import ManyProcesses
 from tests.models import tiny_llama
 from tests.official_vllm import plan_kv_cache
@@ -36,6 +43,7 @@ FAMILIES = {
     "qwen3-moe-fp8": ("qwen3_moe", "Qwen3MoeForCausalLM", FP8),
     "qwen2-awq": ("qwen2", "Qwen2ForCausalLM", AWQ),
     "qwen3.5": ("qwen3_5", "Qwen3_5ForConditionalGeneration", None),
+    "deepseek": ("deepseek_v3", "DeepseekV3ForCausalLM", FP8),
     "nemotron-h": ("nemotron_h", "NemotronHForCausalLM", None),
 }
 HYBRIDS = ("qwen3.5", "nemotron-h")
@@ -46,6 +54,7 @@ def arguments_of(tmp_path):
     def arguments_of(family, sharing=1, **sections):
         kind, architecture, quantization = FAMILIES[family]
         more = {"quantization_config": quantization} if quantization else {}
+        more |= {"num_nextn_predict_layers": 1} if family == "deepseek" else {}
         config = AutoConfig.for_model(kind, architectures=[architecture], dtype="bfloat16", **more)
         shutil.copytree(tiny_llama(), tmp_path, dirs_exist_ok=True)
         config.save_pretrained(tmp_path)
@@ -74,10 +83,44 @@ def test_a_family_gets_the_whole_gpu_large_batches_and_cuda_graphs(arguments_of,
     assert "cpu" not in config.parallel_config.worker_extension_cls
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_drafts_by_default_and_keeps_its_cuda_graphs_without_drafts(arguments_of, family):
+    plain = launch.configure(arguments := arguments_of(family))
+    job = Job(model=arguments["model"], data={"source": "unused"})
+    assert bool(why_not_by_default(EngineConfig.of(job), plain, True)) == (family in HYBRIDS)
+    config = launch.configure(with_drafts(arguments, "auto", plain))
+    schedule_drafts(config, "auto")
+    assert config.speculative_config.custom_method == "manyvote_siblings"
+    assert issubclass(config.scheduler_config.get_scheduler_cls(), AsyncScheduler)
+    assert config.compilation_config.cudagraph_mode == plain.compilation_config.cudagraph_mode
+    sequences = plain.scheduler_config.max_num_seqs
+    assert config.scheduler_config.max_num_seqs == sequences
+    graphs = config.get_decode_cudagraph_query_lens(4)
+    assert graphs == {4: min(256, sequences - 2), 2: min(512, sequences - 1), 1: sequences}
+
+
+def test_a_latent_cache_is_counted_at_its_size_and_an_mtp_head_drafts(arguments_of):
+    plain = launch.configure(arguments := arguments_of("deepseek"))
+    assert cache_bytes_a_token(plain.model_config) == 61 * (512 + 64) * 2
+    assert (
+        launch.configure(with_drafts(arguments, "model", plain)).speculative_config.method == "mtp"
+    )
+
+
+def test_the_drafter_takes_settings_such_as_sharing_rows_by_odds(arguments_of):
+    given = {"enable_adaptive_verification": True, "num_speculative_tokens": 5}
+    arguments = arguments_of("qwen3", args={"speculative_config": given})
+    plain = launch.configure(without_drafts(arguments))
+    drafter = launch.configure(with_drafts(arguments, "siblings", plain)).speculative_config
+    assert drafter.enable_adaptive_verification and drafter.num_speculative_tokens == 5
+    assert drafter.custom_method == "manyvote_siblings"
+
+
 def test_only_a_thinking_budget_turns_trace_replay_on(arguments_of):
     for sampling in ({}, {"thinking_budget": 0}):
         config = launch.configure(arguments_of("qwen3", sampling=sampling))
         assert config.model_config.enable_trace_replay == bool(sampling)
+        assert config.scheduler_config.policy == ("priority" if sampling else "fcfs")
         assert config.scheduler_config.async_scheduling
 
 

@@ -163,9 +163,14 @@ def test_it_is_given_no_ban_of_a_token_that_the_model_lacks():
     assert params.bad_words_token_ids == [[token("a")], [token(" a")]]
 
 
-def test_the_benchmarks_suffix_rule_drafts_what_its_kernels_do():
+def test_the_benchmarks_suffix_rule_drafts_what_its_kernels_do(monkeypatch):
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
     from vllm.v1.worker.gpu.spec_decode.suffix.speculator import SuffixSpeculator
 
+    def splat(_, block, scalar):  # the interpreter's own makes integers of a comparison's result
+        return TensorHandle(np.full(block.shape, scalar.data), scalar.dtype.scalar)
+
+    monkeypatch.setattr(InterpreterBuilder, "create_splat", splat)
     sampler, _ = gpu_sampler([arguments.forcing_params([7], "one token", 1, 0)])
     settings = SimpleNamespace(
         num_speculative_tokens=3,

@@ -1,4 +1,8 @@
+import random
+from bisect import bisect
 from contextlib import ExitStack
+from itertools import accumulate
+from statistics import fmean
 
 import pytest
 
@@ -102,3 +106,42 @@ def test_a_run_with_no_limit_starts_as_full_as_one_of_2048_tokens_and_follows_lo
     assert estimate.capacity() == h100(limited).capacity() > 500
     finish(estimate, unset, 20_000)
     assert 25 <= estimate.capacity() <= 40
+
+
+def cache_use(mean, spread, steps, count=100):
+    """Step an engine whose samples take their cache as they grow, `count` tokens at a time.
+
+    Return the share of the cache in use and of the samples that wait, over the second half.
+    """
+    estimate, rng, batch, seen = h100(LONG), random.Random(0), [], []
+    for _ in range(steps):
+        while len(batch) < estimate.capacity():
+            stack, request = ExitStack(), Request(Prompt(0, "q", [5]), LONG, 0, 0)
+            length = rng.gammavariate(spread**-2, mean * spread**2)
+            batch.append((request, length, stack, stack.enter_context(estimate.drawing(request))))
+        held = list(accumulate(request.tokens_made + count for request, *_ in batch))
+        running = bisect(held, CACHE)
+        for request, length, stack, lengths in batch[:running]:
+            request.tokens_made += count
+            if request.tokens_made >= length:
+                stack.close()
+                lengths.finished(request.tokens_made)
+        seen.append((held[running - 1] / CACHE, 1 - running / len(batch)))
+        estimate.saw(running, seen[-1][0], len(batch) - running)
+        batch = [sample for sample in batch if sample[0].tokens_made < sample[1]]
+    return [fmean(column) for column in zip(*seen[steps // 2 :], strict=True)]
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(2000, 0.4), (2000, 0.7), (5000, 0.8), (15_000, 0.5)])
+def test_a_batch_of_all_ages_fills_the_cache_and_few_samples_wait(mean, spread):
+    used, waiting = cache_use(mean, spread, steps=mean // 5)
+    assert used > 0.87 and waiting < 0.1
+
+
+def test_the_empty_cache_of_a_young_batch_lets_no_more_in():
+    estimate = h100(LONG)
+    with ExitStack() as stack:
+        running = fill(estimate, LONG, stack)
+        for _ in range(100):
+            estimate.saw(running, 0.01)
+        assert estimate.capacity() == running

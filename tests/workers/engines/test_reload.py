@@ -77,7 +77,9 @@ def test_only_the_values_of_the_weights_may_differ(tmp_path):
     assert "config" in changed("config.json", "1e-06", "1e-05")
     assert "quantisation" in changed("hf_quant_config.json", "", "{}")
     assert "tokenizer" in changed("tokenizer.json", "<|spare_1|>", "<|other|>")
-    assert "tokenizer" in changed("generation_config.json", '"eos_token_id": 2', '"eos_token_id": 3')
+    assert "tokenizer" in changed(
+        "generation_config.json", '"eos_token_id": 2', '"eos_token_id": 3'
+    )
     half = without("model.layers.1.self_attn.v_proj.weight", tiny_llama(2), tmp_path / "half")
     assert "tensors" in ours.why_not(layout_of(half))
 
@@ -96,7 +98,9 @@ def test_whatever_a_reload_leaves_behind_is_found(forgotten):
                 getattr(layer, name)[int((name, forgotten) == ("weight", "one row")) :] = 1
 
     runner = SimpleNamespace(get_model=lambda: layer, get_draft_model=lambda: None)
-    fault = reload_and_prove(SimpleNamespace(model_runner=runner, reload_weights=reload_weights), "")
+    fault = reload_and_prove(
+        SimpleNamespace(model_runner=runner, reload_weights=reload_weights), ""
+    )
     expected = {"one row": "weight", "in place": "derived"}.get(forgotten, forgotten)
     assert fault is None if forgotten is None else expected in fault
     assert layer.kv_cache.eq(1).all()

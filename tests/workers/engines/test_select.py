@@ -57,8 +57,8 @@ def test_auto_gives_beam_search_to_transformers():
             )
         ),
         pytest.param(
-            job("vllm", {"speculative_config": {"method": "ngram"}}),
-            "speculative",
+            job("vllm", {"enable_batch_sharded_sampling": True}),
+            "Logits cannot be captured",
             marks=pytest.mark.vllm,
         ),
         pytest.param(

@@ -48,19 +48,22 @@ CONTEXTS = (
     *(Context(ENGINE, length, any_number=True) for length in (3, 6, 10)),
 )
 TAIL = max(context.length for context in CONTEXTS)
-LEAST_ODDS = 0.05
+LEAST_ODDS = 0.01
 """A draft that is less likely to be kept is not worth its row on any device."""
 
 _CANDIDATES = 6
 _PREFIX_TOKENS = 1 << 16  # counted in one step, which bounds its memory
-_TABLE_BITS = 24
-# An entry of the table has three fields: some bits of its key, a candidate, and a count.
+_TABLE_BITS = 25
+# An entry of the table has three fields: some bits of its key, a note, and a count. A context's
+# note is its candidate. That of a context with a token is the step at which they last came.
 _FIELD_BITS = 20
 _FIELD = (1 << _FIELD_BITS) - 1
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
-# The model has a weight for each context, size of its count, and candidate's share of that count.
-_SIZES, _SHARES = 8, 13
-_LEARNING_RATE, _MEMORY = 0.1, 0.9995
+_SIZES, _SHARES, _AGES = 8, 13, 15
+_STATES = 4  # a context was never seen, or seen without the candidate, with it, or only with it
+_FEATURES = _SIZES * _SHARES * 2, _AGES, _STATES**3
+"""Each context gives a candidate three features, which take this many values."""
+_LEARNING_RATE, _MEMORY = 0.05, 0.9995
 
 
 class Drafts(NamedTuple):
@@ -96,7 +99,9 @@ class Drafter:
         scopes, lengths, skipped, any_number = self._upload(CONTEXTS).T
         self._scopes, self._is_own = scopes, scopes == SAMPLE
         self._starts, self._stops = (at + any_number * (TAIL + 1) for at in (skipped, lengths))
-        self._first_sizes = self._upload(np.arange(len(CONTEXTS)) * _SIZES)
+        by_context = np.arange(len(CONTEXTS))[:, None] * sum(_FEATURES)
+        self._first_places = self._upload(by_context + np.cumsum([0, *_FEATURES[:-1]]))
+        self._step = 0
         self._weights = _first_weights().to(device)
         self._squares = torch.zeros_like(self._weights)
 
@@ -117,6 +122,7 @@ class Drafter:
         draw than what this sample drew. Unless `trains`, the odds are left as they are.
         """
         self._count_prefixes()
+        self._step = (self._step + 1) & _FIELD
         width, tokens = tokens.shape[1], self._valid(tokens)
         tails = torch.cat((tokens.flip(1), self._tails[slots]), 1).unfold(1, TAIL, 1).flip(1)
         self._tails[slots] = tails.take_along_dim(counts.long()[:, None, None], 1)[:, 0]
@@ -162,14 +168,14 @@ class Drafter:
 
     def _keys(self, tails: Tensor, salts: Tensor, some: slice = slice(None)) -> Tensor:
         """Hash each row's contexts."""
-        both = torch.stack((tails, self._numbers_alike[tails]), 1)
+        both = torch.stack((tails, self._numbers_alike.take(tails)), 1)
         sums = pad((both * self._factors).cumsum(2), (1, 0)).flatten(1)
-        spans = sums[:, self._stops[some]] - sums[:, self._starts[some]]
-        return _mixed(spans + salts[:, self._scopes[some]] + self._names[some])
+        spans = sums.index_select(1, self._stops[some]) - sums.index_select(1, self._starts[some])
+        return _mixed(spans + salts.index_select(1, self._scopes[some]) + self._names[some])
 
     def _look_up(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each key's count and candidate. Both are 0 for a key that is not in the table."""
-        entries = self._table[_place(keys)]
+        """Return each key's count and note. Both are 0 for a key that is not in the table."""
+        entries = self._table.take(_place(keys))
         entries *= entries >> 2 * _FIELD_BITS == keys & _FIELD
         return entries & _FIELD, entries >> _FIELD_BITS & _FIELD
 
@@ -182,27 +188,27 @@ class Drafter:
         counts, (leaders, _) = self._look_up(keys)
         stays = self._look_up(_with_token(contexts, leaders))[0] > counts[1] + 1
         candidates = torch.where(stays & ~self._is_own[: contexts.shape[1]], leaders, tokens)
-        named = (keys & _FIELD) << _FIELD_BITS | candidates
+        notes = torch.stack((candidates, torch.full_like(candidates, self._step)))
+        named = (keys & _FIELD) << _FIELD_BITS | notes
         places = _place(keys).flatten()
         self._table[places] = (named << _FIELD_BITS | counts.clamp(max=_FIELD // 2)).flatten()
         self._table.index_add_(0, places, torch.ones_like(places))  # a key may be there twice
 
     def _candidates(self, contexts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the tokens that most contexts name, their weights' places, and which are real."""
+        """Return the tokens that most contexts name, their features, and which of them are real."""
         totals, named = self._look_up(contexts)
         is_seen = totals > 0
         agree = (named[:, :, None] == named[:, None]) & is_seen[:, None]
         is_first = is_seen & ~agree.tril(-1).any(2)
         votes, chosen = (agree.sum(2) * is_first).topk(_CANDIDATES)
-        candidates = named.gather(1, chosen)[:, :, None]
-        counts, _ = self._look_up(_with_token(contexts[:, None], candidates))
-        sizes = (totals + 1).log2().ceil().long().clamp(max=_SIZES - 1) + self._first_sizes
-        shares = (counts * (_SHARES - 1) / totals.clamp(min=1)[:, None]).ceil().long()
-        features = sizes[:, None] * _SHARES + shares.clamp(max=_SHARES - 1)
-        return candidates[:, :, 0], 2 * features + (candidates == named[:, None]), votes > 0
+        candidates = named.gather(1, chosen)
+        counts, steps = self._look_up(_with_token(contexts[:, None], candidates[:, :, None]))
+        is_named = candidates[:, :, None] == named[:, None]
+        features = _features(totals[:, None], counts, is_named, (self._step - steps) & _FIELD)
+        return candidates, (features + self._first_places).flatten(2), votes > 0
 
     def _odds(self, features: Tensor) -> Tensor:
-        return self._weights[features].sum(2).sigmoid()
+        return self._weights.take(features).sum(2).sigmoid()
 
     def _train(self, contexts: Tensor, tokens: Tensor, is_new: Tensor) -> None:
         """Take a step of AdaGrad, which slowly forgets, towards the tokens that came."""
@@ -224,16 +230,29 @@ class Drafter:
         return on_host.to(self._device, non_blocking=True)
 
 
-_P = [-0.07, -0.1, 0.25, 0.07]
+def _features(totals: Tensor, counts: Tensor, is_named: Tensor, ages: Tensor) -> Tensor:
+    """Describe each candidate in each context, which is the last axis.
+
+    The features are how often it followed the context, how lately, and how that compares with two
+    other contexts. That last one keeps the model from counting the same evidence twice.
+    """
+    has_followed = counts > 0
+    sizes = (totals + 1).log2().ceil().long().clamp(max=_SIZES - 1)
+    shares = (counts * (_SHARES - 1) / totals.clamp(min=1)).ceil().long().clamp(max=_SHARES - 1)
+    often = (sizes * _SHARES + shares) * 2 + is_named
+    lately = (ages + 2).log2().long().clamp(max=_AGES - 1) * has_followed
+    states = has_followed * (1 + (counts == totals)) + (totals > 0)
+    compared = (states * _STATES + states.roll(-1, 2)) * _STATES + states.roll(5, 2)
+    return torch.stack((often, lately, compared), 3)
 
 
 def _first_weights() -> Tensor:
     """Before anything is learnt, each context votes for a candidate by its share of the count."""
-    weights = torch.empty(len(CONTEXTS), _SIZES, _SHARES, 2)
-    weights[:] = _P[1] + _P[2] * torch.linspace(0, 1, _SHARES)[:, None]
-    weights[..., 1] += _P[3]  # the context's own candidate
-    weights[:, 0] = _P[0]  # a context that was never seen
-    return weights.flatten()
+    often = torch.empty(_SIZES, _SHARES, 2)
+    often[:] = torch.linspace(-0.1, 0.15, _SHARES)[:, None]
+    often[..., 1] += 0.07  # the context's own candidate
+    often[0] = -0.07  # a context that was never seen
+    return pad(often.flatten(), (0, sum(_FEATURES[1:]))).repeat(len(CONTEXTS))
 
 
 def _with_token(contexts: Tensor, tokens: Tensor) -> Tensor:

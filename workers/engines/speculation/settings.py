@@ -5,7 +5,12 @@ from typing import Any
 
 from ....jobs.spec.sections.engine import TRAITS, EngineName, EngineSpec
 
-DRAFTER_ARGS = ("speculative_config", "spec_method", "spec_model", "spec_tokens")
+_SHORTHANDS = {
+    "spec_method": "method",
+    "spec_model": "model",
+    "spec_tokens": "num_speculative_tokens",
+}
+DRAFTER_ARGS = ("speculative_config", *_SHORTHANDS)
 # These replace the scheduler, or draw in a way that our verifier cannot repeat for each position.
 _OWN_WAYS = (
     "scheduler_cls",
@@ -15,12 +20,15 @@ _OWN_WAYS = (
 )
 
 
+def drafter_settings(args: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the job's `speculative_config`, with what its shorthands add."""
+    short = {key: args[name] for name, key in _SHORTHANDS.items() if args.get(name)}
+    return {**(args.get("speculative_config") or {}), **short}
+
+
 def names_drafter(args: Mapping[str, Any]) -> bool:
     """Whether the arguments choose a drafter. Otherwise they only adjust the usual one."""
-    given = args.get("speculative_config") or {}
-    return any(
-        (*map(given.get, ("method", "model")), *map(args.get, ("spec_method", "spec_model")))
-    )
+    return any(map(drafter_settings(args).get, ("method", "model")))
 
 
 def rules_out_drafts(args: Mapping[str, Any]) -> str | None:

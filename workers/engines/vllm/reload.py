@@ -55,11 +55,7 @@ def _spoilt(tensor: Tensor) -> float:
 
 def _is_spoilt(tensor: Tensor) -> bool:
     """Any NaN is left over. Quantised integers take every value, so all must be unchanged."""
-    parts = torch.atleast_1d(tensor.data).split(max(_CHECKED_AT_ONCE // _row_size(tensor), 1))
+    parts = tensor.data.chunk(tensor.numel() // _CHECKED_AT_ONCE + 1) if tensor.ndim else [tensor]
     if tensor.is_floating_point():
         return any(part.float().isnan().any() for part in parts)
     return all((part == _spoilt(tensor)).all() for part in parts)
-
-
-def _row_size(tensor: Tensor) -> int:
-    return tensor.shape[1:].numel()

@@ -60,7 +60,7 @@ class CapturingSampler:
         """For each request and token of the last step, the token with the largest logit."""
         self._scan: Scan | None = None
         self._mute(True)
-        self._verifier = getattr(runner, "rejection_sampler", None)
+        self._verifier: Any = getattr(runner, "rejection_sampler", None)
         if self._verifier:  # a step with drafts calls it, and not the sampler
             runner.rejection_sampler = self._verify
 

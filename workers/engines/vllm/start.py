@@ -63,6 +63,8 @@ async def _start_with_drafts(
         if mode != "auto":
             kind = InputError if isinstance(error, InputError) else RuntimeError
             raise kind(f"{cause}. Or drop engine.speculation={mode}.") from error
+        if isinstance(error, InputError) and plain != arguments:  # the job's own drafter is wrong
+            raise
         log.exception("The engine did not start with speculation, and starts again without it.")
     warning = f"vLLM did not start with speculation, so it runs without, which is slower: {cause}."
     return await _start(config, model, plain, warning)

@@ -31,8 +31,6 @@ def few_words(*more):
     return dict.fromkeys([*map(token, WORDS), *more], 40)
 
 
-
-
 @pytest.fixture(scope="module")
 def both(run, adapters):
     """Draws requests under some settings: without drafts, and with them at every step."""

@@ -82,7 +82,8 @@ class MatchingVerifier:
         outputs = [runner.requests[name].output_token_ids for name in runner.input_batch.req_ids]
         lengths, last_rows = [len(own) for own in outputs], step.bonus_logits_indices.long()
         inputs = runner.input_ids.gpu[step.logits_indices]
-        rounds, columns, is_going = [], [], torch.ones(len(outputs), dtype=torch.bool)
+        rounds: list[Any] = []
+        columns, is_going = [], torch.ones(len(outputs), dtype=torch.bool)
         while is_going.any():
             rows = torch.minimum(last_rows - drafted + len(rounds), last_rows)
             with self._draw.ahead(len(rounds), is_going.tolist()):

@@ -5,7 +5,7 @@ from typing import Any
 
 from .....jobs.model.engine_config import EngineConfig
 from ...speculation.governor import MOST_ROWS, levels_up_to
-from ...speculation.settings import DRAFTER_ARGS, names_drafter, rules_out_drafts
+from ...speculation.settings import DRAFTER_ARGS, drafter_settings, names_drafter, rules_out_drafts
 
 MOST_DRAFTS = 3
 MODE = "manyvote_speculation"
@@ -27,15 +27,15 @@ def without_drafts(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def with_drafts(arguments: dict[str, Any], mode: str, plain: Any) -> dict[str, Any]:
     """Add the drafter to an engine's arguments. `plain` is vLLM's config without one."""
-    given = dict(arguments.get("speculative_config") or {})
+    given = drafter_settings(arguments)
     if not names_drafter(arguments):
-        default = {"method": "mtp"} if mode == "model" else sibling_drafter()
-        given = default | given
-    most = given.get("num_speculative_tokens") or arguments.get("spec_tokens")
+        drafter = {"method": "mtp"} if mode == "model" else sibling_drafter()
+        given = drafter | {"num_speculative_tokens": MOST_DRAFTS} | given
+    most = given.get("num_speculative_tokens")
     if mode == "auto" and most and plain.device_config.device_type != "cpu":
         sequences = plain.scheduler_config.max_num_seqs
         given["num_speculative_tokens_per_batch_size"] = _graph_tiers(most, sequences)
-    return arguments | {"speculative_config": given}
+    return without_drafts(arguments) | {"speculative_config": given}
 
 
 def why_not_by_default(config: EngineConfig, plain: Any, is_tested: bool) -> str | None:
@@ -55,9 +55,9 @@ def sibling_drafter() -> dict[str, Any]:
     if find_spec("vllm.v1.worker.gpu.spec_decode.speculator_config"):
         from .method import METHOD
 
-        return {"method": METHOD, "num_speculative_tokens": MOST_DRAFTS}
+        return {"method": METHOD}
     proposer = resolve_name("..cpu.old_speculation.SiblingProposer", __package__)
-    return {"method": "custom_class", "model": proposer, "num_speculative_tokens": MOST_DRAFTS}
+    return {"method": "custom_class", "model": proposer}
 
 
 def _graph_tiers(most: int, sequences: int) -> list[tuple[int, int, int]]:

@@ -57,7 +57,7 @@ class SiblingSpeculator(BaseSpeculator):  # type: ignore[misc]
         **__: Any,
     ) -> Tensor:
         slots = input_batch.idx_mapping.long()
-        drafts = slots.new_zeros(len(slots), self._most)
+        drafts: Tensor = slots.new_zeros(len(slots), self._most)
         if dummy_run:
             return drafts
         length = self._most if num_speculative_tokens is None else num_speculative_tokens
