@@ -61,6 +61,9 @@ bench: dev
 	-$(BIN)/python -m benchmarks.draft_step
 	-$(BIN)/python -m benchmarks.draft_clock
 	-$(BIN)/python -m benchmarks.speculation --model '$(MODEL)'
+ifeq ($(HAS_GPU),)
+	-$(BIN)/python -m benchmarks.speculation --model '$(MODEL)' --official
+endif
 	-for file in $(RECORDED); do $(BIN)/python -m benchmarks.drafts "$$file"; done
 	-$(BIN)/python -m benchmarks.reload --model '$(MODEL)'
 	-$(BIN)/python -m benchmarks.transport

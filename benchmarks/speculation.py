@@ -1,17 +1,21 @@
 """Real vLLM with and without drafts: the same samples, and at what speed.
 
-    python -m benchmarks.speculation [--model NAME] [--data QUESTIONS] [--rounds 3]
+    python -m benchmarks.speculation [--model NAME] [--data QUESTIONS] [--rounds 3] [--official]
 
 An engine for each `engine.speculation` stays loaded, and they take turns. Each round has new
 questions, so a drafter knows only what a running job would have taught it. Samples end by
-themselves, and a new one starts as each ends. Exits with 1 if a target is missed.
+themselves, and a new one starts as each ends. With `--official`, the engine is the official wheel's
+GPU runner under Triton's interpreter, whose speed means nothing.
+Exits with 1 if a target is missed.
 """
 
 import argparse
 import asyncio
 import json
 import os
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +33,7 @@ from manyvote.jobs.sample import Prompt, Sample, sample_seed
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines import Engine, start_engine
 from manyvote.workers.engines.protocol import Request, Settings
+from tests.official_vllm import official_environment
 
 MODES = "off", "auto", "siblings"
 LEAST_TOKENS_PER_STEP, LARGEST_ERROR = 1.3, 1e-3
@@ -45,6 +50,7 @@ class Shape:
 
 
 SHAPES = {4: Shape(4, 3, 4, 1.15), 64: Shape(64, 10, 8, 0.97)}
+INTERPRETED = Shape(4, 1, 4, 0)
 
 
 @dataclass
@@ -113,7 +119,11 @@ async def measure(args: argparse.Namespace) -> bool:
     folder = fetch_weights(args.model, None, "--model")
     sampling = {"max_tokens": args.max_tokens}
     common = {"model": str(folder), "data": {"source": "unused"}, "sampling": sampling}
-    engine = {"name": "vllm", "args": {"dtype": "float32", "kv_cache_memory_bytes": 2 << 30}}
+    engine_args = {"dtype": "float32", "kv_cache_memory_bytes": 1 << 30}
+    if args.official:
+        extension = "tests.workers.engines.interpreted.Extension"
+        engine_args |= {"max_num_seqs": 4, "worker_extension_cls": extension}
+    engine = {"name": "vllm", "args": engine_args}
     jobs = {mode: Job(**common, engine=engine | {"speculation": mode}) for mode in args.modes}
     engines = {mode: await start_engine(EngineConfig.of(job)) for mode, job in jobs.items()}
     settings, tokenizer = Settings.of(jobs["off"]), resolve_model(jobs["off"]).tokenizer
@@ -128,7 +138,7 @@ async def measure(args: argparse.Namespace) -> bool:
 
     for each in engines.values():
         await each.prepare(settings)
-    for shape in map(SHAPES.__getitem__, args.in_flight):
+    for shape in [INTERPRETED] if args.official else map(SHAPES.__getitem__, args.in_flight):
         outcomes[shape] = {mode: Results() for mode in engines}
         for _ in range(args.rounds):
             prompts = [next_prompt() for _ in range(shape.questions)]
@@ -158,7 +168,14 @@ def main() -> None:
     parser.add_argument("--in-flight", type=int, nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="`off` first")
     parser.add_argument("--threads", type=int, help="of each engine; default: half the cores")
+    parser.add_argument("--official", action="store_true")
     args = parser.parse_args()
+    if args.official and "TRITON_INTERPRET" not in os.environ:
+        with tempfile.TemporaryDirectory() as scratch:
+            again = [sys.executable, "-m", "benchmarks.speculation", *sys.argv[1:]]
+            sys.exit(subprocess.run(again, env=official_environment(Path(scratch))).returncode)
+    if args.official:
+        args.modes, args.rounds, args.max_tokens = ["off", "siblings"], 1, 64
     os.environ["OMP_NUM_THREADS"] = str(args.threads or max(1, (os.cpu_count() or 1) // 2))
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     sys.exit(0 if asyncio.run(measure(args)) else 1)

@@ -22,6 +22,7 @@ _DRAWING_ARGS = re.compile(
     | async_scheduling | stream_interval | (enable|disable)_chunked_\w+ | performance_mode
     | gpu_memory_utilization | kv_cache_memory_bytes | num_gpu_blocks_override | (mamba_)?block_size
     | \w*prefix_cach\w+ | mamba_cache_mode | disable_hybrid_kv_cache_manager | \w*offload\w*
+    | speculative_config | spec_(method|model|tokens)
     | swap_space | enforce_eager | compilation_config | \w*cudagraph\w* | optimization_level
     | \w*backend | attn_implementation | disable_cascade_attn | disable_custom_all_reduce
     | enable_expert_parallel | enable_eplb | eplb_config | enable_flashinfer_autotune

@@ -6,6 +6,7 @@ Its GPU model runner and sampler run on the CPU, under Triton's interpreter.
 import itertools
 import multiprocessing
 import pickle
+import shutil
 from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ import numpy as np
 import pytest
 import torch
 import vllm
+from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 from vllm.v1.engine import (
     EngineCoreEvent,
@@ -40,7 +42,7 @@ from manyvote.workers.engines.decoding import thinking_budget
 from manyvote.workers.engines.decoding.partial_sample import CapturedRows, PartialSample
 from manyvote.workers.engines.decoding.stop_and_ban import StopsAndBans
 from manyvote.workers.engines.protocol import Request, Settings
-from manyvote.workers.engines.vllm import arguments, worker_extension
+from manyvote.workers.engines.vllm import arguments, launch, worker_extension
 from manyvote.workers.engines.vllm.cpu.prespawn import PrespawnedProcess
 from manyvote.workers.engines.vllm.output_hook import OutputHook
 from tests.models import tiny_adapter, tiny_llama
@@ -123,14 +125,40 @@ def test_its_whole_engine_captures_and_continues_a_sample_exactly(start, draw, r
         assert_captured(request, sample, reference(folder, lora))
 
 
-def test_drafts_change_no_sample_in_its_own_runner_and_a_checkpoint_reloads(start, draw, run):
+def tiny_eagle(folder):
+    """A random EAGLE head: one layer, after a projection of the model's hidden states."""
+    shutil.copytree(tiny_llama(vocab_size=512), folder)
+    tensors = load_file(folder / "model.safetensors")
+    head = {name.removeprefix("model."): t for name, t in tensors.items() if "layers" in name}
+    del head["layers.0.input_layernorm.weight"]
+    save_file(head | {"fc.weight": torch.randn(64, 128) / 10}, folder / "model.safetensors")
+    return folder
+
+
+def scheduling_ahead():
+    """As on a GPU, a step is scheduled before the last one's tokens and drafts are known."""
+    configure = launch.configure
+
+    def ahead(arguments):
+        config = configure(arguments)
+        config.scheduler_config.async_scheduling = True
+        return config
+
+    return patch.object(launch, "configure", ahead)
+
+
+def test_drafts_change_no_sample_in_its_own_runner_and_a_checkpoint_reloads(
+    start, draw, run, tmp_path
+):
     def job_of(folder, mode, **sampling):
         sampling = {"max_tokens": 8, "logit_bias": dict.fromkeys((100, 101), 40)} | sampling
         job = make_job("vllm", folder, SMALL_CACHE | INTERPRETED, sampling=sampling)
         return speculating(job, mode)
 
     folder, later = (tiny_llama(2, seed, vocab_size=512) for seed in (0, 1))
-    plain, drafting = (start(job_of(folder, mode)).engine for mode in ("off", "siblings"))
+    plain = start(job_of(folder, "off")).engine
+    with scheduling_ahead():
+        drafting = start(job_of(folder, "siblings")).engine
     prompt = Prompt(0, "0", [100, 101] * 20, "<think>")
     controls = (
         {},
@@ -151,6 +179,20 @@ def test_drafts_change_no_sample_in_its_own_runner_and_a_checkpoint_reloads(star
     assert sum(request.drafts_kept for request in asked) >= 8
     for request, sample in zip(asked, samples[1], strict=True):
         assert_captured(request, sample, reference(folder))
+
+    eagle = {
+        "method": "eagle",
+        "model": str(tiny_eagle(tmp_path / "eagle")),
+        "num_speculative_tokens": 2,
+    }
+    job = make_job("vllm", folder, SMALL_CACHE | INTERPRETED | {"speculative_config": eagle})
+    with scheduling_ahead():
+        own_drafter = start(speculating(job, "model")).engine
+    run(own_drafter.prepare(runs[1]))
+    own = draw(own_drafter, asked[1:2])
+    assert ids_of(own) == ids_of(samples[0][1:2])
+    assert_captured(asked[1], own[0], reference(folder))
+    assert not run(own_drafter.reload(EngineConfig.of(job_of(later, "model"))))
 
     assert run(drafting.reload(EngineConfig.of(job_of(later, "siblings"))))
     assert_captured(asked[0], draw(drafting, asked[:1])[0], reference(later))

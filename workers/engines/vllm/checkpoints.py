@@ -1,4 +1,4 @@
-"""Whether a running engine can take another checkpoint's weights in place of its own."""
+"""Gives a running engine another checkpoint's weights, if nothing else about it differs."""
 
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -40,3 +40,14 @@ class Layout:
             if getattr(self, name) != getattr(other, name):
                 return f"it differs in its {name.replace('_', ' ')}"
         return None
+
+
+async def load_in_place(llm: Any, weights: Path) -> str | None:
+    """Say why that failed, if it did. The engine is then of no more use."""
+    # While the cache is empty and paused, vLLM lends its memory to the load.
+    await llm.pause_generation(clear_cache=True)
+    faults = await llm.collective_rpc("manyvote_reload", args=(str(weights),))
+    await llm.resume_generation()
+    if not await llm.reset_prefix_cache():
+        return "the old model's cache could not be emptied"
+    return next(filter(None, faults), None)

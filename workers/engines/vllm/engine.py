@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ from ..decoding.stop_and_ban import StopsAndBans, stops_for
 from ..protocol import CHEAP_ON_CPU, Request, RequestError, Settings
 from ..speculation.drafter import number_tokens
 from .arguments import Forcing, forcing_params, sampling_params
-from .checkpoints import Layout
+from .checkpoints import Layout, load_in_place
 from .cpu.prefill_limiter import STEP_WORK, PrefillLimiter
 from .launch import Launched, is_measured, stop
 from .output_hook import OutputHook
@@ -39,6 +39,7 @@ from .versions import naming, untested
 
 TRIAL_SECONDS = 300.0
 """Without a token. A trial's first step may compile kernels."""
+Result = TypeVar("Result")
 
 
 class VllmEngine:
@@ -111,24 +112,16 @@ class VllmEngine:
         assert config.model
         weights = fetch_weights(config.model, config.revision, "model")
         model = find_model(config)
-        if obstacle := await self._load_in_place(Layout.of(model, weights), weights):
+        self._stats.log()
+        obstacle = self._layout.why_not(Layout.of(model, weights))
+        obstacle = obstacle or await self._while_it_answers(
+            load_in_place(self.llm, weights), is_trial=False
+        )
+        if obstacle:
             print(f"The next model is not loaded in place, since {obstacle}.", flush=True)
             return False
         self._take_model(model, weights)
         return True
-
-    async def _load_in_place(self, layout: Layout, weights: Path) -> str | None:
-        """Return why that was not done, or did not succeed."""
-        if obstacle := self._layout.why_not(layout):
-            return obstacle
-        self._stats.log()
-        # While the cache is empty and paused, vLLM lends its memory to the load.
-        await self.llm.pause_generation(clear_cache=True)
-        faults = await self.llm.collective_rpc("manyvote_reload", args=(str(weights),))
-        await self.llm.resume_generation()
-        if not await self.llm.reset_prefix_cache():
-            return "the old model's cache could not be emptied"
-        return next(filter(None, faults), None)
 
     @property
     def capacity(self) -> int:
@@ -179,14 +172,18 @@ class VllmEngine:
         self._capacity.release(settings)
         self._adapters.release(settings)
 
-    async def _while_it_answers(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _while_it_answers(
+        self, work: Coroutine[Any, Any, Result], is_trial: bool = True
+    ) -> Result:
         """Await a call, or raise once vLLM's output handler ends. A dead process never answers."""
         task, handler, tokens = asyncio.create_task(work), self.llm.output_handler, None
         try:
             while not (task.done() or handler.done()) and tokens != self._hook.tokens:
                 tokens = self._hook.tokens
                 await asyncio.wait(
-                    [task, handler], timeout=TRIAL_SECONDS, return_when="FIRST_COMPLETED"
+                    [task, handler],
+                    timeout=TRIAL_SECONDS if is_trial else None,
+                    return_when="FIRST_COMPLETED",
                 )
             if task.done():
                 return task.result()

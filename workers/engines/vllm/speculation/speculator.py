@@ -13,8 +13,6 @@ from .arguments import prompt_length_of
 
 
 class SiblingSpeculator(BaseSpeculator):  # type: ignore[misc]
-    drafter: Drafter
-
     def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
         self._states, self._device = req_states, device
         self._most: int = vllm_config.speculative_config.num_speculative_tokens
@@ -27,11 +25,15 @@ class SiblingSpeculator(BaseSpeculator):  # type: ignore[misc]
         self.draft_token_confidence_probs = torch.zeros(
             req_states.max_num_reqs, self._most, device=device
         )
-        self.reset_state()
+        self.drafter = self._new_drafter()
 
     def reset_state(self) -> None:
         """Forget the made-up requests of vLLM's warm-up."""
-        self.drafter = Drafter(self._states.max_num_reqs, self._states.vocab_size, self._device)
+        del self.drafter  # first, or two tables would count against the KV cache
+        self.drafter = self._new_drafter()
+
+    def _new_drafter(self) -> Drafter:
+        return Drafter(self._states.max_num_reqs, self._states.vocab_size, self._device)
 
     def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
         """Do nothing, since the drafter has no CUDA graph."""
