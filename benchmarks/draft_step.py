@@ -29,8 +29,7 @@ def whole_step(samples: int, context: int, drafts: int) -> Callable[[], object]:
     return lambda: plain.pack(logits, model(), K, *kernel.scan(logits, temperatures))
 
 
-def drafter_step(samples: int, context: int, drafts: int) -> Callable[[], object]:
-    """With no drafts, the drafter still counts each step's tokens."""
+def drafter_step(samples: int, context: int) -> Callable[[], object]:
     drafter = engines_module("speculation.drafter").Drafter(
         samples, VOCABULARY, torch.device(DEVICE)
     )
@@ -39,9 +38,9 @@ def drafter_step(samples: int, context: int, drafts: int) -> Callable[[], object
     slots = torch.arange(samples, device=DEVICE)
 
     def step() -> object:
-        tokens = torch.randint(2000, (samples, 1 + drafts), device=DEVICE)
-        drafter.learn(slots, tokens, slots % (1 + drafts) + 1, tokens, trains=drafts > 0)
-        return drafts and drafter.draft(slots, drafts)
+        tokens = torch.randint(2000, (samples, 1 + DRAFTS), device=DEVICE)
+        drafter.learn(slots, tokens, slots % (1 + DRAFTS) + 1, tokens, is_drafting=True)
+        return drafter.draft(slots, DRAFTS)
 
     if ON_GPU:
         torch.cuda.set_sync_debug_mode("error")
@@ -52,12 +51,12 @@ def drafter_step(samples: int, context: int, drafts: int) -> Callable[[], object
 
 def measure(samples: int, context: int, tokens_per_step: float) -> bool:
     without = milliseconds(whole_step(samples, context, 0))
-    model, drafter = whole_step(samples, context, DRAFTS), drafter_step(samples, context, DRAFTS)
+    model, drafter = whole_step(samples, context, DRAFTS), drafter_step(samples, context)
     drafted = milliseconds(lambda: (model(), drafter()))
-    alone, idle = milliseconds(drafter), milliseconds(drafter_step(samples, context, 0))
+    alone = milliseconds(drafter)
     share = drafted / without / tokens_per_step
-    times = f"{without:.1f} | {drafted:.1f} | {alone:.2f} | {idle:.2f} | {share:.2f}"
-    print(f"| {samples} | {context:,} | {times if ON_GPU else 'ran | ran | ran | ran |'} |")
+    times = f"{without:.1f} | {drafted:.1f} | {alone:.2f} | {share:.2f}"
+    print(f"| {samples} | {context:,} | {times if ON_GPU else 'ran | ran | ran |'} |")
     return not ON_GPU or share <= MOST_TIME
 
 
@@ -73,9 +72,7 @@ def main() -> None:
     print(torch.cuda.get_device_name() if ON_GPU else "No GPU: a small size, untimed", end="\n\n")
     print(
         "| samples | context | step, ms | with 3 drafts and the drafter, ms | drafter alone, ms "
-        f"| when it only counts, ms | time at {args.tokens_per_step:g} tokens per step |\n"
-        + "|---" * 7
-        + "|"
+        f"| time at {args.tokens_per_step:g} tokens per step |\n" + "|---" * 6 + "|"
     )
     met = [measure(samples, args.context, args.tokens_per_step) for samples in args.samples]
     sys.exit(0 if met[-1] else f"The largest batch missed the target of {MOST_TIME}.")

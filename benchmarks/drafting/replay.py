@@ -98,7 +98,9 @@ class OurRule:
             return torch.tensor([row + [0] * (MOST_DRAFTS + 1 - len(row)) for row in rows])
 
         best = new("first_choices") if samples[0].recording.first_choices else None
-        self._drafter.learn(_slots(samples), new("tokens"), torch.tensor(counts), best, trains=True)
+        self._drafter.learn(
+            _slots(samples), new("tokens"), torch.tensor(counts), best, is_drafting=True
+        )
 
 
 def _slots(samples: Sequence[Running]) -> torch.Tensor:

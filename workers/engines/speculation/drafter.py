@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .spare_time import SpareTime
+
 SAMPLE, QUESTION, ENGINE = range(3)
 
 
@@ -101,7 +103,7 @@ class Drafter:
         self._starts, self._stops = (at + any_number * (TAIL + 1) for at in (skipped, lengths))
         by_context = np.arange(len(CONTEXTS))[:, None] * sum(_FEATURES)
         self._first_places = self._upload(by_context + np.cumsum([0, *_FEATURES[:-1]]))
-        self._step = 0
+        self._step, self._spare_time = 0, SpareTime()
         self._weights = _first_weights().to(device)
         self._squares = torch.zeros_like(self._weights)
 
@@ -114,22 +116,34 @@ class Drafter:
         self._begun[slot] = hash(tuple(prefix[:prompt_length])), prefix
 
     def learn(
-        self, slots: Tensor, tokens: Tensor, counts: Tensor, best: Tensor | None, trains: bool
+        self, slots: Tensor, tokens: Tensor, counts: Tensor, best: Tensor | None, is_drafting: bool
     ) -> None:
         """Append the first `counts` of each row of `tokens` to the sample in its slot.
 
         `best` has the model's own first choice at each position, which a sibling is likelier to
-        draw than what this sample drew. Unless `trains`, the odds are left as they are.
+        draw than what this sample drew. While no drafts are made, the odds are left as they are,
+        and tokens are counted only as long as that takes next to no time.
         """
-        self._count_prefixes()
+        if is_drafting:
+            self._take_in(slots, tokens, counts, best, trains=True)
+        elif self._spare_time.is_left():
+            with self._spare_time.spending():
+                self._take_in(slots, tokens, counts, best, trains=False)
+        else:
+            self._place_new_samples()
+            self._append(slots, self._valid(tokens), counts)
+
+    def _take_in(
+        self, slots: Tensor, tokens: Tensor, counts: Tensor, best: Tensor | None, trains: bool
+    ) -> None:
+        self._count_prefixes(*self._place_new_samples())
         self._step = (self._step + 1) & _FIELD
         width, tokens = tokens.shape[1], self._valid(tokens)
-        tails = torch.cat((tokens.flip(1), self._tails[slots]), 1).unfold(1, TAIL, 1).flip(1)
-        self._tails[slots] = tails.take_along_dim(counts.long()[:, None, None], 1)[:, 0]
+        tails = self._append(slots, tokens, counts)
         best = tokens if best is None else self._valid(best)
         is_new = torch.arange(width, device=self._device) < counts[:, None]
         salts = self._salts[slots][:, None].expand(-1, width, -1)
-        rows = [each.flatten(0, 1) for each in (tails[:, :width], salts, tokens, best, is_new)]
+        rows = [each.flatten(0, 1) for each in (tails, salts, tokens, best, is_new)]
         if is_new.is_cpu:  # on a device this would wait, so there the spare rows count as key 0
             rows = [each[rows[-1]] for each in rows]
         tails, salts, tokens, best, is_new = rows
@@ -138,8 +152,14 @@ class Drafter:
             self._train(contexts, tokens, is_new)
         self._count(contexts, torch.where(self._is_own, tokens[:, None], best[:, None]))
 
+    def _append(self, slots: Tensor, tokens: Tensor, counts: Tensor) -> Tensor:
+        """Move the slots' tails on, and return the tail that each of `tokens` followed."""
+        tails = torch.cat((tokens.flip(1), self._tails[slots]), 1).unfold(1, TAIL, 1).flip(1)
+        self._tails[slots] = tails.take_along_dim(counts.long()[:, None, None], 1)[:, 0]
+        return tails[:, :-1]
+
     def draft(self, slots: Tensor, length: int) -> Drafts:
-        self._count_prefixes()
+        self._count_prefixes(*self._place_new_samples())
         tails, salts, guesses = self._tails[slots], self._salts[slots], []
         for _ in range(length):
             candidates, features, is_real = self._candidates(self._keys(tails, salts))
@@ -149,19 +169,26 @@ class Drafter:
             guesses.append((token, odds))
         return Drafts(*(torch.cat(parts, 1) for parts in zip(*guesses, strict=True)))
 
-    def _count_prefixes(self) -> None:
-        """Take in all the samples that have begun since the last step, at once."""
-        if not self._begun:
-            return
+    def _place_new_samples(self) -> tuple[list[Sequence[int]], ArrayLike]:
+        """Fill the slots of the samples that have just begun. Return their prefixes and salts."""
         begun, self._begun = self._begun, {}
-        most = max(_PREFIX_TOKENS // len(begun), TAIL)
-        prefixes = [np.pad(prefix[-most:], (TAIL, 0)) for _, prefix in begun.values()]
-        salts = np.array([(self._random.integers(1 << 63), key, 0) for key, _ in begun.values()])
-        slots, tails = self._upload(list(begun)), [prefix[: -TAIL - 1 : -1] for prefix in prefixes]
-        self._salts[slots] = self._upload(salts)
-        self._tails[slots] = self._valid(self._upload(tails))
-        text = self._valid(self._upload(np.concatenate(prefixes)))
-        salt_of_each = self._upload(salts.repeat([len(prefix) for prefix in prefixes], 0))
+        prefixes = [prefix for _, prefix in begun.values()]
+        salts = [(self._random.integers(1 << 63), question, 0) for question, _ in begun.values()]
+        if begun:
+            slots = self._upload(list(begun))
+            tails = [[*prefix[: -TAIL - 1 : -1], *[0] * TAIL][:TAIL] for prefix in prefixes]
+            self._salts[slots] = self._upload(salts)
+            self._tails[slots] = self._valid(self._upload(tails))
+        return prefixes, salts
+
+    def _count_prefixes(self, prefixes: list[Sequence[int]], salts: ArrayLike) -> None:
+        """Count new samples' prefixes as their own text, all at once."""
+        if not prefixes:
+            return
+        most = max(_PREFIX_TOKENS // len(prefixes), TAIL)
+        padded = [np.pad(prefix[-most:], (TAIL, 0)) for prefix in prefixes]
+        text = self._valid(self._upload(np.concatenate(padded)))
+        salt_of_each = self._upload(np.repeat(salts, [len(each) for each in padded], 0))
         before_each = text.unfold(0, TAIL, 1)[:-1].flip(1)
         contexts = self._keys(before_each, salt_of_each[TAIL:], slice(len(OWN_CONTEXTS)))
         self._count(contexts, text[TAIL:, None])

@@ -13,10 +13,12 @@ MOST_ROWS = 1024
 """A step with more rows is bound by arithmetic on any device, so no level may take it there."""
 
 _TRY_STEPS, _REST_STEPS = 3, 6
-_FADE = 0.99  # of what a try has shown, with each step
+_FADE = 0.995  # of what a try has shown, with each step
 _PACE_FADE = 0.8
 _NOISE = 0.6  # of one sample's tokens in one step, as a share of their mean
+_MOST_SAMPLES = 32  # a step's time has a noise of its own, which a larger batch does not lessen
 _LEAST_GAIN = 1.01
+_MOST_DRIFT = 0.3
 _BLIND_STEPS = 64
 
 
@@ -50,6 +52,7 @@ class _Mean:
 class Governor:
     def __init__(self, most: int) -> None:
         self._levels, self._batch, self._blind_steps = levels_up_to(most), 0, 0
+        self._pace_at_try = 1.0
         self._planned: deque[int] = deque()
         self._keep(0)
 
@@ -74,13 +77,22 @@ class Governor:
         if level == self.level:
             self._pace.fade(_PACE_FADE)
             self._pace.add(pace, 1)
+            if self._gains and self._has_pace_changed(batch):
+                self._gains.clear()
         elif self._pace.weight:
+            self._pace_at_try = self._pace.value
             gain = self._gains[level]
-            gain.add(pace / self._pace.value, batch)
+            gain.add(pace / self._pace.value, min(batch, _MOST_SAMPLES))
             if gain.value - gain.error / 2 > (_LEAST_GAIN if level > self.level else 1):
                 before = self.level
+                self._pace_at_try *= gain.value
                 self._keep(level)
                 self._gains[before].add(1 / gain.value, gain.weight)
+
+    def _has_pace_changed(self, batch: int) -> bool:
+        """Whether the work has changed so much since the last try that the tries say nothing."""
+        error = _NOISE / math.sqrt(batch * self._pace.weight)
+        return abs(math.log(self._pace.value / self._pace_at_try)) > _MOST_DRIFT + 2 * error
 
     def _keep(self, level: int) -> None:
         self.level = level

@@ -1,9 +1,11 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from benchmarks.drafting.replay import OurRule, Recording, replay
+from manyvote.workers.engines.speculation import spare_time
 from manyvote.workers.engines.speculation.drafter import Drafter, number_tokens
 
 VOCABULARY, CPU = 5000, torch.device("cpu")
@@ -21,7 +23,7 @@ def noise(length, seed):
 
 def write(drafter, slot, tokens, best=None):
     best = best and torch.tensor([best])
-    drafter.learn(ONE * slot, torch.tensor([tokens]), ONE * len(tokens), best, trains=True)
+    drafter.learn(ONE * slot, torch.tensor([tokens]), ONE * len(tokens), best, is_drafting=True)
 
 
 def guess(drafter, slot):
@@ -74,7 +76,7 @@ def test_a_calculation_matches_one_with_other_numbers(drafter):
 def test_only_the_tokens_that_a_sample_gained_are_learnt(drafter):
     drafter.begin(0, [1], 1), drafter.begin(1, [1], 1)
     tokens = torch.tensor([[10, 11, 12, 13], [10, 99, 99, 99]])
-    drafter.learn(torch.tensor([0, 1]), tokens, torch.tensor([4, 1]), None, trains=True)
+    drafter.learn(torch.tensor([0, 1]), tokens, torch.tensor([4, 1]), None, is_drafting=True)
     assert guess(drafter, 1) == [11, 12, 13]
 
 
@@ -103,7 +105,7 @@ def test_it_never_waits_for_the_device():
     drafter.know_numbers([1, 2])
     drafter.begin(0, noise(50, 0), 40)
     slots, tokens = torch.arange(2, device=meta), torch.ones(2, 4, dtype=torch.int32, device=meta)
-    drafter.learn(slots, tokens, slots, tokens, trains=True)
+    drafter.learn(slots, tokens, slots, tokens, is_drafting=True)
     assert drafter.draft(slots, 3).tokens.shape == (2, 3)
 
 
@@ -119,3 +121,23 @@ def test_a_device_drafts_as_the_cpu_does(monkeypatch):
     on_cpu = counts()
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     assert counts() == on_cpu
+
+
+def test_while_nothing_is_drafted_it_counts_for_a_hundredth_of_the_time(monkeypatch):
+    """Counting takes a millisecond here, and a step ten. Samples keep their places regardless."""
+    clock, counted = SimpleNamespace(now=0), []
+
+    def count(*_):
+        clock.now += 0.001
+        counted.append(clock.now)
+
+    monkeypatch.setattr(spare_time, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    drafter, text = Drafter(2, VOCABULARY, CPU), noise(3000, 0)
+    drafter.begin(0, [1], 1), drafter.begin(1, [1], 1)
+    write(drafter, 0, [*text[-10:], 7, 8, 9])
+    monkeypatch.setattr(drafter, "_count", count)
+    for token in text:
+        clock.now += 0.01
+        drafter.learn(ONE, ONE[None] * token, ONE, None, is_drafting=False)
+    assert sum(when > 10 for when in counted) * 0.001 == pytest.approx(0.01 * (clock.now - 10), 0.1)
+    assert guess(drafter, 1) == [7, 8, 9]

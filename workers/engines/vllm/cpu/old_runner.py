@@ -87,13 +87,15 @@ class _OldCapturingSampler(CapturingSampler):
     def _verify(self, *call: Any) -> Any:
         """Capture only the rows that gave a token, since on a CPU each costs time."""
         step, odds, logits, metadata = call
+        if not step.max_spec_len:
+            return self(logits, metadata)
         output = self._verifier(step, odds, logits, _muted(metadata))
         with self._on_trial():
             tokens = output.sampled_token_ids
             requests, places = (tokens >= 0).nonzero().T
             starts = step.bonus_logits_indices - torch.tensor(step.num_draft_tokens)
             ids, scores = self._capture(
-                logits[starts[requests] + places],
+                logits.index_select(0, starts[requests] + places),
                 tokens[requests, places],
                 self._temperatures()[requests],
             )

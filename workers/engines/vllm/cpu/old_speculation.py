@@ -44,7 +44,7 @@ class SiblingProposer:
         best, width = self.first_choices(), max(map(len, sampled))
         tokens = torch.tensor([[*own, *[0] * (width - len(own))] for own in sampled])
         counts = torch.tensor([len(own) for own in sampled])
-        self.drafter.learn(slots, tokens, counts, best, trains=level > 0)
+        self.drafter.learn(slots, tokens, counts, best, is_drafting=level > 0)
         if not level:
             return [[] for _ in sampled]
         drafts = self.drafter.draft(slots, self._most)
@@ -77,7 +77,9 @@ class MatchingVerifier:
         runner.input_batch.logitsprocs = build_logitsprocs(plain, _CPU, False, False)
 
     def __call__(self, step: Any, _odds: Any, logits: Tensor, metadata: Any) -> Any:
-        """Return each request's tokens, with -1 after its last. The logits are left as they are."""
+        """Return each request's tokens, with -1 after its last. Steps without drafts come too."""
+        if not step.max_spec_len:
+            return self._sampler(logits, metadata)
         runner, drafted = self._runner, torch.tensor(step.num_draft_tokens)
         outputs = [runner.requests[name].output_token_ids for name in runner.input_batch.req_ids]
         lengths, last_rows = [len(own) for own in outputs], step.bonus_logits_indices.long()
@@ -87,7 +89,7 @@ class MatchingVerifier:
         while is_going.any():
             rows = torch.minimum(last_rows - drafted + len(rounds), last_rows)
             with self._draw.ahead(len(rounds), is_going.tolist()):
-                rounds.append(self._sampler(logits=logits[rows], sampling_metadata=metadata))
+                rounds.append(self._sampler(logits.index_select(0, rows), metadata))
             tokens = rounds[-1].sampled_token_ids[:, 0]
             columns.append(tokens.where(is_going, -1))
             is_going &= (rows < last_rows) & (tokens == inputs[torch.minimum(rows + 1, last_rows)])

@@ -64,7 +64,7 @@ class SiblingSpeculator(BaseSpeculator):  # type: ignore[misc]
             return drafts
         length = self._most if num_speculative_tokens is None else num_speculative_tokens
         tokens = self._new_tokens(slots, num_sampled, bool(input_batch.num_draft_tokens))
-        self.drafter.learn(slots, tokens, num_sampled, self.first_choices(), trains=length > 0)
+        self.drafter.learn(slots, tokens, num_sampled, self.first_choices(), is_drafting=length > 0)
         if length:
             guessed = self.drafter.draft(slots, length)
             drafts[:, :length] = guessed.tokens
