@@ -173,7 +173,7 @@ class Drafter:
         """Fill the slots of the samples that have just begun. Return their prefixes and salts."""
         begun, self._begun = self._begun, {}
         prefixes = [prefix for _, prefix in begun.values()]
-        salts = [(self._random.integers(1 << 63), question, 0) for question, _ in begun.values()]
+        salts = [[int(self._random.integers(1 << 63)), shared, 0] for shared, _ in begun.values()]
         if begun:
             slots = self._upload(list(begun))
             tails = [[*prefix[: -TAIL - 1 : -1], *[0] * TAIL][:TAIL] for prefix in prefixes]
