@@ -159,25 +159,17 @@ class Pool:
         # Ray does not hide a node's GPUs from a worker that reserved none, so tell the engine.
         engine = replace(engine, gpus=self.resources.gpus)
         key = self.resources, shared_variables()
-        if not self._warm or key != self._key:
-            self._start_over(engine)
-        elif not self.serves(engine):
-            self._move_on_to(engine)
+        may_stay = self._warm and key == self._key
+        if not (may_stay and self.serves(engine)):
+            if may_stay and self._config.can_move_on_to(engine):
+                for worker in self._warm:
+                    worker.kept_from = Phase.LOADING
+            else:
+                self.close()
+                self.drafts_failed = False
+            self._config = engine
         self._key, self._spec = key, job.workers
         self.lead_with(run)
-
-    def _start_over(self, engine: EngineConfig) -> None:
-        self.close()
-        self._config, self.drafts_failed = engine, False
-
-    def _move_on_to(self, engine: EngineConfig) -> None:
-        """Keep the warm workers, if all that they need is another model."""
-        if not self._config.can_move_on_to(engine):
-            return self._start_over(engine)
-        self._config = self._config.with_model_of(engine)
-        for worker in self._warm:
-            worker.kept_from = Phase.LOADING
-        return None
 
     def serves(self, engine: EngineConfig) -> bool:
         return self._config.serves(replace(engine, gpus=self._config.gpus))

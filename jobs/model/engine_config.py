@@ -96,8 +96,8 @@ class EngineConfig:
         return replace(self, model=other.model, revision=other.revision)
 
     def can_move_on_to(self, other: "EngineConfig") -> bool:
-        """Whether its workers can serve a job of `other`, once they have loaded that model."""
-        return TRAITS[self.name].loads_weights and self.with_model_of(other).serves(other)
+        """Whether its workers can serve the jobs of `other`, once they have loaded that model."""
+        return TRAITS[self.name].loads_weights and self.with_model_of(other) == other
 
     @property
     def _identity(self) -> tuple[object, ...]:

@@ -107,6 +107,7 @@ class Drafter:
         self._weights = _first_weights().to(device)
         self._squares = torch.zeros_like(self._weights)
 
+    @torch.inference_mode()  # vLLM may have made the drafter in that mode
     def know_numbers(self, tokens: Sequence[int]) -> None:
         if known := [token for token in tokens if token <= self._last_token]:
             self._numbers_alike[self._upload(known)] = known[0]

@@ -84,7 +84,7 @@ class VllmEngine:
         replays = config.model_config.enable_trace_replay
         self._forcing: Forcing = "trace replay" if replays else "one token"
         self._untested = untested(vllm.__version__, self._on_cpu)
-        self._warnings = [*filter(None, [self._untested]), *warnings]
+        self._warnings = warnings
 
     async def set_up(self) -> None:
         """Install our parts in vLLM's processes, and try the drafts if there is a drafter."""
@@ -113,10 +113,9 @@ class VllmEngine:
         weights = fetch_weights(config.model, config.revision, "model")
         model = find_model(config)
         self._stats.log()
-        obstacle = self._layout.why_not(Layout.of(model, weights))
-        obstacle = obstacle or await self._while_it_answers(
-            load_in_place(self.llm, weights), is_trial=False
-        )
+        if not (obstacle := self._layout.why_not(Layout.of(model, weights))):
+            loading = load_in_place(self.llm, weights)
+            obstacle = await self._while_it_answers(loading, is_trial=False)
         if obstacle:
             print(f"The next model is not loaded in place, since {obstacle}.", flush=True)
             return False
@@ -133,7 +132,8 @@ class VllmEngine:
         return min(by_cache, CHEAP_ON_CPU) if self._on_cpu else by_cache
 
     async def prepare(self, settings: Settings) -> EngineFacts:
-        sampling, warnings = settings.sampling, list(self._warnings)
+        sampling = settings.sampling
+        warnings = [warning for warning in (self._untested, *self._warnings) if warning]
         try:
             await self._adapters.fetch(settings)  # a download is no part of the trial's time
             with naming(self._untested):

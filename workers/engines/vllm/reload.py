@@ -21,8 +21,9 @@ def reload_and_prove(worker: Any, folder: str) -> str | None:
     model = worker.model_runner.get_model()
     # These very objects are checked, since CUDA graphs go on reading their memory.
     tensors = dict(_weights(model))
-    for tensor in tensors.values():
-        tensor.data.fill_(_spoilt(tensor))
+    with torch.inference_mode():  # some were made in that mode
+        for tensor in tensors.values():
+            tensor.data.fill_(_spoilt(tensor))
     packed = [layer for layer in model.modules() if vars(layer).pop(_PACKED, None)]
     worker.reload_weights(weights_path=folder)
     for layer in packed:

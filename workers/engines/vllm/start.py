@@ -23,6 +23,12 @@ from .versions import naming, untested
 
 log = logging.getLogger(__name__)
 
+_FIXES = {
+    "siblings": "If the drafts are the cause, drop engine.speculation=siblings.",
+    "model": "engine.speculation=model needs a model with an MTP head, or a drafter in "
+    "engine.args.speculative_config. Without either, drop it.",
+}
+
 
 async def start(config: EngineConfig) -> Engine:
     assert config.model
@@ -62,7 +68,7 @@ async def _start_with_drafts(
         cause = str(error).rstrip(". ")
         if mode != "auto":
             kind = InputError if isinstance(error, InputError) else RuntimeError
-            raise kind(f"{cause}. Or drop engine.speculation={mode}.") from error
+            raise kind(f"{cause}. {_FIXES[mode]}") from error
         if isinstance(error, InputError) and plain != arguments:  # the job's own drafter is wrong
             raise
         log.exception("The engine did not start with speculation, and starts again without it.")

@@ -11,7 +11,13 @@ from manyvote.workers.engines import select_engine
 from manyvote.workers.engines.vllm.speculation.trial import check_drafts
 from tests.cluster.test_real_engines import assert_logits_are_the_models, job_for
 from tests.devices import cpu_build_only
-from tests.workers.engines.truth import SMALL_CACHE, assert_captured, make_job, requests
+from tests.workers.engines.truth import (
+    SMALL_CACHE,
+    assert_captured,
+    make_job,
+    requests,
+    speculating,
+)
 
 FAULTY = "tests.workers.engines.speculation.faulty"
 
@@ -70,6 +76,13 @@ def test_a_contradiction_is_refused_before_a_model_loads(engine, message):
     job = load_job({"model": "a/b", "data": {"source": "x"}, "engine": {"name": "vllm"} | engine})
     with pytest.raises(manyvote.InputError, match=message):
         select_engine(job)
+
+
+@pytest.mark.vllm
+@pytest.mark.model
+def test_a_model_without_a_drafter_of_its_own_is_refused(start):
+    with pytest.raises(manyvote.InputError, match="needs a model with an MTP head"):
+        start(speculating(make_job("vllm"), "model"))
 
 
 def test_off_is_no_boolean():
