@@ -60,9 +60,10 @@ class Governor:
         """Return how many tokens to draft for each of a step's samples."""
         usable = [level for level in self._levels if not level or batch * (1 + level) <= MOST_ROWS]
         self._blind_steps += 1
-        if self._blind_steps > _BLIND_STEPS:
+        if self._blind_steps > _BLIND_STEPS or batch >= 2 * self._batch:
+            self._batch = batch
             self._keep(0)
-        elif not self._batch / 2 < batch < 2 * self._batch or self.level not in usable:
+        elif batch <= self._batch / 2 or self.level not in usable:
             self._batch = batch
             self._keep(min(self.level, usable[-1]))
         for gain in self._gains.values():
@@ -103,12 +104,13 @@ class Governor:
         self._planned.clear()
 
     def _plan_a_try(self, usable: list[int]) -> None:
-        """Try the level that may well be the best, given how little is known of it."""
+        """Try the next level up or down, if it may well be better, given how little is known."""
 
         def hope(level: int) -> float:
             gain = self._gains[level]
             return gain.value + gain.error if gain.weight else math.inf
 
-        others = [level for level in reversed(usable) if level != self.level]
+        place = usable.index(self.level)
+        others = [*usable[place + 1 : place + 2], *usable[:place][-1:]]
         if others and hope(best := max(others, key=hope)) > 1:
             self._planned += [best] * _TRY_STEPS + [self.level] * _REST_STEPS

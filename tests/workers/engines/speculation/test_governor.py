@@ -55,10 +55,13 @@ def test_it_follows_a_job_as_its_samples_grow_long_and_as_its_odds_fall():
     assert over_fixed(0, (300, 100, memory_bound, 0.6), (3000, 100, arithmetic_bound, 0.1)) > 1
 
 
-def test_it_drafts_nothing_in_a_huge_batch_or_while_it_cannot_measure():
-    governor = Governor(3)
-    speed(governor.choose, governor.observe, [(100, 32, memory_bound, 0.6)], 0)
-    assert governor.level == 3
-    assert [governor.choose(32) for _ in range(100)][-30:] == [0] * 30
-    speed(governor.choose, governor.observe, [(100, 32, memory_bound, 0.6)], 0)
-    assert governor.choose(MOST_ROWS // 2) == 1 and governor.choose(MOST_ROWS) == 0
+def test_it_drafts_nothing_until_it_has_measured_a_gain_at_such_a_batch():
+    def settled_at(batch):
+        governor = Governor(3)
+        speed(governor.choose, governor.observe, [(100, batch, memory_bound, 0.6)], 0)
+        return governor
+
+    assert [settled_at(n).level for n in (32, MOST_ROWS // 2, MOST_ROWS)] == [3, 1, 0]
+    assert settled_at(32).choose(8) == 3 and settled_at(32).choose(64) == 0
+    unmeasured = settled_at(32)
+    assert [unmeasured.choose(32) for _ in range(100)][-30:] == [0] * 30

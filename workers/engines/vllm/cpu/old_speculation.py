@@ -16,7 +16,8 @@ from ..speculation.arguments import prompt_length_of
 from .own_draw import OwnDraw
 
 _CPU = torch.device("cpu")
-_LEAST_ODDS = 0.25  # at the governor's highest level: a row costs a CPU about that much of a token
+# A row costs a CPU about this much of a token, in a small batch and in a large one.
+_ODDS_AT_HIGHEST_LEVEL, _ODDS_BELOW = 0.25, 0.8
 
 
 class SiblingProposer:
@@ -48,7 +49,8 @@ class SiblingProposer:
         if not level:
             return [[] for _ in sampled]
         drafts = self.drafter.draft(slots, self._most)
-        lengths = drafts.lengths(_LEAST_ODDS ** (level / self._most)).tolist()
+        odds = _ODDS_AT_HIGHEST_LEVEL if level == self._most else _ODDS_BELOW
+        lengths = drafts.lengths(odds).tolist()
         return [own[:length] for own, length in zip(drafts.tokens.tolist(), lengths, strict=True)]
 
     def _slots_of(self, sampled: list[list[int]]) -> Tensor:
