@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..jobs.errors import ManyvoteError
+from ..jobs.model.engine_config import EngineConfig, Meeting
 from ..jobs.results.diagnosis import Symptoms
 from ..jobs.runs.plan import Inherited
 from ..jobs.sample import Prompt, SampleKey
@@ -31,14 +32,31 @@ class RunContext:
         """Tells it from the other runs on a worker."""
         return self.probe
 
-    def log_name(self, number: int) -> str:
-        return f"logs/{self.attempt}-worker-{number}.log"
+    def log_name(self, number: int, node_rank: int = 0) -> str:
+        node = f"-node-{node_rank}" if node_rank else ""
+        return f"logs/{self.attempt}-worker-{number}{node}.log"
 
     def shared_folder(self) -> Folder:
         self.environment.enter()
         folder = Folder(self.location)
         folder.check_shared(self.probe)
         return folder
+
+
+class Whereabouts(NamedTuple):
+    """What a new worker says of its place."""
+
+    device: str | None
+    """The first of its GPUs."""
+    meeting: Meeting | None
+
+
+class Load(NamedTuple):
+    """The engine that a worker is to hold."""
+
+    config: EngineConfig
+    threads: int | None
+    environment: Environment
 
 
 class Assignment(NamedTuple):

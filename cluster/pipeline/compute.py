@@ -3,7 +3,7 @@
 import atexit
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -11,10 +11,12 @@ from ...jobs.interrupts import sigterm_raises
 from ...jobs.scoring.scorer import Scorer
 from ...jobs.spec import Job
 from ..progress.display import screen
-from ..ray.connection import Head, ray_connection, ray_is_up, start_head_early
+from ..progress.overview import Overview
+from ..ray.connection import Head, is_private, ray_connection, start_head_early
 from ..sampling.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
+    from ..ray.allocator.seat import Seat
     from ..ray.scoring_actors import ScoringActors
 
 _current: ContextVar["Compute | None"] = ContextVar("compute", default=None)
@@ -23,13 +25,14 @@ _current: ContextVar["Compute | None"] = ContextVar("compute", default=None)
 class Compute:
     def __init__(self, address: str | None = None) -> None:
         self.address = address
-        self.dispatcher = Dispatcher()
+        self.dispatcher, self.overview = Dispatcher(), Overview()
         self.finishing = threading.RLock()
         """Runs score and aggregate one at a time, so that the driver holds one part in memory."""
         self.given_up_verdicts: set[str] = set()
         """Those that this command has asked for again in vain. Its other runs leave them be."""
         self._ray, self._ray_lock = ExitStack(), threading.Lock()
         self._head: Head | None = None
+        self._seat: Seat | None = None
         self._actors: ScoringActors | None = None
 
     def start_ray_early(self) -> None:
@@ -37,11 +40,16 @@ class Compute:
         self._head = self._head or self._ray.enter_context(start_head_early(self.address))
 
     def need_ray(self) -> None:
+        """Join or start a Ray, and take a seat in its queue."""
         with self._ray_lock:
-            if ray_is_up():
+            if self._seat:
                 return
-            head, self._head = self._head, None
+            head, self._head, is_shared = self._head, None, not is_private(self.address)
             self._ray.enter_context(ray_connection(self.address, head))
+            from ..ray.allocator.seat import Seat
+
+            self._seat = self._ray.enter_context(closing(Seat(self.overview, is_shared)))
+            self.dispatcher.connect(self._seat)
             atexit.register(self.close)  # after Ray's own hook, so as to run before it
             self._ray.callback(atexit.unregister, self.close)
 
@@ -51,7 +59,8 @@ class Compute:
 
         if not (self._actors and self._actors.scorer == scorer):
             self.end_scoring_actors()
-            self._actors = ScoringActors(scorer, job)
+            assert self._seat
+            self._actors = ScoringActors(scorer, job, self._seat)
             if self._actors.need_gpus:
                 self.dispatcher.end_engine()
         return self._actors
@@ -65,6 +74,7 @@ class Compute:
         """Let go of all but Ray and a held engine, which a session keeps."""
         self.end_scoring_actors()
         self.given_up_verdicts.clear()
+        self.overview.end()
         self.dispatcher.wait_until_idle()
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ from ...jobs.runs.plan import set_aside
 from ...jobs.runs.preparing.prepare import refuse_working_dir
 from ...jobs.runs.preparing.stamps import mark_results_current
 from ...jobs.spec import Job
+from ...jobs.store.contents.status import Status
 from ...jobs.store.drafts import drafting, publish
 from ...jobs.store.index import read_index
 from ...jobs.store.run_folder import RunFolder
@@ -66,15 +67,20 @@ def run_pipeline(source: Source, compute: Compute, sharing: Sharing | None = Non
     with screen() as stderr, stderr.display(sharing.name) as display, ExitStack() as stack:
         # 1. Prepare
         display.enter("reading the questions", checks_input=True)
+        compute.overview.begin(source.folder)
         source.check()
         confirm_claim = stack.enter_context(_claimed(source.folder))
         if source.is_finished():
             log.info("%s is finished, and nothing has changed.", source.folder)
+            compute.overview.follow(source.folder.location, Status(state="finished"))
             return _sent_to_trackers(source)
         draft = stack.enter_context(drafting(source.folder, source.draft_kind))
+        stack.enter_context(source.warming_up(compute, sharing))
         run = RunFolder(draft, source.prepare(draft), confirm_claim)
         progress = Progress(run, display, source.advises)
-        stack.enter_context(heartbeat(run.folder, progress))
+        if source.advises:  # a judge's run is a part of another
+            compute.overview.follow(source.folder.location, progress.status)
+        stack.enter_context(heartbeat(run.folder, progress, compute.overview))
         stack.enter_context(_setting_damage_aside(run))
 
         # 2. Fill. Judges on the run's own model go next, while its engine is loaded.

@@ -49,7 +49,7 @@ def progress_line(status: "Status", final: bool = False) -> str:
         status.seconds_left and f"about {rough_duration(status.seconds_left)} left",
         status.workers > 1 and f"{status.workers} workers",
         status.workers_starting and f"{counted(status.workers_starting, 'worker')} starting",
-        status.workers_waiting and f"{status.workers_waiting} waiting for a node",
+        status.workers_waiting and f"{status.workers_waiting} more wanted",
         status.errors and f"{status.errors} failed",
     )
 

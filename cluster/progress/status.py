@@ -15,6 +15,7 @@ from ...jobs.store.run_folder import RunFolder
 from ...jobs.store.storage.folder import Folder
 from .accuracy import ProvisionalAccuracy
 from .display import SAMPLING, Display
+from .overview import Overview
 from .time_left import QueueCounts, seconds_left
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,11 @@ class Progress:
         self._recent: deque[tuple[float, int]] = deque()
         self._tokens_before = 0
         self._done_before = self._errors_before = self._to_draw = 0
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether the run may still need workers, or GPUs for its scores."""
+        return self.status.state == "sampling" or self._manifest.job.is_scored
 
     def begin(self, questions_to_draw: int, samples_to_draw: int, errors: int) -> None:
         self._done_before = self.status.questions - questions_to_draw
@@ -120,7 +126,7 @@ class Progress:
             running=running,
             longest=longest,
         )
-        waits = next(iter(starting), "waiting for a node" if waiting else "starting workers")
+        waits = next(iter(starting), "waiting for the cluster" if waiting else "starting workers")
         has_begun = status.tokens > self._tokens_before
         self.display.enter(
             SAMPLING if ready or (has_begun and not starting and not waiting) else waits
@@ -129,13 +135,14 @@ class Progress:
 
 
 @contextmanager
-def heartbeat(folder: Folder, progress: Progress) -> Iterator[None]:
+def heartbeat(folder: Folder, progress: Progress, overview: Overview) -> Iterator[None]:
     """Keep `status.json` and the driver's log current, and leave in them how the attempt ended."""
     status, ended = progress.status, threading.Event()
 
     def beat() -> None:
         while True:
             last = ended.is_set()
+            status.waits_for = overview.waits_for if progress.may_wait and not last else None
             with suppress(ManyvoteError, OSError):
                 write_status(folder, status)
                 progress.display.save(folder, f"logs/{progress.attempt}-driver.log")

@@ -86,7 +86,12 @@ def ray_connection(address: str | None = None, head: Head | None = None) -> Iter
 
 def start_head_early(address: str | None) -> AbstractContextManager[Head | None]:
     """Start the private Ray that `ray_connection` would need, without waiting for it."""
-    return nullcontext() if ray_is_up() or _to_join(address) else _private_ray()
+    return _private_ray() if is_private(address) else nullcontext()
+
+
+def is_private(address: str | None) -> bool:
+    """Whether `ray_connection` would start a Ray, which no other job can then be on."""
+    return not (ray_is_up() or _to_join(address))
 
 
 def has_gpus(job: Job, address: str | None) -> bool | None:

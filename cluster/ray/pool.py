@@ -1,124 +1,30 @@
-"""The workers as Ray actors: placed, replaced, and released or kept warm for the next run.
-
-Each worker has its own placement group, and one call for work outstanding. A group that waits for
-a node is what asks the autoscaler for one, and unlike a resource request it dies with the driver.
-"""
+"""The workers of one engine: started, replaced, and released or kept warm for the next run."""
 
 import logging
 import math
 import os
-import socket
 import time
-from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from typing import Any
+from dataclasses import replace
 
 import ray
-from ray._private.state import available_resources_per_node, state
-from ray.util.scheduling_strategies import (
-    NodeAffinitySchedulingStrategy,
-    PlacementGroupSchedulingStrategy,
-)
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...jobs.errors import ManyvoteError
-from ...jobs.model.engine_config import EngineConfig
+from ...jobs.model.engine_config import EngineConfig, Meeting
+from ...jobs.spec import Job
 from ...jobs.spec.sections.engine import TRAITS
-from ...jobs.store.storage.claim import this_process
-from ...workers.actor import Worker
-from ...workers.environment import shared_variables
-from ...workers.messages import Call, Reply, RunContext
-from .placement import Node, pick_node, placement_warning, resources_of
+from ...workers.environment import Environment, shared_variables
+from ...workers.messages import Load, Reply, RunContext, Whereabouts
+from .allocator.seat import Seat
+from .nodes import Node, answers, live_nodes
+from .placement import Resources, placement_warning, resources_of
+from .reservations import Reservations
 from .tasks import result_of
+from .worker_handle import Phase, WorkerHandle
 
 log = logging.getLogger(__name__)
 
-_NODE_LABEL = "ray.io/node-id"
 _DOUBT_SECONDS = 20  # Ray goes on calling a dead node alive for about 14 s
 CLOSE_SECONDS = 10
-_ASIDE = "aside"  # a thread of its own, as a loading engine blocks the actor's
-
-
-class Phase(StrEnum):
-    PLACING = "placing"
-    LOADING = "loading"
-    READY = "ready"
-    CLOSING = "closing"
-
-
-@dataclass(eq=False)
-class WorkerHandle:
-    number: int
-    actor: Any
-    group: Any
-    node: str | None
-    call: Any
-    phase: Phase = Phase.PLACING
-    reserved: bool = False
-    """Whether its placement group has found a node."""
-    silent_seconds: float = 0
-    """Time since the worker entered its phase, or last showed that it is not stuck."""
-    opens: str | None = None
-    """The run that the worker was last opened with."""
-    last: Reply = field(default_factory=Reply)
-    made_tokens: bool = False
-    may_draft: bool = False
-    """Its engine may have a drafter that the job did not insist on."""
-    kept_from: Phase | None = None
-    """For a worker that was kept warm: `READY` if it has its model, else `LOADING`."""
-    stopping: bool = False
-    """The worker draws no more, and is saving what it holds."""
-    doing: str = "starting workers"
-    _asking: Any = None
-
-    def activity(self) -> str:
-        """Return the worker's latest reply, without blocking, and ask again."""
-        if self._asking and ray.wait([self._asking], timeout=0)[0]:
-            with suppress(ray.exceptions.RayError):  # its call for work will say so too
-                self.doing = ray.get(self._asking) or self.doing
-            self._asking = None
-        if self.phase is Phase.LOADING and not self._asking:
-            self._asking = self.actor.doing.options(concurrency_group=_ASIDE).remote()
-        return self.doing
-
-    def result(self) -> Any:
-        """Return what the worker's call came back with. A fault is returned, and not raised."""
-        try:
-            return result_of(self.call)
-        except (ManyvoteError, ray.exceptions.RayError) as error:
-            return error
-
-    def step(self, call: Call) -> None:
-        self.call = self.actor.step.remote(call)
-
-    def stop(self) -> None:
-        if not self.stopping:
-            self.stopping = True
-            self.actor.stop.remote()
-
-    def enter(self, phase: Phase, call: Any) -> None:
-        self.phase, self.call, self.silent_seconds = phase, call, 0
-
-
-class WorkerActor(Worker):
-    async def node(self) -> str:
-        return str(ray.get_runtime_context().get_node_id())
-
-
-def live_nodes() -> list[Node]:
-    """Return the nodes that are alive, but none that is draining, as a reclaimed spot node is."""
-    free, draining = available_resources_per_node(), state.get_draining_nodes()
-    return [
-        Node(
-            id=node["NodeID"],
-            cpus=node["Resources"].get("CPU", 0),
-            gpus=node["Resources"].get("GPU", 0),
-            free_gpus=free.get(node["NodeID"], {}).get("GPU", 0),
-        )
-        for node in ray.nodes()
-        if node["Alive"] and node["NodeID"] not in draining
-    ]
 
 
 def _check_folder_is_shared(run: RunContext, nodes: list[Node]) -> None:
@@ -135,56 +41,66 @@ def _check_folder_is_shared(run: RunContext, nodes: list[Node]) -> None:
 
 
 class Pool:
-    """The workers of one engine. A run that needs other settings or other GPUs gets new ones."""
+    """A run that needs other settings or other GPUs gets new workers."""
 
-    def __init__(self) -> None:
+    def __init__(self, seat: Seat) -> None:
         self.workers: list[WorkerHandle] = []
         """The workers of the current runs, without the warm ones."""
+        self.reservations = Reservations(seat, Resources(0))
+        self.drafts_failed = False
+        """Once it is set, new workers start without speculation."""
+        self._seat = seat
         self._warm: list[WorkerHandle] = []
         self._key: object = None
         self._config: EngineConfig
-        self.drafts_failed = False
-        """Once it is set, new workers start without speculation."""
         self._avoid_until: dict[str, float] = {}
-        self._actor_class = ray.remote(concurrency_groups={_ASIDE: 1})(WorkerActor)
         self._made = 0
+
+    @property
+    def resources(self) -> Resources:
+        return self.reservations.resources
 
     def begin(self, run: RunContext, engine: EngineConfig) -> None:
         # First, as it outlasts any node that has died and that Ray still calls alive.
         _check_folder_is_shared(run, live_nodes())
-        job, self.nodes = run.manifest.job, live_nodes()
-        self.resources = resources_of(job, self.nodes)
+        self.switch_to(job := run.manifest.job, engine, run.environment)
         if warning := placement_warning(job, self.resources, self.nodes):
             log.warning("%s", warning)
+        self.lead_with(run)
+
+    def switch_to(self, job: Job, engine: EngineConfig, environment: Environment) -> None:
+        """Make this the pool's engine, and end the workers that cannot serve it."""
+        self.nodes = live_nodes()
+        resources = resources_of(job, self.nodes)
         # Ray does not hide a node's GPUs from a worker that reserved none, so tell the engine.
-        engine = replace(engine, gpus=self.resources.gpus)
-        key = self.resources, shared_variables()
-        may_stay = self._warm and key == self._key
+        engine = replace(engine, gpus=resources.gpus)
+        key = resources, shared_variables()
+        may_stay = (self._warm or self.workers) and key == self._key
         if not (may_stay and self.serves(engine)):
-            if may_stay and self._config.can_move_on_to(engine):
+            # The ranks on other nodes hold one model for life.
+            if may_stay and resources.nodes == 1 and self._config.can_move_on_to(engine):
                 for worker in self._warm:
                     worker.kept_from = Phase.LOADING
             else:
                 self.close()
-                self.drafts_failed = False
+                self.reservations, self.drafts_failed = Reservations(self._seat, resources), False
             self._config = engine
-        self._key, self._spec = key, job.workers
-        self.lead_with(run)
+        self._key, self._spec, self._environment = key, job.workers, environment
+        self._seat.overview.own_priority = job.workers.priority
 
     def serves(self, engine: EngineConfig) -> bool:
         return self._config.serves(replace(engine, gpus=self._config.gpus))
 
     def lead_with(self, run: RunContext) -> None:
         """Open new workers with this run, and give nodes that failed another run a new chance."""
-        self._run, self._avoid_until = run, {}
+        self._run, self._environment, self._avoid_until = run, run.environment, {}
 
     def count(self, *phases: Phase) -> int:
         return sum(worker.phase in phases for worker in self.workers)
 
     def starting(self) -> list[str]:
-        """Return the activity of each worker that has a node and is not ready yet."""
-        early = (Phase.PLACING, Phase.LOADING)
-        return [w.activity() for w in self.workers if w.reserved and w.phase in early]
+        """Return the activity of each worker that is not ready yet."""
+        return [w.activity() for w in self.workers if w.phase in (Phase.PLACING, Phase.LOADING)]
 
     def usable_nodes(self) -> list[Node]:
         now = time.monotonic()
@@ -194,92 +110,107 @@ class Pool:
         """Return `workers.count`, with `auto` read off the cluster as it is now."""
         if self._spec.count != "auto":
             return self._spec.count
-        room = sum(self.resources.workers_per_node(node) for node in self.usable_nodes())
+        room = self.resources.room(self.usable_nodes())
         return min(room, self._spec.max_count or room)
 
-    def avoid(self, node: str | None, seconds: float = _DOUBT_SECONDS) -> None:
-        if node:
-            self._avoid_until[node] = max(
-                time.monotonic() + seconds, self._avoid_until.get(node, 0)
-            )
+    def avoid(self, node: str, seconds: float = _DOUBT_SECONDS) -> None:
+        self._avoid_until[node] = max(time.monotonic() + seconds, self._avoid_until.get(node, 0))
 
-    def trust(self, node: str | None) -> None:
-        self._avoid_until.pop(node or "", None)
-
-    def is_gone(self, node: str | None) -> bool:
-        """Whether a node is dead. Ray's errors do not say, so this connects to its manager."""
-        found = next((n for n in ray.nodes() if n["NodeID"] == node), None)
-        if not found:
-            return False
-        if time.monotonic() < self._avoid_until.get(found["NodeID"], 0) < math.inf:
-            return True
-        with suppress(OSError):
-            if found["Alive"]:
-                manager = found["NodeManagerAddress"], found["NodeManagerPort"]
-                socket.create_connection(manager, timeout=2).close()
-                return False
-        self.avoid(node)
-        return True
+    def has_lost_a_node(self, worker: WorkerHandle) -> bool:
+        """Whether one of the worker's nodes is dead, which Ray's errors do not say."""
+        for node in worker.nodes:
+            if time.monotonic() < self._avoid_until.get(node, 0) < math.inf:
+                return True
+            if not answers(node):
+                self.avoid(node)
+                return True
+        return False
 
     def resize(self, size: int) -> None:
-        """Start workers up to `size`. Only those that have not begun to load are given up."""
+        """Ask for `size` workers, and start those that have a place. The warm ones go first."""
+        active = sum(not worker.reservation.is_leaving for worker in self.workers)
+        for _ in range(min(size - active, len(self._warm))):
+            self.workers.append(warm := self._warm.pop(0))
+            self.open(warm)
+            active += 1
+        self._reserve(max(size, active))
+
+    def tend(self, preloads: bool) -> None:
+        """Between runs, give up the warm workers that other jobs need.
+
+        With `preloads`, start the usual number of workers, and have them load the model.
+        """
+        for worker in list(self.workers):
+            if worker.phase is Phase.CLOSING:
+                if worker.has_replied or time.monotonic() - worker.entered_at > CLOSE_SECONDS:
+                    self.remove(worker)
+            elif worker.reservation.must_yield or not preloads:
+                self.remove(worker)
+            elif worker.has_replied and isinstance(found := worker.result(), Whereabouts):
+                self.place(worker, found)
+                worker.enter(Phase.LOADING, worker.actor.preload.remote(self._load_of(worker)))
+                self.release(worker, keep=True)
+        for worker in self._warm if preloads else ():
+            worker.reservation.unused_since = time.monotonic()
+        warm = sum(not worker.reservation.is_idle for worker in self._warm)
+        if self._warm or self.workers or preloads:
+            self._reserve(max(self.usual_size(), 1) - warm if preloads else 0)
+        else:
+            self.reservations.close()
+
+    def _reserve(self, size: int) -> None:
         self.nodes = live_nodes()
-        usable = self.usable_nodes()
-        for worker in [w for w in self.workers if w.phase is Phase.PLACING]:
-            worker.reserved = ray.util.placement_group_table(worker.group)["state"] == "CREATED"
-            gone = worker.node not in {node.id for node in usable}
-            taken = not worker.reserved and worker.silent_seconds > _DOUBT_SECONDS
-            if worker.node and (gone or taken):
+        usable = {node.id for node in self.usable_nodes()}
+        for worker in list(self.workers):
+            if worker.phase is Phase.PLACING and not usable.issuperset(worker.nodes):
                 self.remove(worker)
-        active = [w for w in self.workers if w.phase is not Phase.CLOSING and not w.stopping]
-        for worker in active[size:]:
-            if not worker.reserved and worker.phase is Phase.PLACING:
-                self.remove(worker)
-        open_ended = self._spec.count != "auto" or bool(self._spec.max_count)
-        for _ in range(size - len(active)):
-            if self._warm:
-                self.workers.append(warm := self._warm.pop(0))
-                self.load(warm, str(warm.node))
-                continue
-            ours = Counter(w.node for w in self.workers if w.node)
-            unplaced = Counter(w.node for w in self.workers if w.node and not w.reserved)
-            node = pick_node(self.resources, usable, ours, unplaced, stack=open_ended)
-            if not node and not open_ended:
-                break
-            self._add(node)
+        size += sum(not worker.reservation.is_idle for worker in self._warm)
+        avoided = [node.id for node in self.nodes if node.id not in usable]
+        grows = self._spec.count != "auto" or bool(self._spec.max_count)
+        for reservation in self.reservations.update(size, self.nodes, avoided, grows):
+            self.workers.append(
+                WorkerHandle.start(self._made, reservation, self._spec.start_seconds)
+            )
+            self._made += 1
+        for worker in [worker for worker in self._warm if worker.reservation.must_yield]:
+            self._dismiss_warm(worker)
 
-    def _add(self, node: Node | None) -> None:
-        avoided = [name for name, until in self._avoid_until.items() if until == math.inf]
-        where = node.id if node else f"!in({','.join(avoided)})" if avoided else None
-        bundle = self.resources.bundle
-        group = ray.util.placement_group(
-            [bundle], bundle_label_selector=[{_NODE_LABEL: where}] if where else None
-        )
-        actor = self._actor_class.options(
-            num_cpus=bundle.get("CPU", 0),
-            num_gpus=bundle.get("GPU", 0),
-            scheduling_strategy=PlacementGroupSchedulingStrategy(group, 0),
-        ).remote(self._made, this_process(), self._spec.start_seconds)
-        self.workers.append(
-            WorkerHandle(self._made, actor, group, node.id if node else None, actor.node.remote())
-        )
-        self._made += 1
+    def place(self, worker: WorkerHandle, found: Whereabouts) -> None:
+        """Note where a new worker is, and start its ranks on any other nodes."""
+        worker.reservation.device = found.device
+        if self._config.speculation == "auto" and self._config.pipeline_parallel_size == 1:
+            worker.may_draft = TRAITS[self._config.name].drafts and not self.drafts_failed
+        worker.following = [
+            follower.follow.remote(self._load_of(worker, rank, found.meeting))
+            for rank, follower in enumerate(worker.followers, 1)
+        ]
 
-    def load(self, worker: WorkerHandle, node: str) -> None:
-        worker.node, worker.reserved, worker.opens = node, True, self._run.name
+    def open(self, worker: WorkerHandle) -> None:
+        """Have the worker take the leading run, and load the model first if need be."""
+        worker.opens, worker.reservation.unused_since = self._run.name, math.inf
         worker.last, worker.made_tokens = Reply(), False
-        config, chosen = self._config, os.environ.get("OMP_NUM_THREADS", "")
-        threads = int(chosen) if chosen.isdigit() else None
+        for follower in worker.followers:
+            follower.log_to.remote(self._run)
+        worker.enter(Phase.LOADING, worker.actor.open.remote(self._run, self._load_of(worker)))
+
+    def note_ready(self, worker: WorkerHandle) -> None:
+        for node in worker.nodes:
+            self._avoid_until.pop(node, None)
+        self.reservations.turns.loaded(time.monotonic() - worker.entered_at, time.time())
+        worker.enter(Phase.READY, worker.call)
+
+    def _load_of(self, worker: WorkerHandle, rank: int = 0, meeting: Meeting | None = None) -> Load:
+        config, chosen = replace(self._config, meeting=meeting), os.environ.get("OMP_NUM_THREADS")
+        threads, node = int(chosen) if chosen and chosen.isdigit() else None, worker.nodes[rank]
         if not self.resources.gpus:
             cores = next((n.cpus for n in self.nodes if n.id == node), 1)
-            sharing = sum(w.node == node and w.phase is not Phase.CLOSING for w in self.workers)
+            others = (w for w in (*self.workers, *self._warm) if w.phase is not Phase.CLOSING)
+            sharing = sum(node in other.nodes for other in others)
             threads = threads or max(int(cores // sharing), 1)
             config = replace(config, workers_on_node=sharing)
-        if not worker.kept_from and config.speculation == "auto":
-            worker.may_draft = TRAITS[config.name].drafts and not self.drafts_failed
         if self.drafts_failed:
             config = replace(config, speculation="off")
-        worker.enter(Phase.LOADING, worker.actor.open.remote(self._run, config, node, threads))
+        return Load(config, threads, self._environment)
 
     def release(self, worker: WorkerHandle, keep: bool) -> None:
         """Take a worker off the current runs. With `keep`, it stays warm for a later run."""
@@ -287,17 +218,23 @@ class Pool:
         if keep and loaded and not worker.stopping:
             self.workers.remove(worker)
             worker.kept_from, worker.call = worker.phase, worker.actor.leave.remote()
+            worker.reservation.unused_since = time.monotonic()
             self._warm.insert(0 if worker.phase is Phase.READY else len(self._warm), worker)
         else:
             self._dismiss(worker)
 
     def dismiss_warm(self) -> None:
-        while self._warm:
-            self.workers.append(worker := self._warm.pop())
-            self._dismiss(worker)
+        for worker in list(self._warm):
+            self._dismiss_warm(worker)
+
+    def _dismiss_warm(self, worker: WorkerHandle) -> None:
+        self._warm.remove(worker)
+        self.workers.append(worker)
+        self._dismiss(worker)
 
     def _dismiss(self, worker: WorkerHandle) -> None:
         """Let a worker close its engine; `remove` follows when it has."""
+        worker.reservation.is_leaving = True
         if worker.phase is Phase.READY:
             worker.enter(Phase.CLOSING, worker.actor.close.remote())
         elif worker.phase is not Phase.CLOSING:
@@ -305,12 +242,8 @@ class Pool:
 
     def remove(self, worker: WorkerHandle) -> None:
         self.workers.remove(worker)
-        ray.kill(worker.actor)
-        ray.util.remove_placement_group(worker.group)
-
-    def on_draining_nodes(self) -> list[WorkerHandle]:
-        draining = state.get_draining_nodes()
-        return [worker for worker in self.workers if worker.node in draining]
+        worker.kill()
+        self.reservations.release(worker.reservation)
 
     def replies(self, timeout: float) -> list[WorkerHandle]:
         """Return the workers whose call has come back."""
@@ -329,7 +262,7 @@ class Pool:
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
         """End every worker. The pool can still be handed to another run."""
-        if not ray.is_initialized():  # the user has shut it down, and any call would start another
+        if not self._seat.is_open:
             self.workers, self._warm = [], []
         try:
             self.dismiss_warm()
@@ -339,6 +272,7 @@ class Pool:
         finally:
             for worker in list(self.workers):
                 self.remove(worker)
+            self.reservations.close()
 
 
 def _wait(workers: list[WorkerHandle], seconds: float) -> None:

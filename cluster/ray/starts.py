@@ -13,14 +13,14 @@ _NODES_TRIED = 3
 class Starts:
     def __init__(self) -> None:
         self.any_succeeded = False
-        self._strikes: Counter[str | None] = Counter()
+        self._strikes: Counter[str] = Counter()
         self._last: ManyvoteError | None = None
 
-    def succeeded(self, node: str | None) -> None:
+    def succeeded(self, node: str) -> None:
         self.any_succeeded = True
         self._strikes.pop(node, None)
 
-    def failed(self, node: str | None, error: ManyvoteError, died: bool) -> bool:
+    def failed(self, node: str, error: ManyvoteError, died: bool) -> bool:
         """Count a failed start, and return whether to give up on the node. A death counts less."""
         refused = isinstance(error, InputError)
         if refused and not self.any_succeeded:
@@ -32,11 +32,11 @@ class Starts:
         self._last = error
         return self._strikes[node] >= _LIMIT
 
-    def check(self, candidates: Collection[str]) -> None:
-        """Stop a run that has no worker left, unless a node among `candidates` is worth a try."""
+    def check(self, candidates: Collection[str], needed: int = 1) -> None:
+        """Stop a run that has no worker left, unless `needed` of these nodes are worth a try."""
         bad = {node for node, strikes in self._strikes.items() if strikes >= _LIMIT}
-        everywhere = None in bad or (candidates and bad.issuperset(candidates))
-        if everywhere or (len(bad) >= _NODES_TRIED and not self.any_succeeded):
+        everywhere = len(set(candidates) - bad) < needed <= len(candidates)
+        if everywhere or (len(bad) >= _NODES_TRIED * needed and not self.any_succeeded):
             raise ManyvoteError(f"The engine did not start: {self._last}")
 
 

@@ -13,9 +13,10 @@ import ray
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.store.storage.folder import Folder
 from ...workers.messages import RunContext
-from .placement import describe
-from .pool import CLOSE_SECONDS, Phase, Pool, WorkerHandle
+from .nodes import draining_nodes
+from .pool import CLOSE_SECONDS, Pool
 from .starts import Starts
+from .worker_handle import Phase, WorkerHandle
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,6 @@ class Supervisor:
         self._job = run.manifest.job
         self._starts = starts
         self._stall_limit = self._job.workers.stall_seconds
-        self._waiting_for_node = False
 
     def failed(self, worker: WorkerHandle, error: Exception) -> None:
         """Handle an error that the worker's call raised, whether it is ours or Ray's."""
@@ -48,12 +48,22 @@ class Supervisor:
             log.debug("Worker %d: %s", worker.number, error)
         if worker.phase is Phase.CLOSING:
             self._pool.remove(worker)
-        elif not ours and (self._pool.is_gone(worker.node) or getattr(error, "preempted", False)):
+        elif not ours and self._is_node_gone(worker, error):
             self.lose(worker, "its node is gone", blame=False)
         elif worker.phase is not Phase.READY:
             self._did_not_start(worker, error if ours else _cause(error))
         else:
             self.lose(worker, _cause(error))
+
+    def crashed(self, worker: WorkerHandle, cause: str) -> None:
+        """Handle the death of a worker's engine, which the loss of another node also causes."""
+        if worker.followers and self._pool.has_lost_a_node(worker):
+            self.lose(worker, "one of its nodes is gone", blame=False)
+        else:
+            self.lose(worker, cause)
+
+    def _is_node_gone(self, worker: WorkerHandle, error: Exception) -> bool:
+        return self._pool.has_lost_a_node(worker) or getattr(error, "preempted", False)
 
     def lose(self, worker: WorkerHandle, cause: str, blame: bool = True) -> None:
         self._pool.remove(worker)
@@ -73,7 +83,9 @@ class Supervisor:
         for worker in list(self._pool.workers):
             worker.silent_seconds += elapsed
             silent = worker.silent_seconds
-            if worker.phase is Phase.READY and silent > self._stall_limit:
+            if fault := worker.take_follower_fault():
+                self._follower_failed(worker, fault)
+            elif worker.phase is Phase.READY and silent > self._stall_limit:
                 self.lose(worker, f"it made no token for {silent:.0f} s (workers.stall_seconds)")
                 if not worker.made_tokens:  # perhaps only a very long prefill
                     self._stall_limit = min(2 * self._stall_limit, 4 * spec.stall_seconds)
@@ -84,13 +96,30 @@ class Supervisor:
             elif worker.phase is Phase.CLOSING and silent > CLOSE_SECONDS:
                 self._pool.remove(worker)
 
-    def leave_draining_nodes(self) -> None:
-        for worker in self._pool.on_draining_nodes():
-            if worker.phase is Phase.READY and not worker.stopping:
-                log.warning("Worker %d hands over its work: its node is draining.", worker.number)
-                worker.stop()
-            elif worker.phase in (Phase.PLACING, Phase.LOADING):
+    def _follower_failed(self, worker: WorkerHandle, fault: Exception) -> None:
+        """The first node has every token of its samples, and can save them without the others."""
+        if worker.phase is Phase.READY and self._is_node_gone(worker, fault):
+            log.warning("Worker %d hands over its work: one of its nodes is gone.", worker.number)
+            worker.stop()
+        else:
+            self.failed(worker, fault)
+
+    def make_way(self, can_continue: bool) -> None:
+        """Give up the workers on draining nodes, and those whose GPUs go to another job.
+
+        Unless a sample `can_continue` from its checkpoint, a worker that yields finishes its own.
+        """
+        draining = draining_nodes()
+        for worker in list(self._pool.workers):
+            is_draining = not draining.isdisjoint(worker.nodes)
+            if worker.reservation.is_leaving or not (is_draining or worker.reservation.must_yield):
+                continue
+            if worker.phase is not Phase.READY:
                 self._pool.remove(worker)
+                continue
+            why = "its node is draining" if is_draining else "another job needs its GPUs"
+            log.warning("Worker %d hands over its work: %s.", worker.number, why)
+            worker.stop(at_once=can_continue or is_draining)
 
     def staff(self, waiting: int, shareable: int, batch: int) -> None:
         """Start as many workers as there are samples for.
@@ -100,20 +129,14 @@ class Supervisor:
         `shareable` samples are those that wait, and those that another worker could take over.
         """
         pool, enough = self._pool, min(self._job.sampling.n, _WORTH_A_WORKER)
-        ready, more = pool.count(Phase.READY), math.ceil(waiting / enough)
+        ready = sum(w.phase is Phase.READY and not w.stopping for w in pool.workers)
+        more = math.ceil(waiting / enough)
         size = min(pool.usual_size(), max(ready + more, math.ceil(shareable / enough)))
         if most := self._job.workers.max_count:
             size = max(size, min(most, max(ready + waiting // batch, min(more, 1))))
-        pool.resize(size)
+        # With no node that fits, one worker is still wanted, so that the wait is explained.
+        pool.resize(max(size, min(more, 1)))
         self._check_starts()
-        no_node = bool(waiting) and not any(w.reserved or w.node for w in pool.workers)
-        if no_node and not self._waiting_for_node:
-            log.warning(
-                "No worker can run. Waiting for a node with %s free; the cluster has %s.",
-                pool.resources,
-                describe(pool.nodes),
-            )
-        self._waiting_for_node = no_node
 
     def _did_not_start(self, worker: WorkerHandle, cause: Exception | str) -> None:
         self._pool.remove(worker)
@@ -122,7 +145,8 @@ class Supervisor:
             return
         if isinstance(cause, InputError) and worker.opens != self._run.name:
             return  # of a run that has ended since
-        if isinstance(cause, str) and worker.may_draft:  # it would have handled any other fault
+        # A worker on one node starts again by itself after any fault that it outlives.
+        if worker.may_draft and (isinstance(cause, str) or worker.followers):
             log.warning("Worker %d did not start: %s", worker.number, cause)
             self._blame_drafts(worker)
             return
@@ -131,17 +155,17 @@ class Supervisor:
             error = ManyvoteError(
                 f"{cause} (see {self._folder}/{self._run.log_name(worker.number)})"
             )
-        if self._starts.failed(worker.node, error, died=isinstance(cause, str)):
-            self._pool.avoid(worker.node, math.inf)
+        for node in worker.nodes:
+            if self._starts.failed(node, error, died=isinstance(cause, str)):
+                self._pool.avoid(node, math.inf)
         self._check_starts()
         log.warning("Worker %d did not start: %s", worker.number, error)
 
     def _check_starts(self) -> None:
         pool = self._pool
-        if not any(w.reserved and w.phase is not Phase.CLOSING for w in pool.workers):
-            self._starts.check(
-                [node.id for node in pool.nodes if pool.resources.workers_per_node(node)]
-            )
+        if all(worker.phase is Phase.CLOSING for worker in pool.workers):
+            candidates = [node.id for node in pool.nodes if pool.resources.parts_on(node)]
+            self._starts.check(candidates, pool.resources.nodes)
 
 
 def _cause(error: Exception) -> str:

@@ -12,9 +12,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...jobs.interrupts import check_cancelled, deferred_interrupts, is_cancelled
+from ...jobs.model.engine_config import EngineConfig
+from ...jobs.spec import Job
+from ...workers.environment import Environment
+from .multiplexer import Upcoming
 from .run_sampler import RunSampler
 
 if TYPE_CHECKING:  # a run with nothing to draw never imports Ray
+    from ..ray.allocator.seat import Seat
     from ..ray.pool import Pool
     from .worker_loop import WorkerLoop
 
@@ -34,11 +39,29 @@ class Dispatcher:
     def __init__(self) -> None:
         self._waiting: dict[RunSampler, Hold | None] = {}
         self._holds: list[Hold] = []
+        self._preload: Hold | None = None
         self._pool: Pool | None = None
         self._thread: threading.Thread | None = None
         """While there is one, it alone uses the pool."""
         self._lock = threading.RLock()
         self._is_interrupted = self._is_closed = False
+
+    def connect(self, seat: "Seat") -> None:
+        """Call it once Ray is up, before any run is sampled."""
+        from ..ray.pool import Pool
+
+        self._pool = Pool(seat)
+        seat.idle_chores.append(self._tend_idle_pool)
+
+    def preload(self, job: Job, engine: EngineConfig, environment: Environment, hold: Hold) -> bool:
+        """Load an engine for the next run, which releases `hold`. False if the workers are busy."""
+        with self._lock:
+            if not self._pool or self._thread or self._preload or hold.is_released:
+                return False
+            self._pool.switch_to(job, engine, environment)
+            self._preload = hold
+            self._tend_idle_pool()
+            return True
 
     def sample(self, run: RunSampler, hold: Hold | None = None) -> None:
         """Block until the run has ended. `hold` is released once the workers have taken it on."""
@@ -55,19 +78,24 @@ class Dispatcher:
     @contextmanager
     def holding(self) -> Iterator[Hold]:
         """Keep the engine loaded between runs, until the block ends or the hold is released."""
-        hold = Hold()
-        with self._lock:
-            self._holds.append(hold)
+        hold = self.hold()
         try:
             yield hold
         finally:
             self.release(hold)
+
+    def hold(self) -> Hold:
+        with self._lock:
+            self._holds.append(hold := Hold())
+        return hold
 
     def release(self, hold: Hold) -> None:
         with self._lock:
             if not hold.is_released:
                 self._holds.remove(hold)
                 hold.is_released = True
+            if hold is self._preload:
+                self._preload = None
             if not self._holds:
                 self._close_idle_pool()
 
@@ -95,6 +123,14 @@ class Dispatcher:
         if self._pool and not self._thread:
             self._pool.close()
 
+    def _tend_idle_pool(self) -> None:
+        if self._lock.acquire(blocking=False):  # its holder may be closing workers, which is slow
+            try:
+                if self._pool and not self._thread:
+                    self._pool.tend(preloads=bool(self._preload))
+            finally:
+                self._lock.release()
+
     def _serve(self) -> None:
         """Serve the waiting runs, one engine after another, until none is left."""
         while True:
@@ -119,17 +155,16 @@ class Dispatcher:
 
     def _serve_one_engine(self, runs: list[RunSampler]) -> None:
         """Draw `runs`, and add to them the waiting runs that fit, until all have ended."""
-        from ..ray.pool import Pool
         from .worker_loop import WorkerLoop
 
-        pool = self._pool = self._pool or Pool()
+        pool = self._pool
+        assert pool
         loop = WorkerLoop(pool, runs)
         try:
             loop.start()
             while runs and not (self._is_interrupted or self._is_closed):
                 self._admit_waiting(loop)
-                expects_more = not self._waiting and any(hold.is_imminent for hold in self._holds)
-                loop.step(bool(self._holds or self._waiting), expects_more)
+                loop.step(bool(self._holds or self._waiting), self._upcoming())
             if runs:
                 loop.stop()
         except Exception as error:
@@ -143,6 +178,12 @@ class Dispatcher:
         else:
             pool.close()
 
+    def _upcoming(self) -> Upcoming:
+        if self._waiting:
+            return Upcoming.WAITING
+        is_imminent = any(hold.is_imminent for hold in self._holds)
+        return Upcoming.PREPARING if is_imminent else Upcoming.NOTHING
+
     def _admit_waiting(self, loop: "WorkerLoop") -> None:
         with self._lock:
             for run in list(self._waiting):
@@ -151,5 +192,5 @@ class Dispatcher:
                     loop.runs.append(run)
 
     def _take_on(self, run: RunSampler) -> None:
-        if hold := self._waiting.pop(run):
+        for hold in filter(None, (self._waiting.pop(run), self._preload)):
             self.release(hold)

@@ -7,12 +7,21 @@ finds the cause.
 
 from collections import defaultdict
 from collections.abc import Mapping
+from enum import Enum, auto
 
 from ...jobs.sample import SampleKey
 from ...workers.messages import Call, Reply, Task
 from .queue.draw_ahead import lease_ahead
 from .queue.leases import Room, left_to_faster
 from .run_sampler import RunSampler
+
+
+class Upcoming(Enum):
+    """What follows the current runs."""
+
+    NOTHING = auto()
+    PREPARING = auto()
+    WAITING = auto()
 
 
 class Multiplexer:

@@ -6,6 +6,7 @@ ends, its workers first get some seconds to save what they hold.
 """
 
 import logging
+import math
 import threading
 import time
 import uuid
@@ -108,6 +109,16 @@ class RunSampler:
     def running(self) -> int:
         """How many of the run's samples are in its workers' batches."""
         return sum(self._updates[worker].running for worker in self.open_on)
+
+    @property
+    def seconds_to_finish(self) -> float:
+        """Guess how long the unfinished samples take, if each is as long as the mean so far."""
+        status = self.progress.status
+        if not (status.samples_done and status.tokens_per_second):
+            return math.inf
+        return (
+            self.queue.unfinished * status.tokens / status.samples_done / status.tokens_per_second
+        )
 
     def admit(self, worker: int, facts: EngineFacts, cluster: str) -> None:
         """Open the run on a worker.

@@ -14,9 +14,10 @@ from ...jobs.store.manifest import EngineFacts
 from ...workers.messages import Reply
 from ..ray.metrics import Metrics
 from ..ray.placement import describe
-from ..ray.pool import Phase, Pool, WorkerHandle
+from ..ray.pool import Pool
 from ..ray.supervisor import Supervisor
-from .multiplexer import Multiplexer
+from ..ray.worker_handle import Phase, WorkerHandle
+from .multiplexer import Multiplexer, Upcoming
 from .run_sampler import RunSampler
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class WorkerLoop:
         """The caller may append to `runs` between steps. A run that has ended is removed."""
         self._pool, self.runs = pool, runs
         self._multiplexer, self._metrics = Multiplexer(runs), Metrics()
-        self._keeps_workers = False
+        self._keeps_workers = self._has_more_runs = False
         self._ticked = time.monotonic()
         self._sampling_seconds = 0.0
         self._capacity = 256
@@ -50,13 +51,14 @@ class WorkerLoop:
             and pool.serves(run.engine)
         )
 
-    def step(self, keeps_workers: bool = False, expects_more: bool = False) -> None:
+    def step(self, keeps_workers: bool = False, upcoming: Upcoming = Upcoming.NOTHING) -> None:
         """Answer the replies that have come, and end the runs that are over.
 
-        With `keeps_workers`, a worker that has nothing left stays warm. With `expects_more`, no
-        run draws ahead, since another is about to come.
+        With `keeps_workers`, a worker that has nothing left stays warm. While a run is being
+        prepared, no other draws ahead.
         """
-        self._keeps_workers, self._multiplexer.expects_more = keeps_workers, expects_more
+        self._keeps_workers, self._has_more_runs = keeps_workers, upcoming is not Upcoming.NOTHING
+        self._multiplexer.expects_more = upcoming is Upcoming.PREPARING
         ending = any(run.queue.done or run.stopping for run in self.runs)
         for worker in self._pool.replies(0.01 if ending else 0.1):
             with self._supervising():
@@ -103,7 +105,8 @@ class WorkerLoop:
             return
         match worker.phase:
             case Phase.PLACING if self._multiplexer.drawing:
-                self._pool.load(worker, reply)
+                self._pool.place(worker, reply)
+                self._pool.open(worker)
             case Phase.PLACING | Phase.CLOSING:
                 self._pool.remove(worker)
             case Phase.LOADING | Phase.READY:
@@ -125,9 +128,8 @@ class WorkerLoop:
                     log.debug("Worker %d did not take %s: %s", worker.number, run.folder, error)
                     run.runs_alone = True
         if is_new:
-            log.debug("Worker %d is ready on node %s", worker.number, worker.node)
-            self._pool.trust(worker.node)
-            worker.enter(Phase.READY, worker.call)
+            log.debug("Worker %d is ready on node %s", worker.number, worker.nodes[0])
+            self._pool.note_ready(worker)
             self._weigh_workers()
         return True
 
@@ -151,7 +153,8 @@ class WorkerLoop:
             run.stop(error)
         else:
             self._account_for_time()
-            run.starts.succeeded(worker.node)
+            for node in worker.nodes:
+                run.starts.succeeded(node)
         return None
 
     def _pass_on_updates(self, worker: WorkerHandle, reply: Reply) -> None:
@@ -172,7 +175,7 @@ class WorkerLoop:
 
     def _feed(self, worker: WorkerHandle, reply: Reply) -> None:
         if reply.crash:
-            self._supervisor.lose(worker, reply.crash)
+            self._supervisor.crashed(worker, reply.crash)
         elif call := self._multiplexer.next_call(worker.number, reply, worker.stopping):
             worker.step(call)
         else:
@@ -186,12 +189,14 @@ class WorkerLoop:
         elapsed, pool = self._account_for_time(), self._pool
         with self._supervising():
             self._supervisor.check_pulses(elapsed)
-            self._supervisor.leave_draining_nodes()
             drawing = self._multiplexer.drawing
             waiting = sum(run.queue.waiting for run in drawing)
             shareable = sum(run.shareable for run in drawing)
+            left = None if self._has_more_runs else sum(run.seconds_to_finish for run in drawing)
+            pool.reservations.turns.seconds_left = left
             if drawing:
                 self._supervisor.staff(waiting, shareable, self._capacity)
+            self._supervisor.make_way(all(run.plan.can_continue for run in self.runs))
             if not shareable:
                 for worker in [w for w in pool.workers if w.phase is not Phase.READY]:
                     pool.release(worker, keep=self._may_need_workers())
@@ -207,14 +212,16 @@ class WorkerLoop:
         """
         now, pool = time.monotonic(), self._pool
         elapsed, self._ticked = now - self._ticked, now
-        begun = [run for run in self.runs if run.starts.any_succeeded]
+        # Time in the cluster's queue is no part of a run's speed.
+        is_queued = not pool.workers and any(run.queue.unfinished for run in self.runs)
+        begun = [run for run in self.runs if run.starts.any_succeeded and not is_queued]
         running = sum(run.running for run in begun)
         for run in begun:
             share = run.running / running if running else 1 / len(begun)
             run.manifest.sampling_seconds += elapsed * share
         if begun:
             self._sampling_seconds += elapsed
-        starting, unplaced = pool.starting(), sum(not worker.reserved for worker in pool.workers)
+        starting, unplaced = pool.starting(), pool.reservations.lacking
         for run in self.runs:
             run.show_progress(starting, unplaced)
             self._metrics.export(run.job.name, run.progress.status)
@@ -227,7 +234,7 @@ class WorkerLoop:
         """
         early = self._sampling_seconds < _HEAD_START_SECONDS
         staying = [worker for worker in self._pool.workers if not worker.stopping]
-        sharing = sum(w.phase is Phase.READY or (early and w.reserved) for w in staying)
+        sharing = sum(w.phase is Phase.READY or early for w in staying)
         paces = {
             worker.number: worker.last.seconds_per_token
             for worker in staying

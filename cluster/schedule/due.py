@@ -51,7 +51,7 @@ from .past import (
     tick_names,
 )
 from .spec import Schedule
-from .ticks import last_tick, tick_name
+from .ticks import close_as_cancelled, last_tick, tick_name
 from .webhook import call_webhook, webhook_url
 
 log = logging.getLogger(__name__)
@@ -61,8 +61,11 @@ _STATUS = {"tripped": 4, INCOMPLETE: 3}
 """The exit status of each verdict that does not pass."""
 
 
-def run_due(schedule: Schedule, now: datetime) -> list[Tick]:
-    """Work on an interrupted tick, on the latest one, on both or on neither, and return those."""
+def run_due(schedule: Schedule, now: datetime, cancelled: str = "") -> list[Tick]:
+    """Work on an interrupted tick, on the latest one, on both or on neither, and return those.
+
+    No tick up to the one named `cancelled` is resumed.
+    """
     root = Folder(schedule.root)
     refuse_run_folder(root)
     due = tick_name(last_tick(schedule.cron, schedule.timezone, now))
@@ -70,6 +73,8 @@ def run_due(schedule: Schedule, now: datetime) -> list[Tick]:
         with claim(root):
             newest = max(tick_names(root), default="")
             ticks = []
+            if newest and newest <= cancelled:
+                close_as_cancelled(root.child(newest))
             if newest and not root.exists(f"{newest}/{TICK_FILE}"):
                 ticks.append(_resume(schedule, root, newest, newest < due))
             if newest < due:

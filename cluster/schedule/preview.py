@@ -1,14 +1,16 @@
 """What a schedule would do now. Nothing is run, sent or written."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from ...jobs.errors import InputError
+from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.runs.preparing.resolve import ResolvedJob
 from ...jobs.store.find import TICK_FILE
 from ...jobs.store.storage.folder import Folder
-from ..sweep.cells import refuse_run_folder
+from ...workers.engines.select import checkable_here
+from ..sweep.cells import refuse_run_folder, resolve_cell
 from ..sweep.grid import Cell, Grid
 from .due import check_gate
 from .past import cells_of, is_unchanged, last_run, past_runs, tick_names
@@ -32,6 +34,21 @@ def timing(schedule: Schedule, now: datetime) -> dict[str, Any]:
         "due": due,
         "next": coming.astimezone(ZoneInfo(schedule.timezone)).isoformat(),
     }
+
+
+def has_nothing_new(schedule: Schedule, grid: Grid, now: datetime) -> bool:
+    """Whether this machine sees that a tick would run nothing. If it cannot tell, it says no."""
+    try:
+        plan = timing(schedule, now)
+        if not plan["due"]:
+            return True
+        if not (schedule.skip_unchanged and plan["newest"]) or plan["newest"] in plan["due"]:
+            return False
+        preview = Preview(schedule)
+        cells = (replace(cell, job=checkable_here(cell.job)) for cell in preview.cells(grid))
+        return all(preview.is_skipped(cell, resolve_cell(cell, runs_here=False)) for cell in cells)
+    except (ManyvoteError, OSError):
+        return False
 
 
 class Preview:

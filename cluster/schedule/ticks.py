@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from ...jobs.store.find import TICK_NAME
+from ...jobs.store.find import TICK_FILE, TICK_NAME
+from ...jobs.store.storage.folder import Folder
 
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -45,3 +46,10 @@ def last_tick(cron: str, zone: str, now: datetime) -> datetime:
 
 def tick_name(tick: datetime) -> str:
     return tick.astimezone(UTC).strftime(TICK_NAME)
+
+
+def close_as_cancelled(tick: Folder) -> None:
+    """Keep an open tick from being resumed. Its samples stay."""
+    if not tick.exists(TICK_FILE):
+        name = tick.root.rpartition("/")[2]
+        tick.write_json(TICK_FILE, {"tick": name, "exit_status": 0, "cancelled": True, "cells": []})

@@ -124,6 +124,7 @@ def run_cells(
 ) -> Iterator[CellRecord]:
     """Run the cells that have no problem, and then yield a row for each cell, in their order."""
     sound = [cell for cell in cells if cell.name not in problems]
+    compute.overview.begin(out, max(len(sound), 1))
     by_data = {cell.job.data.model_dump_json(): cell.job for cell in sound}
     versions = [(job, data_version(job)) for job in by_data.values()]
     outcomes = {**problems, **(run_overlapping(sound, out, compute) if sound else {})}

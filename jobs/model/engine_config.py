@@ -14,8 +14,24 @@ Feature = Literal["capture", "bans", "penalties"]
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _VLLM_USUAL_RANK = 16
+_OF_WORKERS = {"tensor_parallel_size", "pipeline_parallel_size", "gpus"}
 _SUMMED_RANKS = 128  # each slot takes the GPU memory of an adapter of the largest rank
 _LEAST_SLOTS, _MOST_SLOTS = 2, 8
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """How the nodes of one worker find each other."""
+
+    nodes: int
+    host: str
+    port: int
+    seed: int
+    """Every rank must draw the same unseeded tokens."""
+    node_rank: int = 0
+    own_host: str = ""
+    socket: int | None = None
+    """On the first node: the descriptor that listens on the port."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,7 @@ class EngineConfig:
     model: str | None
     revision: str | None
     tensor_parallel_size: int
+    pipeline_parallel_size: int
     gpus: float | None
     max_logprobs: int
     max_ban_bytes: int
@@ -44,6 +61,19 @@ class EngineConfig:
     """Whether a job has a thinking budget. Any engine serves one, and this one does so faster."""
     workers_on_node: int = field(default=1, compare=False)
     """How many share the node's memory, where they have no GPU."""
+    meeting: Meeting | None = field(default=None, compare=False)
+    """Set for a worker that spans several nodes."""
+
+    @property
+    def ranks(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size
+
+    @property
+    def insists_on_drafts(self) -> bool:
+        has_drafter = any(key.startswith("spec") for key in self.args)
+        return self.speculation in ("siblings", "model") or (
+            has_drafter and self.speculation != "off"
+        )
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -51,7 +81,7 @@ class EngineConfig:
         config = cls(
             **job.engine.model_dump(),
             **job.model_dump(include={"model", "revision"}),
-            **job.workers.model_dump(include={"tensor_parallel_size", "gpus"}),
+            **job.workers.model_dump(include=_OF_WORKERS),
             max_logprobs=max(20, job.logits.top_k),
             max_ban_bytes=max(512, bans),
             features=features_of(job.sampling, job.logits.top_k),
@@ -103,7 +133,7 @@ class EngineConfig:
     def _identity(self) -> tuple[object, ...]:
         weights = self.model, self.revision, self.only_adapter
         engine = self.name, self.args, self.speculation
-        return *engine, self.tensor_parallel_size, self.gpus, *weights
+        return *engine, self.tensor_parallel_size, self.pipeline_parallel_size, self.gpus, *weights
 
     @property
     def _asked_rank(self) -> int | None:

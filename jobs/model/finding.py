@@ -18,6 +18,7 @@ from .adapter import Adapter
 from .config import can_generate, context_of, override, read_config, vllm_contexts
 from .engine_config import EngineConfig
 from .files import MISTRAL_CONFIG, NoRouteError, is_folder, locate, read_json, revision_of
+from .splitting import Shape, check_split
 from .tokenizer import ChatFormat, complete_chat_template, load_tokenizer
 from .weights import check_weights
 
@@ -46,6 +47,7 @@ class Model:
     """Every EOS that the config, the generation config or the tokenizer declares."""
     generation_config: dict[str, Any] = field(default_factory=dict)
     chat_format: ChatFormat | None = None
+    shape: Shape = field(default_factory=Shape)
 
     def tokenizer_files(self) -> dict[str, bytes]:
         """Return what decodes a run's token ids.
@@ -87,7 +89,9 @@ def keep_torch_out(*jobs: Job) -> None:
 
 def resolve_model(job: Job) -> Model:
     """Find the model, and refuse one that cannot run the job."""
-    model = find_model(EngineConfig.of(job), plain_text=job.prompt.chat is False)
+    model = find_model(engine := EngineConfig.of(job), plain_text=job.prompt.chat is False)
+    if engine.name == "vllm":
+        check_split(engine, model.shape)
     if adapter := Adapter.of(job):
         model = replace(model, lora_revision=adapter.checked_revision())
         # Weights from the hub are only on the workers.
@@ -232,6 +236,7 @@ def _describe(engine: EngineConfig, name: str, key: str, needs_class: bool) -> M
         eos_token_ids=frozenset(i for i in eos if i is not None and 0 <= i < vocab_size),
         generation_config=generation_config,
         chat_format=chat_format,
+        shape=Shape.of(text_config),
     )
 
 

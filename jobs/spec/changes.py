@@ -26,7 +26,8 @@ _DRAWING_ARGS = re.compile(
     | swap_space | enforce_eager | compilation_config | \w*cudagraph\w* | optimization_level
     | \w*backend | attn_implementation | disable_cascade_attn | disable_custom_all_reduce
     | enable_expert_parallel | enable_eplb | eplb_config | enable_flashinfer_autotune
-    | enable_sleep_mode | max_loras | max_cpu_loras | max_lora_rank | fully_sharded_loras
+    | decode_context_parallel_size | enable_sleep_mode | max_loras | max_cpu_loras | max_lora_rank
+    | fully_sharded_loras
     | limit_mm_per_prompt | language_model_only | skip_mm_profiling | mm_processor_cache_\w+
     | download_dir | cache_dir | safetensors_load_strategy | max_parallel_loading_workers
     | use_tqdm_on_load | low_cpu_mem_usage | local_files_only | device | device_map | max_memory

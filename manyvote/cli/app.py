@@ -9,9 +9,10 @@ import typer
 
 from .. import __version__
 from ..jobs.errors import ManyvoteError
+from .deploying.jobs import cancel, jobs
 from .deploying.kubernetes import manifest
 from .deploying.schedule import schedule
-from .deploying.submit import cancel, logs, submit
+from .deploying.submit import logs, submit
 from .reading.compare import compare
 from .reading.export import export
 from .reading.history import history
@@ -36,7 +37,7 @@ app = typer.Typer(
 for command in (
     *(run, check, vote, simulate),
     *(status, show, report, table, compare, history, export),
-    *(submit, logs, cancel, schedule, manifest),
+    *(submit, jobs, logs, cancel, schedule, manifest),
 ):
     app.command(epilog=run_help() if command is run else None)(command)
 

@@ -22,6 +22,13 @@ Out = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="The run folder: a path or a URI. Default: runs/NAME."),
 ]
+ClusterAddress = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        help="The cluster: its Jobs server (http://HOST:8265), its head (HOST:PORT), or auto.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 
 

@@ -1,10 +1,13 @@
 """The engines. Nothing outside this package tests which one runs."""
 
+import asyncio
+from typing import NoReturn
+
 from ...jobs.model.engine_config import EngineConfig
 from .protocol import Engine
 from .select import select_engine
 
-__all__ = ["Engine", "select_engine", "start_engine"]
+__all__ = ["Engine", "follow_engine", "select_engine", "start_engine"]
 
 
 async def start_engine(config: EngineConfig) -> Engine:
@@ -18,3 +21,13 @@ async def start_engine(config: EngineConfig) -> Engine:
     else:
         from .transformers.engine import start
     return await start(config)
+
+
+async def follow_engine(config: EngineConfig) -> NoReturn:
+    """Run this node's ranks of an engine that another node leads. Raise when they end."""
+    if config.name == "vllm":
+        from .vllm.start import follow
+
+        await follow(config)
+    while True:  # recorded samples have no ranks
+        await asyncio.sleep(3600)

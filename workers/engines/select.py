@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from ...jobs.errors import InputError
+from ...jobs.model.engine_config import EngineConfig
 from ...jobs.spec import Job
 from ...jobs.spec.sections.decoding import SamplingSpec
 from ...jobs.spec.sections.engine import EngineName, EngineSpec
@@ -23,13 +24,14 @@ _JOB_KEYS = {
     "tokenizer": "model",
     "revision": "revision",
     "tensor_parallel_size": "workers.tensor_parallel_size",
-    "data_parallel_size": "workers.count",
+    "pipeline_parallel_size": "workers.pipeline_parallel_size",
+    "nnodes": "workers.nodes",
     "max_logprobs": "logits.top_k",
     "logprobs_mode": "logits.top_k",
     "generation_config": "the sampling section",
     "override_generation_config": "the sampling section",
 }
-_MORE_GPUS = ("nnodes", "prefill_context_parallel_size")
+_OF_THE_MEETING = ("node_rank", "master_addr", "master_port")
 _MODEL_CONFIG = ("rope_scaling", "rope_parameters", "rope_theta")
 
 
@@ -87,13 +89,6 @@ def _cannot_honour(job: Job, name: EngineName) -> str | None:
             f"{what} cannot close a think block. Drop sampling.thinking_budget, or sample with "
             "the vllm or transformers engine."
         )
-    if name != "openai" and args.get("pipeline_parallel_size", 1) != 1:
-        return (
-            "Pipeline parallelism is not supported: a model must fit on one node's GPUs. Drop "
-            "engine.args.pipeline_parallel_size. workers.tensor_parallel_size splits each layer "
-            "over GPUs of one node, and workers.count runs whole copies. A vLLM server that spans "
-            "nodes can be sampled with engine.name=openai."
-        )
     if problem := contradiction(job.engine, name):
         return problem
     if name == "replay":
@@ -106,9 +101,10 @@ def _cannot_honour(job: Job, name: EngineName) -> str | None:
         for key in ("temperature", "top_p", "top_k", "min_p"):
             if getattr(sampling, key) not in (0, getattr(usual, key)):
                 return f"Beam search draws nothing at random. Drop sampling.{key}."
-    if job.workers.tensor_parallel_size > 1 and name != "vllm":
+    if job.workers.ranks > 1 and name != "vllm":
+        kind = "tensor" if job.workers.tensor_parallel_size > 1 else "pipeline"
         return (
-            f"The {name} engine has no tensor parallelism. Drop workers.tensor_parallel_size, or "
+            f"The {name} engine has no {kind} parallelism. Drop workers.{kind}_parallel_size, or "
             f"use engine.name=vllm ({_INSTALL_VLLM})."
         )
     if name == "openai":
@@ -130,10 +126,23 @@ def _vllm_cannot_honour(job: Job) -> str | None:
         return f"vLLM is not installed: {_INSTALL_VLLM}. Or set engine.name=transformers."
     if taken := [key for key in args if key in _JOB_KEYS]:
         return f"engine.args.{taken[0]} is decided by the job. Use {_JOB_KEYS[taken[0]]} instead."
-    if spread := [key for key in _MORE_GPUS if args.get(key, 1) != 1]:
+    if "data_parallel_size" in args:
         return (
-            f"engine.args.{spread[0]} needs more GPUs than a worker holds: it has "
-            "workers.tensor_parallel_size of them, on one node. Drop it."
+            "Drop engine.args.data_parallel_size: workers.count runs whole copies of a model. A "
+            "large mixture of experts gets enable_expert_parallel by itself, and "
+            "engine.args.decode_context_parallel_size keeps its GPUs from repeating the KV cache. "
+            "For data-parallel attention, sample a vLLM server with engine.name=openai."
+        )
+    if args.get("prefill_context_parallel_size", 1) != 1:
+        return (
+            "Drop engine.args.prefill_context_parallel_size: it needs more GPUs than a worker has."
+        )
+    if given := [key for key in _OF_THE_MEETING if key in args]:
+        return f"manyvote joins a worker's nodes itself. Drop engine.args.{given[0]}."
+    if job.workers.pipeline_parallel_size > 1 and EngineConfig.of(job).insists_on_drafts:
+        return (
+            "A model in several stages drafts no tokens. Drop engine.speculation and any drafter "
+            "in engine.args, or use workers.tensor_parallel_size alone."
         )
     if args.get("distributed_executor_backend") in ("ray", "external_launcher"):
         return (
@@ -165,7 +174,7 @@ def _warn_unchecked(keys: str) -> None:
 
 
 def gpus_per_worker(job: Job, cluster_has_gpus: bool) -> float:
-    size = job.workers.tensor_parallel_size
+    size = job.workers.ranks
     if job.workers.gpus is not None:
         return job.workers.gpus
     if job.engine.name == "vllm":

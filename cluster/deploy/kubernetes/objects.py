@@ -18,6 +18,7 @@ from ....jobs.errors import InputError
 from ....jobs.masking import without_secrets
 from ....jobs.spec import Job
 from ....jobs.spec.changes import masked
+from ....jobs.spec.sections.workers import USUAL_NODE_GPUS
 from ... import retry
 from ...schedule.spec import Schedule
 from ...schedule.webhook import webhook_variable
@@ -45,7 +46,7 @@ def ray_job(grid: Grid, out: str | None, site: Site) -> list[Object]:
 
     groups: dict[int, int] = {}
     for job in grid.jobs:
-        gpus = math.ceil(job.workers.gpus or 0)
+        gpus = _pod_gpus(job)
         groups[gpus] = max(groups.get(gpus, 0), _pod_count(job))
     cluster = {
         "rayVersion": version("ray"),
@@ -103,10 +104,10 @@ def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site) -> list[Obje
     else:
         pods = _pods(name, grid, bundle, locations, site)
         shaped = [_with_shape(job) for job in grid.jobs]
-        gpus = max(math.ceil(job.workers.gpus or 0) * _pod_count(job) for job in shaped)
-        if gpus > 8:
+        gpus = max(_pod_gpus(job) * _pod_count(job) for job in shaped)
+        if gpus > USUAL_NODE_GPUS or any((job.workers.nodes or 1) > 1 for job in shaped):
             raise InputError(
-                f"The job needs {gpus} GPUs, and a CronJob's pod has one node's. "
+                f"The job needs {gpus} GPUs on several nodes, and a CronJob's pod has one node's. "
                 "Lower workers.count, or give the schedule a Ray cluster's address."
             )
         template = pods.worker(gpus, command=command)
@@ -176,18 +177,25 @@ def _refuse_secrets(value: Any, mask: Callable[[Any], Any] = without_secrets) ->
 def _with_shape(job: Job) -> Job:
     """Spell out the job's workers, since no node with a GPU is up yet to read them from."""
     workers = job.workers
-    default = workers.tensor_parallel_size if job.engine.traits.loads_weights else 0
+    default = workers.ranks if job.engine.traits.loads_weights else 0
     shape = {
         "gpus": default if workers.gpus is None else workers.gpus,
         "max_count": workers.max_count or (1 if workers.count == "auto" else workers.count),
     }
+    if (span := workers.span_on(USUAL_NODE_GPUS)) > 1:
+        shape["nodes"] = span
     return job.model_copy(update={"workers": workers.model_copy(update=shape)})
 
 
 def _pod_count(job: Job) -> int:
     """Count the pods that the workers need. Workers that share a GPU share a pod."""
     gpus = job.workers.gpus or 1
-    return math.ceil((job.workers.max_count or 1) / max(1, int(1 / gpus + 1e-9)))
+    parts = (job.workers.max_count or 1) * (job.workers.nodes or 1)
+    return math.ceil(parts / max(1, int(1 / gpus + 1e-9)))
+
+
+def _pod_gpus(job: Job) -> int:
+    return math.ceil((job.workers.gpus or 0) / (job.workers.nodes or 1))
 
 
 def _kubernetes_cron(cron: str) -> str:

@@ -49,6 +49,15 @@ class Bundle:
         content = schedule.model_dump(exclude=unused, exclude_none=True)
         self.files[SCHEDULE_FILE] = _encode({**content, "job": JOB_FILE})
 
+    def without_priority(self) -> dict[str, bytes]:
+        """Return the files, less the one key that may change while the job runs."""
+        content = json.loads(self.files[JOB_FILE])
+        for job in content["sweep"]["cases"] if "sweep" in content else [content]:
+            job.get("workers", {}).pop("priority", None)
+            if job.get("workers") == {}:
+                del job["workers"]
+        return self.files | {JOB_FILE: _encode(content)}
+
     def _relocated(self, job: Job) -> dict[str, Any]:
         values = job.model_dump(mode="json", exclude_unset=True)
         for holder, key in given_paths(values):

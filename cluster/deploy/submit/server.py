@@ -5,16 +5,27 @@ Ray's own client sets no timeouts, so it hangs for ever on a connection that dro
 
 import hashlib
 import json
+import logging
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
+import tenacity
 
 from ....jobs.errors import InputError, ManyvoteError
 from ....jobs.masking import without_secrets
+from ...ray.allocator.messages import ACTOR, LISTING_FILE, ORDER, REPORTS, Order, Report, mailbox
+from ...ray.nodes import Node
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+START_SECONDS = 20
+"""How long a new server may take to open its port. It may answer with errors six times as long."""
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 _EXAMPLE = "Give the address of Ray's dashboard, as in --address http://HOST:8265."
 
@@ -23,8 +34,12 @@ class UnreachableError(ManyvoteError):
     """The server did not answer. It may again."""
 
 
+class NotReadyError(UnreachableError):
+    """The server answered with an error of its own, as it does until it has started."""
+
+
 class JobsServer:
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, address: str | None, may_be_starting: bool = False) -> None:
         url = _parse_address(address)
         self.address: str = without_secrets(str(url)).rstrip("/")
         self._client = httpx.Client(
@@ -33,10 +48,30 @@ class JobsServer:
         # A server without token auth refuses a token, so one is sent only when it is expected.
         if os.environ.get("RAY_AUTH_MODE", "").lower() == "token":
             self._offer_token()
+        ask = partial(self._request, "GET", "api/version")
         try:
-            self.ray_version = str(self._request("GET", "api/version").json()["ray_version"])
+            answer = self.patiently(ask) if may_be_starting else ask()
+            self.ray_version = str(answer.json()["ray_version"])
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self.address} is not a Ray Jobs server. {_EXAMPLE}") from None
+
+    def patiently(self, request: Callable[[], T]) -> T:
+        """Repeat a request for as long as the server may still be starting."""
+
+        def has_waited_enough(state: tenacity.RetryCallState) -> bool:
+            assert state.outcome
+            has_answered = isinstance(state.outcome.exception(), NotReadyError)
+            if has_answered and state.attempt_number == 1:
+                log.info(f"Waiting for the Jobs server at {self.address} to be ready.")
+            return (state.seconds_since_start or 0) > START_SECONDS * (6 if has_answered else 1)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(UnreachableError),
+            stop=has_waited_enough,
+            wait=tenacity.wait_fixed(1),
+            reraise=True,
+        )
+        return retrying(request)
 
     def submissions(self) -> list[dict[str, Any]]:
         jobs = self._expect(self._request("GET", "api/jobs/")).json()
@@ -50,6 +85,28 @@ class JobsServer:
 
     def stop(self, submission_id: str) -> None:
         self._about("POST", submission_id, "/stop")
+
+    def reports(self) -> list[Report]:
+        """Return what the drivers last told the allocator, which leaves it among Ray's logs."""
+        for actor in self._list("actors", name=ACTOR, state="ALIVE"):
+            place = {"node_id": actor["node_id"], "filename": LISTING_FILE}
+            if (answer := self._request("GET", "api/v0/logs/file", params=place)).is_success:
+                return REPORTS.validate_json(answer.content)
+        return []
+
+    def nodes(self) -> list[Node]:
+        totals = {n["node_id"]: n["resources_total"] for n in self._list("nodes", state="ALIVE")}
+        return [Node(name, n.get("CPU", 0), n.get("GPU", 0), 0) for name, n in totals.items()]
+
+    def send(self, job: str, order: Order) -> None:
+        path = f"api/packages/gcs/{mailbox(job)}"
+        self._expect(self._request("PUT", path, content=ORDER.dump_json(order)))
+
+    def _list(self, kind: str, **filters: str) -> list[dict[str, Any]]:
+        query = {"filter_keys": list(filters), "filter_values": list(filters.values())}
+        query |= {"filter_predicates": ["="] * len(filters), "limit": ["10000"]}
+        answer = self._expect(self._request("GET", f"api/v0/{kind}", params=query))
+        return list(answer.json()["data"]["result"]["result"])
 
     def upload(self, archive: bytes) -> str:
         """Store a zipped working folder, and return its URI."""
@@ -79,7 +136,7 @@ class JobsServer:
         if response.is_success:
             return response
         cause = (response.text.strip().splitlines() or [response.reason_phrase])[-1][:200]
-        error = UnreachableError if response.is_server_error else ManyvoteError
+        error = NotReadyError if response.is_server_error else ManyvoteError
         raise error(
             f"The Ray Jobs server at {self.address} answered {response.status_code}: {cause}"
         )
@@ -117,12 +174,16 @@ class JobsServer:
         return bool(token)
 
 
-def _parse_address(address: str | None) -> httpx.URL:
+def named_server(address: str | None) -> str | None:
+    """Return the address that is given, or else the environment's."""
     inherited = os.environ.get("RAY_ADDRESS", "")
     address = address or os.environ.get("RAY_API_SERVER_ADDRESS")
     # RAY_ADDRESS can also name the head's own port, which does not speak HTTP.
-    address = address or (inherited if inherited.startswith(("http://", "https://")) else None)
-    if not address:
+    return address or (inherited if inherited.startswith(("http://", "https://")) else None)
+
+
+def _parse_address(address: str | None) -> httpx.URL:
+    if not (address := named_server(address)):
         raise InputError(f"No cluster is named. {_EXAMPLE} RAY_API_SERVER_ADDRESS does the same.")
     try:
         url = httpx.URL(address if "://" in address else f"http://{address}")

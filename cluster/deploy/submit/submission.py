@@ -10,6 +10,8 @@ import time
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,11 @@ from ....jobs.masking import without_secrets
 from ....jobs.runs.preparing.prepare import is_in_working_dir
 from ....jobs.runs.services import Service, openai_variables, services_of, stores_of
 from ....jobs.tracking.variables import for_cluster
+from ...progress.overview import this_user
+from ...ray.allocator.messages import Order
+from ...schedule.preview import has_nothing_new
 from ...schedule.spec import Schedule
+from ...schedule.ticks import last_tick, tick_name
 from ...schedule.webhook import webhook_url
 from ...sweep.grid import Grid
 from .bundle import JOB_FILE, SCHEDULE_FILE, Bundle, files_under
@@ -83,27 +89,55 @@ def submit_grid(
     bundle.add_grid(grid)
     arguments = ["run", JOB_FILE, "--out", out]
     variables = (_credentials(grid, out) if credentials else {}) | _variables(env)
-    submission = _submit(server, bundle, arguments, out, variables)
+    priority = _priority(grid)
+    about = {"out": out, "priority": str(priority or 0)}
+    submission = _submit(server, bundle, arguments, about, variables)
     if not submission.is_same:
         raise InputError(
             f"{submission.id} is already running on {out}, with another job or other data. "
             f"Wait for it, end it with `manyvote cancel {submission.id}`, or use another --out."
         )
+    if not submission.is_new and priority is not None:
+        server.send(submission.id, Order(priority=priority))
+        log.info(f"The priority of {submission.id} is now {priority}.")
     return submission
 
 
-def submit_tick(server: JobsServer, schedule: Schedule, grid: Grid, now: str) -> Submission:
-    """Have the cluster do what is due, since only it sees the root and the checkpoints."""
+def _priority(grid: Grid) -> int | None:
+    """Return the highest priority that a job gives, if any gives one."""
+    given = (job.workers for job in grid.jobs if "priority" in job.workers.model_fields_set)
+    return max((workers.priority for workers in given), default=None)
+
+
+def submit_tick(
+    server: JobsServer, schedule: Schedule, grid: Grid, now: datetime
+) -> Submission | None:
+    """Have the cluster do what is due, since it is sure to see the root and the checkpoints.
+
+    No job is started if the tick was cancelled, or if this machine can tell that nothing is new.
+    """
     root, gate = lasting_location(schedule.root), schedule.gate
     baseline = gate.baseline if gate else None
     variables = _credentials(grid, root, baseline) if schedule.credentials else {}
+    tick = tick_name(last_tick(schedule.cron, schedule.timezone, now))
+    earlier = server.patiently(partial(_earlier_jobs, server, root)).values()
+    stopped = [job["metadata"].get("tick", "") for job in earlier if job["status"] == "STOPPED"]
+    if tick <= (cancelled := max(stopped, default="")):
+        log.info(f"Nothing is due: tick {tick} was cancelled.")
+        return None
+    is_in_reach = "://" not in root or bool(variables.keys() & {"AWS_ACCESS_KEY_ID", _GOOGLE_KEY})
+    if is_in_reach and has_nothing_new(schedule, grid, now):
+        log.info(f"Tick {tick} has nothing new, so no job is started.")
+        return None
     if gate and gate.webhook:
         variables[_WEBHOOK] = webhook_url(gate.webhook)
         gate = gate.model_copy(update={"webhook": f"${_WEBHOOK}"})
     bundle = Bundle(DATA_LIMIT)
     bundle.add_schedule(schedule.model_copy(update={"address": None, "gate": gate}), grid)
-    arguments = ["schedule", SCHEDULE_FILE, "--once", "--now", now]
-    return _submit(server, bundle, arguments, root, variables)
+    arguments = ["schedule", SCHEDULE_FILE, "--once", "--now", now.isoformat()]
+    arguments += ["--cancelled", cancelled] if cancelled else []
+    about = {"out": root, "priority": str(_priority(grid) or 0), "tick": tick}
+    return _submit(server, bundle, arguments, about, variables)
 
 
 def _variables(names: Sequence[str]) -> dict[str, str]:
@@ -154,10 +188,11 @@ def _submit(
     server: JobsServer,
     bundle: Bundle,
     arguments: list[str],
-    out: str,
+    about: dict[str, str],
     variables: dict[str, str],
 ) -> Submission:
-    digest = hashlib.sha256(_zipped(bundle.files)).hexdigest()
+    """`about` is what the server is to remember of the job. It names the folder, as `out`."""
+    digest = hashlib.sha256(_zipped(bundle.without_priority())).hexdigest()
     files = _own_code()
     if variables.get(_GOOGLE_KEY) == _GOOGLE_KEY_FILE:
         files[_GOOGLE_KEY_FILE] = Path(os.environ[_GOOGLE_KEY]).read_bytes()
@@ -165,31 +200,39 @@ def _submit(
     settings = _STOP_GENTLY | (
         {TIME_LIMIT: os.environ[TIME_LIMIT]} if TIME_LIMIT in os.environ else {}
     )
-
-    label = re.sub(r"[^A-Za-z0-9]+", "-", out.partition("?")[0].rpartition("/")[2])[:40].strip("-")
-    prefix = f"manyvote-{label or 'run'}-{hashlib.sha256(out.encode()).hexdigest()[:8]}-"
     while True:
-        earlier = {
-            int(number): job
-            for job in server.submissions()
-            if (number := job["submission_id"].removeprefix(prefix)).isdecimal()
-            and job["submission_id"].startswith(prefix)
-        }
+        earlier = server.patiently(partial(_earlier_jobs, server, about["out"]))
         for job in earlier.values():
             if job["status"] not in ENDED:
                 return Submission(job["submission_id"], False, job["metadata"]["digest"] == digest)
         names = ", ".join(sorted(variables)) or "none"
         log.info(f"Credentials and variables sent to {server.address}: {names}.")
-        working_dir = server.upload(_zipped({**bundle.files, **files}))
+        working_dir = server.patiently(partial(server.upload, _zipped({**bundle.files, **files})))
         request = {
             # Two who submit at once choose one id, and the server gives it to one of them.
-            "submission_id": f"{prefix}{max(earlier, default=0) + 1}",
+            "submission_id": f"{_id_prefix(about['out'])}{max(earlier, default=0) + 1}",
             "entrypoint": shlex.join(["python3", _LAUNCHER, *arguments]),
             "runtime_env": {"working_dir": working_dir, "env_vars": settings | variables},
-            "metadata": {"digest": digest, "out": out},
+            "metadata": {"digest": digest, "owner": this_user(), **about},
         }
-        if server.start(request):
+        if server.patiently(partial(server.start, request)):
             return Submission(str(request["submission_id"]), True, True)
+
+
+def _id_prefix(out: str) -> str:
+    label = re.sub(r"[^A-Za-z0-9]+", "-", out.partition("?")[0].rpartition("/")[2])[:40].strip("-")
+    return f"manyvote-{label or 'run'}-{hashlib.sha256(out.encode()).hexdigest()[:8]}-"
+
+
+def _earlier_jobs(server: JobsServer, out: str) -> dict[int, dict[str, Any]]:
+    """Return the jobs that were submitted for a folder, by their numbers."""
+    prefix = _id_prefix(out)
+    return {
+        int(number): job
+        for job in server.submissions()
+        if (number := job["submission_id"].removeprefix(prefix)).isdecimal()
+        and job["submission_id"].startswith(prefix)
+    }
 
 
 def _own_code() -> dict[str, bytes]:
@@ -236,20 +279,12 @@ def follow(server: JobsServer, submission_id: str, write: Callable[[str], None])
 
 def _exit_status(job: dict[str, Any]) -> int:
     code = job.get("driver_exit_code")
+    if job["status"] == "STOPPED" and (tick := (job["metadata"] or {}).get("tick")):
+        log.info(f"{job['submission_id']} was cancelled. Tick {tick} will not run again.")
+        return 0
     if job["status"] == "STOPPED":
         log.info(f"{job['submission_id']} was cancelled. Submit it again to resume.")
     elif code is None and job["status"] == "FAILED":
         cause = (job.get("message") or "no cause given").strip().splitlines()[-1]
         log.info(f"Ray could not run {job['submission_id']}: {cause}")
     return 0 if job["status"] == "SUCCEEDED" else code if code in (2, 3, 4) else 1
-
-
-def cancel(server: JobsServer, submission_id: str) -> str:
-    """Stop a job, and return its last status once its driver has let go of the run."""
-    deadline = time.monotonic() + 120
-    while (status := str(server.details(submission_id)["status"])) not in ENDED:
-        if time.monotonic() > deadline:
-            raise UnreachableError(f"{submission_id} is still {status.lower()}. Cancel it again.")
-        server.stop(submission_id)  # again and again: one that is still starting may not hear
-        time.sleep(0.5)
-    return status

@@ -1,6 +1,8 @@
 """Filling a run by drawing: whatever its plan finds missing goes to the dispatcher."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from ....jobs.errors import ManyvoteError
 from ....jobs.formatting import counted
@@ -21,6 +23,7 @@ from ...sampling.run_sampler import RunSampler
 from ..compute import Compute
 from ..sharing import Sharing
 from .from_job import JobSource
+from .head_start import HeadStart
 from .shared_samples import copy_samples
 
 log = logging.getLogger(__name__)
@@ -38,10 +41,22 @@ class DrawSamples(JobSource):
         """Without `retries_failed`, the questions that failed the latest attempt stay failed."""
         super().__init__(job, folder, labels)
         self._gpus, self._retries_failed = gpus, retries_failed
+        self._head_start: HeadStart | None = None
+        self._planned_engine: EngineConfig | None = None
 
     def settled_job(self, earlier: Manifest | None) -> tuple[Job, str | None]:
         job = with_stored_limit(self.job, self.folder)
         return select_engine(job, self._gpus, earlier.job if earlier else None)
+
+    @contextmanager
+    def warming_up(self, compute: Compute, sharing: Sharing) -> Iterator[None]:
+        self._planned_engine = sharing.engine
+        with closing(HeadStart(compute, self.folder.location)) as self._head_start:
+            yield
+
+    def preparing(self, job: Job, share: float) -> None:
+        if self._head_start and self._head_start.is_due(share):
+            self._head_start.begin(job, _widened(EngineConfig.of(job), self._planned_engine))
 
     def fill(self, run: RunFolder, progress: Progress, compute: Compute, sharing: Sharing) -> None:
         failed = {} if self._retries_failed else read_errors(run.folder)
@@ -65,6 +80,8 @@ class DrawSamples(JobSource):
                     raise
                 log.warning("Trying again on an engine for this cell alone. %s", error)
                 engine, may_join = own_engine, False
+        if self._head_start:
+            self._head_start.close()
         _record_end(plan)
         progress.status.errors = len(plan.failed)
 

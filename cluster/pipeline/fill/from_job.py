@@ -76,13 +76,16 @@ class JobSource(Source):
             return False
         return has_current_results(RunFolder(self.folder, self._reused))
 
+    def preparing(self, job: Job, share: float) -> None:
+        """Called as each part of the questions is ready, with the share that is."""
+
     def prepare(self, draft: Folder) -> Manifest:
         if self._reused and stored_manifest(draft) != self._stored:
             self.check()  # another driver has worked on the folder since
         if self._reused:
             resume_prepared(draft, self._reused)
             return self._reused
-        manifest = prepare_run(draft, self._resolved, self.continued, self._data)
+        manifest = prepare_run(draft, self._resolved, self.continued, self._data, self.preparing)
         manifest.labels = self._labels
         write_manifest(draft, manifest)
         if self.advises:

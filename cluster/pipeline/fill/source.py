@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from ....jobs.scoring.scorer import Scorer
 from ....jobs.spec.sections.trackers import Tracker
@@ -30,6 +31,10 @@ class Source(ABC):
     def is_finished(self) -> bool:
         """Whether the folder already holds the results that the steps would give."""
         return False
+
+    def warming_up(self, compute: Compute, sharing: Sharing) -> AbstractContextManager[None]:
+        """Surround `prepare` and `fill`, so that what `fill` needs can start meanwhile."""
+        return nullcontext()
 
     @abstractmethod
     def prepare(self, draft: Folder) -> Manifest:

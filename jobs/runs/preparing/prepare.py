@@ -6,6 +6,7 @@ All that can be refused is refused here, before the folder changes.
 import os
 import platform
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -78,12 +79,17 @@ def source_to_resume(folder: Folder) -> Folder | None:
 
 
 def prepare_run(
-    folder: Folder, resolved: ResolvedJob, source: Folder | None = None, data: str | None = None
+    folder: Folder,
+    resolved: ResolvedJob,
+    source: Folder | None = None,
+    data: str | None = None,
+    on_part: Callable[[Job, float], None] = lambda job, share: None,
 ) -> Manifest:
     """Make the folder hold the job's questions. Call it under the folder's claim.
 
     `source` is the run whose truncated samples this one continues. `data` is the `data_version`
     from before the job was resolved: with it, a later attempt can reuse these questions.
+    `on_part` is told the share that is prepared, if some question has no sample yet.
     """
     job, stored, model = resolved.job, stored_manifest(folder), resolved.model
     if stored and stored.source == "ensemble":
@@ -123,6 +129,8 @@ def prepare_run(
             if stored and len(table) < manifest.part_rows:
                 table = _with_rows_past_the_limit(table, folder, part)
             sizes.append(spool.write(encode(table.schema, [table])))
+            if len(sampled) < manifest.questions:
+                on_part(job, (part + 1) / len(manifest.parts))
         replace_manifest(folder, manifest)
         _delete_files(folder, "staging")
         if not goes_on:

@@ -23,7 +23,8 @@ def judge_job(job: Job, spec: JudgeSpec, name: str = "judge") -> Job:
     if not (spec.model or is_own):
         raise InputError(f"Recorded samples have no model to judge them. Set {name}.model.")
     engine = _engine(job, spec)
-    workers = job.workers.model_dump(include={"max_count", "stall_seconds", "start_seconds"})
+    kept = {"max_count", "priority", "stall_seconds", "start_seconds"}
+    workers = job.workers.model_dump(include=kept)
     workers["tensor_parallel_size"] = spec.tensor_parallel_size
     if not job.workers.max_count:
         workers["count"] = job.workers.copies_within(spec.tensor_parallel_size) or "auto"

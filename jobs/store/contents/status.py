@@ -22,6 +22,8 @@ class Status(BaseModel):
     """What the driver is doing, in the words that it prints."""
     message: str | None = None
     """Why it failed."""
+    waits_for: str | None = None
+    """While the job has no worker: what it needs of the cluster, and who holds that."""
     updated: float = 0
     driver: dict[str, Any] = Field(default_factory=this_process)
     questions: int = 0
@@ -46,6 +48,13 @@ class Status(BaseModel):
     workers_waiting: int = 0
     workers_lost: int = 0
     retries: int = 0
+
+    @property
+    def share_drawn(self) -> float:
+        if self.state in ("aggregating", "finished"):
+            return 1
+        by_samples = self.samples_done / max(self.samples_to_draw, 1)
+        return max(self.questions_done / max(self.questions, 1), by_samples)
 
     @property
     def driver_alive(self) -> bool:
@@ -76,7 +85,7 @@ def look_at(folder: Folder) -> dict[str, Any]:
     status.questions = manifest.questions
     if not alive:
         status.workers = status.workers_starting = status.workers_waiting = 0
-        status.tokens_per_second = status.seconds_left = status.phase = None
+        status.tokens_per_second = status.seconds_left = status.phase = status.waits_for = None
         if folder.exists(SUMMARY_FILE):
             status.state, status.message, status.questions_done = "finished", None, status.questions
             status.errors = folder.read_json(SUMMARY_FILE)["failed"]
@@ -86,6 +95,7 @@ def look_at(folder: Folder) -> dict[str, Any]:
             status.message = " ".join(filter(None, (status.message, EARLIER_RESULTS)))
     return {
         **status.model_dump(exclude={"driver"}),
+        "state": "waiting" if status.waits_for else status.state,
         "driver_alive": alive,
         "driver_host": status.driver.get("host"),
         "samples": read_index(folder).samples,

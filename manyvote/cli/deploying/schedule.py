@@ -25,6 +25,8 @@ def schedule(
     now: Annotated[
         datetime | None, typer.Option(hidden=True, parser=datetime.fromisoformat)
     ] = None,
+    # And the latest tick that the Jobs server knows to be cancelled.
+    cancelled: Annotated[str, typer.Option(hidden=True)] = "",
     as_json: Json = False,
 ) -> None:
     """Run a job or sweep at each tick of a cron expression."""
@@ -38,7 +40,7 @@ def schedule(
     spec = load_schedule(file)
     load_grid(spec.job, spec.overrides)
     if once:
-        raise typer.Exit(_do_due(spec, now or datetime.now(UTC), as_json))
+        raise typer.Exit(_do_due(spec, now or datetime.now(UTC), as_json, cancelled))
 
     pause = FIRST_RETRY
     while True:
@@ -60,14 +62,14 @@ def schedule(
             time.sleep(min(left, 30))
 
 
-def _do_due(spec: "Schedule", now: datetime, as_json: bool) -> int:
+def _do_due(spec: "Schedule", now: datetime, as_json: bool, cancelled: str = "") -> int:
     from ...cluster.schedule.due import exit_status, run_due
     from ..cells import print_cells
 
     if spec.address:
         ticks, status = None, _do_due_on_cluster(spec, now)
     else:
-        ticks = run_due(spec, now)
+        ticks = run_due(spec, now, cancelled)
         status = exit_status(ticks)
     if as_json:
         print_json({"exit_status": status, "ticks": ticks})
@@ -85,14 +87,19 @@ def _do_due_on_cluster(spec: "Schedule", now: datetime) -> int:
     from ...cluster.deploy.submit.submission import submit_tick
     from ...cluster.sweep.cells import worst
     from ...cluster.sweep.grid import load_grid
+    from ...jobs.model.finding import keep_torch_out
     from .submit import wait_for
 
-    server, grid = JobsServer(spec.address), load_grid(spec.job, spec.overrides)
+    server, grid = (
+        JobsServer(spec.address, may_be_starting=True),
+        load_grid(spec.job, spec.overrides),
+    )
+    keep_torch_out(*grid.jobs)
     statuses = []
-    while True:
-        submission = submit_tick(server, spec, grid, now.isoformat())
+    while submission := submit_tick(server, spec, grid, now):
         log.info(f"{'Submitted' if submission.is_new else 'Waiting for'} {submission.id}.")
         statuses.append(wait_for(server, submission.id))
         # A job that was there already may have been an earlier tick's.
         if submission.is_new or statuses[-1] == 1:
-            return worst(statuses)
+            break
+    return worst(statuses)

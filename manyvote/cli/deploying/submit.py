@@ -1,4 +1,4 @@
-"""`manyvote submit`, `logs` and `cancel`."""
+"""`manyvote submit` and `logs`."""
 
 import logging
 import sys
@@ -61,7 +61,7 @@ def submit(
     from ...jobs.model.finding import keep_torch_out
 
     grid, location = load_grid(job, overrides or []), lasting_location(out)
-    server = JobsServer(address)
+    server = JobsServer(address, may_be_starting=True)
     if check:
         keep_torch_out(*grid.jobs)
         try:
@@ -98,18 +98,6 @@ def logs(
     if follow:
         raise typer.Exit(wait_for(server, submission_id, to_stdout=True))
     print(server.logs(submission_id), end="")
-
-
-def cancel(submission_id: Id, address: Address = None) -> None:
-    """Stop a submitted job. Its stored samples are kept."""
-    from ...cluster.deploy.submit import submission
-    from ...cluster.deploy.submit.server import JobsServer
-
-    status = submission.cancel(JobsServer(address), submission_id)
-    if status == "STOPPED":
-        log.info(f"Cancelled {submission_id}. Submit it again to resume.")
-    else:
-        log.info(f"{submission_id} had already {status.lower()}.")
 
 
 def wait_for(server: "JobsServer", submission_id: str, to_stdout: bool = False) -> int:

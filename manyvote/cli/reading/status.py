@@ -36,6 +36,7 @@ def _print_run(seen: dict[str, Any]) -> None:
     lines = {
         "state": seen["state"] + (f": {seen['message']}" if seen["message"] else ""),
         "phase": seen["phase"],
+        "waits for": seen["waits_for"],
         "driver": f"alive on {seen['driver_host']}" if seen["driver_alive"] else "not running",
         "questions": f"{seen['questions_done']:,} of {seen['questions']:,} done",
         "samples": f"{seen['samples']:,} stored",
@@ -50,7 +51,7 @@ def _print_run(seen: dict[str, Any]) -> None:
     if seen["state"] == "finished":
         lines["accuracy"] = _marked_accuracy(seen)
     lines["workers"] = (
-        "{workers} ready, {workers_starting} starting, {workers_waiting} waiting for a node, "
+        "{workers} ready, {workers_starting} starting, {workers_waiting} more wanted, "
         "{workers_lost} lost".format(**seen)
     )
     lines["retries"] = f"{seen['retries']:,}"
@@ -85,6 +86,7 @@ def _print_cells(seen: dict[str, Any]) -> None:
         ("folder", seen["location"]),
         ("cells", ", ".join(f"{number:,} {state}" for state, number in states.items())),
         ("driver", f"alive on {', '.join(hosts)}" if hosts else "not running"),
+        ("waits for", next(filter(None, (cell.get("waits_for") for cell in cells)), None)),
         *(timing_facts(seen["schedule"]) if "schedule" in seen else ()),
     ]
     print_facts([*facts, ("next", _AGAIN if seen["state"] == "interrupted" else None)])

@@ -1,17 +1,56 @@
 """`manyvote check`."""
 
-from ..options import JobArgument, Json, Overrides
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..options import ClusterAddress, JobArgument, Json, Overrides
 from .check_job import check_job
 
+if TYPE_CHECKING:
+    from ...jobs.spec import Job
 
-def check(job: JobArgument, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Validate a job, sweep or schedule: its first prompt and its size. Loads no weights."""
-    from ...cluster.schedule.spec import is_schedule
+
+def check(
+    job: JobArgument,
+    overrides: Overrides = None,
+    address: ClusterAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Validate a job, sweep or schedule: its first prompt and its size. Loads no weights.
+
+    Given a cluster, it also refuses workers that the cluster's nodes cannot hold.
+    """
+    from ...cluster.schedule.spec import is_schedule, load_schedule
     from ...cluster.sweep.grid import load_grid
+    from ...workers.engines.select import checkable_here
 
-    grid = None if is_schedule(job) else load_grid(job, overrides or [])
-    if grid and not grid.is_sweep:
-        return check_job(grid.jobs[0], as_json)
-    from .check_cells import check_grid, check_schedule
+    if is_schedule(job):
+        from .check_cells import check_schedule
 
-    return check_grid(grid, as_json) if grid else check_schedule(job, overrides or [], as_json)
+        schedule = load_schedule(job)
+        _check_room(
+            load_grid(schedule.job, [*schedule.overrides, *(overrides or [])]).jobs, address
+        )
+        return check_schedule(job, overrides or [], as_json)
+    grid = load_grid(job, overrides or [])
+    _check_room(grid.jobs, address)
+    if not grid.is_sweep:
+        return check_job(checkable_here(grid.jobs[0]) if address else grid.jobs[0], as_json)
+    from .check_cells import check_grid
+
+    return check_grid(grid, as_json, elsewhere=bool(address))
+
+
+def _check_room(jobs: Iterable["Job"], address: str | None) -> None:
+    """Ask the cluster that is given. The environment's is asked only about a split model."""
+    from ...cluster.deploy.listing import names_cluster, visiting
+    from ...cluster.ray.placement import resources_of
+    from ...workers.engines.select import checkable_here, select_engine
+
+    split = [job for job in jobs if address or job.workers.ranks > 1]
+    if not (split and names_cluster(address)):
+        return
+    with visiting(address) as cluster:
+        nodes = cluster.nodes()
+    for job in split:
+        resources_of(select_engine(checkable_here(job), gpus=True)[0], nodes)

@@ -34,7 +34,7 @@ def check_job(job: "Job", as_json: bool) -> None:
 
 def measure(found: "ResolvedJob") -> dict[str, Any]:
     from ...jobs.answers import normalise_gold
-    from ...jobs.model.room import local_gpu_bytes, tensor_parallel_advice
+    from ...jobs.model.room import local_gpu_bytes, split_advice
     from ...jobs.prompts import sizes
     from ...jobs.prompts.questions import question_tables
     from ...jobs.spec.changes import masked
@@ -46,7 +46,7 @@ def measure(found: "ResolvedJob") -> dict[str, Any]:
     first = head.slice(0, 1).to_pylist()[0]
     shown = ("question_id", "question", "choices", "gold", "messages", "prompt", "recorded_samples")
     settings, kind = job.model_dump(mode="json"), found.answer_format.kind_for(first["choices"])
-    advice = tensor_parallel_advice(job, local_gpu_bytes())
+    advice = split_advice(job, local_gpu_bytes())
     return {
         **sizes.estimate(
             itertools.chain([head], tables), questions.count, job, found.model.context

@@ -228,6 +228,7 @@ def test_a_refusal_is_one_line_and_submits_nothing(
     cluster, job, tmp_path, monkeypatch, arguments, token, status, message
 ):
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "no-token"))
+    monkeypatch.setattr("manyvote.cluster.deploy.submit.server.START_SECONDS", 1)
     if token is not None:
         monkeypatch.setenv("RAY_AUTH_TOKEN", token)
     before = cluster.jobs().keys()

@@ -4,15 +4,12 @@ import os
 import re
 import sys
 import urllib.request
-from collections import Counter
 
 import pytest
 
 import manyvote
+from manyvote.cluster.ray.nodes import Node
 from manyvote.cluster.ray.placement import (
-    Node,
-    Resources,
-    pick_node,
     placement_warning,
     resources_of,
 )
@@ -72,9 +69,11 @@ def test_nodes_join_and_leave_and_each_replica_has_its_own_gpus(cluster, tmp_pat
         driver.finish(1)
 
     # Ray goes on calling this node alive, and it is the only one that is wide enough.
-    cluster.kill_node(cluster.add_node(num_cpus=1, num_gpus=4))
-    too_wide = job | {"workers": {"tensor_parallel_size": 4}}
-    with pytest.raises(manyvote.InputError, match=r"4 GPUs on one node.*2 nodes with 2 GPUs"):
+    cluster.kill_node(cluster.add_node(num_cpus=1, num_gpus=8))
+    too_wide = job | {"workers": {"tensor_parallel_size": 8}}
+    with pytest.raises(
+        manyvote.InputError, match=r"a node with 8 GPUs, or 2 nodes.*has 2 nodes with 2 GPUs"
+    ):
         manyvote.run(too_wide, out, address=cluster.address)
 
     halves = replay_job(
@@ -119,13 +118,24 @@ def test_a_folder_that_workers_cannot_see_is_refused_before_sampling(on_ray, tmp
     assert not (tmp_path / "run" / "samples").exists()
 
 
-def test_workers_spread_over_the_nodes_that_have_room():
-    nodes = [Node("a", 8, 4, 4), Node("b", 8, 4, 1), Node("c", 8, 0, 0)]
-    ours, order = Counter(), ""
-    while node := pick_node(Resources(0.5), nodes, ours, ours, stack=False):
-        ours[node.id] += 1
-        order += node.id
-    assert order == "ababaaaaaa"
+@pytest.mark.parametrize(
+    ("workers", "gpus", "layout", "room"),
+    [
+        ({"tensor_parallel_size": 8}, [8, 8, 4], (8, 1), 2),
+        ({"tensor_parallel_size": 16}, [8, 8, 4], (8, 2), 1),
+        ({"tensor_parallel_size": 8, "pipeline_parallel_size": 2}, [8] * 5, (8, 2), 2),
+        ({"tensor_parallel_size": 4, "pipeline_parallel_size": 3}, [8, 8, 4], (4, 3), 1),
+        ({"tensor_parallel_size": 2, "nodes": 2}, [8, 1], (1, 2), 1),
+        ({"tensor_parallel_size": 16, "max_count": 1}, [0], (8, 2), 0),
+        ({"tensor_parallel_size": 16, "max_count": 1}, [0, 4], (4, 4), 0),
+        ({"tensor_parallel_size": 8, "max_count": 1}, [0, 1], (8, 1), 0),
+    ],
+)
+def test_a_worker_spans_as_few_nodes_as_hold_it(workers, gpus, layout, room):
+    nodes = [Node(str(number), 8, count, count) for number, count in enumerate(gpus)]
+    job = load_job({"data": {"source": "q"}, "engine": {"name": "replay"}, "workers": workers})
+    resources = resources_of(job, nodes)
+    assert ((resources.gpus, resources.nodes), resources.room(nodes)) == (layout, room)
 
 
 def placed(nodes, *overrides):

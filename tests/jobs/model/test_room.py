@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from manyvote.jobs.model.room import tensor_parallel_advice
+from manyvote.jobs.model.room import split_advice
 from manyvote.jobs.spec import Job
 from tests.deployed import command
 from tests.models import tiny_llama
@@ -38,7 +38,7 @@ def test_more_gpus_are_advised_for_weights_that_crowd_out_the_cache(
     describe(tmp_path, gibibytes, **config)
     sections = {"engine": {"name": "vllm"}, "workers": {"tensor_parallel_size": size}}
     job = Job(model=str(tmp_path), data={"source": "unused"}, **sections)
-    found = tensor_parallel_advice(job, gpu and gpu * GIB)
+    found = split_advice(job, gpu and gpu * GIB)
     assert found is None if advice is None else advice in found
 
 

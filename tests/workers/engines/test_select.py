@@ -40,7 +40,7 @@ def test_auto_gives_beam_search_to_transformers():
         (job("openai", SERVER, sampling={"thinking_budget": 9}), "cannot close a think block"),
         (job(sampling={"use_beam_search": True, "top_p": 0.9}), "sampling.top_p"),
         (job("transformers", workers={"tensor_parallel_size": 2}), "tensor parallel"),
-        (job("vllm", {"pipeline_parallel_size": 2}), "Pipeline parallelism is not supported"),
+        (job("transformers", workers={"pipeline_parallel_size": 2}), "no pipeline parallelism"),
         (job("openai"), "base_url"),
         (job("openai", SERVER, lora="adapter"), "Drop lora"),
         (job("openai", SERVER, sampling={"bad_words": ["wait"]}), "bad_words"),
@@ -50,7 +50,9 @@ def test_auto_gives_beam_search_to_transformers():
         *(
             pytest.param(job("vllm", args), message, marks=pytest.mark.vllm)
             for args, message in (
-                ({"nnodes": 2}, "nnodes needs more GPUs"),
+                ({"nnodes": 2}, "Use workers.nodes"),
+                ({"pipeline_parallel_size": 2}, "Use workers.pipeline_parallel_size"),
+                ({"data_parallel_size": 2}, "enable_expert_parallel.*decode_context.*openai"),
                 ({"prefill_context_parallel_size": 2}, "needs more GPUs"),
                 ({"distributed_executor_backend": "ray"}, "places a worker's GPUs itself"),
                 ({"rope_scaling": {"type": "yarn"}}, "hf_overrides"),

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from ....jobs.model.engine_config import EngineConfig
 from ....jobs.model.finding import Model
+from ....jobs.model.splitting import split_arguments
 from ..argument_names import refuse_unknown
 from ..decoding.stop_and_ban import StopsAndBans
 from .cpu.arguments import FORCED, cpu_arguments, cpu_environment
+from .meeting import meeting_arguments, network_variables
 from .penalties import DRAWN
 
 Forcing = Literal["one token", "trace replay", "our draw"]
@@ -28,8 +30,7 @@ def set_environment(config: EngineConfig, cpu: bool) -> None:
     # FlashInfer looks there for ninja, which is beside Python in a venv that is not activated.
     os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     defaults = {
-        "VLLM_HOST_IP": "127.0.0.1",  # a replica never spans nodes
-        "GLOO_SOCKET_IFNAME": "lo" if os.path.exists("/sys/class/net/lo") else "lo0",
+        **network_variables(config.meeting),
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         **(cpu_environment() if cpu else {}),
     }
@@ -44,13 +45,13 @@ def set_environment(config: EngineConfig, cpu: bool) -> None:
 def engine_arguments(
     config: EngineConfig, model: Model, weights: Path, cpu: bool
 ) -> dict[str, Any]:
-    size = config.tensor_parallel_size
     arguments: dict[str, Any] = {
         "model": str(weights),
         "generation_config": "vllm",
-        "tensor_parallel_size": size,
+        "tensor_parallel_size": config.tensor_parallel_size,
+        "pipeline_parallel_size": config.pipeline_parallel_size,
         # Unnamed, vLLM would pick `ray` inside a placement group.
-        "distributed_executor_backend": "uni" if size == 1 else "mp",
+        "distributed_executor_backend": "uni" if config.ranks == 1 else "mp",
         "worker_extension_cls": f"{__package__}.worker_extension.Extension",
         "max_model_len": -1,  # the model's context, or as much of it as fits
         "max_logprobs": config.max_logprobs,
@@ -61,6 +62,11 @@ def engine_arguments(
         arguments |= cpu_arguments(model)
     elif config.gpus and config.gpus < 1:  # of a whole GPU, vLLM takes what is left after warm-up
         arguments["gpu_memory_utilization"] = _OF_A_SHARE * config.gpus
+    if not cpu:
+        nodes = config.meeting.nodes if config.meeting else 1
+        arguments |= split_arguments(config, model.shape, config.ranks // nodes)
+    if config.meeting:
+        arguments |= meeting_arguments(config.meeting)
     if config.closes_thinking:
         arguments["scheduling_policy"] = "priority"  # a sample's later requests go first
         if not cpu:  # on the CPU build, our own draw forces tokens

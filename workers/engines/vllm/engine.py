@@ -71,8 +71,9 @@ class VllmEngine:
         size = sum(f.stat().st_size for f in self._weights.iterdir() if f.is_file())
         # A step reads the weights once, and the cache of every token in the batch.
         self._doubling_tokens = size / cache_bytes_a_token(config.model_config)
-        if config.model_config.use_mla:  # each rank reads all of the latent cache
-            self._doubling_tokens /= config.parallel_config.tensor_parallel_size
+        parallel = config.parallel_config
+        copies = model.shape.cache_copies(parallel.tensor_parallel_size)  # each of which is read
+        self._doubling_tokens /= max(copies / parallel.decode_context_parallel_size, 1)
         self._on_cpu = config.device_config.device_type == "cpu"
         self._limiter = PrefillLimiter(STEP_WORK / size if self._on_cpu else math.inf)
         sequences = config.scheduler_config.max_num_seqs
@@ -92,6 +93,7 @@ class VllmEngine:
 
     async def _install(self) -> None:
         if self._on_cpu:
+            await self.llm.collective_rpc("manyvote_make_stage_buffers")
             if all(await self.llm.collective_rpc("manyvote_replace_draw")):
                 self._forcing = "our draw"
             await self.llm.collective_rpc("manyvote_keep_freed_memory")
@@ -226,7 +228,8 @@ class VllmEngine:
         await asyncio.to_thread(adapter.check_fits, folder, self._weights)
         number = next(self._adapter_ids)
         lora = f"adapter-{number}", number, str(folder)
-        faults = await self.llm.collective_rpc("manyvote_add_adapter", args=lora)
+        source = [adapter.name, adapter.revision]
+        faults = await self.llm.collective_rpc("manyvote_add_adapter", args=(*lora, source))
         if fault := next(filter(None, faults), None):
             raise adapter.refusal(fault)
         return LoRARequest(*lora)

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from pydantic import ValidationError
 from vllm.usage.usage_lib import UsageContext
@@ -46,9 +46,7 @@ class Launched(NamedTuple):
 
 
 def launch(arguments: dict[str, Any], speculation: str) -> Launched:
-    config, faults, stats = configure(arguments), Faults(), Stats()
-    if config.speculative_config:  # also under `off`, for a model that brings its own drafter
-        schedule_drafts(config, speculation)
+    config, faults, stats = _scheduled(arguments, speculation), Faults(), Stats()
     full_context = config.model_config.max_model_len
     ours = {"uni": worker_extension.OneProcess, "mp": worker_extension.ManyProcesses}
     executor = ours.get(config.parallel_config.distributed_executor_backend)
@@ -70,6 +68,27 @@ def launch(arguments: dict[str, Any], speculation: str) -> Launched:
         del os.environ[worker_extension.FAULTS]
     print(f"Starting again with max_num_seqs={again['max_num_seqs']}. {cause}", flush=True)
     return launch(again, speculation)
+
+
+def launch_ranks(arguments: dict[str, Any], speculation: str) -> NoReturn:
+    """Run the ranks of a node that is not the engine's first. Raise once one of them ends."""
+    config, faults = _scheduled(arguments, speculation), Faults()
+    os.environ[worker_extension.FAULTS] = f"{os.getpid()}:{faults.path}"
+    try:
+        executor = worker_extension.ManyProcesses(config, monitor_workers=False)
+    except Exception as error:
+        cause = faults.first() or f"{type(error).__name__}: {error}"
+        raise failure(cause, is_measured(config)) from error
+    print("This node's ranks have their weights.", flush=True)
+    executor.start_worker_monitor(inline=True)
+    raise RuntimeError(f"A rank on another of its nodes ended. {faults.first() or ''}")
+
+
+def _scheduled(arguments: dict[str, Any], speculation: str) -> Any:
+    config = configure(arguments)
+    if config.speculative_config:  # also under `off`, for a model that brings its own drafter
+        schedule_drafts(config, speculation)
+    return config
 
 
 def configure(arguments: dict[str, Any]) -> Any:
@@ -99,7 +118,8 @@ def is_measured(config: Any) -> bool:
 
 def with_fewer_sequences(arguments: dict[str, Any], cause: str) -> dict[str, Any] | None:
     """Only a loaded model tells how many recurrent states fit. The user's own number stands."""
-    if "max_num_seqs" in arguments or not (fit := _RECURRENT_STATES.search(cause)):
+    is_fixed = "max_num_seqs" in arguments or "nnodes" in arguments  # by the other nodes too
+    if is_fixed or not (fit := _RECURRENT_STATES.search(cause)):
         return None
     return arguments | {"max_num_seqs": max(int(fit[1]) * 9 // 10, 1)}
 

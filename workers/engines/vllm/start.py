@@ -1,12 +1,15 @@
 """Starts the `vllm` engine."""
 
+import asyncio
 import gc
 import logging
 import os
 import tempfile
+import threading
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from filelock import FileLock
 
@@ -18,6 +21,7 @@ from ..protocol import Engine
 from ..select import is_cpu_vllm
 from .arguments import engine_arguments, set_environment
 from .cpu.prespawn import PrespawnedProcess
+from .meeting import meet
 from .speculation.arguments import why_not_by_default, with_drafts, without_drafts
 from .versions import naming, untested
 
@@ -36,7 +40,7 @@ async def start(config: EngineConfig) -> Engine:
     weights = fetch_weights(config.model, config.revision, "model")
     set_environment(config, cpu)
     with ExitStack() as stack:
-        if prespawned := PrespawnedProcess(config.tensor_parallel_size) if cpu else None:
+        if prespawned := PrespawnedProcess(config.ranks) if cpu else None:
             stack.callback(prespawned.dismiss)
         import vllm  # it reads the environment as it loads
 
@@ -44,26 +48,67 @@ async def start(config: EngineConfig) -> Engine:
         model = find_model(config)
         stack.enter_context(prespawned.offered() if prespawned else turn_on_the_gpu(config))
         arguments = engine_arguments(config, model, weights, cpu)
+        if config.meeting:
+            meet(config.meeting)
         engine = await _start_with_drafts(config, model, arguments, is_tested=not warning)
     gc.freeze()  # or each full collection walks all of vLLM, while tokens wait
     return engine
+
+
+async def follow(config: EngineConfig) -> None:
+    """Run this node's ranks, on a thread that lasts: a rank dies with the one that started it."""
+    ended: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            _follow(config)
+        except Exception as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(ended)
+
+
+def _follow(config: EngineConfig) -> NoReturn:
+    """Come to the same arguments as the first node does, but for the weights' folder."""
+    assert config.model and config.meeting
+    cpu = is_cpu_vllm()
+    weights = fetch_weights(config.model, config.revision, "model")
+    set_environment(config, cpu)
+    import vllm
+
+    from .launch import launch_ranks
+
+    arguments = engine_arguments(config, find_model(config), weights, cpu)
+    meet(config.meeting)
+    drafting = _drafting(config, arguments, is_tested=not untested(vllm.__version__, cpu))
+    launch_ranks(drafting or without_drafts(arguments), config.speculation)
+
+
+def _drafting(
+    config: EngineConfig, arguments: dict[str, Any], is_tested: bool
+) -> dict[str, Any] | None:
+    """Return the arguments with a drafter, if the engine is to have one."""
+    from .launch import configure
+
+    if (mode := config.speculation) == "off":
+        return None
+    plain = configure(without_drafts(arguments))
+    if mode == "auto" and (reason := why_not_by_default(config, plain, is_tested)):
+        print(f"The engine drafts no tokens, since {reason}.", flush=True)
+        return None
+    return with_drafts(arguments, mode, plain)
 
 
 async def _start_with_drafts(
     config: EngineConfig, model: Model, arguments: dict[str, Any], is_tested: bool
 ) -> Engine:
     """Start with drafts where the job wants them. Under `auto`, any fault costs only the drafts."""
-    from .launch import configure
-
     mode, plain = config.speculation, without_drafts(arguments)
-    if mode == "off":
-        return await _start(config, model, plain)
-    plain_config = configure(plain)
-    if mode == "auto" and (reason := why_not_by_default(config, plain_config, is_tested)):
-        print(f"The engine drafts no tokens, since {reason}.", flush=True)
+    if not (drafting := _drafting(config, arguments, is_tested)):
         return await _start(config, model, plain)
     try:
-        return await _start(config, model, with_drafts(arguments, mode, plain_config))
+        return await _start(config, model, drafting)
     except Exception as error:
         cause = str(error).rstrip(". ")
         if mode != "auto":
@@ -71,6 +116,8 @@ async def _start_with_drafts(
             raise kind(f"{cause}. {_FIXES[mode]}") from error
         if isinstance(error, InputError) and plain != arguments:  # the job's own drafter is wrong
             raise
+        if config.meeting:  # all its nodes must start again, which is for the driver to do
+            raise RuntimeError(cause) from error
         log.exception("The engine did not start with speculation, and starts again without it.")
     warning = f"vLLM did not start with speculation, so it runs without, which is slower: {cause}."
     return await _start(config, model, plain, warning)

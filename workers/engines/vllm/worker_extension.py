@@ -17,6 +17,7 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
+from ....jobs.model.adapter import Adapter
 from .penalties import count_earlier_tokens
 from .reload import reload_and_prove
 from .sampler import CapturingSampler
@@ -44,8 +45,14 @@ class Extension:
 
     model_runner: Any
 
+    @property
+    def _samples(self) -> bool:
+        """Of a model in stages, only the last has logits and a sampler."""
+        return getattr(self.model_runner, "sampler", None) is not None
+
     def manyvote_count_earlier_tokens(self) -> None:
-        count_earlier_tokens(self.model_runner, own_sampler(self.model_runner))
+        if self._samples:
+            count_earlier_tokens(self.model_runner, own_sampler(self.model_runner))
 
     def manyvote_start_drafting(self, numbers: list[int]) -> None:
         """Call it before any request, on every engine that has a drafter."""
@@ -64,9 +71,13 @@ class Extension:
         except Exception as error:
             return f"{type(error).__name__}: {error}"
 
-    def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
+    def manyvote_add_adapter(
+        self, name: str, number: int, path: str, source: list[Any]
+    ) -> str | None:
         """Returns the fault, if any: raised, it could pass for the cause of a later crash."""
         try:
+            if not os.path.isdir(path):  # it was downloaded on another node
+                path = str(Adapter(*source).fetch()[0])
             self.model_runner.add_lora(LoRARequest(name, number, path))
         except Exception as error:
             self.model_runner.remove_lora(number)
@@ -74,11 +85,13 @@ class Extension:
         return None
 
     def manyvote_widen_capture(self, k: int) -> None:
-        self.model_runner.sampler.k = max(self.model_runner.sampler.k, k)
+        if self._samples:
+            self.model_runner.sampler.k = max(self.model_runner.sampler.k, k)
 
     def manyvote_start_capture(self, k: int) -> None:
         self.manyvote_end_self_test(passed=False)
-        self.model_runner.sampler = CapturingSampler(self.model_runner, k)
+        if self._samples:
+            self.model_runner.sampler = CapturingSampler(self.model_runner, k)
 
     def manyvote_end_self_test(self, passed: bool) -> None:
         sampler = getattr(self.model_runner, "sampler", None)

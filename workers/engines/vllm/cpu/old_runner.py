@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from vllm.distributed import get_pp_group
 
 from ..penalties import drawn_before
 from ..sampler import CapturingSampler
@@ -27,6 +28,14 @@ class CpuExtension(Extension):
             mallopt(_M_MMAP_MAX, 0)
             mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
+    def manyvote_make_stage_buffers(self) -> None:
+        """Make a later stage's input buffers. vLLM does so in a warm-up that it skips here."""
+        runner = self.model_runner
+        if not get_pp_group().is_first_rank and runner.intermediate_tensors is None:
+            runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+                runner.max_num_tokens, runner.model_config.dtype, runner.device
+            )
+
     def manyvote_replace_draw(self) -> bool:
         """Install our draw, which writes `FORCED` tokens. Return whether that worked."""
         if is_old := _is_old(self.model_runner):
@@ -44,10 +53,12 @@ class CpuExtension(Extension):
             self._inform_drafter(runner.drafter, numbers)
         return None
 
-    def manyvote_add_adapter(self, name: str, number: int, path: str) -> str | None:
+    def manyvote_add_adapter(
+        self, name: str, number: int, path: str, source: list[Any]
+    ) -> str | None:
         if _is_old(self.model_runner):
             mask_base_rows()
-        return super().manyvote_add_adapter(name, number, path)
+        return super().manyvote_add_adapter(name, number, path, source)
 
     def manyvote_count_earlier_tokens(self) -> None:
         if not _is_old(self.model_runner):

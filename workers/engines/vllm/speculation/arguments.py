@@ -44,7 +44,11 @@ def why_not_by_default(config: EngineConfig, plain: Any, is_tested: bool) -> str
         return "this version of vLLM is untested"
     if key := rules_out_drafts(config.args):
         return f"the job sets engine.args.{key}"
-    model = plain.model_config
+    model, parallel = plain.model_config, plain.parallel_config
+    if parallel.pipeline_parallel_size > 1:
+        return "the model is in several stages"
+    if parallel.decode_context_parallel_size > 1 and not names_drafter(config.args):
+        return "its GPUs divide the KV cache"
     if (model.is_hybrid or model.is_attention_free) and not names_drafter(config.args):
         return "each draft would take a recurrent state from the cache"
     return None
