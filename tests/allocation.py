@@ -68,11 +68,15 @@ class Queue:
             yields = grants[job.name].yields
             staying = (held for held in job.held if not held.is_leaving)
             job.held = [replace(held, is_leaving=held.name in yields) for held in staying]
-            job.evictions += sum(held.is_leaving for held in job.held)
+            if evicted := sum(held.is_leaving for held in job.held):
+                job.evictions += evicted
+                job.turns.yielded(self.now)
         used = self.used()
         for job in acting:
             for name, nodes in grants[job.name].starts.items():
-                if all(used[node] + job.gpus <= self.capacity[node] for node in nodes):  # as Ray does
+                if all(
+                    used[node] + job.gpus <= self.capacity[node] for node in nodes
+                ):  # as Ray does
                     used.update(dict.fromkeys(nodes, job.gpus))
                     job.held.append(Held(name, nodes))
                     job.turns.loaded(LOAD_SECONDS, self.now)

@@ -143,12 +143,12 @@ class Driver:
     def until_files(self, count=1):
         self.until(lambda: len(self.folder.files("samples")) >= count)
 
-    def until_status(self, condition):
+    def until_status(self, condition, seconds=90):
         def check():
             status = read_status(self.folder)
             return status and status.driver["pid"] == self.process.pid and condition(status)
 
-        self.until(check)
+        self.until(check, seconds)
 
     def finish(self, status=0, seconds=150):
         assert self.process.wait(seconds) == status, self.output

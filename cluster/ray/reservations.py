@@ -81,8 +81,7 @@ class Reservations:
             grant = self._seat.ask(self._key, self._claim(wanted, avoided), nodes)
         else:
             grant = self._place_on_cpus(wanted, usable, stack=grows)
-        for each in self._held:
-            each.must_yield |= each.name in grant.yields
+        self._note_yields(grant.yields)
         is_new = self._follow(grant, wanted, {node.id for node in usable})
         self._ask_autoscaler(wanted if grows else 0, {node.id for node in nodes})
         placed += self._collect(wanted, patience=0.1) if is_new else []
@@ -119,6 +118,13 @@ class Reservations:
                 self._held.append(each)
                 placed.append(each)
         return placed
+
+    def _note_yields(self, names: Collection[str]) -> None:
+        told = [each for each in self._held if each.name in names and not each.must_yield]
+        for each in told:
+            each.must_yield = True
+        if not all(each.is_idle for each in told):
+            self.turns.yielded(time.time())
 
     def _claim(self, wanted: int, avoided: Collection[str]) -> Claim:
         held = (Held(r.name, r.nodes, r.is_idle, r.is_leaving, r.device) for r in self._held)

@@ -4,9 +4,10 @@ Workers are handed out one at a time, to the neediest job: by priority, then by 
 owner, then by its own, then by how long it has waited. A worker is placed whole or not at all. It
 goes on free GPUs if it can, and otherwise takes the place of the workers that `_reason` lets it.
 
-Nothing is evicted unless the evictions make room for a worker. An eviction at one priority either
-makes the shares strictly more even, or sends a job to the back of the queue. So while no job's
-needs change, the decisions come to rest.
+Nothing is evicted unless the evictions make room for a worker. Most evictions make the shares
+strictly more even, so they cannot go round in a circle. Two kinds can: those between an owner's
+workers of different shapes, and those that end a turn. A job that yields often makes neither. So
+while no job's needs change, the decisions come to rest.
 """
 
 import math
@@ -76,7 +77,7 @@ class _Worker:
     nodes: tuple[str, ...]
     is_idle: bool = False
     is_planned: bool = False
-    """It has not started, so evicting it costs nothing."""
+    """It has not started. Only a higher priority takes its place, which costs nothing."""
     device: str | None = None
 
 
@@ -191,9 +192,13 @@ class _Plan:
         taker = worker.job
         weaker = [j for j in self._jobs if j.workers and _reason(taker, j.workers[0]) is not None]
         candidates = [*self._idle, *(each for job in weaker for each in job.workers)]
+        at_best: dict[str, float] = {}
+        for each in candidates:
+            for node in each.nodes:
+                at_best[node] = at_best.get(node, self._spare[node]) + each.job.claim.gpus
         options = []
-        for node in dict.fromkeys(node for each in candidates for node in each.nodes):
-            is_open = node not in barred and self._capacity[node] >= taker.claim.gpus
+        for node, gpus in at_best.items():
+            is_open = node not in barred and gpus >= taker.claim.gpus - _ROUNDING
             if is_open and (victims := self._victims_on(node, worker, chosen)) is not None:
                 ranks = [_rank(taker, victim) for victim in victims]
                 loads = sum(not (victim.is_planned or victim.is_idle) for victim in victims)
@@ -267,6 +272,8 @@ def _reason(taker: _Job, worker: _Worker, gone: Sequence[_Worker] = ()) -> _Reas
         return None
     if holder.owner.priority < taker.owner.priority:
         return _Reason.SHARE
+    if worker.is_planned:  # or others would have been evicted for nothing
+        return None
     lost = [each.job for each in (*gone, worker) if not each.is_idle]
     theirs, ours = holder.gpus - lost.count(holder) * size, taker.gpus
     # A wide job that has just got its only worker keeps it for a turn, or it would never sample.
@@ -274,6 +281,8 @@ def _reason(taker: _Job, worker: _Worker, gone: Sequence[_Worker] = ()) -> _Reas
     if holder.owner is not taker.owner:
         given_up = sum(job.claim.worker_gpus for job in lost if job.owner is holder.owner)
         theirs, ours = holder.owner.gpus - given_up, taker.owner.gpus
+    elif taker.claim.yields_often and holder.claim.shape != taker.claim.shape:
+        return None
     if theirs > ours + _ROUNDING and not is_safe:
         return _Reason.SHARE
     return _Reason.TURN if _is_its_turn(taker, holder) else None
@@ -281,7 +290,7 @@ def _reason(taker: _Job, worker: _Worker, gone: Sequence[_Worker] = ()) -> _Reas
 
 def _is_its_turn(taker: _Job, holder: _Job) -> bool:
     """Whether a job that has no worker may take more than its share from `holder`."""
-    if taker.workers:
+    if taker.workers or taker.claim.yields_often:
         return False
     has_jumped_the_queue = holder.queued_at > taker.queued_at
     if not (has_jumped_the_queue or (taker.is_due and holder.claim.had_turn)):

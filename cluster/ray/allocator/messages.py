@@ -48,6 +48,12 @@ class Claim:
     """It has worked long enough to pay for loading its model."""
     is_finishing: bool = False
     """It will end sooner than a model loads."""
+    yields_often: bool = False
+    """It has had to give up workers more than once of late."""
+
+    @property
+    def shape(self) -> tuple[float, int]:
+        return self.gpus, self.nodes
 
     @property
     def worker_gpus(self) -> float:

@@ -23,6 +23,11 @@ class Turns:
         self._has_worked = self._is_waiting = False
         self._queued_at, self._working_since = 0.0, math.inf
         self._finishing_since = math.inf
+        self._yielded_at = -math.inf, -math.inf
+        """The last two times."""
+
+    def yielded(self, now: float) -> None:
+        self._yielded_at = self._yielded_at[1], now
 
     def loaded(self, seconds: float, now: float) -> None:
         """Note that a worker is ready, after loading for so long."""
@@ -45,6 +50,7 @@ class Turns:
             is_due=not self._has_worked or now - self._queued_at >= TURN_SECONDS[1],
             had_turn=now - self._working_since >= turn,
             is_finishing=is_holding and self._is_finishing(now),
+            yields_often=now - self._yielded_at[0] < TURN_SECONDS[1],
         )
 
     def _is_finishing(self, now: float) -> bool:

@@ -12,6 +12,8 @@ from manyvote.cluster.ray.nodes import Node
 from tests.allocation import LOAD_SECONDS, Job, Queue, random_jobs
 
 TURN, HOUR = 10 * LOAD_SECONDS, 3600
+SEEDS = [*range(100), 1273, 1349, 1356]
+"""On the last few, simpler rules go round in circles."""
 
 
 def test_a_job_alone_takes_everything_shares_it_and_takes_it_back():
@@ -114,13 +116,15 @@ def assert_nobody_is_owed(queue):
         used = queue.used(lambda job, _, least=priority: job.priority >= least)
         for job in queue.jobs:
             if job.priority == priority and len(job.held) < job.wanted:
-                spare = (gpus - used[n] for n, gpus in queue.capacity.items() if n not in job.avoids)
+                spare = (
+                    gpus - used[n] for n, gpus in queue.capacity.items() if n not in job.avoids
+                )
                 assert sum(each >= job.gpus for each in spare) < job.nodes
 
 
 @pytest.mark.parametrize(
     ("nodes", "jobs", "seed"),
-    [*((1 + seed % 5, 3 + seed % 9, seed) for seed in range(60)), (125, 200, 0), (125, 200, 1)],
+    [*((1 + seed % 5, 3 + seed % 9, seed) for seed in SEEDS), (125, 200, 0), (125, 200, 1)],
 )
 def test_random_clusters_come_to_rest_full_and_never_overfull(nodes, jobs, seed):
     rng = random.Random(seed)
@@ -140,7 +144,9 @@ def test_random_clusters_come_to_rest_full_and_never_overfull(nodes, jobs, seed)
         queue.now += rng.choice([1, TURN, HOUR])
 
 
-@pytest.mark.parametrize(("nodes", "jobs", "seed"), [(2, 5, 0), (3, 9, 1), (5, 8, 2), (125, 200, 3)])
+@pytest.mark.parametrize(
+    ("nodes", "jobs", "seed"), [(2, 5, 0), (3, 9, 1), (5, 8, 2), (125, 200, 3)]
+)
 def test_workers_of_one_gpu_get_max_min_shares_by_no_needless_eviction(nodes, jobs, seed):
     rng = random.Random(seed)
     *others, last = (replace(job, priority=0) for job in random_jobs(rng, jobs, 40, [(1, 1)]))
