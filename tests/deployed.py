@@ -86,6 +86,7 @@ def jobs_server():
             "min-worker-port": 0,
             "max-worker-port": 0,
             "num-cpus": 1,
+            "num-gpus": 1,
             "object-store-memory": 100 << 20,
             "temp-dir": home / "ray",
         }

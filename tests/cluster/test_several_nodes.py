@@ -8,11 +8,11 @@ import pytest
 import manyvote
 from tests.cluster.test_real_engines import assert_logits_are_the_models, job_for
 from tests.clusters import LocalCluster, is_alive, wait_until
-from tests.devices import GPUS
+from tests.devices import cpu_build_only
 from tests.models import tiny_llama
 from tests.replays import Driver
 
-pytestmark = [pytest.mark.model, pytest.mark.vllm, pytest.mark.skipif(GPUS, reason="for CPUs")]
+pytestmark = [pytest.mark.model, pytest.mark.vllm, cpu_build_only]
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_two_stages_survive_the_loss_of_a_node_inside_a_trace(cluster, tmp_path)
         driver.until(lambda: not any(map(is_alive, ranks[0])))
         cluster.add_node(num_cpus=1)
         output = driver.finish(seconds=300)
-    assert "node" in output and "gone" in output
+    assert "is gone" in output and "Waiting for 2 nodes" in output
     wait_until(lambda: not cluster.workers(), 15)
     run = manyvote.open_run(tmp_path / "run")
     assert run.manifest.engine.capture == "raw_logits" and len(run.samples()) == 2

@@ -8,11 +8,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from manyvote import open_run
-from manyvote.cluster.deploy.submit.server import JobsServer
+from manyvote.cluster.deploy.submit.server import JobsServer, NotReadyError
 from manyvote.cluster.deploy.submit.submission import submit_grid
 from manyvote.cluster.sweep.grid import load_grid
 from manyvote.jobs.store.contents.status import read_status
@@ -170,6 +171,79 @@ def test_repeats_share_one_driver_and_a_cancelled_job_resumes(
     assert json.loads(resumed.stdout)["id"] != first
     assert kept < set((out / "samples").iterdir())
     assert open_run(out).samples().num_rows == 60
+
+
+def test_a_laptop_lists_jobs_changes_a_priority_and_cancels_by_folder(cluster, job, tmp_path):
+    def submit(name, *settings):
+        where = ["--address", cluster.address, "--out", tmp_path / name]
+        return command("submit", job, "engine.args.hang_on=['19']", *settings, *where)
+
+    def listed():
+        jobs = json.loads(command("jobs", "--address", cluster.address, "--json").stdout)["jobs"]
+        return {Path(j["out"]).name: j for j in jobs if j["out"].startswith(str(tmp_path))}
+
+    def until_held(first, second):
+        def holds():
+            jobs = listed()
+            return [(jobs[name]["state"], jobs[name]["gpus"]) for name in ("first", "second")]
+
+        wait_until(lambda: holds() == [first, second], what=f"{first} and {second}")
+
+    with mock.patch.dict(os.environ, MANYVOTE_OWNER="bob"):
+        first = submit("first").stdout.strip()
+    wait_until(lambda: listed()["first"]["gpus"])
+    second = submit("second", "workers.priority=-1").stdout.strip()
+    wait_until(lambda: first in (listed()["second"]["waits_for"] or ""))
+    shown = command("jobs", "--address", cluster.address)
+    assert f"{second} waits for 1 GPU: {first} (bob, priority 0) holds 1." in shown.stderr
+    assert first in shown.stdout and "Priority" in shown.stdout
+
+    assert f"The priority of {second} is now 2" in submit("second", "workers.priority=2").stderr
+    until_held(("waiting", 0), ("running", 1))
+    assert listed()["second"]["priority"] == 2
+    assert command("cancel", tmp_path / "second", "--address", cluster.address).returncode == 0
+    until_held(("running", 1), ("cancelled", 0))
+    assert command("cancel", first, "--address", cluster.address).returncode == 0
+
+    wide = command("check", job, "workers.tensor_parallel_size=2", "--address", cluster.address)
+    assert wide.returncode == 2 and "the cluster has 1 node with 1 GPUs" in wide.stderr
+
+
+def test_a_cancelled_tick_stays_cancelled_and_one_with_nothing_new_starts_no_job(
+    cluster, job, tmp_path
+):
+    root = tmp_path / "nightly"
+    schedule = {"job": str(job), "cron": "@daily", "root": str(root), "address": cluster.address}
+    hanging = schedule | {"overrides": ["engine.args.hang_on=['19']"]}
+    (file := tmp_path / "nightly.json").write_text(json.dumps(hanging))
+
+    def tick(day):
+        done = command("schedule", file, "--once", "--now", f"2031-05-0{day}T07:00Z")
+        assert done.returncode == 0, done.stderr
+        return sum(name.startswith("manyvote-nightly-") for name in cluster.jobs())
+
+    client = start_manyvote("schedule", file, "--once", "--now", "2031-05-06T07:00Z")
+    try:
+        wait_until(lambda: list(root.glob("**/samples/*")))
+        assert command("cancel", root, "--address", cluster.address).returncode == 0
+        assert "will not run again" in client.communicate(timeout=60)[1]
+    finally:
+        end_tree(client)
+    file.write_text(json.dumps(schedule))
+    assert [tick(6), tick(7), tick(7), tick(8)] == [1, 2, 2, 2]
+    assert [path.parent.name[:10] for path in root.glob("*/summary.json")] == ["2031-05-07"]
+    assert command("history", root).returncode == 0
+
+
+def test_submit_rides_out_a_server_that_is_still_starting(cluster, job):
+    tunnel = Tunnel(cluster.address)
+    tunnel.is_up = False
+    with tunnel.listener, ThreadPoolExecutor() as pool:
+        server = pool.submit(JobsServer, tunnel.address, may_be_starting=True)
+        wait_until(lambda: tunnel.dropped > 1)
+        tunnel.is_up = True
+        answers = [NotReadyError("500: No available agent"), "started"]
+        assert server.result().patiently(mock.Mock(side_effect=answers)) == "started"
 
 
 def test_a_schedule_runs_its_sweep_and_gate_on_the_cluster(cluster, job, tmp_path):
