@@ -1,6 +1,6 @@
-"""One run through 200 random faults on real processes: is any sample lost or doubled?
+"""Runs through 200 random faults on real processes: is any sample lost or doubled?
 
-python -m benchmarks.chaos [--faults 200] [--seed 0] [--long]
+python -m benchmarks.chaos [--faults 200] [--seed 0] [--long | --shared]
 """
 
 import argparse
@@ -8,7 +8,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos import run_with_faults
 from tests.clusters import LocalCluster, keep_to_this_machine, wait_until
 
 
@@ -17,13 +16,23 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--long", action="store_true", help="20,000-token traces, under auto")
+    parser.add_argument("--shared", action="store_true", help="four jobs that share the GPUs")
     options, started = parser.parse_args(), time.monotonic()
     keep_to_this_machine()
-    with LocalCluster(num_cpus=2) as cluster, tempfile.TemporaryDirectory() as name:
-        out = f"{name}/run"
-        done = run_with_faults(
-            cluster, Path(name), out, options.faults, options.seed, True, options.long
-        )
+    from tests.chaos import run_with_faults, share_with_faults
+    from tests.sharing import Team
+
+    with (
+        LocalCluster(num_cpus=2, num_gpus=2 * options.shared) as cluster,
+        tempfile.TemporaryDirectory() as name,
+    ):
+        if options.shared:
+            with Team(cluster, Path(name)) as team:
+                done = share_with_faults(team, options.faults, options.seed, nodes=True)
+        else:
+            done = run_with_faults(
+                cluster, Path(name), f"{name}/run", options.faults, options.seed, True, options.long
+            )
         wait_until(lambda: not cluster.workers(), 15, "the workers to end")
     for fault, count in done.most_common():
         print(f"{count:4} x {fault}")

@@ -1,4 +1,4 @@
-"""One run under seeded random faults, checked against the recordings that it replays."""
+"""Runs under seeded random faults, checked against the recordings that they replay."""
 
 import contextlib
 import random
@@ -7,7 +7,10 @@ import time
 from collections import Counter
 
 import psutil
+import ray
 
+from manyvote.cluster.ray.allocator.actor import find_allocator
+from tests.clusters import is_alive, wait_until
 from tests.replays import (
     Driver,
     assert_undisturbed_logits,
@@ -17,6 +20,7 @@ from tests.replays import (
     stop_of,
     table_of,
 )
+from tests.sharing import UNPACED, free_gpus
 from tests.simulated_clock import long_traces
 
 WEIGHTS = {
@@ -27,6 +31,21 @@ WEIGHTS = {
     "SIGTERM": 1,
     "SIGKILL": 2,
     "truncate a file": 1,
+}
+SHARING_WEIGHTS = {
+    "kill a worker": 3,
+    "kill the allocator": 3,
+    "freeze the allocator": 1,
+    "an urgent job": 2,
+    "pause a driver": 1,
+    "SIGTERM": 1,
+    "SIGKILL": 3,
+}
+JOBS = {
+    "narrow": ("ada", []),
+    "capped": ("bob", ["workers.count=1"]),
+    "wide": ("cy", ["workers.tensor_parallel_size=2"]),
+    "low": ("ada", ["workers.priority=-1"]),
 }
 LONG_PACE = {"batch": 8, "step_seconds": 0.0002, "synthetic_logits": True}
 
@@ -103,3 +122,72 @@ def _assert_stopped_as_undisturbed(out, rows):
     for row, index, text, tokens in map(dict.values, stored):
         assert (text, tokens) == (rows[row]["samples"][index], rows[row]["tokens"][index])
     assert_undisturbed_logits(out)
+
+
+def share_with_faults(team, count, seed, nodes=False):
+    """Keep several jobs on one cluster through `count` faults, and return how many of each.
+
+    After each, every GPU must be put to work again. With `nodes`, a node also joins and leaves.
+    """
+    rng, done, extra_node = random.Random(seed), Counter(), None
+    weights = SHARING_WEIGHTS | {"a node joins or leaves": 2 * nodes}
+
+    def start(name, *more):
+        owner, settings = JOBS[name]
+        return team.start(name, *settings, *more, owner=owner, seconds=200 + 40 * count)
+
+    drivers = {name: start(name) for name in JOBS}
+    for fault in rng.choices(list(weights), list(weights.values()), k=count):
+        _wait_until_every_gpu_works(team, drivers, gpus=4 if extra_node else 2)
+        time.sleep(rng.random())
+        name = rng.choice(list(JOBS))
+        if fault == "kill a worker":
+            with contextlib.suppress(psutil.NoSuchProcess):
+                rng.choice(wait_until(team.cluster.workers)).kill()
+        elif fault == "kill the allocator":
+            ray.kill(wait_until(find_allocator))
+        elif fault == "freeze the allocator":
+            (frozen := wait_until(lambda: team.cluster.actors("Allocator"))[0]).suspend()
+            wait_until(lambda process=frozen: not is_alive(process))
+        elif fault == "an urgent job":
+            with team.urgent(rng.choice([1, 2])):
+                time.sleep(1)
+        elif fault == "pause a driver":
+            drivers[name].process.suspend()
+            time.sleep(12)
+            drivers[name].process.resume()
+        elif fault == "a node joins or leaves":
+            cluster = team.cluster
+            extra_node = (
+                cluster.kill_node(extra_node)
+                if extra_node
+                else cluster.add_node(num_cpus=1, num_gpus=2)
+            )
+        else:
+            drivers[name].process.send_signal(getattr(signal, fault))
+            drivers[name].process.wait(60)
+            assert "Traceback" not in drivers[name].output, drivers[name].output
+            drivers[name] = start(name)
+        done[fault] += 1
+    _wait_until_every_gpu_works(team, drivers, gpus=4 if extra_node else 2)
+    for driver in drivers.values():
+        driver.process.terminate()
+    for driver in drivers.values():
+        driver.finish(1)
+    for name, driver in [(name, start(name, *UNPACED)) for name in JOBS]:
+        driver.finish(seconds=600)
+        team.assert_undisturbed(name)
+    return done
+
+
+def _wait_until_every_gpu_works(team, drivers, gpus):
+    def is_full():
+        for driver in drivers.values():
+            assert driver.process.poll() is None, driver.output
+        jobs = team.jobs()
+        if jobs.keys() != drivers.keys() or sum(job["gpus"] for job in jobs.values()) != gpus:
+            return False
+        ready = {name: drivers[name].status.workers * (1 + (name == "wide")) for name in jobs}
+        return ready == {name: job["gpus"] for name, job in jobs.items()} and not free_gpus()
+
+    wait_until(is_full, 120, "every GPU to work")

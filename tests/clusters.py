@@ -113,12 +113,15 @@ class LocalCluster:
 
     def workers(self, node=None):
         """The processes of manyvote's workers."""
+        return self.actors("WorkerActor", node)
+
+    def actors(self, kind, node=None):
         found = []
         for each in [node] if node else self._cluster.list_all_nodes():
             with contextlib.suppress(psutil.Error):
                 for process in self.processes(each):
                     with contextlib.suppress(psutil.Error):
-                        if "".join(process.cmdline()[:1]).startswith("ray::WorkerActor"):
+                        if "".join(process.cmdline()[:1]).startswith(f"ray::{kind}"):
                             found.append(process)
         return found
 

@@ -15,7 +15,7 @@ import manyvote
 from manyvote.jobs.spec.sections.stopping import StoppingSpec
 from manyvote.jobs.store.contents.checkpoints import read_chains
 from manyvote.jobs.store.contents.samples import read_samples, to_records
-from manyvote.jobs.store.contents.status import read_status
+from manyvote.jobs.store.contents.status import Status, read_status
 from manyvote.jobs.store.storage.folder import Folder
 from manyvote.jobs.voting.stopping import Stopper
 from manyvote.workers.engines.replay import _synthetic_tokens
@@ -127,6 +127,10 @@ class Driver:
     @property
     def output(self):
         return self._output.read_text()
+
+    @property
+    def status(self):
+        return read_status(self.folder) or Status()
 
     def until(self, condition, seconds=90):
         def check():

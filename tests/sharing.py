@@ -15,6 +15,8 @@ from manyvote.cluster.ray.reservations import Reservations
 from tests.clusters import wait_until
 from tests.replays import Driver, assert_undisturbed_logits, assert_whole, recordings, replay_job
 
+UNPACED = "engine.args.step_seconds=0", "engine.args.batch=512"
+
 
 class Team(ExitStack):
     """Starts jobs as their owners would, and watches the queue from a driver of its own."""

@@ -77,6 +77,6 @@ def find_allocator() -> Any:
 
 def start_allocator() -> Any:
     """Start it beside this driver, whose node is sure to have the code, unless another just has."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"name": ACTOR, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
     return ray.remote(Allocator).options(num_cpus=0, scheduling_strategy=here, **options).remote()

@@ -229,7 +229,7 @@ def test_a_cancelled_tick_stays_cancelled_and_one_with_nothing_new_starts_no_job
         assert "will not run again" in client.communicate(timeout=60)[1]
     finally:
         end_tree(client)
-    file.write_text(json.dumps(schedule))
+    file.write_text(json.dumps(schedule | {"skip_unchanged": True}))
     assert [tick(6), tick(7), tick(7), tick(8)] == [1, 2, 2, 2]
     assert [path.parent.name[:10] for path in root.glob("*/summary.json")] == ["2031-05-07"]
     assert command("history", root).returncode == 0

@@ -7,14 +7,14 @@ import ray
 
 import manyvote
 from manyvote.cluster.ray.allocator.actor import find_allocator
+from tests.chaos import share_with_faults
 from tests.clusters import LocalCluster, wait_until
 from tests.deployed import command
 from tests.replays import assert_whole, recordings, replay_job
 from tests.scored import scores, vote_on
-from tests.sharing import Team, free_gpus
+from tests.sharing import UNPACED, Team, free_gpus
 
 WIDE = "workers.tensor_parallel_size=2"
-UNPACED = "engine.args.step_seconds=0", "engine.args.batch=512"
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +108,8 @@ def test_a_reward_model_gets_its_share_of_a_full_cluster(team, tmp_path):
     ((trains, paris),) = scores(vote_on(tmp_path, rows, "answers.kind=free", ranker), "rm")
     assert trains < paris and long.output.count("another job needs its GPUs") <= 1
     team.until_held(long=2)
+
+
+def test_a_short_seeded_chaos_run_of_four_jobs_strands_no_gpu_and_loses_nothing(team):
+    faults = share_with_faults(team, count=4, seed=1)
+    assert faults.total() == 4 and len(faults) > 2
