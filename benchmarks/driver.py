@@ -8,8 +8,10 @@ driver's CPU time is taken from its first stored sample until `--samples` more a
 """
 
 import argparse
+import itertools
 import json
 import random
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -29,12 +31,13 @@ JOBS = {"n=1": (1, "none"), "auto": (16, "auto")}
 def write_questions(path: Path, count: int) -> None:
     """Write questions whose words follow Zipf's law, as those of real text do."""
     rng = random.Random(0)
-    words = sorted(set(Path(__file__).parents[1].joinpath("docs/answers.md").read_text().split()))
+    prose = Path(__file__).parents[1].joinpath("LICENSE").read_text()
+    words = sorted({*re.findall("[a-z]+", prose), *map(str, range(0, 300, 7))})
     rng.shuffle(words)
-    weights = [1 / rank for rank in range(1, len(words) + 1)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
     with path.open("w") as file:
         for row in range(count):
-            text = " ".join(rng.choices(words, weights, k=48))
+            text = " ".join(rng.choices(words, cum_weights=weights, k=48))
             print(json.dumps({"question": f"Item {row}: {text}?", "gold": str(row)}), file=file)
 
 

@@ -3,11 +3,15 @@
 import hashlib
 import itertools
 import json
+import math
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+from pydantic_core import to_json
 
 from ..answer_format import WHOLE
 from ..answers import decide_format
@@ -23,11 +27,13 @@ from ..spec import Job
 from ..spec.sections.inputs import OWN_FIELDS
 from ..store import schemas
 from .examples import read_examples
-from .rendering import Prompter, is_same, shows_choices
+from .rendering import Prompter, is_same, shows_choices, uses_chat
 from .templates import fields_of
+from .tokenizing import PromptTokenizer
 
 # Python objects are many times the size of their Arrow form, so few are alive at once.
-_BATCH_ROWS = 128
+_BATCH_ROWS, _BATCHES_AHEAD = 128, 2
+_Records = list[dict[str, Any]]
 
 
 def read_questions(job: Job) -> Dataset:
@@ -105,23 +111,49 @@ def question_tables(
             values["question"] = " ".join(question.fields.values())
         return values | {"messages": prompt.messages, "prompt": prompt.text}
 
-    def batch(size: int) -> pa.RecordBatch:
-        check_cancelled()
-        records = [record(*entry) for entry in itertools.islice(entries, size)]
-        if tokenizer is not None and not questions.most_samples:
-            encoded = prompter.tokenize([values["prompt"] for values in records])
-            for values, ids in zip(records, encoded, strict=True):
-                values |= {"prompt_token_ids": ids, "prompt_hash": _hash(ids)}
-        for values in records:
-            if "prompt_hash" not in values:
-                values["prompt_hash"] = _hash(values["prompt"] or values["messages"])
-        return pa.RecordBatch.from_pylist(records, schema)
+    def batches() -> Iterator[_Records]:
+        entries = iter(questions)
+        for size in part_sizes:
+            for done in range(0, size, _BATCH_ROWS):
+                check_cancelled()
+                rows = itertools.islice(entries, min(_BATCH_ROWS, size - done))
+                yield [record(*entry) for entry in rows]
 
-    entries = iter(questions)
-    for start in range(0, questions.count, part_rows):
-        size = min(part_rows, questions.count - start)
-        sizes = [min(_BATCH_ROWS, size - done) for done in range(0, size, _BATCH_ROWS)]
-        yield pa.Table.from_batches(map(batch, sizes), schema)
+    part_sizes = [
+        min(part_rows, questions.count - at) for at in range(0, questions.count, part_rows)
+    ]
+    if tokenizer is not None and not questions.most_samples:
+        records = _with_tokens(batches(), PromptTokenizer(tokenizer, uses_chat(job, tokenizer)))
+    else:
+        records = map(_with_text_hashes, batches())
+    for size in part_sizes:
+        of_part = itertools.islice(records, math.ceil(size / _BATCH_ROWS))
+        yield pa.Table.from_batches(
+            (pa.RecordBatch.from_pylist(b, schema) for b in of_part), schema
+        )
+
+
+def _with_tokens(batches: Iterator[_Records], tokenize: PromptTokenizer) -> Iterator[_Records]:
+    """Add each prompt's token ids. A thread makes them while the next batches are worded."""
+    with ThreadPoolExecutor(1) as thread:
+        begun = (
+            (records, thread.submit(tokenize, [values["prompt"] for values in records]))
+            for records in batches
+        )
+        ahead = deque(itertools.islice(begun, _BATCHES_AHEAD))
+        while ahead:
+            ahead.extend(itertools.islice(begun, 1))
+            records, encoded = ahead.popleft()
+            for values, ids in zip(records, encoded.result(), strict=True):
+                values["prompt_token_ids"], values["prompt_hash"] = ids, _hash_of_ids(ids)
+            yield records
+
+
+def _with_text_hashes(records: _Records) -> _Records:
+    for values in records:
+        if "prompt_hash" not in values:
+            values["prompt_hash"] = _hash(values["prompt"] or values["messages"])
+    return records
 
 
 def _has_several_right(questions: Dataset, job: Job) -> bool:
@@ -153,3 +185,8 @@ def _hash(seen: Any) -> str:
     A resume compares this with the stored hash, so its recipe can never change.
     """
     return hashlib.sha256(json.dumps(seen).encode()).hexdigest()[:32]
+
+
+def _hash_of_ids(ids: list[int]) -> str:
+    """Return `_hash(ids)`, several times sooner."""
+    return hashlib.sha256(to_json(ids).replace(b",", b", ")).hexdigest()[:32]

@@ -84,19 +84,6 @@ class Prompter:
         reply = [{"role": "assistant", "content": prefill}] if prefill else []
         return Rendered(messages + reply, text)
 
-    def tokenize(self, texts: list[str]) -> list[list[int]]:
-        tokenizer = self._tokenizer
-        # A chat template writes its own special tokens. `verbose` would warn of long prompts,
-        # which become error rows later.
-        encoded = tokenizer(texts, add_special_tokens=not self._chat, verbose=False)["input_ids"]
-        if not self._chat:
-            for text, ids in zip(texts, encoded, strict=True):
-                if ids[:2] == [tokenizer.bos_token_id] * 2:  # the template spelled it out too
-                    del ids[0]
-                if ids[-1:] == [tokenizer.eos_token_id] and not text.endswith(tokenizer.eos_token):
-                    del ids[-1]
-        return list(encoded)
-
     def _values(self, question: Question) -> dict[str, str]:
         letters = _ALL_THAT_APPLY if self._several_right else "the right option's letter"
         what = letters if question.choices else "the final answer"
