@@ -15,6 +15,11 @@
 #
 # The arguments are those of `manyvote run`. After a time limit or preemption, the same command
 # goes on from the stored samples. If a node other than the first fails, the rest take its work.
+# If they are too few for the model, the job is queued again.
+#
+# One model over two nodes needs only its layout:
+#
+#   sbatch infra/slurm/manyvote.sbatch job.yaml workers.tensor_parallel_size=16 --out /shared/runs/b
 set -euo pipefail
 
 if (($# == 0)); then
@@ -27,6 +32,8 @@ port=${RAY_PORT:-6379}
 address="$head:$port"
 
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=off VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1
+# NCCL pins memory for InfiniBand, and Slurm hands on the login node's small limit.
+ulimit -l "$(ulimit -Hl)"
 # Other users can reach these ports, and Ray runs whatever it is sent.
 RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
@@ -74,6 +81,22 @@ give_up() {
     exit 1
 }
 
+# A failed node does not come back, so a run that waits for one would hold the others for nothing.
+requeue_when_stuck() {
+    local looks=0 second listed
+    while ((looks < 3)); do
+        for ((second = 0; second < ${WATCH_SECONDS:-60}; second++)); do sleep 1; done
+        listed=$(python3 -m manyvote jobs --address "$address" --json 2>/dev/null) || true
+        if [[ $listed == *'"state": "waiting"'* ]]; then looks=$((looks + 1)); else looks=0; fi
+    done
+    echo "The nodes that are left cannot hold a worker." >&2
+    if ((${SLURM_RESTART_COUNT:-0} < 10)); then
+        scontrol requeue "$SLURM_JOB_ID"
+    else
+        scancel "$SLURM_JOB_ID"
+    fi
+}
+
 # Slurm runs this script on the first node.
 HOME=$head_home ray start --head --port="$port" --temp-dir="$head_home" --include-dashboard=false --block &
 steps+=($!)
@@ -86,4 +109,6 @@ if ((others = SLURM_JOB_NUM_NODES - 1)); then
     await_nodes "$SLURM_JOB_NUM_NODES" || give_up
 fi
 
+requeue_when_stuck &
+steps+=($!)
 python3 -m manyvote.cluster.retry run "$@" --address "$address"

@@ -49,7 +49,7 @@ class PromptTokenizer:
 
         It ends where a special token begins in every text, since a tokenizer splits there first.
         """
-        shared = os.path.commonprefix(texts)
+        shared = os.path.commonprefix(texts)  # noqa: RUF071 - these are no paths
         cut = max([0, *map(shared.rfind, self._marks)])
         head, rest = texts[0][:cut], texts[0][cut:]
         return cut if cut and self._encode_head(head) + self._encode_one(rest) == first else 0

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from importlib.resources import files
 from pathlib import Path
@@ -16,7 +17,7 @@ from packaging.requirements import Requirement
 
 from manyvote import open_run
 from manyvote.cluster.ray.connection import private_environment
-from tests.clusters import free_port
+from tests.clusters import free_port, wait_until
 from tests.deployed import command, end_tree, without_ray_settings, write_job, write_recorded
 
 INFRA = Path(__file__).parents[2] / "infra"
@@ -144,20 +145,34 @@ def test_systemd_accepts_the_units(tmp_path):
 
 @pytest.mark.ray
 def test_the_slurm_script_builds_a_cluster_and_runs_the_job_on_it(tmp_path):
+    with slurm_job(tmp_path) as script:
+        assert script.wait(400) == 0
+    assert open_run(tmp_path / "a run").summary["accuracy"] == 0.95
+    assert "requeue" not in (tmp_path / "asked").read_text()
+
+
+@pytest.mark.ray
+def test_the_slurm_script_gives_back_nodes_that_cannot_hold_a_worker(tmp_path):
+    with slurm_job(tmp_path, "workers.gpus=1", "workers.max_count=1", WATCH_SECONDS="1"):
+        asked = tmp_path / "asked"
+        wait_until(lambda: asked.exists() and "requeue 77" in asked.read_text(), 200)
+
+
+@contextmanager
+def slurm_job(folder, *settings, **variables):
     """One node, since `ray start` joins no cluster that is held to loopback."""
-    (tmp_path / "scontrol").write_text("#!/bin/sh\necho 127.0.0.1\n")
-    (tmp_path / "scontrol").chmod(0o755)
-    environment = without_ray_settings() | private_environment(tmp_path)
-    environment |= {"SLURM_JOB_NODELIST": "here", "SLURM_JOB_NUM_NODES": "1"}
+    (folder / "scontrol").write_text(f'#!/bin/sh\necho "$@" >>{folder}/asked\necho 127.0.0.1\n')
+    (folder / "scontrol").chmod(0o755)
+    environment = without_ray_settings() | private_environment(folder) | variables
+    environment |= {"SLURM_JOB_NODELIST": "here", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_ID": "77"}
     environment |= {
-        "PATH": f"{tmp_path}:{PROGRAMS}:{os.environ['PATH']}",
+        "PATH": f"{folder}:{PROGRAMS}:{os.environ['PATH']}",
         "RAY_PORT": str(free_port()),
     }
-    job = write_job(tmp_path / "job.yaml", write_recorded(tmp_path / "data.jsonl", wrong={2}))
-    arguments = [INFRA / "slurm/manyvote.sbatch", job, "--out", tmp_path / "a run"]
+    job = write_job(folder / "job.yaml", write_recorded(folder / "data.jsonl", wrong={2}))
+    arguments = [INFRA / "slurm/manyvote.sbatch", job, *settings, "--out", folder / "a run"]
     script = subprocess.Popen(arguments, env=environment)
     try:
-        assert script.wait(400) == 0
+        yield script
     finally:
         end_tree(script)
-    assert open_run(tmp_path / "a run").summary["accuracy"] == 0.95

@@ -59,6 +59,17 @@ def run_as_pod(config, template, arguments, folder):
         (["workers.count=2", "workers.max_count=6"], 1, 6),
         (["workers.count=5", "workers.gpus=0.4"], 1, 3),
         (["engine.name=openai"], None, 1),
+        (["workers.tensor_parallel_size=16"], 8, 2),
+        (
+            [
+                "workers.count=2",
+                "workers.tensor_parallel_size=8",
+                "workers.pipeline_parallel_size=3",
+            ],
+            8,
+            6,
+        ),
+        (["workers.tensor_parallel_size=8", "workers.nodes=2"], 4, 2),
     ],
 )
 def test_a_ray_job_has_the_jobs_gpu_shape_and_gives_it_back(overrides, gpus, pods):

@@ -29,7 +29,7 @@ def describe(folder, gibibytes, **config):
         (61, {"dtype": "float32"}, 1, None, None),
         (132, {}, 1, None, "do not fit. With workers.tensor_parallel_size=4"),
         (200, {"num_attention_heads": 28}, 2, None, "size=4"),
-        (640, {}, 8, None, None),
+        (640, {}, 8, None, "pipeline_parallel_size=2"),
     ],
 )
 def test_more_gpus_are_advised_for_weights_that_crowd_out_the_cache(

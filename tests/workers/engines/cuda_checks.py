@@ -6,6 +6,7 @@ models are configs without weights.
 
 import json
 import shutil
+from dataclasses import replace
 from functools import reduce
 from types import SimpleNamespace
 
@@ -16,7 +17,7 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 
 from manyvote.jobs.errors import InputError
-from manyvote.jobs.model.engine_config import EngineConfig
+from manyvote.jobs.model.engine_config import EngineConfig, Meeting
 from manyvote.jobs.model.finding import resolve_model
 from manyvote.jobs.spec import Job
 from manyvote.workers.engines.vllm import launch
@@ -51,7 +52,7 @@ HYBRIDS = ("qwen3.5", "nemotron-h")
 
 @pytest.fixture
 def arguments_of(tmp_path):
-    def arguments_of(family, sharing=1, **sections):
+    def arguments_of(family, sharing=1, meeting=None, **sections):
         kind, architecture, quantization = FAMILIES[family]
         more = {"quantization_config": quantization} if quantization else {}
         more |= {"num_nextn_predict_layers": 1} if family == "deepseek" else {}
@@ -61,7 +62,9 @@ def arguments_of(tmp_path):
         engine = {"name": "vllm", "args": sections.pop("args", {})}
         job = Job(model=str(tmp_path), data={"source": "unused"}, engine=engine, **sections)
         shared = reduce(EngineConfig.widened, [EngineConfig.of(job)] * sharing)
-        return engine_arguments(shared, resolve_model(job), tmp_path, False)
+        return engine_arguments(
+            replace(shared, meeting=meeting), resolve_model(job), tmp_path, False
+        )
 
     return arguments_of
 
@@ -171,6 +174,34 @@ def test_ranks_are_started_by_a_thread_that_stays(arguments_of):
     executor = SimpleNamespace(local_world_size=2, parallel_config=SimpleNamespace(numa_bind=False))
     assert MultiprocExecutor._can_start_workers_concurrently(executor, None)
     assert not ManyProcesses._can_start_workers_concurrently(executor, None)
+
+
+@pytest.mark.parametrize(("width", "stages"), [(16, 1), (8, 2)])
+@pytest.mark.parametrize("node_rank", [0, 1])
+def test_deepseek_v3_on_two_nodes_of_eight_gpus(arguments_of, width, stages, node_rank):
+    meeting = Meeting(2, "127.0.0.1", 1, seed=5, node_rank=node_rank, own_host="127.0.0.1")
+    workers = {"tensor_parallel_size": width, "pipeline_parallel_size": stages}
+    config = launch.configure(arguments := arguments_of("deepseek", 1, meeting, workers=workers))
+    parallel, model = config.parallel_config, config.model_config
+    assert (model.hf_config.n_routed_experts, model.hf_config.num_hidden_layers) == (256, 61)
+    assert (parallel.world_size, parallel.local_world_size, parallel.nnodes) == (16, 8, 2)
+    assert (parallel.node_rank, parallel.distributed_executor_backend) == (node_rank, "mp")
+    assert parallel.enable_expert_parallel and parallel.decode_context_parallel_size == 8
+    assert model.use_mla and model.seed == 5 and launch.is_measured(config)
+    assert config.scheduler_config.async_scheduling
+    job = Job(model=arguments["model"], data={"source": "unused"})
+    assert why_not_by_default(EngineConfig.of(job), config, True)
+
+
+def test_a_mixture_on_few_gpus_keeps_its_experts_whole_and_the_jobs_own_split_stands(arguments_of):
+    def parallel(family, size, **args):
+        arguments = arguments_of(family, workers={"tensor_parallel_size": size}, args=args)
+        return launch.configure(arguments).parallel_config
+
+    assert not parallel("gpt-oss", 2).enable_expert_parallel
+    assert parallel("qwen3-moe-fp8", 8).enable_expert_parallel
+    own = parallel("deepseek", 8, enable_expert_parallel=False, decode_context_parallel_size=2)
+    assert (own.enable_expert_parallel, own.decode_context_parallel_size) == (False, 2)
 
 
 def test_a_hybrid_whose_states_do_not_fit_starts_again_with_fewer(arguments_of):

@@ -19,7 +19,8 @@ SEEDS = [*range(100), 1273, 1349, 1356]
 def test_a_job_alone_takes_everything_shares_it_and_takes_it_back():
     queue = Queue([4, 4], long := Job("long", 99))
     assert queue.settle() == {"long": 8}
-    assert queue.add(short := Job("short", 99)) == {"long": 4, "short": 4}
+    short = Job("short", 99)
+    assert queue.add(short) == {"long": 4, "short": 4}
     queue.jobs.remove(short)
     assert queue.settle() == {"long": 8} and long.evictions == 4
 
@@ -27,7 +28,8 @@ def test_a_job_alone_takes_everything_shares_it_and_takes_it_back():
 def test_shares_go_by_owner_and_then_by_job_and_a_ceiling_leaves_more_for_others():
     queue = Queue([8, 4], *(Job(name, 99) for name in "abc"))
     queue.settle()
-    assert queue.add(bob := Job("d", 99, owner="bob")) == {"a": 2, "b": 2, "c": 2, "d": 6}
+    bob = Job("d", 99, owner="bob")
+    assert queue.add(bob) == {"a": 2, "b": 2, "c": 2, "d": 6}
     bob.wanted, bob.held = 3, bob.held[:3]
     assert queue.settle() == {"a": 3, "b": 3, "c": 3, "d": 3}
 
