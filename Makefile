@@ -76,6 +76,8 @@ endif
 	$(BIN)/python -m benchmarks.memory_in_flight
 	$(BIN)/python -m benchmarks.revote
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.driver
+	$(BIN)/python -m benchmarks.sharing
 
 $(VENV)/.made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "manyvote needs Python 3.11 or later: make PYTHON=python3.11")'
