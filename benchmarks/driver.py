@@ -61,7 +61,8 @@ def sample(scratch: Path, questions: int, most: int, name: str) -> None:
     rows = recordings(questions, n)
     job = replay_job(scratch, rows, stopping={"rule": rule}, synthetic_logits=True)
     del rows
-    with Driver(scratch, job, scratch / name, "logits.top_k=1") as driver:
+    out, command = scratch / name, "benchmarks.with_prompts"
+    with Driver(scratch, job, out, "logits.top_k=1", module=command) as driver:
         readings: list[tuple[int, float]] = []
         status, seen = None, 0.0
         while not readings or readings[-1][0] - readings[0][0] < most:

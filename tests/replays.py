@@ -113,12 +113,12 @@ def saved_tokens(folder):
 class Driver:
     """`manyvote run` in a process of its own."""
 
-    def __init__(self, folder, job, out, *arguments, env=None):
+    def __init__(self, folder, job, out, *arguments, env=None, module="manyvote"):
         self.folder = Folder(out)
         number = len(list(folder.glob("driver-*.json")))
         file, self._output = folder / f"driver-{number}.json", folder / f"driver-{number}.txt"
         file.write_text(json.dumps(job))
-        command = [sys.executable, "-m", "manyvote", "run", file, "--out", out, *arguments]
+        command = [sys.executable, "-m", module, "run", file, "--out", out, *arguments]
         with self._output.open("w") as output:
             self.process = psutil.Popen(
                 list(map(str, command)), stdout=output, stderr=subprocess.STDOUT, env=env

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.model, pytest.mark.vllm, cpu_build_only]
 @pytest.fixture
 def cluster(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    with LocalCluster(num_cpus=1) as started:
+    with LocalCluster(num_cpus=0) as started:
         monkeypatch.setenv("RAY_ADDRESS", started.address)
         yield started
 
@@ -43,17 +43,20 @@ def outward_listeners(processes):
 
 
 def test_two_stages_survive_the_loss_of_a_node_inside_a_trace(cluster, tmp_path):
-    second = cluster.add_node(num_cpus=1)
+    nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
     job = split_job(tmp_path, {"pipeline_parallel_size": 2}, n=2, min_tokens=450, max_tokens=450)
     with Driver(tmp_path, job, tmp_path / "run") as driver:
         driver.until_status(lambda status: status.tokens, 300)
-        ranks = [processes_of_workers(cluster, node) for node in (cluster.head, second)]
-        cluster.kill_node(second)
+        (log,) = tmp_path.glob("run/logs/*-worker-0.log")
+        nodes.sort(key=lambda node: f"Worker 0: node {node.node_id}" not in log.read_text())
+        ranks = [processes_of_workers(cluster, node) for node in nodes]
+        cluster.kill_node(nodes[1])  # the first has every token, and saves them
         assert all(len(each) > 1 for each in ranks) and not outward_listeners(ranks[0])
         driver.until(lambda: not any(map(is_alive, ranks[0])))
+        driver.until(lambda: "Waiting for 2 nodes" in driver.output)
         cluster.add_node(num_cpus=1)
         output = driver.finish(seconds=300)
-    assert "is gone" in output and "Waiting for 2 nodes" in output
+    assert "is gone" in output
     wait_until(lambda: not cluster.workers(), 15)
     run = manyvote.open_run(tmp_path / "run")
     assert run.manifest.engine.capture == "raw_logits" and len(run.samples()) == 2
@@ -62,7 +65,8 @@ def test_two_stages_survive_the_loss_of_a_node_inside_a_trace(cluster, tmp_path)
 
 
 def test_one_layer_is_split_over_two_nodes(cluster, tmp_path):
-    cluster.add_node(num_cpus=1)
+    for _ in range(2):
+        cluster.add_node(num_cpus=1)
     job = split_job(tmp_path, {"tensor_parallel_size": 2, "nodes": 2}, n=3, max_tokens=24)
     run = manyvote.run(job, tmp_path / "run")
     assert any(name.endswith("-node-1.log") for name in run.folder.files("logs"))

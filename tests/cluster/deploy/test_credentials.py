@@ -2,10 +2,12 @@
 
 import io
 import zipfile
+from datetime import UTC, datetime
 from importlib.metadata import version
 
 import pytest
 
+from manyvote.cluster.deploy.submit import submission
 from manyvote.cluster.deploy.submit.submission import submit_grid, submit_tick
 from manyvote.cluster.schedule.spec import Schedule
 from manyvote.cluster.sweep.grid import grid_of
@@ -19,6 +21,9 @@ JUDGED = {"answers.grader": "judge", "answers.judge.model": "j"}
 
 class Recorder:
     address, ray_version = "http://127.0.0.1:1", version("ray")
+
+    def patiently(self, request):
+        return request()
 
     def submissions(self):
         return []
@@ -76,8 +81,9 @@ def test_only_the_credentials_that_a_job_uses_are_sent_and_they_are_named(
     assert "dummy" not in "".join(said)
 
 
-def test_a_tick_counts_its_root_and_its_baseline():
+def test_a_tick_counts_its_root_and_its_baseline(monkeypatch):
+    monkeypatch.setattr(submission, "has_nothing_new", lambda *_: False)  # it would read the root
     server, gate = Recorder(), {"baseline": "gs://b/first"}
     schedule = Schedule(job="j", cron="@daily", root="s3://b/nightly", gate=gate)
-    submit_tick(server, schedule, grid({}), "2031-01-01")
+    submit_tick(server, schedule, grid({}), datetime(2031, 1, 1, tzinfo=UTC))
     assert server.sent == AWS | GOOGLE

@@ -209,7 +209,7 @@ def test_a_guessed_encoding_of_a_job_file_is_said_once(tmp_path, capsys):
         "sampling.max_p",
         "sampling.top_a",
         "sampling.max_prompt_tokens",
-        "workers.pipeline_parallel_size",
+        "workers.expert_parallel_size",
         "data.shuffle",
     ],
 )
