@@ -16,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from manyvote.cluster.pipeline.compute import command
 from manyvote.cluster.pipeline.fill.draw import DrawSamples
 from manyvote.jobs.model.finding import keep_torch_out
 from manyvote.jobs.spec.loading import load_job
@@ -47,9 +48,10 @@ def prepare(scratch: Path, questions: int) -> None:
     keep_torch_out(job)
     draw = DrawSamples(job, Folder(scratch / "prepared"), gpus=True)
     started, cpu = time.monotonic(), time.process_time()
-    draw.check()
-    checked = time.monotonic() - started
-    assert draw.prepare(draw.folder).questions == questions
+    with command():
+        draw.check()
+        checked = time.monotonic() - started
+        assert draw.prepare(draw.folder).questions == questions
     print(
         f"prepare: {time.monotonic() - started:.1f} s, of which {checked:.1f} s read and check "
         f"({time.process_time() - cpu:.1f} CPU s)"
@@ -61,8 +63,8 @@ def sample(scratch: Path, questions: int, most: int, name: str) -> None:
     rows = recordings(questions, n)
     job = replay_job(scratch, rows, stopping={"rule": rule}, synthetic_logits=True)
     del rows
-    out, command = scratch / name, "benchmarks.with_prompts"
-    with Driver(scratch, job, out, "logits.top_k=1", module=command) as driver:
+    out, module = scratch / name, "benchmarks.with_prompts"
+    with Driver(scratch, job, out, "logits.top_k=1", module=module) as driver:
         readings: list[tuple[int, float]] = []
         status, seen = None, 0.0
         while not readings or readings[-1][0] - readings[0][0] < most:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:  # `manyvote.vote` starts faster without numpy
     from numpy.typing import NDArray
@@ -20,8 +20,7 @@ SampleKey = tuple[int, int]
 """A question's row, and a sample's index."""
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(NamedTuple):
     """A row of `questions/`."""
 
     row: int

@@ -1,6 +1,7 @@
 """The Ray and the models of one command, or of a session. Each starts when it is first needed."""
 
 import atexit
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -93,7 +94,18 @@ def command(address: str | None = None, kept: Compute | None = None) -> Iterator
         yield outer
         return
     compute = kept or Compute(address)
-    with sigterm_raises(), screen(), ExitStack() as stack:
+    with sigterm_raises(), screen(), _collecting_seldom(), ExitStack() as stack:
         stack.callback(compute.end_command if kept else compute.close)
         stack.callback(_current.reset, _current.set(compute))
         yield compute
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Let a batch's objects die young, or the collector takes a quarter of the driver's time."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, 20_000), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)

@@ -262,10 +262,11 @@ class RunSampler:
         return True
 
     def _assignment(self, row: int, indices: list[int]) -> Assignment:
-        if row not in self._prompts:
-            self._prompts[row] = self.plan.prompt(row)
+        prompt = self._prompts.get(row) or self.plan.prompt(row)
+        if len(indices) < self.job.sampling.n:  # others may follow
+            self._prompts[row] = prompt
         chains = {i: list(chain) for i in indices if (chain := self._checkpoints.chain((row, i)))}
-        return Assignment(self._prompts[row], indices, chains, self.plan.inherited(row, indices))
+        return Assignment(prompt, indices, chains, self.plan.inherited(row, indices))
 
     def _close_questions(self) -> None:
         for question in self.queue.take_ended():

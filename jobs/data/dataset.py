@@ -46,7 +46,7 @@ class Dataset:
         """Guesses and doubts, for the user to read."""
         self.warnings: list[str] = []
         """What may make a score wrong. A run's summary repeats them."""
-        self.has_choices = self.has_rewards = self.has_messages = False
+        self.has_choices = self.has_rewards = self.has_messages = self.has_other_golds = False
         self.row_bytes = self.graded = 0
         """How many questions have gold."""
         self.examples: list[Example] = []
@@ -134,9 +134,8 @@ class Dataset:
         unseen = {name: key for name, key in wanted.items() if not columns.has(name)}
         for row in rows:
             check_cancelled()
-            unseen = {
-                name: key for name, key in unseen.items() if find(row.values, name) is MISSING
-            }
+            if unseen:
+                unseen = {n: key for n, key in unseen.items() if find(row.values, n) is MISSING}
             if not self._joined and columns.add_late(row):
                 wider = columns.layout(taken, gathers)
                 self.layout = replace(
@@ -202,7 +201,7 @@ class Dataset:
 
     def _as_json(self, row: Row) -> str | None:
         own = {k: v for k, v in row.values.items() if fold_name(k) not in self._recorded_columns}
-        text = json.dumps(own, skipkeys=True, default=_unless_binary)
+        text = _ROW_ENCODER.encode(own)
         return text if self._reading.needs_rows or len(text) <= LARGEST_UNUSED_ROW else None
 
     def _check_repeat(
@@ -248,6 +247,7 @@ class Dataset:
     def _see(self, question: Question, row: Row) -> None:
         self.has_choices |= bool(question.choices)
         self.has_messages |= bool(question.messages)
+        self.has_other_golds |= bool(question.other_golds)
         if (gold := question.gold) is None:
             return
         self.graded += 1
@@ -369,6 +369,9 @@ def _joined(reading: Reading) -> Dataset:
 
 def _unless_binary(value: object) -> str | None:
     return None if isinstance(value, bytes) else str(value)
+
+
+_ROW_ENCODER = json.JSONEncoder(skipkeys=True, default=_unless_binary)
 
 
 def _is_filled(row: Row) -> bool:

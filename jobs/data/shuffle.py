@@ -25,6 +25,8 @@ def settled(
     question: Question, question_id: str, gold_as: str, layout: Layout, spec: DataSpec
 ) -> Question:
     """Return a question as it is asked and graded. `gold_as` says what a number in gold means."""
+    if not question.choices:
+        return question
     question.gold = settle_gold(question.gold, question.choices, gold_as)
     others = (settle_gold(gold, question.choices, gold_as) for gold in question.other_golds)
     question.other_golds = list(filter(None, others))

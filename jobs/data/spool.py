@@ -4,6 +4,7 @@ A private SQLite file finds duplicate ids, gathers a question's samples from any
 and vanishes with the process.
 """
 
+import operator
 import pickle
 import sqlite3
 import weakref
@@ -14,6 +15,8 @@ from ..errors import ManyvoteError
 from .question import Question
 from .recorded.samples import Recorded
 
+_FIELDS_OF = operator.attrgetter(*Question.__slots__)
+
 
 class Stored(NamedTuple):
     row: int
@@ -22,7 +25,7 @@ class Stored(NamedTuple):
 
 
 def _packed(question: Question) -> bytes:
-    return pickle.dumps([getattr(question, name) for name in Question.__slots__])
+    return pickle.dumps(_FIELDS_OF(question))
 
 
 class Spool:

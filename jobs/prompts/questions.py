@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import json
-import math
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from ..answer_format import WHOLE
 from ..answers import decide_format
 from ..data.asked.choices import lettered
 from ..data.columns.keep import kept_value
-from ..data.dataset import Dataset
+from ..data.dataset import LARGEST_UNUSED_ROW, Dataset
 from ..data.question import Question
 from ..data.recorded.samples import Recorded
 from ..data.rows import Reading, fold_name
@@ -32,7 +31,8 @@ from .templates import fields_of
 from .tokenizing import PromptTokenizer
 
 # Python objects are many times the size of their Arrow form, so few are alive at once.
-_BATCH_ROWS, _BATCHES_AHEAD = 128, 2
+_BATCH_BYTES, _ROW_BYTES, _BATCHES_AHEAD = 1 << 19, 512, 2
+_Entry = tuple[int, str, Question]
 _Records = list[dict[str, Any]]
 
 
@@ -99,38 +99,67 @@ def question_tables(
     schema = pa.schema([*schemas.QUESTIONS, *kept])
     prompter = Prompter(job, questions.examples, tokenizer, _has_several_right(questions, job))
 
-    def record(row: int, question_id: str, question: Question) -> dict[str, Any]:
-        values = {f.name: kept_value(v, f) for f, v in zip(kept, question.keep, strict=True)}
-        values |= {"row": row, "question_id": question_id, "question": question.text}
-        values |= {"gold": question.gold, "choices": question.choices}
-        values |= {"other_golds": question.other_golds or None, "row_json": question.row_json}
-        if (samples := questions.recorded(row)) is not None:
-            return values | _recorded_columns(question, samples)
-        prompt = prompter.render(question)
-        if question.text is None:
-            values["question"] = " ".join(question.fields.values())
-        return values | {"messages": prompt.messages, "prompt": prompt.text}
+    def records(entries: list[_Entry]) -> _Records:
+        batch = [_own_columns(*entry, kept) for entry in entries]
+        asked = [question for _, _, question in entries]
+        if questions.most_samples:
+            for values, question in zip(batch, asked, strict=True):
+                values |= _recorded_columns(question, questions.recorded(values["row"]) or [])
+            return batch
+        for values, question, prompt in zip(batch, asked, prompter.render(asked), strict=True):
+            values["messages"], values["prompt"] = prompt
+            if question.text is None:
+                values["question"] = " ".join(question.fields.values())
+        return batch
 
-    def batches() -> Iterator[_Records]:
-        entries = iter(questions)
-        for size in part_sizes:
-            for done in range(0, size, _BATCH_ROWS):
-                check_cancelled()
-                rows = itertools.islice(entries, min(_BATCH_ROWS, size - done))
-                yield [record(*entry) for entry in rows]
-
-    part_sizes = [
-        min(part_rows, questions.count - at) for at in range(0, questions.count, part_rows)
-    ]
+    batches: Iterator[_Records] = map(records, _batches(questions, part_rows))
     if tokenizer is not None and not questions.most_samples:
-        records = _with_tokens(batches(), PromptTokenizer(tokenizer, uses_chat(job, tokenizer)))
+        batches = _with_tokens(batches, PromptTokenizer(tokenizer, uses_chat(job, tokenizer)))
     else:
-        records = map(_with_text_hashes, batches())
-    for size in part_sizes:
-        of_part = itertools.islice(records, math.ceil(size / _BATCH_ROWS))
-        yield pa.Table.from_batches(
-            (pa.RecordBatch.from_pylist(b, schema) for b in of_part), schema
-        )
+        batches = map(_with_text_hashes, batches)
+    part = []
+    for batch in batches:
+        part.append(pa.RecordBatch.from_pylist(batch, schema))
+        if (done := batch[-1]["row"] + 1) % part_rows == 0 or done == questions.count:
+            yield pa.Table.from_batches(part, schema)
+            part = []
+
+
+def _batches(questions: Dataset, part_rows: int) -> Iterator[list[_Entry]]:
+    """Yield the questions in batches of bounded size, none of which crosses the end of a part."""
+    examples = sum(len(each.reply) + _size(each.question) for each in questions.examples)
+    shared = _ROW_BYTES + examples + questions.recorded_bytes // questions.count
+    batch, size = [], 0
+    for entry in questions:
+        row, _, question = entry
+        batch.append(entry)
+        size += shared + _size(question)
+        if size >= _BATCH_BYTES or (row + 1) % part_rows == 0 or row + 1 == questions.count:
+            check_cancelled()
+            yield batch
+            batch, size = [], 0
+
+
+def _size(question: Question) -> int:
+    """Guess a question's bytes. Only a vast one lacks its row."""
+    return len(question.row_json) if question.row_json else LARGEST_UNUSED_ROW
+
+
+def _own_columns(
+    row: int, question_id: str, question: Question, kept: list[pa.Field]
+) -> dict[str, Any]:
+    values = {
+        "row": row,
+        "question_id": question_id,
+        "question": question.text,
+        "gold": question.gold,
+        "choices": question.choices,
+        "other_golds": question.other_golds or None,
+        "row_json": question.row_json,
+    }
+    for field, value in zip(kept, question.keep, strict=True):
+        values[field.name] = kept_value(value, field)
+    return values
 
 
 def _with_tokens(batches: Iterator[_Records], tokenize: PromptTokenizer) -> Iterator[_Records]:

@@ -3,8 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..data.asked.choices import lettered
 from ..data.asked.messages import Message, last_user_turn, tool_response
@@ -27,8 +26,7 @@ _WHOLE_INSTRUCTIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Rendered:
+class Rendered(NamedTuple):
     messages: list[Message] | None
     """None for plain text. A prefill is a last, unfinished message from the assistant."""
     text: str | None
@@ -55,34 +53,41 @@ class Prompter:
             )
         self._taken_roles: dict[str, bool] = {}
 
-    def render(self, question: Question) -> Rendered:
+    def render(self, questions: Sequence[Question]) -> list[Rendered]:
+        worded, prefill = map(self._word, questions), self._spec.prefill or ""
+        if not self._chat:
+            return [Rendered(None, _plain(preamble, turns, prefill)) for preamble, turns in worded]
+        chats = [self._with_system(system, turns) for (system, _), turns in worded]
+        reply = [{"role": "assistant", "content": prefill}] if prefill else []
+        if self._tokenizer is None:
+            return [Rendered(chat + reply, None) for chat in chats]
+        texts = zip(chats, self._apply_template(chats), strict=True)
+        return [Rendered(chat + reply, text + prefill) for chat, text in texts]
+
+    def _word(self, question: Question) -> tuple[tuple[str, str], list[Message]]:
+        """Return the system message with any instruction that goes before the turns, and those."""
         spec, values = self._spec, self._values(question)
-        conversation = self._conversation(question)
+        conversation = self._conversation(question, values)
         own = (message["content"] for message in conversation if message["role"] == "system")
         system = (
             "\n\n".join(dict.fromkeys(own)) if spec.system is None else fill(spec.system, values)
         )
-        prefill = spec.prefill or ""
         turns = [
             message
             for example in self._examples_for(question)
             for message in (
-                {"role": "user", "content": self._ask(example.question, example.verbatim)},
+                {
+                    "role": "user",
+                    "content": self._ask(self._values(example.question), example.verbatim),
+                },
                 {"role": "assistant", "content": example.reply},
             )
         ]
         asked = self._in_known_roles([m for m in conversation if m["role"] != "system"])
         if self._job.answers.kind == "code":
             self._name_function(question, system, asked)
-        turns += asked
-        if not self._chat:
-            is_bare = spec.user or question.messages or self._continues
-            instruction = None if is_bare else values["instruction"]
-            return Rendered(None, _plain([system, instruction], turns, prefill))
-        messages = self._with_system(system, turns)
-        text = None if self._tokenizer is None else self._apply_template(messages) + prefill
-        reply = [{"role": "assistant", "content": prefill}] if prefill else []
-        return Rendered(messages + reply, text)
+        is_bare = self._chat or spec.user or question.messages or self._continues
+        return (system, "" if is_bare else values["instruction"]), turns + asked
 
     def _values(self, question: Question) -> dict[str, str]:
         letters = _ALL_THAT_APPLY if self._several_right else "the right option's letter"
@@ -98,8 +103,7 @@ class Prompter:
         others = [example for example in self._examples if not is_same(example.question, question)]
         return others[: self._count]
 
-    def _ask(self, question: Question, verbatim: bool = False) -> str:
-        values = self._values(question)
+    def _ask(self, values: dict[str, str], verbatim: bool = False) -> str:
         if verbatim or (self._continues and not self._spec.user):
             return values["question"]
         if self._spec.user:
@@ -109,17 +113,17 @@ class Prompter:
             return f"Question: {asked}\nAnswer:"
         return "\n\n".join(filter(None, (asked, values["instruction"])))
 
-    def _conversation(self, question: Question) -> list[Message]:
+    def _conversation(self, question: Question, values: dict[str, str]) -> list[Message]:
         if not question.messages:
-            return [*question.earlier, {"role": "user", "content": self._ask(question)}]
-        messages, values = question.turns, self._values(question)
+            return [*question.earlier, {"role": "user", "content": self._ask(values)}]
+        messages = question.turns
         last = last_user_turn(messages)
         if messages[-1]["role"] == "assistant" or last is None:  # the request needs its own turn
             request = "\n\n".join(filter(None, (values["choices"], values["instruction"])))
-            asked = self._ask(question) if self._spec.user else request
+            asked = self._ask(values) if self._spec.user else request
             messages.append({"role": "user", "content": asked})
         elif self._spec.user:
-            messages[last] = {"role": "user", "content": self._ask(question)}
+            messages[last] = {"role": "user", "content": self._ask(values)}
         else:
             shown = "".join(message["content"] for message in messages)
             lacks_options = not all(option in shown for option in question.choices or ())
@@ -158,7 +162,7 @@ class Prompter:
         if role not in self._taken_roles:
             probe = [{"role": role, "content": "§§"}, {"role": "user", "content": "?"}]
             try:
-                self._taken_roles[role] = "§§" in self._apply_template(probe)
+                self._taken_roles[role] = "§§" in self._apply_template([probe])[0]
             except InputError:
                 self._taken_roles[role] = False
         return self._taken_roles[role]
@@ -171,18 +175,20 @@ class Prompter:
             return [{"role": "system", "content": system}, *turns]
         return [{**turns[0], "content": f"{system}\n\n{turns[0]['content']}"}, *turns[1:]]
 
-    def _apply_template(self, messages: list[Message]) -> str:
+    def _apply_template(self, chats: list[list[Message]]) -> list[str]:
         arguments = {"strftime_now": self._spec.date.strftime, **self._spec.chat_template_kwargs}
         try:
-            return str(
+            return list(
                 self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True, **arguments
+                    chats, tokenize=False, add_generation_prompt=True, **arguments
                 )
             )
         except Exception as error:  # a template may raise anything
+            if len(chats) > 1:  # find the one to name
+                return [text for chat in chats for text in self._apply_template([chat])]
             raise InputError(
                 f"The model's chat template refuses the prompt that ends "
-                f"{messages[-1]['content'][-60:]!r}: {error}. Check the messages and "
+                f"{chats[0][-1]['content'][-60:]!r}: {error}. Check the messages and "
                 "prompt.chat_template_kwargs, or set prompt.chat=false."
             ) from None
 
@@ -204,7 +210,7 @@ def shows_choices(job: Job) -> bool:
     return not prompt.user or "choices" in (*fields_of(prompt.system), *fields_of(prompt.user))
 
 
-def _plain(preamble: list[str | None], turns: list[Message], prefill: str) -> str:
+def _plain(preamble: Sequence[str], turns: list[Message], prefill: str) -> str:
     blocks = [text for text in preamble if text]
     for turn in turns:
         if turn["role"] == "assistant" and blocks:

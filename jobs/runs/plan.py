@@ -102,6 +102,7 @@ class Plan:
         if self.has_rule:
             self._drop_settled(missing, counts, stops, any_reading)
         self.rows = np.flatnonzero(missing).astype(np.int32)
+        self._is_begun = counts > 0
         self.samples = int((self.caps - counts)[self.rows].sum())
 
     def _part_caps(self, part: int, context: int | None) -> np.ndarray:
@@ -147,7 +148,8 @@ class Plan:
         stored: StoredBallots = {}
         for row in map(int, self.rows):
             cap, part = int(self.caps[row]), row // manifest.part_rows
-            missing = [index for gap in self.index.gaps(row, cap) for index in range(*gap)]
+            gaps = self.index.gaps(row, cap) if self._is_begun[row] else [(0, cap)]
+            missing = [index for gap in gaps for index in range(*gap)]
             if self.has_rule and len(missing) < cap and part != held_part:
                 stored, held_part = part_ballots(bare_part(self.run, self.index, part)), part
             yield PendingQuestion(row, cap, missing, stored.pop(row, {}))

@@ -21,11 +21,20 @@ class RunningVote:
     ) -> None:
         self._kind, self._rule, self._cap, self._known = kind, rule, cap, dict(stored)
         self._pooled = Ballots(kind, rule, cap)
+        self._needed = self._expected = 0
+        """Worked out when they are asked for. 0 until then."""
         self._count()
 
     @property
     def settled(self) -> bool:
         return self._pooled.stopper.stop is not None
+
+    @property
+    def needed(self) -> int:
+        """Every sample below this index will be used, whatever any of them says."""
+        if not self._needed:
+            self._needed = self._pooled.stopper.used + self._pooled.stopper.needed
+        return self._needed
 
     def add(self, index: int, ballot: Ballot) -> None:
         self._known[index], self._expected = ballot, 0
@@ -42,10 +51,8 @@ class RunningVote:
             self._count()
 
     def _count(self) -> None:
-        stopper = self._pooled.add(in_order(self._known, len(self._pooled.counted))).stopper
-        self.needed = stopper.used + stopper.needed
-        """Every sample below this index will be used, whatever any of them says."""
-        self._expected = 0
+        self._pooled.add(in_order(self._known, len(self._pooled.counted)))
+        self._needed = self._expected = 0
 
     def chance(self, index: int) -> float:
         """Guess the chance that the vote uses a sample: a Cauchy tail around the expected stop."""

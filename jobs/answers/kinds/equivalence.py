@@ -43,6 +43,11 @@ class Classes:
         return self._known[value]
 
     def _place(self, value: str) -> int:
+        if not self._spellings:  # many questions have one answer, which then need not be parsed
+            self._spellings.append([value])
+            return 0
+        if not self._filed:
+            self._filed.update((key, [0]) for key in _keys(self._spellings[0][0], self._kind)[0])
         own, sought = _keys(value, self._kind)
         candidates: Iterable[int] = range(len(self._spellings))
         if _FORMULA not in own:

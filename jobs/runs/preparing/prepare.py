@@ -7,11 +7,12 @@ import os
 import platform
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -113,8 +114,8 @@ def prepare_run(
         manifest.engine = manifest.engine or earlier.engine
     manifest.continued |= bool(source or manifest.continued_from)
     manifest.continued_from = source.location if source else None
-    with tempfile.TemporaryFile() as spool:
-        sizes = []
+    with tempfile.TemporaryFile() as spool, ThreadPoolExecutor(1) as encoder:
+        sizes: list[Future[int]] = []
         tables = question_tables(resolved.questions, job, model.tokenizer, manifest.part_rows)
         for part, table in enumerate(tables):
             if begun := (folder if stored else source):
@@ -128,9 +129,12 @@ def prepare_run(
                 _check_same_questions(table, *guard)
             if stored and len(table) < manifest.part_rows:
                 table = _with_rows_past_the_limit(table, folder, part)
-            sizes.append(spool.write(encode(table.schema, [table])))
+            if sizes:
+                sizes[-1].result()  # so that one part at most waits
+            sizes.append(encoder.submit(_append, spool, table))
             if len(sampled) < manifest.questions:
                 on_part(job, (part + 1) / len(manifest.parts))
+        sizes[-1].result()
         replace_manifest(folder, manifest)
         _delete_files(folder, "staging")
         if not goes_on:
@@ -140,12 +144,16 @@ def prepare_run(
             folder.delete(STOPS_FILE)
         spool.seek(0)
         for part, size in enumerate(sizes):
-            folder.write_bytes(part_path("questions", part), spool.read(size))
+            folder.write_bytes(part_path("questions", part), spool.read(size.result()))
     for name, content in model.tokenizer_files().items():
         folder.write_bytes(f"tokenizer/{name}", content)
     if data:
         manifest.prepared_from = questions_stamp(folder, job, model, resolved.pins, data)
     return manifest
+
+
+def _append(file: IO[bytes], table: pa.Table) -> int:
+    return file.write(encode(table.schema, [table]))
 
 
 def reusable_preparation(folder: Folder, job: Job, data: str) -> tuple[Manifest, Model] | None:

@@ -19,6 +19,8 @@ CHARACTERS_A_TOKEN = 4
 """Stands in for a length that was not recorded."""
 GOLDS = ["gold", "other_golds"]
 _RECORDED = ["recorded_samples", "recorded_tokens", "recorded_rewards", "recorded_truncated"]
+# Arrow converts a block of small rows to Python in the time that it takes for a few single ones.
+_BLOCK_ROWS, _BLOCK_BYTES = 32, 1 << 16
 
 
 def golds_of(questions: pa.Table) -> list[list[str | None]]:
@@ -38,9 +40,20 @@ def row_reader(
     """Return a function from a row to its values, which keeps the last `parts` that it has read."""
     cached = lru_cache(parts)(lambda part: read_part(run, part, columns))
 
+    @lru_cache(parts)
+    def block_rows(part: int) -> int:
+        table = cached(part)
+        return int(min(max(_BLOCK_BYTES * len(table) // max(table.nbytes, 1), 1), _BLOCK_ROWS))
+
+    @lru_cache(parts)
+    def block(part: int, start: int) -> list[tuple[Any, ...]]:
+        held = cached(part).slice(start, block_rows(part)).columns
+        return list(zip(*(column.to_pylist() for column in held), strict=True))
+
     def read(row: int) -> list[Any]:
         part, position = divmod(row, run.manifest.part_rows)
-        return [column[position].as_py() for column in cached(part).columns]
+        within = position % block_rows(part)
+        return list(block(part, position - within)[within])
 
     return read
 

@@ -8,9 +8,10 @@ benchmarks/stopping.py tests the constants on models that they were not chosen o
 """
 
 import math
+from functools import lru_cache
 
 from ...spec.sections.stopping import StoppingSpec
-from .tally import Tally
+from .tally import Standing, Tally
 
 BAR = 1.5
 """The lead, in standard deviations, that ends a question at its start."""
@@ -39,7 +40,7 @@ class Auto:
     def could_fire(self, tally: Tally, ahead: int) -> bool:
         bar = self._bar * (1 - (tally.samples + ahead) / self._horizon)
         if ahead:
-            return _could_clear(tally, ahead, bar, self._weight)
+            return _could_clear(tally.standing(), ahead, bar, self._weight)
         if tally.leader is None:
             return False
         fade = length_fade(-tally.mean_evidence) if self._by_length else 1
@@ -60,14 +61,15 @@ def _lead(votes: int, rival_votes: int, bonus: float) -> float:
     return (votes - rival_votes + bonus) / math.sqrt(votes + rival_votes + 1)
 
 
-def _rivals(tally: Tally, answer: int) -> list[tuple[int, int]]:
+def _rivals(tally: Tally | Standing, answer: int) -> list[tuple[int, int]]:
     """Return the other answers' votes and advantage, or else those of an answer not yet seen."""
     rivals = list(zip(tally.votes, tally.advantage, strict=True))
     del rivals[answer : answer + 1]
     return rivals or [(0, 0)]
 
 
-def _could_clear(tally: Tally, ahead: int, bar: float, most_weight: float) -> bool:
+@lru_cache(maxsize=1 << 12)
+def _could_clear(tally: Standing, ahead: int, bar: float, most_weight: float) -> bool:
     """Whether any answer, seen or not, could clear the bar if all new evidence favoured it.
 
     The samples that it does not gain go to no rival: while `most_weight` is below 1, a vote for

@@ -1,5 +1,18 @@
 """What a rule may know: one question's samples so far, in index order, and never the gold."""
 
+from typing import NamedTuple
+
+
+class Standing(NamedTuple):
+    """A copy of a `Tally`'s counts, which can be a cache's key."""
+
+    samples: int
+    votes: tuple[int, ...]
+    advantage: tuple[int, ...]
+    leader: int | None
+    first: int
+    second: int
+
 
 class Tally:
     """Votes by answer. Answers are numbered by first appearance, and the earlier wins a tie."""
@@ -25,6 +38,10 @@ class Tally:
     def mean_evidence(self) -> float:
         """Over the samples that have any; 0 if none does."""
         return self._total / len(self._evidence) if self._evidence else 0.0
+
+    def standing(self) -> Standing:
+        votes, advantage = tuple(self.votes), tuple(self.advantage)
+        return Standing(self.samples, votes, advantage, self.leader, self.first, self.second)
 
     def add(self, answer_class: int | None, evidence: float | None) -> None:
         """Count a sample. An answer of None abstains. Higher evidence speaks for it."""

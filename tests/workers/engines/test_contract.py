@@ -220,7 +220,7 @@ def test_presence_and_frequency_penalties_count_the_sample_also_when_it_is_conti
 
 
 def thinking(requests, opening="<think>\n"):
-    return [replace(r, prompt=replace(r.prompt, text=f"Why?\n{opening}")) for r in requests]
+    return [replace(r, prompt=r.prompt._replace(text=f"Why?\n{opening}")) for r in requests]
 
 
 def test_a_thinking_budget_closes_the_block_and_every_token_has_raw_logits(engine_with, draw):
