@@ -20,7 +20,7 @@ from .run_sampler import RunSampler
 
 if TYPE_CHECKING:  # a run with nothing to draw never imports Ray
     from ..ray.allocator.seat import Seat
-    from ..ray.pool import Pool
+    from ..ray.workers.pool import Pool
     from .worker_loop import WorkerLoop
 
 _CLOSING_SECONDS = 30
@@ -48,7 +48,7 @@ class Dispatcher:
 
     def connect(self, seat: "Seat") -> None:
         """Call it once Ray is up, before any run is sampled."""
-        from ..ray.pool import Pool
+        from ..ray.workers.pool import Pool
 
         self._pool = Pool(seat)
         seat.idle_chores.append(self._tend_idle_pool)

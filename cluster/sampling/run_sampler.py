@@ -28,7 +28,7 @@ from ...workers.environment import Environment
 from ...workers.messages import Assignment, Receipt, RunContext, Task, Update
 from ..progress.status import Progress
 from ..progress.time_left import QueueCounts
-from ..ray.starts import Starts, check_memory
+from ..ray.workers.starts import Starts, check_memory
 from .checkpoint_index import CheckpointIndex
 from .publisher import Publisher
 from .queue.blame import BrokenSetupError, NaNWatch

@@ -14,9 +14,9 @@ from ...jobs.store.manifest import EngineFacts
 from ...workers.messages import Reply
 from ..ray.metrics import Metrics
 from ..ray.placement import describe
-from ..ray.pool import Pool
-from ..ray.supervisor import Supervisor
-from ..ray.worker_handle import Phase, WorkerHandle
+from ..ray.workers.pool import Pool
+from ..ray.workers.supervisor import Supervisor
+from ..ray.workers.worker_handle import Phase, WorkerHandle
 from .multiplexer import Multiplexer, Upcoming
 from .run_sampler import RunSampler
 

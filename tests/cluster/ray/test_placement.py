@@ -13,7 +13,7 @@ from manyvote.cluster.ray.placement import (
     placement_warning,
     resources_of,
 )
-from manyvote.cluster.ray.starts import Starts, check_memory
+from manyvote.cluster.ray.workers.starts import Starts, check_memory
 from manyvote.jobs.spec.loading import load_job
 from manyvote.jobs.store.manifest import EngineFacts
 from manyvote.workers.engines import select

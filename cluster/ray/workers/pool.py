@@ -9,16 +9,16 @@ from dataclasses import replace
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...jobs.model.engine_config import EngineConfig, Meeting
-from ...jobs.spec import Job
-from ...jobs.spec.sections.engine import TRAITS
-from ...workers.environment import Environment, shared_variables
-from ...workers.messages import Load, Reply, RunContext, Whereabouts
-from .allocator.seat import Seat
-from .nodes import Node, answers, live_nodes
-from .placement import Resources, placement_warning, resources_of
-from .reservations import Reservations
-from .tasks import result_of
+from ....jobs.model.engine_config import EngineConfig, Meeting
+from ....jobs.spec import Job
+from ....jobs.spec.sections.engine import TRAITS
+from ....workers.environment import Environment, shared_variables
+from ....workers.messages import Load, Reply, RunContext, Whereabouts
+from ..allocator.seat import Seat
+from ..nodes import Node, answers, live_nodes
+from ..placement import Resources, placement_warning, resources_of
+from ..reservations import Reservations
+from ..tasks import result_of
 from .worker_handle import Phase, WorkerHandle
 
 log = logging.getLogger(__name__)

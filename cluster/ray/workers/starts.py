@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
-from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.store.manifest import EngineFacts
+from ....jobs.errors import InputError, ManyvoteError
+from ....jobs.store.manifest import EngineFacts
 
 _LIMIT = 6
 _NODES_TRIED = 3

@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import ray
 
-from ...jobs.errors import InputError, ManyvoteError
-from ...jobs.store.storage.folder import Folder
-from ...workers.messages import RunContext
-from .nodes import draining_nodes
+from ....jobs.errors import InputError, ManyvoteError
+from ....jobs.store.storage.folder import Folder
+from ....workers.messages import RunContext
+from ..nodes import draining_nodes
 from .pool import CLOSE_SECONDS, Pool
 from .starts import Starts
 from .worker_handle import Phase, WorkerHandle

@@ -12,12 +12,12 @@ from typing import Any, Self
 
 import ray
 
-from ...jobs.errors import ManyvoteError
-from ...jobs.store.storage.claim import this_process
-from ...workers.actor import Worker
-from ...workers.messages import Call, Load, Reply, Whereabouts
-from .reservations import Reservation
-from .tasks import result_of
+from ....jobs.errors import ManyvoteError
+from ....jobs.store.storage.claim import this_process
+from ....workers.actor import Worker
+from ....workers.messages import Call, Load, Reply, Whereabouts
+from ..reservations import Reservation
+from ..tasks import result_of
 
 _ASIDE = "aside"  # a thread of its own, as a loading engine blocks the actor's
 

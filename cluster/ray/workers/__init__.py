@@ -1,0 +1,1 @@
+"""The workers of one engine: starting them, calling them, and replacing those that fail."""
