@@ -37,7 +37,7 @@ class Resources:
 
     @property
     def _part(self) -> str:
-        return f"{self.gpus:g} {'GPUs' if self.gpus > 1 else 'GPU'}" if self.gpus else "a CPU"
+        return _amount(self.gpus, "GPU") if self.gpus else "a CPU"
 
     def parts_on(self, node: Node) -> int:
         """Count the workers that `workers.count=auto` puts on the node, wholly or in part."""
@@ -56,10 +56,14 @@ class Resources:
         return count
 
 
+def _amount(number: float, unit: str) -> str:
+    return f"{number:g} {unit}{'' if 0 < number <= 1 else 's'}"
+
+
 def describe(nodes: Sequence[Node]) -> str:
     kinds = Counter((node.gpus, node.cpus) for node in nodes)
     return "; ".join(
-        f"{counted(count, 'node')} with {gpus:g} GPUs and {cpus:g} CPUs"
+        f"{counted(count, 'node')} with {_amount(gpus, 'GPU')} and {_amount(cpus, 'CPU')}"
         for (gpus, cpus), count in sorted(kinds.items(), reverse=True)
     )
 

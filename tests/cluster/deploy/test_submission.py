@@ -206,7 +206,7 @@ def test_a_laptop_lists_jobs_changes_a_priority_and_cancels_by_folder(cluster, j
     assert command("cancel", first, "--address", cluster.address).returncode == 0
 
     wide = command("check", job, "workers.tensor_parallel_size=2", "--address", cluster.address)
-    assert wide.returncode == 2 and "the cluster has 1 node with 1 GPUs" in wide.stderr
+    assert wide.returncode == 2 and "the cluster has 1 node with 1 GPU and" in wide.stderr
 
 
 def test_a_cancelled_tick_stays_cancelled_and_one_with_nothing_new_starts_no_job(
