@@ -19,8 +19,21 @@ from .survey import FLAGS, survey
 
 DATA_BYTES = 17_000_000
 """For questions, samples and tokens. The rest of the page keeps the whole under 20 MB."""
-_ASSETS = ["questions.css", "sample.css", "elements.js", "typeset.js", "tokens.js", "strip.js"]
-_ASSETS += ["sample.js", "question.js", "search.js", "questions.js"]
+_ASSETS = [
+    "questions.css",
+    "sample.css",
+    "tally.css",
+    "elements.js",
+    "typeset.js",
+    "tokens.js",
+    "strip.js",
+    "sample_facts.js",
+    "sample.js",
+    "tally.js",
+    "question.js",
+    "search.js",
+    "questions.js",
+]
 
 
 def write_report(run: RunFolder, summary: Mapping[str, Any]) -> None:
