@@ -2,6 +2,9 @@
 
 import difflib
 import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import PurePosixPath
 
 from rapidfuzz.distance import OSA
 
@@ -37,3 +40,15 @@ def misspelt(key: str, keys: list[str]) -> str:
 def natural(name: str) -> str:
     """A sort key that puts part-2 before part-10, so a new file's rows come last."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def path_ends(paths: Collection[str]) -> dict[str, str]:
+    """Shorten each path to as many of its last parts as tell it from the others."""
+    parts = {path: PurePosixPath(path).parts for path in paths}
+    ends: dict[str, str] = {}
+    for depth in range(1, max(map(len, parts.values()), default=0) + 1):
+        uses = Counter(own[-depth:] for own in parts.values())
+        for path, own in parts.items():
+            if own and uses[own[-depth:]] == 1:
+                ends.setdefault(path, str(PurePosixPath(*own[-depth:])))
+    return {path: ends.get(path, path) for path in paths}

@@ -115,6 +115,7 @@ class _PartVote:
             )
             keep = {name: question[name] for name in self._keep}
             self.stats.add(outcome, grades, self._methods, sizes, keep, manifest.reads_both_ways)
+            self.stats.add_draws(outcome, grades, question.get("ballot_members"))
             if manifest.members:
                 winners, composites = question["member_winners"], question.get("member_composites")
                 self.stats.add_members(

@@ -24,6 +24,7 @@ from ..voting.support import (
     supported_methods,
 )
 from .diagnosis import cap_warnings, length_cap
+from .ensemble.names import member_names
 from .marks import marks
 from .outcome import EXHAUSTED
 from .part import unbiased_sizes
@@ -85,6 +86,7 @@ def summarise(run: RunFolder, stats: Iterable[PartStats], index: SampleIndex) ->
         "sample_accuracy": single.shown.value,
         "sample_accuracy_interval": single.shown.interval,
         "sample_accuracy_bounds": single.bounds,
+        "sample_accuracy_rerun_error": None if single.is_incomplete else total.rerun.value,
         "pooled_sample_accuracy": None if single.is_incomplete else pooled,
         "vote_gain": gain.value,
         "vote_gain_interval": gain.difference_interval,
@@ -146,11 +148,13 @@ def summarise(run: RunFolder, stats: Iterable[PartStats], index: SampleIndex) ->
 
 
 def _members(manifest: Manifest, total: PartStats) -> Iterator[Json]:
+    names = member_names(manifest.members)
     for number, member in enumerate(manifest.members):
         alone, gain = total.means["member", number], total.means["member_gain", number].shown
         if alone.is_incomplete or total.means["accuracy"].is_incomplete:
             gain = Mean()
         yield {
+            "name": names[number],
             **member.model_dump(exclude={"shuffled"}),
             **_score(alone),
             "sample_accuracy": total.means["member_sample", number].shown.value,
@@ -228,9 +232,8 @@ def _curves(manifest: Manifest, total: PartStats) -> Json:
         ("sample_accuracy", *curves), "complete" if limit is None else "corrected"
     )
     estimates["note"] = limit and (
-        "Stopping early would bias single-sample accuracy, maj@k, pass@k, agreement, the rates "
-        "and the mean length. They are corrected by counting only the samples that a question "
-        "draws before its rule can fire. The AUROC is withheld, and the curves are "
+        "Stopping early would bias sample accuracy, agreement and the other rates, so they count "
+        "only the samples drawn before the stopping rule could first fire. maj@k and pass@k are "
         f"withheld beyond k={max(points, default=limit)}."
     )
     return {**curves, "estimates": estimates}

@@ -16,6 +16,7 @@ from ..diagnosis import NEAR_LONGEST, Symptoms
 from ..outcome import Outcome
 from .bounds import BoundedMean
 from .field_stats import FieldStats
+from .rerun import RerunError
 from .score_stats import ScoreStats
 
 AGREEMENT_STEPS = 20
@@ -47,6 +48,7 @@ class PartStats:
     """By `keep` column and value. None for a column of ids or free text."""
     scores: ScoreStats = field(default_factory=ScoreStats)
     fields: FieldStats = field(default_factory=FieldStats)
+    rerun: RerunError = field(default_factory=RerunError)
 
     def __iadd__(self, other: Self) -> Self:
         self.counts.update(other.counts)
@@ -56,6 +58,7 @@ class PartStats:
         self.unbiased_symptoms += other.unbiased_symptoms
         self.scores += other.scores
         self.fields += other.fields
+        self.rerun += other.rerun
         _add_means(self.means, other.means)
         for name, value in other.largest.items():
             self._raise(name, value)
@@ -119,6 +122,18 @@ class PartStats:
                 self.groups[column] = None
             elif self.groups.get(column, {}) is not None:
                 self._add_to_group(column, _label(value), own)
+
+    def add_draws(self, outcome: Outcome, grader: Grades, owners: Sequence[int] | None) -> None:
+        """Count the samples behind a question's sample accuracy, by member if it has `owners`."""
+        if not grader.has_gold or outcome.may_be_retried:
+            return
+        grades = outcome.sample_grades(grader)[: outcome.unbiased]
+        by_member = defaultdict(list)
+        for owner, grade in zip(owners or [0] * len(grades), grades, strict=False):
+            if grade is not None:
+                by_member[owner].append(grade)
+        if by_member or not grades:
+            self.rerun.add_members([(sum(own), len(own)) for own in by_member.values()])
 
     def add_members(
         self,
