@@ -1,15 +1,21 @@
-"""Statistics for two runs on the same questions. The unit is the question, never the sample."""
+"""Statistics for two runs on the same questions. The unit is the question, never the sample.
+
+A change's interval excludes 0 exactly when its p-value is below `LEVEL`.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import bdtr, stdtrit
+from scipy.special import bdtr, ndtri, stdtrit
 
 from ..statistics.means import Z
 
+LEVEL = 0.05
+"""A change is significant when its p-value is below this."""
 _DIGITS = 12
 """Past these, a sum of floats is noise, which must not decide a tie with a threshold."""
 _LEVELS = 256
@@ -61,12 +67,14 @@ def vote_change(a: NDArray[np.bool_], b: NDArray[np.bool_]) -> Change | None:
     if not (pairs := len(a)):
         return None
     gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
+    difference, p_value = (gained - lost) / pairs, mcnemar(gained, lost)
+    ends = difference_interval(gained, lost, pairs)
     return Change(
         a=int(a.sum()) / pairs,
         b=int(b.sum()) / pairs,
-        difference=(gained - lost) / pairs,
-        difference_interval=list(difference_interval(gained, lost, pairs)),
-        p_value=mcnemar(gained, lost),
+        difference=difference,
+        difference_interval=_agreeing_interval(ends, difference, p_value),
+        p_value=p_value,
         questions=pairs,
     )
 
@@ -90,14 +98,36 @@ def mean_change(a: NDArray[Any], b: NDArray[Any], is_share: bool = True) -> Chan
     p_value = sign_flip(differences) if matched.sum() * difference > 0 else 1.0
     if not np.allclose(matched, differences, rtol=0):
         p_value = max(p_value, sign_flip(matched))
+    ends = _mean_interval(differences, is_share)
     return Change(
         a=float(means_a.mean()),
         b=float(means_b.mean()),
         difference=difference,
-        difference_interval=_mean_interval(differences, is_share),
+        difference_interval=_agreeing_interval(ends, difference, p_value) if ends else None,
         p_value=p_value,
         questions=len(a),
     )
+
+
+def _agreeing_interval(ends: Sequence[float], difference: float, p_value: float) -> list[float]:
+    """Move the end that is nearer to 0, so that the interval says what the exact test says.
+
+    The p-value implies a standard error, and so an end of its own (a test-based limit). That end
+    is past 0 exactly when the change is significant. The far end stays as it is.
+
+    Like the test, the near end of a significant change cannot allow for a rare, large change the
+    other way that no question showed.
+    """
+    sign = math.copysign(1, difference)
+    near, far = sorted(sign * end for end in ends)
+    z = -float(ndtri(p_value / 2))
+    implied = abs(difference) * (1 - Z / z) if z else -math.inf
+    if p_value < LEVEL:
+        # McNemar's p-value can underflow to 0, which implies no standard error.
+        near = max(near, implied) if p_value else near
+    elif near > 0:
+        near = max(implied, -far)
+    return sorted([sign * near + 0.0, sign * far + 0.0])
 
 
 def _means(samples: NDArray[Any]) -> NDArray[np.float64]:
@@ -121,8 +151,6 @@ def _mean_interval(differences: NDArray[np.float64], is_share: bool) -> list[flo
 
 def sign_flip(differences: NDArray[np.float64]) -> float:
     """Return the exact two-sided p-value, if each difference's sign were a fair coin.
-
-    For rights and wrongs, this is McNemar's test. A p-value below 1e-12 is given as that.
 
     For rights and wrongs, this is McNemar's test. A p-value below 1e-12 is given as that.
     """
