@@ -6,7 +6,10 @@ import pyarrow as pa
 
 
 def without_views(schema: pa.Schema) -> pa.Schema:
-    """Replace Polars' text and binary views, which Arrow cannot `take` or always write."""
+    """Replace Polars' text and binary views, which Arrow cannot `take` or always write.
+
+    They become `large_string` and `large_binary` in every format, Parquet included.
+    """
     return _each_column(schema, _without_view)
 
 

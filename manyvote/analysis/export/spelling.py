@@ -1,4 +1,8 @@
-"""A column of any Arrow type as JSON values, with nothing lost."""
+"""A column of any Arrow type as JSON values, with nothing lost.
+
+Integers keep every digit, also past 2^53. A dictionary is written as its values, and an extension
+type as the type that stores it, except that a UUID is text.
+"""
 
 import base64
 import json
