@@ -4,6 +4,29 @@
 
 DATA holds answer-cases*.jsonl, vote-cases.jsonl, pairs/hardverify-math.json and recorded/.
 Needs `pip install math-verify`, which is run with its default settings.
+
+The figures are in docs/answers.md. These were measured with them, on 2 cores of an AMD EPYC.
+
+A 64 kB trace is read in 0.13 ms if it is a think block, 0.44 ms if it ends in a box, and 1 ms if it
+marks no answer. A vote on 1,024 distinct fractions takes 0.10 s, and one on 4,096 takes 0.42 s.
+`9^9^9^9`, 10,000 nested braces and a megabyte of digits each take under 0.2 s once the evaluator
+has started. A formula that runs until it is killed takes about 1 s.
+
+In the vote cases, Math-Verify's `verify` does its pooling. The one wrong answer of HardVerify-Math
+that manyvote accepts is the gold's own set in another order. Most of the 70 right answers that it
+rejects are roundings, prose or damaged golds.
+
+The one MATH label that differs is `10000` against the gold `10{,}000`, which the publisher marks
+wrong. Of the 114 date labels that differ, 105 are right dates that the publisher's extractor
+missed, such as `6/19/2019`. Eight votes differ:
+
+    Dates 206   lost    two more samples give the wrong date, in forms that the publisher missed
+    Dates 315   lost    "the day after 01/31/2012, which is 02/01/2012" counted for the first date
+    Dates 312   gained  nine samples write 10/8/1924 with no leading zero
+    GenRM 124   lost    the wrong answer -35 wins once its spellings pool
+    GenRM 679, 691 and 720
+                lost    the publisher reads 1/5 as 1 and 8.20 as 8, and splits 1.5 from 1.50
+    GenRM 437   gained  0730 pools with another spelling of 730
 """
 
 import argparse

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from manyvote.jobs.spec import Job
 from manyvote.jobs.spec.sections.engine import EngineSpec
@@ -17,9 +18,6 @@ OPENING = r"""# The job file
 
 <!-- Written by docs/job_file.py from jobs/spec/. Edit those, not this page. -->
 
-A job is a YAML or JSON file. Only `model` and `data.source` are required. An unknown or repeated
-key is refused, and a misspelt one is pointed out.
-
 ```yaml
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 data:
@@ -28,45 +26,42 @@ sampling:
   n: 32
 ```
 
-A relative path is looked for beside the job file, then in the working directory. A job file may
-have up to 4 MiB, 100,000 values and 50 levels. [Questions and prompts](questions.md) explains the
-`data` and `prompt` sections, and [Presets](presets.md) lists the presets.
+A job is a YAML or JSON file. Only `model` and `data.source` are required. This page lists every
+key, and [First steps](start.md) shows the few that most jobs need.
+
+A relative path is looked for beside the job file, and then in the working directory. A job file may
+have up to 4 MiB, 100,000 values and 50 levels.
 
 ## Overrides
-
-`key=value` after the job sets any key by its dotted path. `manyvote check` shows the result without
-loading weights, and `--json` adds every resolved key.
 
 ```sh
 manyvote check demo sampling.n=64 'prompt.user=Q: {question}\nA:' 'sampling.stop=["Q:"]'
 ```
 
-| Value | Is read as |
-|---|---|
-| for a text key | text as typed, as in `revision=0123` or `prompt.user={question}` |
-| `\n`, under any `prompt`, and `sampling` | a line break, but not in LaTeX such as `\neq` |
-| `[a, b]` or `a`, for a list | a list |
-| `{a: 1}` | those keys, leaving the others as they were |
-| `null` or nothing | `null` where the key takes it, else its default |
-| a relative path | from the working directory |
+`key=value` after the job sets any key by its dotted path. Add `--json` to see every resolved key.
+
+- A text key takes its value as typed, so `revision=0123` keeps its zero.
+- In `prompt` and `sampling` keys, `\n` is a line break, except in LaTeX such as `\neq`.
+- `[a, b]` is a list. `{a: 1}` sets the key `a`, and leaves its neighbours alone.
+- `null` clears a key. A key that cannot be null returns to its default.
+- A relative path starts from the working directory.
 
 ## What is checked before a model loads
 
-`manyvote check` fails on each of these, and points out a misspelt key.
+`check` and `run` refuse a misspelt key, also in `engine.args`, and a model folder with missing or
+cut-off weights. A key in `prompt.chat_template_kwargs` that the template never reads fails `check`.
+Unless that key looks like a typo, `run` only warns, so that a sweep may mix models.
 
-| Fault | `manyvote run` |
-|---|---|
-| a key of `engine.args` that the engine does not take | fails |
-| a missing shard or a cut-off weight file in the folder of `model` or `lora` | fails |
-| a near miss of a template's variable in `prompt.chat_template_kwargs` | fails |
-| any other key there that the template never reads | warns, so that a sweep may mix models |
-
-Both warn when `prompt.chat=auto` finds no [chat template](engines.md#models).
-
-The values of `engine.args` are checked only as the engine starts. So are the keys for a model with
-code of its own on `transformers`, and vLLM's keys when `manyvote submit` runs without vLLM.
+The values in `engine.args` are checked only when the engine starts. The keys wait until then too if
+the model brings its own Transformers code, or if you `submit` from a machine without vLLM.
 """
-_WORDS = {"str": "text", "int": "integer", "float": "number", "bool": "`true`, `false`"}
+_SAME_AS = {
+    JudgeSpec: "Takes the keys of [`scores.NAME.judge`](#scoresnamejudge).",
+    EngineSpec: "Takes the keys of [`engine`](#engine). The job's own model or server keeps the "
+    "job's engine by default.",
+}
+"""Sections that occur again inside others, and are listed only once."""
+_WORDS = {"str": "text", "int": "integer", "float": "number", "bool": "boolean"}
 
 
 def page() -> str:
@@ -75,41 +70,46 @@ def page() -> str:
 
 def _sections(model: type[BaseModel], prefix: str) -> Iterator[str]:
     yield f"## {f'`{prefix[:-1]}`' if prefix else 'Top level'}\n\n{_line(model.__doc__)}\n"
-    yield "| Key | Takes | Default | Meaning |\n|---|---|---|---|"
+    inner: list[str] = []
     for name, field in model.model_fields.items():
-        if prefix and field.annotation is JudgeSpec:
-            yield f"| `{prefix}{name}` | keys | | As [`scores.NAME.judge`](#scoresnamejudge). |"
-        elif field.annotation is EngineSpec and prefix:
-            default = "the job's, for its own model or server"
-            yield f"| `{prefix}{name}` | keys | {default} | As [`engine`](#engine). |"
-        elif field.annotation is not section_of(field.annotation):
-            default = "required"
-            if not field.is_required():
-                value = field.get_default(call_default_factory=True)
-                default = f"`{json.dumps(value, default=str).strip(chr(34))}`"
-            takes = ", ".join(filter(None, map(_takes, members_of(field.annotation))))
-            yield f"| `{prefix}{name}` | {takes} | {default} | {_line(field.description)} |"
-    yield ""
-    for name, field in model.model_fields.items():
-        if prefix and field.annotation in (JudgeSpec, EngineSpec):
+        key, section = prefix + name, section_of(field.annotation)
+        if prefix and field.annotation in _SAME_AS:
+            yield f"- **`{key}`**: {_SAME_AS[field.annotation]}"
             continue
-        if section := section_of(field.annotation):
-            yield from _sections(section, f"{prefix}{name}.")
+        if field.annotation is not section:
+            yield f"- **`{key}`** ({_values(field)}): {_line(field.description)}"
+        if section:
+            inner += _sections(section, f"{key}.")
         elif entry := entry_of(field.annotation):
-            yield from _sections(entry, f"{prefix}{name}.NAME.")
+            inner += _sections(entry, f"{key}.NAME.")
+    yield ""
+    yield from inner
 
 
-def _takes(kind: Any) -> str | None:
+def _values(field: FieldInfo) -> str:
+    """Say what a key takes, and its default. A type that the default shows is left out."""
+    takes = [word for member in members_of(field.annotation) for word in _takes(member)]
+    listed = ", ".join(takes)
+    if field.is_required():
+        return f"{listed}; required"
+    value = field.get_default(call_default_factory=True)
+    if value in (None, [], {}):
+        return listed
+    default = "default `{}`".format(json.dumps(value, default=str).strip('"'))
+    return default if len(takes) == 1 else f"{listed}; {default}"
+
+
+def _takes(kind: Any) -> list[str]:
     if get_origin(kind) is Literal:
-        return ", ".join(f"`{str(value).lower()}`" for value in get_args(kind))
+        return [f"`{str(value).lower()}`" for value in get_args(kind)]
     if section_of(kind) or get_origin(kind) is dict:
-        return "keys"
+        return ["keys"]
     name = (get_origin(kind) or kind).__name__
-    return None if kind is type(None) else _WORDS.get(name, name)
+    return [] if kind is type(None) else [_WORDS.get(name, name)]
 
 
 def _line(text: str | None) -> str:
-    return " ".join((text or "").split()).replace("|", r"\|")
+    return " ".join((text or "").split())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""What a data set's golds, taken together, say about how its answers are to be read."""
+"""What a data set's golds, taken together, say about how its answers are to be read.
+
+Up to 5% of odd golds, or 10% of numbers among words, change no kind. Such golds are graded as what
+they are, and a stated answer of another kind then votes. Over 1% of formulas among numbers make the
+kind `math`.
+"""
 
 import re
 from collections import Counter

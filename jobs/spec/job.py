@@ -20,33 +20,34 @@ from .sections.workers import WorkersSpec
 
 
 class Job(Section):
-    """What to ask, which model answers, and how its samples are voted on."""
+    """A job says what to ask, which model answers, and how its samples are voted on."""
 
     name: NoEffect[str] = "job"
-    """Names the default run folder, `runs/<name>`. Default: the job file's name."""
+    """Names the default run folder, `runs/<name>`. A job file defaults to its own file name."""
     benchmark: NoEffect[str | None] = None
-    """Names the run's column in a [table](tables.md#rows-and-columns). Default: by its data."""
+    """Names the run's column in a [table](tables.md#rows-and-columns). By default the data names
+    the column."""
     model: Samples[Secret[str | None]] = None
-    """A hub name or a folder. Required, except by the `replay` engine."""
+    """A hub name or a folder. Every engine but `replay` needs a model."""
     revision: Samples[str | None] = None
     """A branch, tag or commit of a hub model. A run pins the commit that it started with."""
     lora: Samples[Secret[str | None]] = None
     """A LoRA adapter's hub name or folder."""
     lora_revision: Samples[str | None] = None
-    """What `revision` is to `model`."""
+    """A branch, tag or commit of the adapter."""
     data: DataSpec
     prompt: PromptSpec = Field(default_factory=PromptSpec)
     sampling: SamplingSpec = Field(default_factory=SamplingSpec)
     logits: LogitsSpec = Field(default_factory=LogitsSpec)
     answers: AnswersSpec = Field(default_factory=AnswersSpec)
     scores: Scores[dict[str, ScoreSpec]] = Field(default_factory=dict)
-    """[Scores](scores.md) for each sample, by a name of your choice. `null` removes one."""
+    """[Scores](scores.md) for each sample, under names that you choose. `null` removes a score."""
     vote: VoteSpec = Field(default_factory=VoteSpec)
     stopping: StoppingSpec = Field(default_factory=StoppingSpec)
     engine: EngineSpec = Field(default_factory=EngineSpec)
     workers: WorkersSpec = Field(default_factory=WorkersSpec)
     log_to: NoEffect[list[Tracker]] = Field(default_factory=list)
-    """The [trackers](tracking.md) that get the finished run: any of `mlflow` and `wandb`."""
+    """The [trackers](tracking.md) that get the finished run: `mlflow`, `wandb` or both."""
 
     @field_validator("log_to", mode="before")
     @classmethod

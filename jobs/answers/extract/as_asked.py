@@ -1,4 +1,8 @@
-"""Numbers whose meaning depends on the question: 70.000 in German, and a count of dozens."""
+"""Numbers whose meaning depends on the question: 70.000 in German, and a count of dozens.
+
+70.000 is seventy thousand where the question has such a price. Under `number`, it also is where the
+question has no decimal point and is in German, Spanish, Portuguese, Italian or Indonesian.
+"""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""Other ways to write an option's letter: "option 2", "the second one", 2번 and BBBBB."""
+"""Other ways to write an option's letter: "option 2", "the second one", 2번 and BBBBB.
+
+A number counts options from 1. A bare number is not counted so if it is an option's own value, or
+if the options are numbers and the reply worked it out.
+"""
 
 import re
 from collections.abc import Sequence

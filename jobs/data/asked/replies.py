@@ -1,4 +1,8 @@
-"""Whether the replies that end a data set's chats are answers to grade by, or only talk."""
+"""Whether the replies that end a data set's chats are answers to grade by, or only talk.
+
+With no other gold, the replies are the gold if most of them state an answer or are a few words.
+They also are if the job has a grader, or its answers are prose or code. Talk stays in the prompt.
+"""
 
 import re
 from collections.abc import Sequence

@@ -18,39 +18,37 @@ warnings.filterwarnings("ignore", 'Field name "schema" in "AnswersSpec"')
 
 
 class AnswersSpec(Section):
-    """Reading and grading. `manyvote vote` changes these on samples that are drawn."""
+    """How [answers](answers.md) are read and graded."""
 
     kind: Reading[Kind] = "auto"
-    """`auto` is `choice` for a question with options, and for the rest what their golds are.
-    [`json`](structured.md), [`code`](code.md) and [`free`](scores.md#prose) also change the
-    prompt's `{instruction}`."""
+    """What [kind of answer](answers.md#kinds) to read. `auto` decides from the options and golds.
+    `json`, `code` and `free` also change the prompt's `{instruction}`."""
     schema: Reading[dict[str, Any] | None] = None  # type: ignore[assignment]
-    """A [JSON Schema](structured.md) that answers must fit: inline, a file, or from Python a
-    pydantic model. The kind is then `json`."""
+    """A [JSON Schema](structured.md#schemas) that answers must fit. It sets the kind to `json`."""
     labels: Reading[list[str]] = Field(default_factory=list)
-    """The [only answers](structured.md#labels) that questions may have. The kind is `label`."""
+    """The [only answers](structured.md#labels) that are allowed. They set the kind to `label`."""
     pattern: Reading[str | None] = None
     """A regular expression that replaces the built-in extraction."""
     function: Reading[str | None] = None
-    """`module:name` of a function from a sample's text to its answer, or `None`."""
+    """A function, as `module:name`, that returns a sample's answer or `None`."""
     strict: Reading[bool] = False
-    """Count only marked answers, never a sample's concluding value."""
+    """Counts only marked answers, never a sample's concluding value."""
     grader: Scores[str | None] = None
-    """`module:name` of a [function](scores.md#your-own-grader-and-scores), or `judge`. It replaces
-    the comparison with the gold, and never affects the vote."""
+    """A [function](scores.md#your-own-grader-and-scores) or `judge`, to replace the comparison with
+    the gold. A grader never affects the vote."""
     judge: Scores[JudgeSpec] = Field(default_factory=JudgeSpec)
     execute: Scores[bool] = False
     """Must be `true` before any sample is run as code, or calls a tool."""
     sandbox: NoEffect[bool] = True
-    """`false` runs code with your own rights. It is never taken from a stored run."""
+    """`false` runs code with your own rights. This setting is never taken from a stored run."""
     time_limit: Scores[float] = Field(default=3.0, gt=0, le=3600)
-    """Seconds that a program may compute or sleep, for its tests or for one standard input.
-    For a [tool call](tools.md) too, and then 10 by default."""
+    """Seconds that a program gets for its tests, or for one standard input. It also limits a [tool
+    call](tools.md), where the default is 10."""
     memory_limit: Scores[int] = Field(default=1024, ge=64)
     """MiB for a program, with its processes and its files."""
     packages: Scores[Literal["numpy", "all"]] = "numpy"
-    """What a program may import beside the standard library. `numpy`: NumPy, SciPy and SymPy.
-    `all`: whatever is installed."""
+    """What a program may import besides the standard library. `numpy` allows NumPy, SciPy and
+    SymPy, and `all` allows whatever is installed."""
 
     @model_validator(mode="wrap")
     @classmethod

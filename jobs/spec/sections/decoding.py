@@ -13,53 +13,55 @@ _PLANNED_TOKENS = 2048
 
 
 class SamplingSpec(Section):
-    """Decoding. A model's own `generation_config` supplies stop tokens, and more only if asked."""
+    """How samples are drawn."""
 
     defaults: Drawing[Literal["manyvote", "model"]] = "manyvote"
-    """`model`: the temperature, cuts, penalties and `max_tokens` that the job leaves out come from
+    """With `model`, the temperature, cuts, penalties and `max_tokens` that you leave out come from
     the model's `generation_config`."""
     n: Extent[int] = Field(default=16, ge=1)
-    """Samples per question; the cap under a stopping rule. 1 by default at temperature 0."""
+    """Samples per question, or the cap under a stopping rule. At temperature 0 the default is 1."""
     temperature: Samples[float] = Field(default=0.7, ge=0)
     """0 is greedy."""
     top_p: Samples[float] = Field(default=1.0, gt=0, le=1)
-    """Keep the likeliest tokens that hold this much probability."""
+    """Keeps the likeliest tokens that hold this much probability."""
     top_k: Samples[int] = Field(default=0, ge=-1)
-    """Keep this many of the likeliest tokens; 0 keeps all."""
+    """Keeps this many of the likeliest tokens. 0 keeps all."""
     min_p: Samples[float] = Field(default=0.0, ge=0, le=1)
-    """Keep the tokens that are at least this share as likely as the likeliest."""
+    """Keeps tokens with at least this share of the top token's probability."""
     repetition_penalty: Samples[float] = Field(default=1.0, gt=0)
-    """Above 1, makes tokens of the prompt and of the sample so far less likely."""
+    """A value above 1 discourages tokens that the prompt or the sample already holds."""
     presence_penalty: Samples[float] = Field(default=0.0, ge=-2, le=2)
-    """Taken from the logit of each token that the sample already holds."""
+    """This is subtracted from the logit of each token that the sample already holds."""
     frequency_penalty: Samples[float] = Field(default=0.0, ge=-2, le=2)
-    """Taken from a token's logit once for each time that the sample holds it."""
+    """This is subtracted from a token's logit once for each earlier use in the sample."""
     logit_bias: Samples[dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]]] = Field(
         default_factory=dict
     )
-    """Token id to a number from -100 to 100 that is added to its logit."""
+    """Maps a token id to a number, from -100 to 100, that is added to its logit."""
     min_tokens: Samples[int] = Field(default=0, ge=0)
-    """No stop token or stop string ends a sample until it has more tokens than this."""
+    """Stop tokens and stop strings are ignored until a sample is longer than this."""
     max_tokens: Samples[PositiveInt | None] = None
-    """The longest sample. It shrinks to what the model's context has room for. Unset, it is 32,768,
-    and a sample also ends once it has repeated itself word for word for 2,048 tokens."""
+    """The most tokens in a sample, within the model's context. If unset, the limit is 32,768, and a
+    sample also ends after repeating itself exactly for 2,048 tokens."""
     thinking_budget: Samples[NonNegativeInt | None] = None
-    """A sample that is still thinking at this many tokens has its think block closed, and answers
-    within `max_tokens`. It is marked `forced`."""
+    """Closes a think block that is still open after this many tokens. The sample then answers
+    within `max_tokens`, and is marked `forced`."""
     seed: Samples[int | None] = 0
-    """Each sample's seed is a hash of this, its question's id and its index. `null`: unseeded."""
+    """Each sample's seed is a hash of this number, the question's id and the sample's index. `null`
+    turns seeding off."""
     stop: Samples[list[Annotated[str, Field(min_length=1)]]] = Field(default_factory=list)
     """Strings that end a sample."""
     stop_token_ids: Samples[list[NonNegativeInt]] = Field(default_factory=list)
-    """Tokens that end a sample, beside every EOS token that the model declares."""
+    """Tokens that end a sample, besides the model's own EOS tokens."""
     bad_words: Samples[list[Annotated[str, Field(min_length=1)]]] = Field(default_factory=list)
-    """Words whose tokens are never sampled in a row, with or without a leading space."""
+    """Words that are never sampled, with or without a leading space."""
     use_beam_search: Samples[bool] = False
-    """The `n` beams are the samples. On the `transformers` engine only."""
+    """Uses `n` beams as the samples. Only the `transformers` engine can do this."""
     tools: Samples[list[Literal["python"]]] = Field(default_factory=list)
-    """`[python]`: the model may [run code](tools.md) as it goes. Needs `answers.execute=true`."""
+    """`[python]` lets the model [run code](tools.md) as it reasons. This needs
+    `answers.execute=true`."""
     max_tool_calls: Samples[PositiveInt] = 100
-    """After this many, the model is told to answer without the tool."""
+    """After this many calls, the model is told to answer without the tool."""
 
     @property
     def limit(self) -> int:

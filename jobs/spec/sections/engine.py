@@ -40,15 +40,16 @@ TRAITS: dict[EngineName, EngineTraits] = {
 
 
 class EngineSpec(Section):
-    """What draws the samples."""
+    """The [engine](engines.md) that draws the samples."""
 
     name: Samples[EngineName] = "auto"
-    """`auto` is `vllm` where it is installed, else `transformers`."""
+    """`auto` is `vllm` if vLLM is installed, and otherwise `transformers`."""
     args: Samples[Secret[dict[str, Any]]] = Field(default_factory=dict)
-    """Passed to the engine as they are."""
+    """Arguments that are passed to the engine unchanged."""
     speculation: NoEffect[Speculation] = "auto"
-    """How `vllm` gets several tokens from a step, which changes no sample: from the `siblings`'
-    text, by the `model`'s own drafter, or `off`. `auto` drafts only while that is faster."""
+    """How `vllm` [drafts tokens](speculation.md), which changes no sample. `siblings` drafts from
+    the question's other samples, and `model` uses the model's own drafter. `auto` drafts only while
+    that is faster."""
 
     @field_validator("speculation", mode="before")
     @classmethod

@@ -29,76 +29,78 @@ def _restore_latex(value: Any) -> Any:
 
 
 class DataSpec(Section):
-    """The questions. A column is named in any case, and a nested one by its dotted path."""
+    """Where the [questions](questions.md) come from. A column that you leave out is guessed, and
+    `false` turns the guess off."""
 
     source: Questions[Secret[str]] = Field(min_length=1)
     """A hub name, file, glob, folder, `s3://` or `gs://` URI, or `save_to_disk` folder."""
     config: Questions[str | None] = None
-    """The configuration of a hub data set. `all`: every one, named in a `config` column."""
+    """The configuration of a hub data set. `all` reads every configuration, and adds a `config`
+    column."""
     split: Questions[str | None] = None
-    """Default: the only split, else `test`."""
+    """The split to read. The default is the only split, or else `test`."""
     revision: Questions[str | None] = None
     """A branch, tag or commit of a hub data set."""
     question: Questions[str | list[str] | None] = None
-    """The question's column, or several to join. Guessed, with its context, when left out."""
+    """The question's column, or several columns to join."""
     gold: Questions[str | list[str] | Literal[False] | None] = None
-    """The column of the right answer, or of several acceptable ones; guessed. `false`: none.
-    For JSON answers, a column of objects, or a column for each field."""
+    """The column of right answers. JSON answers may have a column for each field."""
     id: Questions[str | Literal[False] | None] = None
-    """The column of unique ids; guessed. With none, or `false`, the row's 0-based position."""
+    """The column of unique ids. Without ids, rows are numbered from 0."""
     choices: Questions[str | list[str] | Literal[False] | None] = None
-    """The column that lists the options, or one column for each; guessed. `false`: no options."""
+    """The column that lists the options, or a column for each option."""
     wrong_choices: Questions[str | list[str] | Literal[False] | None] = None
-    """The columns of wrong options, where gold is the right one's text; guessed. Shuffled."""
+    """The columns of wrong options, where the gold is the right option's text."""
     shuffle_choices: Questions[bool] = False
-    """Shuffle each question's options. The gold follows."""
+    """Shuffles each question's options."""
     shuffle_seed: Questions[int] = 0
-    """With a question's id, decides the order of shuffled options."""
+    """Decides the order of shuffled options."""
     images: Questions[str | list[str] | Literal[False] | None] = None
-    """The column or columns of [images](images.md); guessed. `false`: none."""
+    """The columns of [images](images.md)."""
     fetch_images: Questions[bool] = False
-    """Fetch the images that the data gives as `http(s)://`, `s3://` or `gs://` addresses."""
+    """Downloads the images that the data gives as addresses."""
     tests: Scores[str | list[str] | Literal[False] | None] = None
-    """[Code](code.md#tests): the column of the tests that grade, or several; guessed."""
+    """The columns of the [tests that grade code](code.md#tests)."""
     entry_point: Scores[str | None] = None
-    """Code: the column of the function's name; guessed, else read from the question."""
+    """The column that names the function to test. Without that column, the name is read from the
+    question."""
     inputs: Scores[str | Literal[False] | None] = None
-    """Code: the column of calls, with no expected value, that the vote runs; guessed. Without one,
-    the question's own examples."""
+    """The column of calls that a vote on code runs. Without that column, the question's own
+    examples are run."""
     keep: Questions[list[str]] = Field(default_factory=list)
-    """Columns copied into the results and every export, and broken down in the report. `*`: all."""
+    """Columns to copy into the results and exports. The report breaks the score down by them. `*`
+    keeps every column."""
     filter: Questions[dict[str, Any]] = Field(default_factory=dict)
-    """Use only [some rows](questions.md#choosing-rows): a column to a value, a list of values,
-    `null` for empty, or `{min, max}`."""
+    """Keeps only [some rows](questions.md#choosing-rows)."""
     limit: Extent[int | None] = Field(default=None, ge=1)
-    """Use only the first questions."""
+    """Keeps only this many questions, from the start."""
     gold_as: Questions[Literal["auto", "index", "position", "text"]] = "auto"
-    """What a number in gold means beside choices: counted from 0, from 1, or an option's text.
-    `auto` refuses golds that fit both ways of counting."""
+    """How a number in the gold names an option. `index` counts from 0, `position` counts from 1,
+    and `text` matches the option's text."""
     encoding: Questions[str | None] = None
-    """A text file's encoding, such as `cp949`. Default: detected."""
+    """Overrules the detected encoding, as in `cp949`."""
     delimiter: Questions[str | None] = None
-    """What separates a text table's cells: one character, or `tab`. Default: detected."""
+    """Overrules the detected separator of cells. Give one character, or `tab`."""
     header: Questions[bool | None] = None
-    """Whether a table names its columns. If not, they are `column_1`, ... Default: detected."""
+    """Whether a table's first line names its columns. This is detected by default."""
     sheet: Questions[str | None] = None
-    """The workbook's sheet. Default: the one that holds questions."""
+    """The workbook's sheet. The default is the sheet that holds questions."""
     decimal: Questions[Literal["point", "comma"] | None] = None
-    """The decimal mark in gold and rewards. Needed only where a table has a number like `12,5`."""
+    """The decimal mark in golds and rewards, for a table with numbers like `12,5`."""
     samples: Questions[str | list[str] | None] = None
-    """Recorded samples: the column of texts (a list, or one per row), or one for each; guessed."""
+    """The columns that hold the texts of [recorded samples](questions.md#recorded-samples)."""
     tokens: Questions[str | Literal[False] | None] = None
-    """Recorded samples: the column of their lengths in tokens; guessed."""
+    """The column of recorded samples' lengths in tokens."""
     rewards: Questions[str | Literal[False] | None] = None
-    """Recorded samples: the column of their rewards; guessed."""
+    """The column of recorded samples' rewards."""
     finish_reason: Questions[str | Literal[False] | None] = None
-    """Recorded samples: the column that says `length`, or `true`, for a truncated one; guessed."""
+    """The column that marks a recorded sample as truncated, with `length` or `true`."""
     sample_index: Questions[str | Literal[False] | None] = None
-    """Recorded samples, one per row: the column that orders them; guessed, else file order."""
+    """The column that orders recorded samples. Without that column, the file's order holds."""
     id_pattern: Questions[str | None] = None
-    """Recorded samples: a regular expression whose first group cuts the question's id from `id`."""
+    """A regular expression for a recorded sample's id. Its first group is the question's id."""
     join: Questions[Secret[str | None]] = None
-    """Recorded samples: a source of their questions and gold, matched by id."""
+    """A second source, with the questions and golds of recorded samples. Rows are matched by id."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -153,44 +155,46 @@ class DataSpec(Section):
 
 
 class ExamplesSpec(Section):
-    """Few-shot examples from a data set: its first rows. A question is never its own example."""
+    """Few-shot examples taken from the first rows of a data set."""
 
     source: Secret[str | None] = None
-    """As `data.source`, which is the default."""
+    """The data set. The default is `data.source`."""
     config: str | None = None
-    """Default: `data.config`, when the source is the same."""
+    """The default is `data.config`, if the source is the same."""
     split: str | None = None
-    """Default: `train`, else `dev`, else `validation`, else the only split."""
+    """The default is `train`, `dev`, `validation` or the only split, in that order."""
     count: int = Field(default=5, ge=0, le=10_000)
-    """How many examples."""
+    """The number of examples."""
     question: str | list[str] | None = None
-    """The question's column. Default: as in `data`, else guessed."""
+    """The question's column. The default is `data.question`."""
     gold: str | None = None
-    """The answer's column. Default: as in `data`, else guessed."""
+    """The answer's column. The default is `data.gold`."""
     reasoning: str | None = None
-    """The worked solution's column; guessed."""
+    """The worked solution's column, which is guessed by default."""
 
 
 class PromptSpec(Section):
-    """The prompt."""
+    """How a question is [asked](questions.md#prompts)."""
 
     style: Questions[Literal["cot", "direct"]] = "cot"
-    """Ask for reasoning first, or for the answer alone. Both ask for `<finalanswer>` tags.
-    With `answers.schema` or `answers.labels` the default is `direct`, with no tags."""
+    """`cot` asks for reasoning first, and `direct` for the answer alone. With `answers.schema` or
+    `answers.labels`, the default is `direct`."""
     system: Questions[str | None] = None
-    """The system message's template. Default: the row's own, if any. An empty text sends none."""
+    """The system message's template. It replaces a row's own system message, and an empty text
+    sends none."""
     user: Questions[str | None] = None
-    """The whole user message: `{question}`, `{choices}`, `{instruction}` or any column."""
+    """The template of the whole user message."""
     examples: Questions[list[dict[str, Any]] | ExamplesSpec] = Field(default_factory=list)
-    """Few-shot examples: a list of `{question, reasoning, answer}`, or `{source, split, count}`."""
+    """[Few-shot examples](questions.md#examples), written out or taken from a data set."""
     chat: Questions[Literal["auto"] | bool] = "auto"
     """`false` sends plain text. `auto` uses the model's chat template, or warns if it has none."""
     prefill: Questions[str | None] = None
-    """How the reply starts."""
+    """The text that starts the model's reply."""
     chat_template_kwargs: Questions[dict[str, Any]] = Field(default_factory=dict)
     """Arguments for the chat template, such as `{enable_thinking: false}`."""
     date: Questions[datetime.date] = datetime.date(2025, 1, 1)
-    """The day, for chat templates that print it. Fixed, so that tomorrow's prompt is today's."""
+    """The date for chat templates that print today's date. A fixed date lets a run resume
+    tomorrow."""
 
     @field_validator("system", "user", "prefill", "examples", mode="before")
     @classmethod

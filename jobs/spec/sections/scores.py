@@ -20,46 +20,46 @@ class _ModelSpec(Section):
 
 
 class JudgeSpec(_ModelSpec):
-    """A language model that is asked about samples. Its name alone stands for the section."""
+    """A language model that is asked about samples. `judge: MODEL` is a short form."""
 
     model: Secret[str | None] = None
-    """A hub name, a folder, or a server's name for it. Default: the job's, without its adapter."""
+    """A hub name, a folder, or the model's name on a server. The default is the job's model,
+    without its adapter."""
     revision: str | None = None
     """A branch, tag or commit of a hub model."""
     prompt: str | None = None
-    """What it is [asked](scores.md#prompts). The form of the verdict is added."""
+    """What the judge is [asked](scores.md#prompts). manyvote adds the form of the verdict."""
     engine: EngineSpec = Field(default_factory=EngineSpec)
     tensor_parallel_size: PositiveInt = 1
     """GPUs for each copy of a model that is not the job's."""
     temperature: float = Field(default=0.0, ge=0)
     """0 is greedy."""
     max_tokens: PositiveInt | None = None
-    """Its longest reply, thinking included. Default: its context, up to 32,768."""
+    """The judge's longest reply, thinking included. The default is its context, up to 32,768."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Arguments for its chat template, such as `{enable_thinking: false}`."""
+    """Arguments for the judge's chat template."""
 
 
 class RewardModelSpec(_ModelSpec):
-    """A sequence classifier. Its name alone stands for the section."""
+    """A sequence classifier. `reward_model: MODEL` is a short form."""
 
     model: Secret[str] = Field(min_length=1)
-    """A hub name, a folder, or a server's name for it."""
+    """A hub name, a folder, or the model's name on a server."""
     revision: str | None = None
     """A branch, tag or commit of a hub model."""
     label: int | None = Field(default=None, ge=0)
-    """Of several outputs, the one whose log-odds are the score. Default: the second of two."""
+    """The output whose log-odds are the score. With two outputs, the default is the second."""
     max_tokens: PositiveInt | None = None
-    """A question and its reply are cut to this. Default: the model's context."""
+    """A question and its reply are cut to this length. The default is the model's context."""
     system: str | None = None
-    """A system message before the question, for a model that was trained with one. Default: none,
-    or for AceMath its own."""
+    """A system message, for a model that was trained with one. AceMath gets its own by default."""
     trust_remote_code: bool = False
-    """Run the code that comes with the model."""
+    """Runs the code that comes with the model."""
     base_url: Secret[str | None] = None
-    """A vLLM server that holds the model, as `http://localhost:8000/v1`. Default: load it."""
+    """A vLLM server to ask instead of loading the model, such as `http://localhost:8000/v1`."""
     api: Literal["classify", "score", "pooling"] = "classify"
-    """On a server: `classify` sends a chat, and `score` a pair of texts, for a cross-encoder.
-    `pooling` sends a chat to a model that scores each token, and takes the last."""
+    """The server's endpoint. `classify` scores a chat, `score` gives a cross-encoder a pair of
+    texts, and `pooling` takes the score of a chat's last token."""
 
     @model_validator(mode="after")
     def _a_server_can_do_it(self) -> Self:
@@ -71,10 +71,10 @@ class RewardModelSpec(_ModelSpec):
 
 
 class ScoreSpec(Section):
-    """A [score](scores.md) for each sample. It has one of these keys."""
+    """A [score](scores.md) for each sample. Give exactly one of these keys."""
 
     function: str | None = None
-    """`module:name` of a function that returns a number, or a text for `vote.pool_by`."""
+    """A function, as `module:name`, that returns a number, or a text for `vote.pool_by`."""
     judge: JudgeSpec | None = None
     """A model that rates each sample by a prompt."""
     reward_model: RewardModelSpec | None = None

@@ -15,24 +15,24 @@ Evidence = Literal["length", Signal]
 
 
 class StoppingSpec(Section):
-    """Stopping early. `sampling.n` is the cap, and each rule reads only its own setting."""
+    """When a question [stops early](stopping.md), before `sampling.n` samples."""
 
     rule: Extent[RuleName] = "none"
     """`none` draws every sample. Every other rule also stops once the vote is `decided`."""
     effort: Extent[float] = Field(default=1.0, gt=0)
-    """For `auto`: higher spends more tokens and keeps more of the full vote's accuracy."""
+    """Under `auto`, a higher effort spends more tokens and keeps more of the full vote's
+    accuracy."""
     horizon: Extent[int | None] = Field(default=None, ge=1)
-    """For `auto`: the number of samples at which any lead is enough. Lower spends fewer tokens.
-    Default: 64, or `sampling.n` if that is more."""
+    """Under `auto`, any lead is enough after this many samples. The default is 64, or `sampling.n`
+    if that is more."""
     evidence: Extent[Evidence] = "length"
-    """For `auto`: what weighs a sample in the lead. Its shortness, a confidence, or `rewards`."""
+    """Under `auto`, this weighs each sample. `length` favours short samples."""
     window: Extent[int] = Field(default=5, ge=1)
-    """For `window`: stop when a block of this many samples is unanimous."""
+    """The `window` rule stops when a block of this many samples is unanimous."""
     threshold: Extent[float] = Field(default=0.95, gt=0.5, lt=1)
-    """For `beta`: stop when the leader is this likely to beat the runner-up."""
+    """The `beta` rule stops when the leader is this likely to beat the runner-up."""
     delta: Extent[float] = Field(default=0.05, gt=0, lt=1)
-    """For `certified`: the highest chance of certifying an answer that is not the model's most
-    likely one."""
+    """The highest chance that `certified` certifies an answer other than the model's likeliest."""
 
     _spelling = field_validator("evidence", mode="before")(as_papers_spell_it)
 

@@ -22,34 +22,36 @@ def as_papers_spell_it(name: Any) -> Any:
 
 
 class VoteSpec(Section):
-    """The vote. Changing it redraws nothing."""
+    """How a question's answers become one. Changing the vote redraws no samples."""
 
     method: Voting[Method] = "majority"
-    """`majority` counts samples, `best_of_n` takes one, `length` favours the shorter of long
-    traces, `similarity` and `judge` pick the most consistent reply, and the others weigh each
-    sample by a score. For `answers.kind=free`, the default is `similarity`."""
+    """The [voting method](votes.md). With `answers.kind=free`, the default is `similarity`."""
     score: Voting[str | None] = None
-    """Which of `scores` the methods `score` and `best_of_n` read. Default: the only one."""
+    """The entry of `scores` that the methods `score` and `best_of_n` read. A job with one score
+    need not name it."""
     pool_by: Voting[str | None] = None
-    """One of `scores`. Samples to which its function gives the same text count as one answer."""
+    """An entry of `scores` whose function returns a text. Samples with the same text count as one
+    answer."""
     embedding_model: Scores[Secret[str | None]] = None
-    """For `similarity`: a Sentence Transformers model's hub name or folder. Default: ROUGE-L."""
+    """A Sentence Transformers model for `similarity`, which otherwise uses ROUGE-L."""
     judge: Scores[JudgeSpec] = Field(default_factory=JudgeSpec)
     forced: Voting[Literal["fallback", "equal"]] = "fallback"
-    """How a sample that ran out of its thinking budget votes. `fallback`: only to break a tie, or
-    when nothing else voted."""
+    """How a sample votes if it ran out of its thinking budget. With `fallback`, it only breaks
+    ties, or votes when no other sample does."""
     weighting: Voting[Weighting] = "auto"
-    """How scores become weights. `auto` follows each method's paper; `equal` only filters."""
+    """How scores become weights. `auto` follows each method's paper, and `equal` uses scores only
+    to filter."""
     temperature: Voting[float] = Field(default=1.0, gt=0)
-    """T in the weights softmax(score / T). Lower trusts the score more."""
+    """T in the weights softmax(score / T). A lower T trusts the score more."""
     keep: Voting[float] = Field(default=1.0, gt=0, le=1)
-    """The share of a question's answers, best scores first, that a weighted vote counts."""
+    """A weighted vote counts only this share of the samples that answered, best scores first."""
     best_by: Voting[Literal["auto", Signal] | str] = "auto"
-    """What `best_of_n` ranks by; also a name in `scores`. `auto`: `vote.score`, else rewards, else
-    self-certainty, else logprob."""
+    """What `best_of_n` ranks by, which may be a name in `scores`. `auto` tries `vote.score`,
+    rewards, self-certainty and logprob, in that order."""
     pooling: Voting[Pooling] = "mean"
-    """For `deepconf`: the whole sample, its last window, its lowest, or its lowest tenth."""
+    """What `deepconf` averages: the whole sample, the last window, the lowest window, or the lowest
+    tenth of windows."""
     window: Voting[int | None] = Field(default=None, ge=1)
-    """For `deepconf`: tokens in a window. Default: a quarter of the sample, at most 2,048."""
+    """Tokens in a `deepconf` window. The default is a quarter of the sample, up to 2,048."""
 
     _spelling = field_validator("method", "best_by", mode="before")(as_papers_spell_it)

@@ -12,22 +12,23 @@ _MOST_RANKS = 256
 
 
 class WorkersSpec(Section):
-    """The workers. None of these changes a result, so a resumed run may change them all."""
+    """How many workers run, and on what. A resumed run may change any of these keys."""
 
     count: NoEffect[Literal["auto"] | PositiveInt] = "auto"
-    """The most workers. `auto` is all that the GPUs hold, or one on a machine without GPUs."""
+    """The most workers. `auto` fills the GPUs, or starts one worker on a machine without GPUs."""
     priority: NoEffect[int] = 0
-    """On a [shared cluster](how-to/share-a-cluster.md), a higher one takes GPUs from a lower."""
+    """On a [shared cluster](how-to/share-a-cluster.md), a run takes GPUs from runs of lower
+    priority."""
     max_count: NoEffect[PositiveInt | None] = None
-    """Ask Ray's autoscaler for up to this many workers while there is work for them."""
+    """Asks Ray's autoscaler for up to this many workers while there is work for them."""
     tensor_parallel_size: NoEffect[int] = Field(default=1, ge=1, le=_MOST_RANKS)
     """GPUs that each layer of the model is split over."""
     pipeline_parallel_size: NoEffect[int] = Field(default=1, ge=1, le=_MOST_RANKS)
     """Stages of the model's layers. A worker has this times `tensor_parallel_size` GPUs."""
     nodes: NoEffect[PositiveInt | None] = None
-    """Nodes that each worker spans. Default: as few as hold it."""
+    """Nodes that each worker spans. The default is as few as possible."""
     gpus: NoEffect[float | None] = Field(default=None, ge=0)
-    """GPUs a worker reserves; a fraction shares one. Default: one for each rank, if any."""
+    """GPUs that a worker reserves, by default one for each rank. A fraction shares a GPU."""
     stall_seconds: NoEffect[float] = Field(default=120, gt=0)
     """A busy worker that makes no token for this long is replaced."""
     start_seconds: NoEffect[float] = Field(default=3600, gt=0)

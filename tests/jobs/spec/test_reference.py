@@ -8,4 +8,6 @@ def test_the_page_is_current():
 
 
 def test_every_key_is_explained():
-    assert [line for line in page().splitlines() if line.endswith("|  |")] == []
+    entries = [line for line in page().splitlines() if line.startswith("- **`")]
+    assert len(entries) > 100
+    assert [line for line in entries if not line.endswith(".")] == []
