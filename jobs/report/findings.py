@@ -6,6 +6,7 @@ from typing import Any
 
 from ..answer_format import VERBATIM
 from ..formatting import counted, percent, points
+from ..results.conclusions import ensemble_verdict
 from ..results.marks import agreement_of, has_gold, is_incomplete, truncation_mark, why_incomplete
 from ..spec import Job
 from ..spec.changes import settings
@@ -30,8 +31,8 @@ class Check:
 
 
 def headline(s: Summary) -> tuple[str, str]:
-    """Return the answer to "did voting help?", and its grounds."""
-    answer, grounds = _headline(s)
+    """Return the answer to "did voting help?", or "did combining help?", and its grounds."""
+    answer, grounds = ensemble_verdict(s) or _headline(s)
     mark = truncation_mark(s)
     return f"{answer.removesuffix('.')} ({mark})." if mark else answer, grounds
 
@@ -45,7 +46,7 @@ def _headline(s: Summary) -> tuple[str, str]:
         return "Every question failed.", "Nothing was sampled, so there is nothing to score."
     if is_incomplete(s):
         return "The score is incomplete.", (
-            f"There is {why_incomplete(s)}, so the vote's accuracy is withheld. The warnings "
+            f"There is {why_incomplete(s)}, so vote accuracy is withheld. The warnings "
             "below say what is missing."
         )
     without_answer = s["unanswered"] + s["failed"] + s.get("undecided", 0)
@@ -70,18 +71,18 @@ def _headline(s: Summary) -> tuple[str, str]:
         )
     vote, single = percent(s["accuracy"]), percent(s["sample_accuracy"])
     if mean == 1:
-        return f"One sample per question scores {vote}.", (
+        return f"Sample accuracy is {vote}, with one sample per question.", (
             f"Over {questions}. Nothing was voted on: raise sampling.n to see what a vote adds."
         )
     if s["vote_gain"] is None:
-        return f"The vote scores {vote}.", (
-            f"One sample's accuracy is incomplete: there is {why_incomplete(s, 'sample_accuracy')}."
+        return f"Vote accuracy is {vote}.", (
+            f"Sample accuracy is incomplete: there is {why_incomplete(s, 'sample_accuracy')}."
         )
     low, high = s["vote_gain_interval"]
     grounds = (
-        f"The vote against one sample: {points(s['vote_gain'])} points (95% interval "
-        f"{points(low)} to {points(high)}), paired over {questions}, "
-        f"for {round(mean, 1):g} samples per question."
+        f"Vote accuracy minus sample accuracy is {points(s['vote_gain'])} points (95% question "
+        f"interval {points(low)} to {points(high)}), paired over {questions}, "
+        f"with {round(mean, 1):g} samples per question."
     )
     if low > 0:
         return f"Voting raised accuracy from {single} to {vote}.", grounds
@@ -89,7 +90,7 @@ def _headline(s: Summary) -> tuple[str, str]:
         return f"Voting lowered accuracy from {single} to {vote}.", grounds
     if s["vote_gain"] >= MANY:  # a large gain that chance could still explain
         return f"Voting took {single} to {vote}, on too few questions to be sure.", grounds
-    return f"No clear gain from voting: {vote}, against {single} for one sample.", grounds
+    return f"No clear gain from voting: {vote}, against a sample accuracy of {single}.", grounds
 
 
 def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterator[Check]:
@@ -98,7 +99,7 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
     if s["accuracy"] is not None:
         low, high = s["accuracy_interval"]
         enough = high - low < WIDE_INTERVAL
-        detail = f"The 95% interval is {100 * (high - low):.1f} points wide."
+        detail = f"The question interval is {100 * (high - low):.1f} points wide."
         finding = counted(s["graded"], "graded question")
         yield Check(enough, finding if enough else f"Only {finding}", detail)
     if s["failed"]:
@@ -118,11 +119,12 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
         yield Check(True, "Every sample has an answer")
     if truncated:
         finding = f"{percent(truncated)} of samples truncated"
-        yield Check(truncated < MANY, finding, "They were cut off before they ended.")
+        yield Check(truncated < MANY, finding, "They were cut off before they ended.", "Truncated")
     elif cap := (s["lengths"] or {}).get("cap"):
         share = cap["samples"] / s["samples"]
         finding = f"{percent(share)} of samples stop at {cap['tokens']:,} tokens"
-        yield Check(share < MANY, finding, "That looks like a length cap, which cut them off.")
+        detail = "That looks like a length cap, so they were probably truncated."
+        yield Check(share < MANY, finding, detail, "Truncated")
     elif endings_known:
         yield Check(True, "No sample was truncated")
     if tied := s["tied"]:

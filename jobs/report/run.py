@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..results.marks import agreement_of, has_gold, truncation_mark
+from ..results import conclusions
+from ..results.marks import agreement_of, has_gold, rerun_text, truncation_mark
 from ..store.index import read_index
 from ..store.manifest import REPORT_FILE
 from ..store.run_folder import RunFolder
@@ -26,6 +27,9 @@ _ASSETS = [
     "elements.js",
     "typeset.js",
     "tokens.js",
+    "shading.js",
+    "overflow.js",
+    "place.js",
     "strip.js",
     "sample_facts.js",
     "sample.js",
@@ -60,6 +64,8 @@ def render_report(run: RunFolder, summary: Mapping[str, Any]) -> memoryview:
         has_gold=has_gold(summary),
         truncated=truncation_mark(summary),
         agreement=agreement_of(summary),
+        rerun=rerun_text(summary),
+        conclusions=conclusions,
         checks=list(findings.checks(summary, counts, endings_known)),
         endings_known=endings_known,
         left_out=list(findings.left_out(summary, run.manifest, listing, details)),

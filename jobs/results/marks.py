@@ -12,6 +12,7 @@ from ..store.run_folder import RunFolder
 from ..store.storage.folder import Folder
 from ..store.verdicts import MOST_UNGRADED
 from .diagnosis import MANY
+from .statistics.rerun import rerun_range
 
 INCOMPLETE = "incomplete"
 _LISTED_SCORES = ("failed", "accuracy", "accuracy_interval", "sample_accuracy", "generated_tokens")
@@ -55,7 +56,16 @@ def score_text(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
     if summary[figure] is None:
         bounds = interval(summary[f"{figure}_bounds"])
         return f"{INCOMPLETE}  ({why_incomplete(summary, figure)}; could be {bounds})"
-    return f"{percent(summary[figure])}  (95%: {interval(summary[f'{figure}_interval'])})"
+    ranges = f"95% question interval {interval(summary[f'{figure}_interval'])}"
+    if figure == "sample_accuracy" and (rerun := rerun_text(summary)):
+        ranges += f"; {rerun}"
+    return f"{percent(summary[figure])}  ({ranges})"
+
+
+def rerun_text(summary: Mapping[str, Any]) -> str | None:
+    """Return the rerun range of sample accuracy, as in "rerun ±1.6", if the run can tell it."""
+    error = summary.get("sample_accuracy_rerun_error")
+    return None if error is None else f"rerun ±{100 * rerun_range(error):.1f}"
 
 
 def has_gold(summary: Mapping[str, Any]) -> bool:

@@ -3,22 +3,24 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..formatting import clip, counted, duration, interval, listed, percent, points
+from ..formatting import clip, counted, duration, listed, percent
 from ..store.errors import retryable_failures
 from ..store.run_folder import RunFolder
 from ..store.verdicts import GRADER
 from ..terminal import print_facts
-from .marks import INCOMPLETE, agreement_of, has_gold, score_text, truncation_mark
+from ..voting.support import stored_signal
+from .conclusions import TWO_RANGES, ensemble_verdict, member_name
+from .marks import INCOMPLETE, agreement_of, has_gold, rerun_text, score_text, truncation_mark
 
 Summary = Mapping[str, Any]
+Facts = Iterator[tuple[str, str | None]]
 _FIELDS_SHOWN = 12
 
 
 def summary_facts(summary: Summary) -> list[tuple[str, str | None]]:
-    notes = [("Note", summary["estimates"]["note"])]
-    warnings = [("Warning", warning) for warning in summary["warnings"]]
-    facts = (_scores, _fields, _members, _samples, _stored_scores, _cost)
-    return [*(fact for some in facts for fact in some(summary)), *notes, *warnings]
+    """Return labelled lines: the scores first, then what they rest on, and then the cost."""
+    parts = (_scores, _members, _fields, _other_scores, _samples, _cost, _notes)
+    return [fact for part in parts for fact in part(summary)]
 
 
 def print_summary(summary: Summary) -> None:
@@ -35,7 +37,7 @@ def closing_lines(run: RunFolder) -> Iterator[str]:
 def headline_fact(s: Summary) -> tuple[str, str | None]:
     """Return the run's one figure: its vote's accuracy, or without a gold its agreement."""
     if has_gold(s):
-        return "Vote accuracy", listed(score_text(s), s["method"], truncation_mark(s))
+        return "Vote accuracy", listed(score_text(s), f"by {s['method']}", truncation_mark(s))
     if not s["samples"]:
         return "Agreement", None
     is_prose = s["kind"] == "free"
@@ -51,37 +53,19 @@ def _percent(score: float | None) -> str:
     return INCOMPLETE if score is None else percent(score)
 
 
-def _scores(s: Summary) -> Iterator[tuple[str, str | None]]:
-    keys = "failed", "undecided", "ungraded", "tied", "unanswered"
-    counts = (f"{s[key]:,} {key}" for key in keys if s.get(key))
-    yield "Questions", listed(f"{s['questions']:,}", *counts)
+def _scores(s: Summary) -> Facts:
     yield headline_fact(s)
     if not has_gold(s):
         return
     yield "Sample accuracy", listed(score_text(s, "sample_accuracy"), truncation_mark(s))
     if s["kind"] == "code":
-        curve = s["pass_at_k"]
-        yield "pass@k", listed(*(f"{p['k']}: {percent(p['accuracy'])}" for p in curve[1:]))
-    if len({s["strict_accuracy"], s["lenient_accuracy"]} - {None}) > 1:
-        strict, lenient = percent(s["strict_accuracy"]), percent(s["lenient_accuracy"])
-        yield (
-            "Strict, lenient",
-            f"{strict} on marked answers only, {lenient} with concluding values",
-        )
-    if s["n"] > 1:
-        others = {name: score for name, score in s["methods"].items() if name != s["method"]}
-        yield (
-            "Other methods",
-            listed(*(f"{m} {_percent(o['accuracy'])}" for m, o in others.items())),
-        )
-        yield (
-            "AUROC",
-            listed(*(f"{name} {value:.2f}" for name, value in s.get("auroc", {}).items())),
-        )
-        yield "Agreement", None if s["agreement"] is None else percent(agreement_of(s))
+        curve = s["pass_at_k"][1:]
+        yield "pass@k", listed(*(f"pass@{p['k']} {percent(p['accuracy'])}" for p in curve))
+    if s["n"] > 1 and s["agreement"] is not None:
+        yield "Agreement", f"{percent(agreement_of(s))} of samples gave the voted answer"
 
 
-def _fields(s: Summary) -> Iterator[tuple[str, str | None]]:
+def _fields(s: Summary) -> Facts:
     """Describe the fields of JSON answers. Their names are a model's text."""
     voted = [
         (path, own)
@@ -101,43 +85,69 @@ def _fields(s: Summary) -> Iterator[tuple[str, str | None]]:
         )
 
 
-def _members(s: Summary) -> Iterator[tuple[str, str | None]]:
-    for number, member in enumerate(s.get("members", ())):
-        single = _percent(member["sample_accuracy"])
-        scores = f"{_percent(member['accuracy'])} alone, one sample {single}" if has_gold(s) else ""
-        if (gain := member["gain"]) is not None:
-            ends = interval(member["gain_interval"], "+")
-            scores += f"; together {points(gain)} points (95%: {ends})"
-        yield f"Member {number}", listed(member["run"], f"{member['samples']:,} samples", scores)
+def _members(s: Summary) -> Facts:
+    for member in s.get("members", ()):
+        scores = has_gold(s) and (
+            f"vote accuracy {_percent(member['accuracy'])}, "
+            f"sample accuracy {_percent(member['sample_accuracy'])}"
+        )
+        yield (
+            "Member",
+            f"{member_name(member)}: {listed(scores, counted(member['samples'], 'sample'))}",
+        )
+    yield "Together", " ".join(ensemble_verdict(s) or ())
 
 
-def _stored_scores(s: Summary) -> Iterator[tuple[str, str | None]]:
+def _other_scores(s: Summary) -> Facts:
+    """Describe what the vote would score under other settings, and the samples' own scores."""
+    if has_gold(s) and s["n"] > 1:
+        others = [
+            f"{_percent(score['accuracy'])} with vote.method={name}"
+            for name, score in s["methods"].items()
+            if name != s["method"]
+        ]
+        yield "Other votes", listed(*others)
+    if len({s["strict_accuracy"], s["lenient_accuracy"]} - {None}) > 1:
+        strict, lenient = percent(s["strict_accuracy"]), percent(s["lenient_accuracy"])
+        yield (
+            "Unmarked answers",
+            f"vote accuracy is {lenient} if they count, and {strict} if not (answers.strict=true)",
+        )
     for name, score in s.get("scores", {}).items():
         if results := score.get("results"):
             yield "Tests", listed(*(f"{result} {count:,}" for result, count in results.items()))
         elif "." not in name and score["mean"] is not None:
-            yield (
-                f"Score {name}",
-                f"mean {score['mean']:.4g} over {score['scored'] + score['cut']:,} samples",
+            mean = f"mean {score['mean']:.4g} over {score['scored'] + score['cut']:,} samples"
+            auroc = s.get("auroc", {}).get(stored_signal(name))
+            ranks = auroc is not None and (
+                f"ranks a right sample above a wrong one {auroc:.0%} of the time"
             )
+            yield f"Score {name}", listed(mean, ranks)
 
 
-def _samples(s: Summary) -> Iterator[tuple[str, str | None]]:
-    unparsed, truncated = percent(s["unparsed_rate"]), percent(s["truncated_rate"])
+def _samples(s: Summary) -> Facts:
+    keys = "failed", "undecided", "ungraded", "tied", "unanswered"
+    counts = (f"{s[key]:,} {key}" for key in keys if s.get(key))
+    yield "Questions", listed(f"{s['questions']:,}", *counts)
+    truncated = f"{percent(s['truncated_rate'])} truncated"
+    if cap := (s["lengths"] or {}).get("cap"):
+        truncated = f"probably {percent(cap['samples'] / s['samples'])} truncated"
+    rates = listed(f"{percent(s['unparsed_rate'])} unparsed", truncated) if s["samples"] else None
     forced = s.get("forced_rate") and f"{percent(s['forced_rate'])} forced to answer"
-    yield "Samples", listed(f"{s['samples']:,}, {unparsed} unparsed, {truncated} truncated", forced)
-    endings = (n and f"{name.replace('stop_', 'stop ')} {n:,}" for name, n in s["endings"].items())
-    yield "Ended by", listed(*endings) if s["time"]["decode_seconds"] else None
+    yield "Samples", listed(f"{s['samples']:,}", rates, forced)
+    endings = [f"{name.replace('stop_', 'stop ')} {n:,}" for name, n in s["endings"].items() if n]
+    if s["time"]["decode_seconds"] and s["endings"]["stop_token"] < s["samples"]:
+        yield "Ended by", listed(*endings)
     if (calls := s.get("tool_calls_per_sample")) is not None:
         yield "Tool calls", f"{calls:.1f} per sample; {percent(s['tool_use_rate'])} made any"
     stopping = s["stopping"]
     if stopping["rule"] != "none" and stopping["mean_samples"]:
-        reasons = listed(*(f"{why} {count:,}" for why, count in stopping["stopped_by"].items()))
+        early = sum(stopping["stopped_by"].get(why, 0) for why in (stopping["rule"], "decided"))
         mean = f"{stopping['mean_samples']:.1f} of at most {s['n']:,} samples per question"
-        yield "Stopping", f"{mean} ({reasons})"
+        yield "Stopping", f"{mean}; {counted(early, 'question')} stopped early"
 
 
-def _cost(s: Summary) -> Iterator[tuple[str, str | None]]:
+def _cost(s: Summary) -> Facts:
     tokens, time = s["tokens"], s["time"]
     if spent := tokens["spent"]:
         used = tokens["used"] != spent and f"{tokens['used']:,} used by the vote"
@@ -159,4 +169,11 @@ def _cost(s: Summary) -> Iterator[tuple[str, str | None]]:
         stages = [(time["queue_seconds"], "queued"), (time["prefill_seconds"], "prefill")]
         waits = (f"{duration(value)} {name}" for value, name in stages if value is not None)
         decode = f"{duration(time['decode_seconds'])} decode ({duration(per_token)} per token)"
-        yield "A sample's time", listed(*waits, decode)
+        yield "Time per sample", listed(*waits, decode)
+
+
+def _notes(s: Summary) -> Facts:
+    yield "Note", TWO_RANGES if rerun_text(s) else None
+    yield "Note", s["estimates"]["note"]
+    for warning in s["warnings"]:
+        yield "Warning", warning

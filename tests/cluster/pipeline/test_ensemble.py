@@ -45,7 +45,7 @@ def test_ballots_pool_across_runs_and_each_member_keeps_its_own_score(tmp_path):
     b = vote_on(tmp_path, sets[1][::-1], r"answers.pattern=RESULT=(\d+)", name="lr=0.1")
     file = write(tmp_path / "c.jsonl", sets[2])
     done = command("vote", a.location, b.location, file, "--out", out)
-    assert done.returncode == 0 and "Member 2" in done.stdout
+    assert done.returncode == 0 and done.stdout.count("\nMember ") == 3
     run = manyvote.open_run(out)
     c = manyvote.open_run(run.folder.child("members/2-c.jsonl").location)
     own = zip(column(a, "answers"), column(b, "answers")[::-1], column(c, "answers"), strict=True)

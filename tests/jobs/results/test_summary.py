@@ -236,8 +236,12 @@ def test_the_table_shows_the_vote_beside_single_samples(tmp_path, capsys):
     print_summary(aggregated(build_run(tmp_path, samples, ["1", "1"]))[0])
     lines = {line[:18].strip(): line[18:] for line in capsys.readouterr().out.splitlines()}
 
-    assert lines["Vote accuracy"].startswith("50.0%  (95%: 9.5 to 90.5)")
-    assert lines["Sample accuracy"].startswith("37.5%")
+    assert list(lines)[:3] == ["Vote accuracy", "Sample accuracy", "Agreement"]
+    assert lines["Vote accuracy"] == "50.0%  (95% question interval 9.5 to 90.5), by majority"
+    # 1.96 * sqrt(1/3 / 4 + 1/4 / 4) / 2
+    assert (
+        lines["Sample accuracy"].startswith("37.5%") and "rerun ±37.4" in lines["Sample accuracy"]
+    )
     assert lines["Samples"] == "8, 12.5% unparsed, 0.0% truncated"
     assert lines["Tokens"] == "80 generated"
 
