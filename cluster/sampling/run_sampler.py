@@ -120,6 +120,18 @@ class RunSampler:
             self.queue.unfinished * status.tokens / status.samples_done / status.tokens_per_second
         )
 
+    @property
+    def _uses_gpus(self) -> bool:
+        engine = self.manifest.engine
+        return bool(self.job.engine.traits.loads_weights and engine and engine.is_on_gpu)
+
+    def add_time(self, seconds: float, share: float, gpus: float) -> None:
+        """Count time in which the run had a `share` of the ready workers, which hold `gpus`."""
+        self.manifest.sampling_seconds += seconds * share
+        if self._uses_gpus:
+            self.manifest.gpu_time.seconds += seconds * share * gpus
+            self.manifest.gpu_time.sample_seconds += seconds * self.running
+
     def admit(self, worker: int, facts: EngineFacts, cluster: str) -> None:
         """Open the run on a worker.
 
@@ -170,6 +182,7 @@ class RunSampler:
             made, steps = self.manifest.step_counts
             new_steps = tokens - (update.drafts_kept - before.drafts_kept)
             self.manifest.step_counts = made + tokens, steps + new_steps
+            self.manifest.gpu_time.tokens += tokens if self._uses_gpus else 0
         self.progress.advance(tokens, len(update.finished))
         for key, segment in update.segments:
             checkpoints.note_file(segment.file)

@@ -218,7 +218,8 @@ class WorkerLoop:
         running = sum(run.running for run in begun)
         for run in begun:
             share = run.running / running if running else 1 / len(begun)
-            run.manifest.sampling_seconds += elapsed * share
+            gpus = pool.count(Phase.READY) * pool.resources.gpus * pool.resources.nodes
+            run.add_time(elapsed, share, gpus)
         if begun:
             self._sampling_seconds += elapsed
         starting, unplaced = pool.starting(), pool.reservations.lacking

@@ -94,7 +94,10 @@ def _doubts(job: Job, questions: Dataset, fields: list[str]) -> Iterator[str]:
     if prompt.chat is False and not job.sampling.stop:
         yield "A base model writes on past its answer. Set sampling.stop to save those tokens."
     if questions.has_messages and not (prompt.user or layout.keeps_reply or job.answers.has_form):
-        yield "Messages are sent as they are. prompt.user='{question} {instruction}' asks for tags."
+        yield (
+            "The data's messages are sent unchanged, so nothing asks the model to mark its final "
+            "answer. To ask for that, set prompt.user='{question} {instruction}'."
+        )
     if questions.examples:
         shown = {example.question.text: example.question for example in questions.examples}
         if any(q.text in shown and is_same(shown[q.text], q) for _, _, q in questions):

@@ -1,8 +1,8 @@
 """How large a job is, before anything is drawn."""
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,30 +13,59 @@ MEASURED_QUESTIONS = 10_000
 PART_ROWS = 1_000
 _ROOM_TO_REASON = 2_048
 
+QuestionKey = tuple[str, int]
+"""Equal for the same question in two jobs, whatever their models and prompts."""
+
+
+class QuestionSize(NamedTuple):
+    key: QuestionKey
+    samples: int
+    """At most."""
+    prompt_tokens: int | None
+    room: int
+    """The most tokens that a sample may have. 0 if the prompt fills the context."""
+
+
+def question_keys(table: pa.Table) -> list[QuestionKey]:
+    """Ids are often mere positions, so a key also has the question's text, or else its gold."""
+    columns = (table[name].to_pylist() for name in ("question_id", "question", "gold"))
+    return [(name, hash(text or gold)) for name, text, gold in zip(*columns, strict=True)]
+
+
+def question_sizes(tables: Iterable[pa.Table], job: Job, context: int | None) -> list[QuestionSize]:
+    """Measure a job's first questions. Each table has `PART_ROWS` rows."""
+    n, cap = job.sampling.n, job.sampling.limit
+    sizes = []
+    for table in itertools.islice(tables, MEASURED_QUESTIONS // PART_ROWS):
+        prompts = pc.list_value_length(table["prompt_token_ids"]).to_pylist()
+        recorded = pc.list_value_length(table["recorded_samples"]).to_pylist()
+        for key, prompt, held in zip(question_keys(table), prompts, recorded, strict=True):
+            room = max(0, min(cap, context - prompt)) if context and prompt is not None else cap
+            sizes.append(QuestionSize(key, n if held is None else min(n, held), prompt, room))
+    return sizes
+
+
+def uncompressed_token_bytes(top_k: int) -> int:
+    """Count a token's text, and four bytes for each number that is stored with it."""
+    return 4 + 4 * (2 * top_k + 5 if top_k else 1)
+
 
 def estimate(
-    tables: Iterable[pa.Table], count: int, job: Job, context: int | None
+    sizes: Sequence[QuestionSize], count: int, job: Job, context: int | None
 ) -> dict[str, Any]:
-    """Return upper bounds, scaled up from the first questions. Each table has `PART_ROWS` rows."""
-    n, cap = job.sampling.n, job.sampling.limit
-    prompts: list[int] = []
-    samples = measured = 0
-    for table in itertools.islice(tables, MEASURED_QUESTIONS // PART_ROWS):
-        measured += len(table)
-        prompts += pc.list_value_length(table["prompt_token_ids"]).drop_null().to_pylist()
-        for recorded in pc.list_value_length(table["recorded_samples"]).to_pylist():
-            samples += n if recorded is None else min(n, recorded)
-    limits = [max(0, min(cap, context - length)) if context else cap for length in prompts]
-    tokens = n * (sum(limits) if prompts else cap * measured)
+    """Return upper bounds for `count` questions, scaled up from the first ones."""
+    cap, measured = job.sampling.limit, len(sizes)
+    prompts = [size.prompt_tokens for size in sizes if size.prompt_tokens is not None]
+    limits = [size.room for size in sizes if size.prompt_tokens is not None]
+    tokens = sum(size.samples * size.room for size in sizes)
     # With no limit of the job's own, any context is the limit, and only a nearly full one is short.
     enough = job.sampling.max_tokens or min(_ROOM_TO_REASON, (context or cap) // 4)
     scale, is_recorded = count / measured, job.is_recorded
-    # Before compression: a token's text, and four bytes for each number that is stored with it.
-    token_bytes = 4 + 4 * (2 * job.logits.top_k + 5 if job.logits.top_k else 1)
+    token_bytes = uncompressed_token_bytes(job.logits.top_k)
     return {
         "questions": count,
         "measured_questions": measured,
-        "samples": round((samples - n * limits.count(0)) * scale),
+        "samples": round(sum(size.samples for size in sizes if size.room) * scale),
         "prompt_tokens": round(sum(prompts) * scale) if prompts else None,
         "longest_prompt": max(prompts, default=None),
         "context": context,

@@ -40,6 +40,23 @@ class EngineFacts(BaseModel, frozen=True):
     versions: dict[str, str] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return (self.device or "cpu").lower() != "cpu"
+
+
+class GpuTime(BaseModel):
+    """The time for which ready workers held GPUs for a run, and what they did in that time.
+
+    A driver that is killed loses its part of all three figures, so their ratios stay right.
+    """
+
+    seconds: float = 0
+    """Summed over the GPUs."""
+    sample_seconds: float = 0
+    """Summed over the samples in the workers' batches."""
+    tokens: int = 0
+
 
 class Member(BaseModel, frozen=True):
     """One of the runs whose ballots an ensemble holds."""
@@ -86,6 +103,7 @@ class Manifest(BaseModel):
     """Wall time spent drawing, from the first ready worker on, over all attempts."""
     step_counts: tuple[int, int] = (0, 0)
     """The tokens that its workers have made, and the steps that their samples took for them."""
+    gpu_time: GpuTime = Field(default_factory=GpuTime)
     continued_from: str | None = None
     """The run that this one continues, until this one has finished."""
     continued: bool = False

@@ -1,7 +1,9 @@
 """`manyvote check`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from ..options import ClusterAddress, JobArgument, Json, Overrides
 from .check_job import check_job
@@ -9,12 +11,22 @@ from .check_job import check_job
 if TYPE_CHECKING:
     from ...jobs.spec import Job
 
+PilotOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RUN",
+        help="A small finished run, or a sweep's folder. From it, project tokens, GPU-hours and "
+        "disk, and the n that brings the rerun range to ±1 point.",
+    ),
+]
+
 
 def check(
     job: JobArgument,
     overrides: Overrides = None,
     address: ClusterAddress = None,
     as_json: Json = False,
+    pilot: PilotOption = None,
 ) -> None:
     """Validate a job, sweep or schedule: its first prompt and its size. Loads no weights.
 
@@ -24,6 +36,11 @@ def check(
     from ...cluster.sweep.grid import load_grid
     from ...workers.engines.select import checkable_here
 
+    pilots = None
+    if pilot is not None:
+        from ...analysis.planning.matching import find_pilots
+
+        pilots = find_pilots(pilot)
     if is_schedule(job):
         from .check_cells import check_schedule
 
@@ -31,14 +48,15 @@ def check(
         _check_room(
             load_grid(schedule.job, [*schedule.overrides, *(overrides or [])]).jobs, address
         )
-        return check_schedule(job, overrides or [], as_json)
+        return check_schedule(job, overrides or [], as_json, pilots)
     grid = load_grid(job, overrides or [])
     _check_room(grid.jobs, address)
     if not grid.is_sweep:
-        return check_job(checkable_here(grid.jobs[0]) if address else grid.jobs[0], as_json)
+        lone = checkable_here(grid.jobs[0]) if address else grid.jobs[0]
+        return check_job(lone, as_json, pilots)
     from .check_cells import check_grid
 
-    return check_grid(grid, as_json, elsewhere=bool(address))
+    return check_grid(grid, as_json, pilots, elsewhere=bool(address))
 
 
 def _check_room(jobs: Iterable["Job"], address: str | None) -> None:

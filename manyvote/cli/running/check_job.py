@@ -2,12 +2,20 @@
 
 import itertools
 import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from ...jobs.errors import InputError
+from ...jobs.formatting import counted, listed
 from ...jobs.terminal import harmless, print_facts
 from ..options import print_json
+from .check_pilot import ON_THE_RERUN_RANGE, cost_facts, precision_facts
 
 if TYPE_CHECKING:
+    from ...analysis.planning.pilot import Pilot
+    from ...analysis.planning.projection import Projection
+    from ...jobs.prompts.sizes import QuestionSize
     from ...jobs.runs.preparing.resolve import ResolvedJob
     from ...jobs.spec import Job
 
@@ -17,10 +25,11 @@ _SHOWN_CHARACTERS = 20_000
 _TYPICAL_TOKENS = 1_000
 
 
-def check_job(job: "Job", as_json: bool) -> None:
+def check_job(job: "Job", as_json: bool, pilots: "Sequence[Pilot] | None" = None) -> None:
     from ...jobs.model.finding import keep_torch_out
     from ...jobs.runs.preparing.resolve import resolve_job
     from ...jobs.sandbox.interpreters import check_tools
+    from ...jobs.spec.labels import benchmark_of
     from ...workers.engines import select_engine
     from ...workers.scorers import check_scorers
 
@@ -28,13 +37,41 @@ def check_job(job: "Job", as_json: bool) -> None:
     resolved = resolve_job(*select_engine(job))
     check_scorers(resolved.scorers)
     check_tools(resolved.job)
-    result = measure(resolved)
-    for note in result["notes"]:
+    result, sizes = measure(resolved)
+    notes = result["notes"]
+    if pilots:
+        # One job and one run were paired by the user, so they need no questions in common.
+        paired = pilots[0] if len(pilots) == 1 else None
+        projection = project_job(resolved, sizes, benchmark_of(job), pilots, paired)
+        if not projection:
+            benchmarks = listed(*dict.fromkeys(pilot.labels.benchmark for pilot in pilots))
+            raise InputError(
+                f"No pilot has the questions of {benchmark_of(job)}: they are on {benchmarks}. "
+                "Run the job with sampling.n=4, and give that run to --pilot."
+            )
+        result["projection"], notes = asdict(projection), [*notes, *projection.notes]
+    for note in notes:
         log.info(note)
     (print_json if as_json else _print)(result)
 
 
-def measure(found: "ResolvedJob") -> dict[str, Any]:
+def project_job(
+    found: "ResolvedJob",
+    sizes: "Sequence[QuestionSize]",
+    benchmark: str,
+    pilots: "Sequence[Pilot]",
+    otherwise: "Pilot | None" = None,
+) -> "Projection | None":
+    """Project a job from the pilot that fits it best. If none fits, use `otherwise`."""
+    from ...analysis.planning.matching import best_pilot
+    from ...analysis.planning.projection import project
+
+    pilot = best_pilot(pilots, found.job, benchmark, {size.key for size in sizes}) or otherwise
+    return project(found.job, sizes, found.questions.count, found.graded, pilot) if pilot else None
+
+
+def measure(found: "ResolvedJob") -> "tuple[dict[str, Any], list[QuestionSize]]":
+    """Return what `--json` prints of a job, and the sizes of its first questions."""
     from ...jobs.answers import normalise_gold
     from ...jobs.model.room import local_gpu_bytes, split_advice
     from ...jobs.prompts import sizes
@@ -50,10 +87,9 @@ def measure(found: "ResolvedJob") -> dict[str, Any]:
     shown = ("question_id", "question", "choices", "gold", "messages", "prompt", "recorded_samples")
     settings, kind = job.model_dump(mode="json"), found.answer_format.kind_for(first["choices"])
     advice = split_advice(job, local_gpu_bytes())
-    return {
-        **sizes.estimate(
-            itertools.chain([head], tables), questions.count, job, found.model.context
-        ),
+    measured = sizes.question_sizes(itertools.chain([head], tables), job, model.context)
+    result = {
+        **sizes.estimate(measured, questions.count, job, model.context),
         "graded": found.graded,
         "images": len(questions.images.names),
         "kind": found.answer_format.kind,
@@ -64,6 +100,7 @@ def measure(found: "ResolvedJob") -> dict[str, Any]:
         "warnings": found.warnings,
         "job": masked(settings),
     }
+    return result, measured
 
 
 def print_first(result: dict[str, Any], most: int = _SHOWN_CHARACTERS, cell: str = "") -> None:
@@ -101,7 +138,7 @@ def size_facts(sizes: dict[str, Any], about: str, is_open_ended: bool) -> dict[s
     typical = min(_TYPICAL_TOKENS, tokens // sizes["samples"])
     written = typical * sizes["samples"]
     return {
-        "Generated tokens": f"{about}{written:,} at {typical:,} a sample (at most {tokens:,})",
+        "Generated tokens": f"{about}{written:,} if a sample has {typical:,} (at most {tokens:,})",
         "Samples on disk": (
             f"{decimal(size * written // tokens)} at that length, before compression "
             f"(at most {decimal(size)})"
@@ -109,12 +146,31 @@ def size_facts(sizes: dict[str, Any], about: str, is_open_ended: bool) -> dict[s
     }
 
 
+def room_facts(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Say how many prompts leave too little of the model's context for a sample."""
+    measured, limit = result["measured_questions"], result["job"]["sampling"]["max_tokens"]
+    among = f" of the first {measured:,}" if measured < result["questions"] else ""
+    context = f"the model's context of {result['context'] or 0:,} tokens"
+    if result["shortened"]:
+        wanted = f"sampling.max_tokens={limit}" if limit else f"{result['enough_room']:,} tokens"
+        yield (
+            "Long prompts",
+            f"After the prompts of {counted(result['shortened'], 'question')}{among}, {context} "
+            f"has room for less than {wanted}. Those samples may be truncated sooner.",
+        )
+    if result["too_long"]:
+        yield (
+            "Will fail",
+            f"{counted(result['too_long'], 'question')}{among} will fail, because the prompt "
+            f"alone fills {context}.",
+        )
+
+
 def _print(result: dict[str, Any]) -> None:
     first, job = result["first"], result["job"]
     about = "" if result["measured_questions"] == result["questions"] else "about "
-    among = f" of the first {result['measured_questions']:,}" if about else ""
     facts = {
-        "Its gold": first["normalised_gold"] or first["gold"],
+        "Gold": first["normalised_gold"] or first["gold"],
         "Model": job["model"] if first["recorded_samples"] is None else None,
         "Questions": f"{result['questions']:,} ({result['graded']:,} with gold)",
         "Samples": f"{about}{result['samples']:,} (up to {job['sampling']['n']} per question)",
@@ -126,16 +182,18 @@ def _print(result: dict[str, Any]) -> None:
         facts["Prompt tokens"] = (
             f"{about}{result['prompt_tokens']:,} (longest {result['longest_prompt']:,}{context})"
         )
-    is_open_ended = job["sampling"]["max_tokens"] is None
-    facts |= size_facts(result, about, is_open_ended)
-    if result["shortened"]:
-        lack = (
-            f"leave a sample fewer than {result['enough_room']:,} tokens"
-            if is_open_ended
-            else "cannot reach sampling.max_tokens"
-        )
-        facts["Short of room"] = f"{result['shortened']:,}{among} {lack}"
-    if result["too_long"]:
-        facts["Too long"] = f"{result['too_long']:,}{among} fill the context, and will fail"
+    projection = result.get("projection")
+    if not projection:
+        facts |= size_facts(result, about, job["sampling"]["max_tokens"] is None)
     print_first(result)
-    print_facts(facts.items())
+    print_facts([*facts.items(), *room_facts(result)])
+    if projection:
+        print()
+        print_facts(
+            [
+                ("Pilot", projection["pilot"]),
+                *cost_facts(projection, projection["unknown"].get("gpu_hours")),
+                *precision_facts(projection, job["sampling"]["n"]),
+                ("", None if projection["rerun_range"] is None else ON_THE_RERUN_RANGE),
+            ]
+        )

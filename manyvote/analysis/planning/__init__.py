@@ -1,0 +1,1 @@
+"""What a job will cost, and how many samples it needs, projected from a small run: the pilot."""
