@@ -52,6 +52,16 @@ def counts(most: float) -> Axis:
     return Axis(0, ticks[-1], [(tick, compact(tick)) for tick in ticks])
 
 
+def steps(values: Sequence[int]) -> Axis:
+    """An axis of training steps, from a round number to a round number."""
+    low, high = min(values), max(values)
+    ticks = _round_steps(low, max(high, low + _MOST_TICKS))
+    short = [compact(tick) for tick in ticks]
+    is_exact = all(float(f"{tick:.4g}") == tick for tick in ticks)
+    texts = short if is_exact else [f"{tick:,.0f}" for tick in ticks]
+    return Axis(ticks[0], ticks[-1], list(zip(ticks, texts, strict=True)))
+
+
 def sizes(ks: Sequence[int]) -> Axis:
     most = max(ks)
     powers = [2**i for i in range(0, most.bit_length(), 1 + most.bit_length() // 9)]

@@ -9,6 +9,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -19,6 +20,8 @@ import jinja2
 from markupsafe import Markup
 
 from .. import formatting
+from ..errors import ManyvoteError
+from ..store.find import CELLS_FILE
 from ..store.manifest import REPORT_FILE
 from ..store.storage.folder import Folder
 from . import charts
@@ -37,7 +40,7 @@ def pack(content: Any) -> str:
 
 def render(template: str, assets: list[str], **values: Any) -> Iterator[str]:
     """Yield the page in pieces. `assets` names the scripts and styles that only it needs."""
-    names, theme = ["page.css", *assets], _source("scripts/theme.js")
+    names, theme = ["page.css", *assets], _source("scripts/theme.js") + _source("scripts/back.js")
     style, script = (
         "".join(_source(f"{folder}/{name}") for name in names if name.endswith(suffix))
         for folder, suffix in (("styles", ".css"), ("scripts", ".js"))
@@ -52,13 +55,37 @@ def render(template: str, assets: list[str], **values: Any) -> Iterator[str]:
     return _environment().get_template(template).generate(**trusted, **values)
 
 
-def report_link(run: Folder, home: Folder | None) -> str | None:
-    """Return a link relative to `home`, the page's folder, so that the two can move together."""
+def report_link(run: Folder, home: Folder | None, table: str | None = None) -> str | None:
+    """Return a link relative to `home`, the page's folder, so that the two can move together.
+
+    If the page is a table with the file name `table`, the link tells the report the way back.
+    """
     if not run.exists(REPORT_FILE):
         return None
     if home and home.fs.type_name == run.fs.type_name:
-        return quote(os.path.relpath(run.path(REPORT_FILE), home.root))
+        link = quote(os.path.relpath(run.path(REPORT_FILE), home.root))
+        back = table and quote(os.path.relpath(home.path(table), run.root))
+        return f"{link}?table={quote(back)}" if back else link
     return Path(run.path(REPORT_FILE)).as_uri() if run.is_local else None
+
+
+def place_under_table(location: str) -> str | None:
+    """Return the end of the path of a cell's report, if its sweep or tick has a page.
+
+    A report that is opened from any other path was copied away, and links to no table.
+    """
+    with suppress(ManyvoteError):
+        run = Folder(location)
+        if run.parent().exists(CELLS_FILE) and run.parent().exists(REPORT_FILE):
+            return "/".join(["", *run.root.split("/")[-2:], REPORT_FILE])
+    return None
+
+
+def write_waiting_page(sweep: Folder) -> None:
+    """Give a sweep or a tick a page before its cells run, so that their reports can link to it."""
+    if not sweep.exists(REPORT_FILE):
+        page = "".join(render("table_waiting.html", [], folder=str(sweep)))
+        sweep.write_bytes(REPORT_FILE, page.encode(errors="replace"))
 
 
 def _source(name: str) -> str:
@@ -79,5 +106,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {name: getattr(formatting, name) for name in _FILTERS}
-    environment.globals["charts"] = charts
+    environment.globals |= {"charts": charts, "place_under_table": place_under_table}
     return environment

@@ -3,8 +3,12 @@
 A cell that was planned is listed whether or not it began, and a damaged run hides no other.
 """
 
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 from typing import Any, Literal
 
 from ..errors import InputError
@@ -14,7 +18,16 @@ from ..spec.keys.effects import Effect
 from ..spec.labels import Labels, labels_of
 from ..store import upgrade
 from ..store.contents.status import read_status
-from ..store.find import CELLS_FILE, LISTINGS, MANIFEST_FILE, Visit, holds_run, is_tick_name, walk
+from ..store.find import (
+    CELLS_FILE,
+    LISTINGS,
+    MANIFEST_FILE,
+    TICK_FILE,
+    Visit,
+    holds_run,
+    is_tick_name,
+    walk,
+)
 from ..store.manifest import SUMMARY_FILE, read_manifest
 from ..store.storage.folder import Folder
 
@@ -39,6 +52,8 @@ class FoundCell:
     error: str | None = None
     is_unlisted: bool = False
     """It lies in a sweep's or a tick's folder, and is not among the cells planned there."""
+    is_deleted: bool = False
+    """Its checkpoint is gone, and the run dates from before that."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +70,11 @@ class Found:
         return [cell.name for cell in self.cells] == [""]
 
 
-def cells_in(root: Folder) -> Found:
+def cells_in(root: Folder, keep_deleted: bool = False) -> Found:
     """Find the runs in a folder and up to four levels below it.
 
-    A schedule means its latest tick.
+    A schedule means its latest tick. With `keep_deleted`, a checkpoint that is gone keeps the last
+    run that it had.
     """
     cells, notes, searched = [], [], root
     listed: dict[str, dict[str, CellRecord]] = {}
@@ -86,12 +102,80 @@ def cells_in(root: Folder) -> Found:
         path = [step for step in visit.name.split("/") if step and not is_tick_name(step)]
         if visit.is_run:
             records.setdefault("", {})
-        for name, record in records.items():
-            cell = found_cell(visit.folder, name, record)
-            cells.append(
-                replace(cell, name="/".join([*path, name]).strip("/"), is_unlisted=is_unlisted)
-            )
+        own = [found_cell(visit.folder, name, record) for name, record in records.items()]
+        if keep_deleted and records and not visit.is_run:
+            own = _with_deleted(visit.folder, own, records)
+        for cell in own:
+            name = "/".join([*path, cell.name]).strip("/")
+            is_deleted = cell.is_deleted or (keep_deleted and is_unlisted and _is_gone(cell))
+            cells.append(replace(cell, name=name, is_unlisted=is_unlisted, is_deleted=is_deleted))
     return Found(cells, searched, notes)
+
+
+def _with_deleted(
+    folder: Folder, cells: list[FoundCell], records: dict[str, CellRecord]
+) -> list[FoundCell]:
+    """Add the last finished run of each checkpoint that a sweep's or a tick's cells have lost.
+
+    A checkpoint that is listed by name fails once it is gone. One that a glob matched is no longer
+    listed, and its run lies in an earlier tick.
+    """
+    by_name = {cell.name: cell for cell in cells}
+    lost = {cell.name for cell in cells if cell.state == "failed" and _is_gone(cell)}
+    series = {_series(record) for record in records.values()} - {None}
+    listed = {(_series(records[cell.name]), cell.model) for cell in cells}
+
+    def is_wanted(row: CellRecord) -> bool:
+        return row["cell"] in lost or (row["cell"] not in by_name and _series(row) in series)
+
+    here = ((folder, {"cell": name}) for name in sorted(lost))
+    for parent, row in chain(here, _earlier_rows(folder, is_wanted)):
+        name = row["cell"]
+        old = found_cell(parent, name, row)
+        if old.state != "finished" or not old.job:
+            continue
+        if name in lost:
+            planned = records[name].get("job")
+            if planned and changes(old.job, planned, *_MAY_CHANGE_IN_PLACE):
+                continue
+            lost.remove(name)
+            old = replace(old, labels=by_name[name].labels, error=by_name[name].error)
+        elif (_series(row), old.model) in listed:  # the same checkpoint, under another cell's name
+            continue
+        listed.add((_series(row), old.model))
+        by_name[name] = replace(old, is_deleted=True)
+    return list(by_name.values())
+
+
+def _earlier_rows(
+    tick: Folder, is_wanted: Callable[[CellRecord], bool]
+) -> Iterator[tuple[Folder, CellRecord]]:
+    """Yield cells of the ticks before this one, newest first. A damaged listing is passed over."""
+    if not is_tick_name(own := tick.root.rpartition("/")[2]):
+        return
+    root = tick.parent()
+    for name in sorted((n for n in root.names() if n < own and is_tick_name(n)), reverse=True):
+        earlier, rows = root.child(name), []
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            # A schedule may have thousands of ticks, so most cost one small file.
+            listing = earlier.read_json(TICK_FILE)["cells"] if earlier.exists(TICK_FILE) else []
+            rows = list(filter(is_wanted, listing or earlier.read_json(CELLS_FILE)["cells"]))
+        with suppress(InputError):
+            records = _read_listing(earlier, earlier.names()) if rows else {}
+            yield from ((earlier, records[row["cell"]]) for row in rows)
+
+
+def _series(record: CellRecord) -> str | None:
+    """Return the name that all the matches of one glob share."""
+    job = record.get("job") or {}
+    name: str | None = job.name if isinstance(job, Job) else job.get("name")
+    return record.get("series", name)
+
+
+def _is_gone(cell: FoundCell) -> bool:
+    """Whether the cell's model or adapter was a folder that this machine does not have."""
+    paths = (cell.job.model, cell.job.lora) if cell.job else ()
+    return any(path and os.path.isabs(path) and not os.path.exists(path) for path in paths)
 
 
 def _read_listing(folder: Folder, entries: list[str]) -> dict[str, CellRecord]:

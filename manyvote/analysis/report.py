@@ -3,10 +3,10 @@
 import logging
 from pathlib import Path
 
-from ..jobs.errors import InputError
+from ..jobs.errors import InputError, ManyvoteError
 from ..jobs.report.run import render_report, write_report
-from ..jobs.runs.cells import Found
-from ..jobs.store.find import is_run
+from ..jobs.runs.cells import Found, cells_in
+from ..jobs.store.find import CELLS_FILE, is_run
 from ..jobs.store.manifest import REPORT_FILE
 from ..jobs.store.run_folder import RunFolder
 from ..jobs.store.storage.folder import Folder
@@ -24,7 +24,9 @@ def report_on(source: str, out: Path | None = None) -> str:
     out = out / REPORT_FILE if out and out.is_dir() else out
     if is_run(source):
         folder = _report_run(RunFolder(Folder(source)), out)
-    elif (found := find_cells(source)).is_lone and found.cells[0].state != "missing":
+    elif (found := find_cells(source, keep_deleted=True)).is_lone and found.cells[
+        0
+    ].state != "missing":
         folder = _report_run(RunFolder(found.cells[0].folder), out)
         for note in found.notes:
             log.info(note)
@@ -48,12 +50,30 @@ def _report_cells(found: Found, out: Path | None) -> str:
             f"No run in {found.folder} is finished, so there is nothing to report. "
             "`manyvote status` shows how far they are."
         )
-    view = View(lay_out(found, parse_metrics(None)))
     if out is None:
         for run in runs:
             if not run.folder.exists(REPORT_FILE):
                 _report_run(run, None)
-        found.folder.write_bytes(REPORT_FILE, as_page(view, found.folder).encode(errors="replace"))
+        _write_table(found, found.folder)
     else:
-        write_page(out, as_page(view, Folder(out.parent)).encode(errors="replace"))
+        write_page(out, _table_page(found, Folder(out.parent), out.name))
     return str(found.folder)
+
+
+def write_table_page(folder: Folder) -> None:
+    """Write the page of a sweep or a tick that has ended. A fault here costs no result."""
+    try:
+        if folder.exists(CELLS_FILE):  # the tick of a lone job is a run, and has its report
+            _write_table(cells_in(folder, keep_deleted=True), folder)
+            log.info(f"The table is in {folder}/{REPORT_FILE}.")
+    except ManyvoteError as error:
+        log.warning(f"Warning: the table's page was not written: {error}")
+
+
+def _write_table(found: Found, folder: Folder) -> None:
+    folder.write_bytes(REPORT_FILE, _table_page(found, folder, REPORT_FILE))
+
+
+def _table_page(found: Found, home: Folder, name: str) -> bytes:
+    view = View(lay_out(found, parse_metrics(None)))
+    return as_page(view, home, name).encode(errors="replace")

@@ -15,14 +15,15 @@ from ..jobs.store.storage.folder import Folder
 _FILES = (".yaml", ".yml", ".json")
 
 
-def find_cells(*sources: str | os.PathLike[str]) -> Found:
+def find_cells(*sources: str | os.PathLike[str], keep_deleted: bool = False) -> Found:
     """Find the runs of these sources.
 
     A schedule means its latest tick, and a sweep's file the folder that it has without `--out`.
+    With `keep_deleted`, a checkpoint that is gone keeps the last run that it had.
     """
     if not sources:
         raise InputError("No run was given. Give runs, or a folder that holds them.")
-    each = [_cells_of(os.fspath(source)) for source in sources]
+    each = [_cells_of(os.fspath(source), keep_deleted) for source in sources]
     if len(each) == 1:
         return each[0]
     cells: dict[str, FoundCell] = {}
@@ -48,9 +49,9 @@ def folder_of(source: str) -> Folder:
     return Folder(f"runs/{load_grid(source).name}")
 
 
-def _cells_of(source: str) -> Found:
+def _cells_of(source: str, keep_deleted: bool) -> Found:
     folder = folder_of(source)
-    if (found := cells_in(folder)).cells:
+    if (found := cells_in(folder, keep_deleted)).cells:
         return found
     if not os.path.isfile(os.path.expanduser(source)):
         raise InputError(

@@ -58,7 +58,9 @@ def test_a_cell_without_a_score_shows_and_leaves_its_row_without_an_average(data
         [24, 12, 24, None],
     )
     assert printed("report", anywhere) == {"report": f"{anywhere}/report.html"}
-    assert b'href="a_hard/report.html"' in Folder(anywhere).read_bytes("report.html")
+    assert b'href="a_hard/report.html?table=../report.html"' in Folder(anywhere).read_bytes(
+        "report.html"
+    )
     for arguments in (("vote", anywhere), ("simulate", anywhere), ("show", anywhere, 0)):
         refused = command(*arguments)
         assert refused.returncode == 2
@@ -145,7 +147,7 @@ def test_python_takes_runs_and_gives_rows_and_frames(data):
     assert str(table) == command("table", "easy", "hard", "--metrics", "vote,pass@2").stdout[:-1]
     frame = table.to_pandas().pivot(index="metric", columns="benchmark", values="value")
     assert frame.loc["vote"].to_dict() == {"average": 0.75, "easy": 1, "hard": 0.5}
-    assert "<b>75.0</b>" in table._repr_html_()
+    assert ">75.0 <small>" in table._repr_html_()
     for source, message in ((3, "not made from int"), ([], "No run"), (data / "none", "no run")):
         with pytest.raises(manyvote.InputError, match=message):
             manyvote.table(source)
@@ -198,7 +200,7 @@ def test_a_schedule_is_its_latest_tick_with_unchanged_cells_from_earlier_ones(on
     assert "latest of 2 ticks" in command("table", "root").stdout
     assert "next tick" in command("status", "night.yaml").stdout
     page = Path(printed("report", "night.yaml")["report"]).read_text()
-    assert 'href="../2020-01-01T000000Z/easy/report.html"' in page
+    assert 'href="../2020-01-01T000000Z/easy/report.html?table=' in page
     moved = (data / "root").rename(data / "moved")
     assert votes(moved / "2020-01-01T000000Z")["m", "hard"] == 0.5
     for file in ("tick.json", "cells.json"):  # as if killed, and as the first release wrote it

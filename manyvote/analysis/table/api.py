@@ -37,9 +37,12 @@ class Table:
             raise InputError(f"{name!r} is not a format. Give one of {', '.join(FORMATS)}.")
         return FORMATS[name](View(self._layout, intervals))
 
-    def page(self, beside: Folder, intervals: bool = True) -> str:
-        """Return the table as a web page, whose links to reports start from the folder `beside`."""
-        return as_page(View(self._layout, intervals), beside)
+    def page(self, beside: Folder, intervals: bool = True, name: str | None = None) -> str:
+        """Return the table as a web page, whose links to reports start from the folder `beside`.
+
+        Given the page's file `name`, the reports that it opens link back to it.
+        """
+        return as_page(View(self._layout, intervals), beside, name)
 
     def to_arrow(self) -> pa.Table:
         """Return `rows` without `settings`, which `model` spells out."""
@@ -47,6 +50,7 @@ class Table:
         types = {"model": text, "benchmark": text, "metric": text, "value": number}
         types |= {"interval": pa.list_(number), "state": text, "notes": pa.list_(text)}
         types |= {"questions": pa.int64(), "n": pa.int64(), "run": text, "marks": pa.list_(text)}
+        types |= {"rerun_range": number, "standing": text, "p_value": number, "step": pa.int64()}
         return pa.Table.from_pylist(self.rows, pa.schema(types))
 
     def to_pandas(self) -> Any:
@@ -63,7 +67,8 @@ class Table:
 def table(source: Source | Iterable[Source], metrics: str | Sequence[str] | None = None) -> Table:
     """Tabulate the scores of a sweep, a schedule, a folder of runs, or a list of runs or folders.
 
-    `metrics` are any of `avg`, `vote`, `maj@K` and `pass@K`. The default is the first two.
+    `metrics` are any of `sample_accuracy` (or `avg`), `vote`, `maj@K` and `pass@K`. The default
+    is the first two.
     """
     names = parse_metrics(metrics)
     many = (
@@ -77,4 +82,4 @@ def table(source: Source | Iterable[Source], metrics: str | Sequence[str] | None
         if not isinstance(location, str | os.PathLike):
             kind = type(location).__name__
             raise InputError(f"A table is not made from {kind}. Give runs, or their folders.")
-    return Table(lay_out(find_cells(*locations), names))
+    return Table(lay_out(find_cells(*locations, keep_deleted=True), names))

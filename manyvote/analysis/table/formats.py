@@ -14,8 +14,10 @@ from ...jobs.report.page import render, report_link
 from ...jobs.store.storage.folder import Folder
 from ...jobs.terminal import grid_lines, one_line
 from ..export.writers import inert
+from . import curves
 from .labels import AVERAGE
 from .layout import Entry, Layout
+from .legend import explanations, metric_label
 from .metrics import Score
 
 _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {char: f"{{{char}}}" for char in "[]*`"}
@@ -32,6 +34,7 @@ class Shown(NamedTuple):
     score: Score
     text: str
     interval: str
+    rerun: str
     letters: str
     entry: Entry
 
@@ -57,22 +60,23 @@ class View:
             ]
             for metric in layout.metrics
         }
-        about = (
-            "Percent correct, with 95% intervals over questions" if intervals else "Percent correct"
-        )
-        sizes = "; ".join(layout.sizes())
-        self.caption = f"{about}. {sizes}." if sizes else f"{about}."
+        self._scores = [
+            s for r in layout.rows for c in self.columns for s in r.entries[c].scores.values()
+        ]
+        self.is_ranked = any(score.standing for score in self._scores)
 
     def _shown(self, entry: Entry, metric: str) -> Shown:
         score = entry.scores[metric]
         for note in score.notes:
             self.footnotes[note] = self.footnotes.get(note) or next(self._letters)
         ends = score.interval if self._intervals else None
+        rerun = score.rerun if self._intervals else None
         letters = ",".join(sorted(map(self.footnotes.__getitem__, score.notes)))
         return Shown(
             score,
             score.state if score.value is None else percent(score.value).removesuffix("%"),
             f"[{100 * ends[0]:.1f}, {100 * ends[1]:.1f}]" if ends else "",
+            "" if rerun is None else f"rerun ±{100 * rerun:.{2 if 0 < rerun < 0.0005 else 1}f}",
             f"({letters})" if letters else "",
             entry,
         )
@@ -81,30 +85,38 @@ class View:
         self, metric: str, escape: Callable[[str], str], cell: Callable[[Shown], str]
     ) -> list[list[str]]:
         return [
-            [escape(row.label), metric, *map(cell, shown)] for row, shown in self.blocks[metric]
+            [escape(row.label), escape(metric_label(metric)), *map(cell, shown)]
+            for row, shown in self.blocks[metric]
         ]
 
-    def notes(self) -> Iterator[str]:
-        yield self.caption
+    def notes(self, best: str, close: str, interval: str = "In brackets") -> Iterator[str]:
+        """Yield what stands under the table. The arguments say how a format shows each thing."""
+        shown_as = interval if self._intervals else None
+        yield from explanations(self.layout, self._scores, best, close, shown_as)
         yield from (f"({letter}) {note}" for note, letter in self.footnotes.items())
         yield from self.layout.notes
 
 
+def _marked(shown: Shown, text: str, best: str, close: str, other: str = "{}") -> str:
+    """Put a score's text into the pattern for its standing."""
+    patterns = {"best": best, "close": close}
+    return patterns.get(shown.score.standing or "", other).format(text)
+
+
 def _plain(shown: Shown) -> str:
-    return " ".join(filter(None, (shown.text, shown.interval, *shown.score.marks, shown.letters)))
+    parts = shown.text, shown.interval, shown.rerun, *shown.score.marks, shown.letters
+    return " ".join(filter(None, parts))
 
 
 def as_text(view: View) -> str:
     def cell(shown: Shown) -> str:
-        return _plain(
-            shown._replace(
-                text=shown.text.rjust(5) if shown.score.value is not None else shown.text
-            )
-        )
+        if shown.score.value is None:
+            return _plain(shown)
+        return _plain(shown._replace(text=_marked(shown, shown.text.rjust(5), "{}*", "{}~", "{} ")))
 
     lines = [line for metric in view.blocks for line in view.lines(metric, one_line, cell)]
     grid = grid_lines([list(map(one_line, view.heads)), *lines])
-    return "\n".join([*grid, "", *map(one_line, view.notes())])
+    return "\n".join([*grid, "", *map(one_line, view.notes("*", "~"))])
 
 
 def _markdown(text: str) -> str:
@@ -114,12 +126,13 @@ def _markdown(text: str) -> str:
 
 def as_markdown(view: View) -> str:
     def cell(shown: Shown) -> str:
-        return _plain(shown).replace("<", r"\<").replace(">", r"\>")
+        marked = shown._replace(text=_marked(shown, shown.text, "**{}**", "*{}*"))
+        return _plain(marked).replace("<", r"\<").replace(">", r"\>")
 
     lines = [list(map(_markdown, view.heads)), ["---", "---", *["---:"] * len(view.columns)]]
     lines += [line for metric in view.blocks for line in view.lines(metric, _markdown, cell)]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([table, *map(_markdown, view.notes())])
+    return "\n\n".join([table, *map(_markdown, view.notes("Bold", "Italic"))])
 
 
 def _latex(text: str) -> str:
@@ -128,18 +141,27 @@ def _latex(text: str) -> str:
         return rf"\unicodetext{{{found[0]}}}{{{codes}}}"
 
     escaped = one_line(text).replace("…", "...").translate(str.maketrans(_LATEX))
-    return _BEYOND_PDFLATEX.sub(foreign, re.sub("-(?=-)", "-{}", escaped))
+    escaped = re.sub("-(?=-)", "-{}", escaped).replace("±", r"$\pm$")
+    return _BEYOND_PDFLATEX.sub(foreign, escaped)
 
 
 def as_latex(view: View) -> str:
     """Return a `tabular` and its notes, which need no package."""
 
     def cell(shown: Shown) -> str:
-        text, value, ends = _latex(shown.text), shown.score.value, shown.score.interval
+        text = _marked(shown, _latex(shown.text), r"\textbf{{{}}}", r"\underline{{{}}}")
+        value, ends = shown.score.value, shown.score.interval
         if shown.interval and value is not None and ends:
             text += f"$^{{+{100 * (ends[1] - value):.1f}}}_{{-{100 * (value - ends[0]):.1f}}}$"
-        small = _latex(" ".join([*shown.score.marks, shown.letters]).strip())
-        return rf"{text}\,{{\scriptsize {small}}}" if small else text
+        lines = [
+            rf"{{\scriptsize {_latex(line)}}}" for line in (shown.rerun, *shown.score.marks) if line
+        ]
+        text += rf"\,{{\scriptsize {shown.letters}}}" if shown.letters else ""
+        if not lines:
+            return text
+        # On one line, a table of four benchmarks would be wider than the page.
+        stacked = r"\\[-1ex]".join([text, *lines])
+        return r"\begin{tabular}[t]{@{}r@{}}" + stacked + r"\end{tabular}"
 
     blocks = [[list(map(_latex, view.heads))], *(view.lines(m, _latex, cell) for m in view.blocks)]
     lines = [r"{\renewcommand{\arraystretch}{1.3}"]
@@ -147,17 +169,19 @@ def as_latex(view: View) -> str:
     for block in blocks:
         lines += [*(rf"{' & '.join(line)} \\" for line in block), r"\hline"]
     lines += [r"\end{tabular}}", r"\par\smallskip{\footnotesize"]
-    lines += [*(rf"\noindent {_latex(note)}\par" for note in view.notes()), "}"]
+    notes = view.notes("Bold", "Underlined", "Raised and lowered")
+    lines += [*(rf"\noindent {_latex(note)}\par" for note in notes), "}"]
     text = "\n".join(lines)
     return f"{_UNICODE_TEXT}\n{text}" if r"\unicodetext" in text else text
 
 
 def as_csv(view: View) -> str:
-    """Return unrounded values from 0 to 1, then the intervals' ends, and then the notes."""
+    """Return unrounded values from 0 to 1, the intervals' ends, the notes, and then the rest."""
     columns, text = [*view.layout.benchmarks, AVERAGE], io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     ends = [f"{column} {end}" for column in columns for end in ("low", "high")]
-    lines: list[list[object]] = [["model", "metric", *columns, *ends, "notes"]]
+    rest = [f"{column} {name}" for name in ("rerun range", "standing") for column in columns]
+    lines: list[list[object]] = [["model", "metric", *columns, *ends, "notes", *rest, "step"]]
     for metric, row in itertools.product(view.layout.metrics, view.layout.rows):
         scores = [row.entries[column].scores[metric] for column in columns]
         notes = (
@@ -167,7 +191,8 @@ def as_csv(view: View) -> str:
         )
         values = (score.state if score.value is None else score.value for score in scores)
         limits = (end for score in scores for end in score.interval or (None, None))
-        lines.append([row.name, metric, *values, *limits, " ".join(notes)])
+        own = [*(score.rerun for score in scores), *(score.standing for score in scores), row.step]
+        lines.append([row.name, metric, *values, *limits, " ".join(notes), *own])
     writer.writerows(
         [inert(one_line(v)) if isinstance(v, str) else v for v in line] for line in lines
     )
@@ -179,15 +204,19 @@ def as_json(view: View) -> str:
     return json.dumps(content, indent=2, allow_nan=False)
 
 
-def as_page(view: View, home: Folder | None = None) -> str:
+def as_page(view: View, home: Folder | None = None, name: str | None = None) -> str:
+    """Return the page that will be the file `name` in the folder `home`, if those are known."""
     entries = (entry for row in view.layout.rows for entry in row.entries.values())
-    links = {id(e): report_link(e.cell.folder, home) if e.cell else None for e in entries}
-    return "".join(render("table.html", ["table.css"], view=view, link=lambda e: links[id(e)]))
+    links = {id(e): report_link(e.cell.folder, home, name) if e.cell else None for e in entries}
+    values = {"view": view, "label": metric_label, "curves": curves, "link": lambda e: links[id(e)]}
+    return "".join(render("table.html", ["table.css", "table.js"], **values))
 
 
 def as_fragment(view: View) -> str:
     """Return the table's HTML for a notebook, which brings its own style."""
-    return "".join(render("table_alone.html", [], view=view, link=lambda entry: None))
+    return "".join(
+        render("table_alone.html", [], view=view, label=metric_label, link=lambda _: None)
+    )
 
 
 FORMATS: dict[str, Callable[[View], str]] = {

@@ -19,6 +19,8 @@ AVERAGE = "average"
 REPEAT = "repeat"
 """Numbers the second and later runs of equal jobs."""
 CASE = "cases"
+REVISIONS = ("revision", "lora_revision")
+"""A stored job has their commits, so the names that people know come from the sweep's axes."""
 _NEVER_SHOWN = ("name", "job", "benchmark", "model", "lora", "log_to")
 _DECIDING = (Effect.SAMPLES, Effect.EXTENT, Effect.READING, Effect.SCORES, Effect.VOTE)
 
@@ -37,7 +39,7 @@ def row_settings(cells: Sequence[FoundCell]) -> list[Settings]:
     jobs = [settings(cell.job) if cell.job else {} for cell in cells]
     deciding = [settings(cell.job, *_DECIDING) if cell.job else {} for cell in cells]
     axes = [  # a later vote may have changed a value
-        {key: job.get(key, value) for key, value in cell.labels.axes.items()}
+        {k: v if k in REVISIONS else job.get(k, v) for k, v in cell.labels.axes.items()}
         for cell, job in zip(cells, jobs, strict=True)
     ]
     shown = [

@@ -1,10 +1,10 @@
 """The table: every row has a place for every benchmark, and says so where it has no score."""
 
 import hashlib
+import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
 from typing import Any
 
 from ...jobs.answers import normalise_gold
@@ -19,8 +19,10 @@ from ...jobs.store.storage.parquet import DamagedFileError
 from ...jobs.terminal import one_line
 from .labels import AVERAGE, CASE, REPEAT, column_of, row_of, row_settings, varying
 from .metrics import RunScores, Score, macro_average
+from .names import LONGEST_VALUE, named, short_names, step_and_series
+from .standing import with_standings
 
-_LONGEST_VALUE, _LONGEST_ERROR = 40, 300
+_LONGEST_ERROR = 300
 _COMPARED = ("prompt.", "sampling.", "answers.", "vote.", "stopping.")
 
 
@@ -33,6 +35,8 @@ class Entry:
     questions: int | None = None
     question_set: bytes | None = None
     gold_set: bytes | None = None
+    is_comparable: bool = True
+    """Whether it has the questions and golds of its column's other runs."""
 
     @property
     def n(self) -> int | None:
@@ -40,6 +44,12 @@ class Entry:
 
     def note(self, text: str) -> None:
         self.scores = {m: replace(s, notes=(*s.notes, text)) for m, s in self.scores.items()}
+
+    def set_apart(self, why: str) -> None:
+        """Keep the scores, but compare them with no others."""
+        self.note(f"Not comparable: {why}")
+        self.is_comparable = False
+        self.scores = {metric: replace(score, grades=()) for metric, score in self.scores.items()}
 
 
 @dataclass
@@ -49,6 +59,10 @@ class Row:
     label: str
     """The same, with only as much of a path as tells it from the others."""
     settings: dict[str, Any]
+    step: int | None
+    series: str
+    """The name that it shares with the other steps of its training, or else its own."""
+    series_label: str
     entries: dict[str, Entry] = field(default_factory=dict)
     """By benchmark, and last the average."""
 
@@ -76,35 +90,20 @@ class Layout:
                 "questions": entry.questions,
                 "n": entry.n,
                 "run": entry.cell and str(entry.cell.folder),
+                "rerun_range": score.rerun,
+                "standing": score.standing,
+                "p_value": score.p_value,
+                "step": row.step,
             }
             for row in self.rows
             for benchmark, entry in row.entries.items()
             for metric, score in entry.scores.items()
         ]
 
-    def sizes(self) -> Iterator[str]:
-        """Say how many questions and samples stand behind each column."""
-        for benchmark in self.benchmarks:
-            entries = [e for row in self.rows if (e := row.entries[benchmark]).questions]
-            questions, n = (
-                " or ".join(f"{number:,}" for number in sorted({getattr(e, key) for e in entries}))
-                for key in ("questions", "n")
-            )
-            if entries:
-                noun = "question" if questions == "1" else "questions"
-                yield f"{benchmark}: {questions} {noun}, n={n}"
-
 
 def lay_out(found: Found, metrics: list[str]) -> Layout:
     benchmarks = list(dict.fromkeys(map(column_of, found.cells)))
-    models = list(dict.fromkeys(cell.model for cell in found.cells))
-    short, rows = _short_names(models), dict[Hashable, Row]()
-    labelled = zip(found.cells, row_settings(found.cells), strict=True)
-    for cell, shown in sorted(labelled, key=lambda pair: models.index(pair[0].model)):
-        entries = {benchmark: _entry(None, metrics) for benchmark in benchmarks}
-        row = Row(_named(cell.model, shown), _named(short[cell.model], shown), shown, entries)
-        rows.setdefault(row_of(cell, shown), row).entries[column_of(cell)] = _entry(cell, metrics)
-    ordered = list(rows.values())
+    ordered = _rows(found.cells, benchmarks, metrics)
     for benchmark in benchmarks:
         column = [row.entries[benchmark] for row in ordered]
         _withhold_stale(column)
@@ -114,17 +113,57 @@ def lay_out(found: Found, metrics: list[str]) -> Layout:
     for row in ordered:
         _note_origins(row)
         means = {m: macro_average([e.scores[m] for e in row.entries.values()]) for m in metrics}
-        row.entries[AVERAGE] = Entry(means)
+        is_comparable = all(entry.is_comparable for entry in row.entries.values())
+        row.entries[AVERAGE] = Entry(means, is_comparable=is_comparable)
+    for name, metric in itertools.product([*benchmarks, AVERAGE], metrics):
+        scores = [row.entries[name].scores for row in ordered]
+        for own, ranked in zip(scores, with_standings([s[metric] for s in scores]), strict=True):
+            own[metric] = replace(ranked, grades=())  # a table that is kept holds no samples
     return Layout(ordered, benchmarks, metrics, found.notes)
 
 
-def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
+def _rows(cells: list[FoundCell], benchmarks: list[str], metrics: list[str]) -> list[Row]:
+    models = list(dict.fromkeys(cell.model for cell in cells))
+    short, rows = short_names(models), dict[Hashable, Row]()
+    runs = Counter(map(column_of, cells))
+    labelled = zip(cells, row_settings(cells), strict=True)
+    for cell, shown in sorted(labelled, key=lambda pair: models.index(pair[0].model)):
+        row = Row(
+            named(cell.model, shown),
+            named(short[cell.model], shown),
+            shown,
+            *step_and_series(cell.model, shown),
+            step_and_series(short[cell.model], shown)[1],
+            {benchmark: _entry(None, metrics) for benchmark in benchmarks},
+        )
+        entry = _entry(cell, metrics, has_rivals=runs[column_of(cell)] > 1)
+        rows.setdefault(row_of(cell, shown), row).entries[column_of(cell)] = entry
+    return _by_step(list(rows.values()))
+
+
+def _by_step(rows: list[Row]) -> list[Row]:
+    """Put each training's checkpoints together, in the order of their steps.
+
+    Unless some training has two steps, a number in a name may be anything, and no row has a step.
+    """
+    if not varying((row.series, row.step) for row in rows):
+        return [replace(row, step=None) for row in rows]
+    series = list(dict.fromkeys(row.series for row in rows))
+    return sorted(rows, key=lambda row: (series.index(row.series), row.step or 0))
+
+
+def _entry(cell: FoundCell | None, metrics: Sequence[str], has_rivals: bool = False) -> Entry:
     if cell and cell.state == "finished":
         try:
             run = RunFolder(cell.folder)
             scores = RunScores(run)
+            question_set, gold_set, order = _digests(run)
             by_metric = {metric: scores.score(metric) for metric in metrics}
-            return Entry(by_metric, cell, run.manifest.questions, *_digests(run))
+            for metric, score in by_metric.items():
+                wanted = has_rivals and score.value is not None
+                if wanted and (grades := scores.grades(metric)) is not None:
+                    by_metric[metric] = replace(score, grades=(grades[order],))
+            return Entry(by_metric, cell, run.manifest.questions, question_set, gold_set)
         except (InputError, DamagedFileError, FileNotFoundError, ValueError, KeyError) as error:
             cell = replace(cell, state="failed", error=f"{cell.folder} cannot be read: {error}")
     why = clip(one_line(cell.error), _LONGEST_ERROR) if cell and cell.error else None
@@ -132,9 +171,12 @@ def _entry(cell: FoundCell | None, metrics: Sequence[str]) -> Entry:
     return Entry(dict.fromkeys(metrics, score), cell)
 
 
-def _digests(run: RunFolder) -> tuple[bytes, bytes]:
-    """Hash the questions, and their golds. The order of questions and of options plays no part."""
-    asked, graded = [], []
+def _digests(run: RunFolder) -> tuple[bytes, bytes, list[int]]:
+    """Hash the questions, and their golds. The order of questions and of options plays no part.
+
+    Also return the rows in an order that pairs them with those of any run of equal hashes.
+    """
+    asked, graded, ids = [], [], []
     for part in run.manifest.parts:
         names = ["question", "question_id", "choices"]
         table = read_part(run, part, [*names, *GOLDS])
@@ -143,8 +185,10 @@ def _digests(run: RunFolder) -> tuple[bytes, bytes]:
             asked.append(repr((text or key, sorted(options or ()))))
             meanings = {_meaning(run, gold, options) for gold in golds if gold}
             graded.append(asked[-1] + repr(sorted(meanings)))
+            ids.append(key)
     questions, golds = (hashlib.sha256("".join(sorted(x)).encode()) for x in (asked, graded))
-    return questions.digest(), golds.digest()
+    order = sorted(range(len(graded)), key=lambda row: (graded[row], ids[row]))
+    return questions.digest(), golds.digest(), order
 
 
 def _meaning(run: RunFolder, gold: str, options: Sequence[str] | None) -> str:
@@ -159,19 +203,20 @@ def _meaning(run: RunFolder, gold: str, options: Sequence[str] | None) -> str:
 def _note_other_questions(column: list[Entry]) -> None:
     sets = Counter((entry.questions, entry.question_set) for entry in column if entry.questions)
     if len(sets) > 1:
-        size, usual = max(sets, key=lambda key: (sets[key], key[0]))
+        current = {e.question_set for e in column if e.cell and not e.cell.is_deleted}
+        size, usual = max(sets, key=lambda key: (key[1] in current, sets[key], key[0]))
         for entry in column:
             if entry.questions and entry.question_set != usual:
-                entry.note(
-                    f"Not comparable: its {counted(entry.questions, 'question')} are not the "
-                    f"{size:,} of the column's other runs."
+                entry.set_apart(
+                    f"its {counted(entry.questions, 'question')} are not the {size:,} of the "
+                    "column's other runs."
                 )
 
 
 def _withhold_stale(column: list[Entry]) -> None:
     """Withhold a run that its sweep has dropped, if the sweep's golds have changed since."""
     runs = [(entry, entry.cell) for entry in column if entry.cell and entry.gold_set]
-    current = {(e.question_set, e.gold_set) for e, cell in runs if not cell.is_unlisted}
+    current = {(e.question_set, e.gold_set) for e, c in runs if not (c.is_unlisted or c.is_deleted)}
     asked = {questions for questions, _ in current}
     for entry, cell in runs:
         if entry.question_set in asked and (entry.question_set, entry.gold_set) not in current:
@@ -185,10 +230,11 @@ def _note_other_golds(column: list[Entry]) -> None:
     graded = [
         e for e in column if e.gold_set and any(s.value is not None for s in e.scores.values())
     ]
+    asked = Counter(entry.question_set for entry in graded)
+    alike = Counter(entry.gold_set for entry in graded)
     for entry in graded:
-        alike = [other.gold_set for other in graded if other.question_set == entry.question_set]
-        if 2 * alike.count(entry.gold_set) <= len(alike):
-            entry.note("Not comparable: other runs of the same questions have other golds.")
+        if 2 * alike[entry.gold_set] <= asked[entry.question_set]:
+            entry.set_apart("other runs of the same questions have other golds.")
 
 
 def _note_other_settings(column: list[Entry], shown: set[str]) -> None:
@@ -198,7 +244,7 @@ def _note_other_settings(column: list[Entry], shown: set[str]) -> None:
     runs = [(e, e.cell.job) for e in column if e.cell and e.cell.job and e.questions]
     for entry, job in runs[1:]:
         differing = [
-            f"{change.key}={clip(setting(change.new), _LONGEST_VALUE)}"
+            f"{change.key}={clip(setting(change.new), LONGEST_VALUE)}"
             for change in changes(runs[0][1], job)
             if change.key.startswith(_COMPARED) and change.key not in (*shown, "sampling.n")
         ]
@@ -214,41 +260,12 @@ def _note_origins(row: Row) -> None:
             own = " + ".join(str(revision)[:20] for revision in revisions if revision)
             entry.note(f"The row mixes revisions of its model. This one is {own or 'unknown'}.")
     for entry, cell in runs:
-        if cell.is_unlisted:
+        if cell.is_deleted:
+            entry.note("Its checkpoint is gone or no longer listed, so this is its last score.")
+            if cell.error:
+                why = clip(one_line(cell.error), _LONGEST_ERROR)
+                entry.note(f"The latest attempt failed: {why}")
+        elif cell.is_unlisted:
             entry.note("The sweep does not list this run, so running the sweep does not update it.")
         elif REPEAT in row.settings:
             entry.note(f"Another run of the same job, in {cell.name}.")
-
-
-def _short_names(models: list[str | None]) -> dict[str | None, str | None]:
-    """Shorten each folder to the last parts that tell it apart. A hub name stays whole."""
-    paths = {part for model in models for part in (model or "").split(" + ")}
-    depths = {path: 1 for path in paths if path.startswith("/")}
-
-    def short(path: str) -> str:
-        return (
-            str(PurePosixPath(*PurePosixPath(path).parts[-depths[path] :]))
-            if path in depths
-            else path
-        )
-
-    while longer := [
-        path
-        for shared in [varying((short(path), path) for path in paths)]
-        for path, depth in depths.items()
-        if short(path) in shared and depth < len(PurePosixPath(path).parts)
-    ]:
-        depths |= {path: depths[path] + 1 for path in longer}
-    return {model: model and " + ".join(map(short, model.split(" + "))) for model in models}
-
-
-def _named(model: str | None, settings: dict[str, Any]) -> str:
-    def shown(key: str, value: Any) -> str:
-        if len(text := setting(value)) > _LONGEST_VALUE or text != one_line(text):
-            # Prompts often differ only near their end.
-            digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:4]
-            text = f"{one_line(text)[: _LONGEST_VALUE - 8]}...{digest}"
-        return text if key == CASE else f"{key.removeprefix('sampling.')}={text}"
-
-    labels = ", ".join(shown(*item) for item in settings.items())
-    return f"{model or 'recorded'} ({labels})" if labels else model or "recorded"

@@ -8,17 +8,22 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...jobs.errors import InputError
 from ...jobs.formatting import counted
+from ...jobs.report import findings
 from ...jobs.results.comparison.metrics import unbiased_counts
 from ...jobs.results.diagnosis import MANY
 from ...jobs.results.marks import INCOMPLETE, has_gold, truncation_mark, why_incomplete
 from ...jobs.results.statistics.bounds import BoundedMean
 from ...jobs.results.statistics.means import Mean, stratified_interval
+from ...jobs.results.statistics.rerun import RerunError, rerun_range
 from ...jobs.results.statistics.stats import field_curve
 from ...jobs.scoring.grading import Grader, assuming
 from ...jobs.store.contents.questions import GOLDS, row_reader, sample_caps
@@ -28,6 +33,12 @@ from ...jobs.voting.curves import maj_at_k, pass_at_k
 
 DEFAULT_METRICS = ("avg", "vote")
 _METRIC = re.compile(r"vote|avg|(avg|maj|pass)@(n|[1-9][0-9]{0,8})")
+_SPELLINGS = {"sample_accuracy": "avg", "vote_accuracy": "vote"}
+_RERUN_ERROR = "sample_accuracy_rerun_error"
+
+Standing = Literal["best", "close", "behind"]
+Grades = NDArray[np.floating[Any]]
+"""A row for each question, and a column for each sample or only one. NaN has no verdict."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +51,24 @@ class Score:
     notes: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
     """Written beside the value, as in "38% truncated"."""
+    rerun: float | None = None
+    """Half the width of the rerun range. Only sample accuracy has one."""
+    grades: tuple[Grades, ...] = field(default=(), compare=False, repr=False)
+    """For each benchmark behind the score. Runs of the same questions have them in one order."""
+    standing: Standing | None = None
+    p_value: float | None = None
+    """Of the paired test against the column's best."""
 
 
 def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
     given = DEFAULT_METRICS if metrics is None else metrics
     text = given if isinstance(given, str) else ",".join(map(str, given))
-    names = text.lower().replace(",", " ").split()
+    names = [_SPELLINGS.get(name, name) for name in text.lower().replace(",", " ").split()]
     for name in names or [text]:
         if not _METRIC.fullmatch(name):
             raise InputError(
-                f"{name!r} is not a metric. Give avg, vote, maj@K or pass@K, where K is 1 or more "
-                "or the letter n, as in avg,maj@8,pass@5."
+                f"{name!r} is not a metric. Give sample_accuracy (or avg), vote, maj@K or pass@K, "
+                "where K is 1 or more or the letter n, as in avg,maj@8,pass@5."
             )
     return list(dict.fromkeys(names))
 
@@ -60,17 +78,23 @@ def macro_average(scores: Sequence[Score]) -> Score:
     known = [(s.value, s.interval) for s in scores if s.value is not None and s.interval]
     if len(known) < len(scores):
         return Score(state=INCOMPLETE)
+    reruns = [score.rerun for score in scores if score.rerun is not None]
+    have_grades = all(score.grades for score in scores)
     return Score(
         math.fsum(value for value, _ in known) / len(known),
         stratified_interval(known),
         notes=tuple(dict.fromkeys(note for score in scores for note in score.notes)),
         marks=("partly truncated",) if any(score.marks for score in scores) else (),
+        # The benchmarks are sampled independently, so their variances add up.
+        rerun=math.hypot(*reruns) / len(scores) if len(reruns) == len(scores) else None,
+        grades=tuple(own for score in scores for own in score.grades) if have_grades else (),
     )
 
 
 class RunScores:
     def __init__(self, run: RunFolder) -> None:
         self._run, self._summary, self._job = run, run.summary, run.job
+        self._bounds: dict[tuple[str, int], dict[int, tuple[float, float]]] = {}
 
     def score(self, metric: str) -> Score:
         if self._summary["kind"] == "free" and not self._job.answers.grader:
@@ -87,8 +111,70 @@ class RunScores:
             return Score(state=INCOMPLETE, notes=(f"There is {why}.",))
         mark = truncation_mark(self._summary)
         return replace(
-            score, notes=(*score.notes, *self._caveats(metric)), marks=(mark,) if mark else ()
+            score,
+            notes=(*score.notes, *self._caveats(metric)),
+            marks=(mark,) if mark else (),
+            rerun=self._rerun_range if metric.startswith("avg") else None,
         )
+
+    def grades(self, metric: str) -> Grades | None:
+        """Return what each question adds to a metric that has a value, by row, if that is known."""
+        kind, _, size = metric.partition("@")
+        if kind == "avg":
+            return self._sample_grades
+        if kind == "vote":
+            return np.array(self._run.results(["correct"])[0].to_pylist(), np.float16)[:, None]
+        grades = np.full((len(self._limits), 1), np.nan)
+        if kind == "maj" and self._votes_by_outputs and self._k(size) > 1:
+            # Only the summary has this vote at k. With every sample, it is the run's own vote.
+            is_own = self._k(size) == self._k("n") and self._job.vote.method == "majority"
+            return self.grades("vote") if is_own else None
+        for row, (low, high) in self._bounds_at_k(kind, self._k(size)).items():
+            if graded_share := 1 - high + low:
+                grades[row] = min(low / graded_share, 1)
+        return grades
+
+    @cached_property
+    def _sample_grades(self) -> Grades:
+        """The verdicts behind sample accuracy. A question that failed for good has one wrong."""
+        usable = [usable for usable, _ in self._limits]
+        grades = np.full((len(usable), max(*usable, 1)), np.nan, np.float16)
+        for group in result_groups(self._run, ["row", "correct", "samples_correct"]):
+            for row, correct, own in zip(*group.to_pydict().values(), strict=True):
+                counted_grades = (own or [])[: usable[row]] if usable[row] else [correct]
+                grades[row, : len(counted_grades)] = counted_grades
+        return grades
+
+    @cached_property
+    def _rerun_range(self) -> float | None:
+        """The summary's figure. An older summary lacks it, so it is worked out from the results."""
+        is_stored = _RERUN_ERROR in self._summary
+        error = self._summary[_RERUN_ERROR] if is_stored else self._rerun_error()
+        return None if error is None else rerun_range(error)
+
+    def _rerun_error(self) -> float | None:
+        error, owners = RerunError(), None
+        if self._run.manifest.source == "ensemble":
+            owners = self._run.questions(["ballot_members"])[0].to_pylist()
+        for row, grades in enumerate(self._sample_grades):
+            if not len(graded := np.flatnonzero(~np.isnan(grades))):
+                continue
+            if not self._limits[row][0]:
+                error.add(0, 0)
+                continue
+            members = np.array(owners[row])[graded] if owners else np.zeros_like(graded)
+            right, samples = np.bincount(members, grades[graded]), np.bincount(members)
+            error.add_members([(int(r), int(n)) for r, n in zip(right, samples, strict=True)])
+        return error.value
+
+    @property
+    def _votes_by_outputs(self) -> bool:
+        return self._job.answers.kind == "code" and not self._job.vote.pool_by
+
+    def _k(self, size: str) -> int:
+        if size != "n":
+            return int(size)
+        return max((cap for _, cap in self._limits if cap), default=self._job.sampling.n)
 
     def _score(self, kind: str, size: str) -> Score:
         """Return a score.
@@ -106,8 +192,7 @@ class RunScores:
             )
 
         drawn = [(usable, cap) for usable, cap in self._limits if cap]
-        most = max((cap for _, cap in drawn), default=self._job.sampling.n)
-        k = most if size == "n" else int(size)
+        most, k = self._k("n"), self._k(size)
         if k > most:
             return _withheld(f"The run has only {counted(most, 'sample')} per question.")
         if k > (limit := min((usable for usable, cap in drawn if usable < cap), default=k)):
@@ -126,7 +211,7 @@ class RunScores:
             return single
         if kind == "maj" and summary["methods"]["majority"]["accuracy"] is None:
             return Score()
-        if kind == "maj" and self._job.answers.kind == "code" and not self._job.vote.pool_by:
+        if kind == "maj" and self._votes_by_outputs:
             known = ", ".join(str(point["k"]) for point in summary["maj_at_k"])
             return _withheld(f"The vote on code is known at k = {known}.")
         mean = self.at_k(kind, k)
@@ -144,6 +229,12 @@ class RunScores:
             yield f"Over the {with_gold:,} {of_all} that have a gold."
         if (summary["truncated_rate"] or 0) > MANY:
             yield f"Over {MANY:.0%} of the samples were truncated."
+        cap = (summary.get("lengths") or {}).get("cap")
+        if cap and cap["samples"] >= findings.MANY * summary["samples"]:
+            yield (
+                "Many samples stop at one length. That looks like a length cap, which cut them "
+                "off and may have lowered the score. The run's report gives the length."
+            )
 
     @cached_property
     def _limits(self) -> list[tuple[int, int]]:
@@ -174,19 +265,29 @@ class RunScores:
 
     def at_k(self, kind: str, k: int) -> Mean:
         """Work out maj@k or pass@k, as `kind` says."""
-        mean, columns = BoundedMean(), ["row", "num_samples", "samples_correct"]
+        mean = BoundedMean()
+        for low, high in self._bounds_at_k(kind, k).values():
+            mean.add_between(low, high)
+        return mean.shown
+
+    def _bounds_at_k(self, kind: str, k: int) -> dict[int, tuple[float, float]]:
+        """By row, the score if the samples without a verdict are wrong, and if they are right."""
+        if (kind, k) in self._bounds:
+            return self._bounds[kind, k]
+        bounds, columns = {}, ["row", "num_samples", "samples_correct"]
         columns += ["answers", "samples_vote"] if kind == "maj" else []
         for group in result_groups(self._run, columns):
             for result in group.to_pylist():
                 if (grades := result["samples_correct"]) is None:
                     if not result["num_samples"] and self._summary.get("ungraded"):
-                        mean.add(None)
+                        bounds[result["row"]] = (0.0, 1.0)
                     continue
                 low = high = self._at_k(kind, k, result, assuming(False, grades))
                 if None in grades:
                     high = self._at_k(kind, k, result, assuming(True, grades))
-                mean.add_between(low, high)
-        return mean.shown
+                bounds[result["row"]] = (low, high)
+        self._bounds[kind, k] = bounds
+        return bounds
 
     def _at_k(self, kind: str, k: int, result: dict[str, Any], right: list[bool]) -> float:
         row = result["row"]

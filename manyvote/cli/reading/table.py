@@ -27,24 +27,28 @@ def table(
         list[str] | None,
         typer.Option(
             metavar="LIST",
-            help="Any of avg, vote, maj@K and pass@K, as in avg,maj@8,pass@5. Default: avg,vote.",
+            help="Any of sample_accuracy (or avg), vote, maj@K and pass@K, as in "
+            "avg,maj@8,pass@5. Default: sample_accuracy,vote.",
         ),
     ] = None,
     form: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="How to print it.")
     ] = Format.text,
     intervals: Annotated[
-        bool, typer.Option(help="Show the 95% intervals. CSV and JSON always have them.")
+        bool,
+        typer.Option(
+            help="Show the question intervals and rerun ranges. CSV and JSON always have them."
+        ),
     ] = True,
     html: Html = None,
     as_json: Json = False,
 ) -> None:
-    """Tabulate many runs: models down, benchmarks across, with intervals and a macro average."""
+    """Tabulate many runs: models down, benchmarks across, with the best of each marked."""
     from ...analysis.table.api import table as tabulate
 
     made = tabulate(sources, metrics or None)
     if html:
-        write_page(html, partial(made.page, intervals=intervals))
+        write_page(html, partial(made.page, intervals=intervals, name=html.name))
     print(made.format("json" if as_json else form, intervals))
     if form == Format.csv:
         for note in made.notes:
