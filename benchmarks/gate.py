@@ -5,6 +5,33 @@
 A night's run is 8 samples per question, drawn with replacement from that question's recorded ones.
 All nights come from one model, so every trip is a false alarm. Where lengths were recorded, the
 longest 1% of a file's samples count as truncated, or the longest 0.1% for a rare event.
+
+These figures are from 17 files of 30 to 755 questions, 14 of them with lengths. They do not depend
+on hardware.
+
+    False alarms: mean, worst file              alpha 1%      5%            10%
+    accuracy                                    0.09%, 0.4%   0.54%, 1.7%   1.3%, 4.2%
+    sample_accuracy                             0.32%, 0.7%   1.7%, 2.5%    3.7%, 4.6%
+    truncated_rate                              0.14%, 0.5%   0.74%, 1.9%   1.7%, 4.1%
+    unparsed_rate                               0.22%, 0.5%   1.2%, 2.8%    2.5%, 4.9%
+    the default two                             0.18%, 0.5%   1.0%, 2.0%    2.2%, 3.8%
+    all four                                    0.15%, 0.5%   0.92%, 1.9%   1.9%, 3.9%
+    the last three, 1 sample against 64         0.02%, 0.2%   0.09%, 0.5%   0.32%, 1.0%
+    the default two, last good night and anchor               1.2%, 3.0%
+    all four, last good night and anchor                      0.88%, 2.2%
+
+The last two rows are over 40 schedules of 25 nights for each file. The others have a new baseline
+each night.
+
+    A 5-point change, caught at 5%              30 questions  198           500 or more
+    the default two, both lost at random        18 to 26%     94 to 98%     100%
+    accuracy alone, lost at random              1 to 2%       32 to 45%     98 to 100%
+    sample_accuracy alone, lost at random       26 to 35%     96 to 99%     100%
+    truncated_rate alone, from 1% to 6%         63 to 73%     100%          100%
+    unparsed_rate alone, at random              32 to 89%     100%          100%
+
+These are against one baseline. Beside a separate anchor, each test has half the level, and catches
+less.
 """
 
 import argparse
