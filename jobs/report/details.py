@@ -37,6 +37,7 @@ LONG_SAMPLE = 200
 """Tokens, from which a sample has a strip even if its tokens are left out."""
 _TEXT_SHRINKS_TO, _TREE_SHRINKS_TO = 0.4, 0.3
 _STRIP_COLUMNS = ["token_ids", "token_bytes", "entropy", "token_logprobs"]
+_STRIP_COLUMNS += ["token_logits", "logsumexp"]
 
 
 @dataclass
@@ -104,7 +105,9 @@ def gather(run: RunFolder, index: SampleIndex, survey: Survey, budget: int) -> D
     token_size = lengths * tokens.bytes_each(run.job.logits.top_k)
     all_shaded = bool((shown * token_size).sum() <= token_budget)
     if not all_shaded:
-        shown = np.minimum(shown, np.clip(SHADED_TOKENS // lengths, 1, SHADED_SAMPLES))
+        fair_share = token_budget // min(len(rows), MOST_TOKEN_QUESTIONS) // token_size
+        few = np.clip(SHADED_TOKENS // lengths, 1, SHADED_SAMPLES)
+        shown = np.minimum(shown, np.maximum(few, np.minimum(fair_share, SHADED_SAMPLES)))
     fits = _fitting(shown * token_size, token_budget)
     chosen = list(zip(rows[fits].tolist(), shown[fits].tolist(), strict=True))
     to_shade = dict(chosen if all_shaded else chosen[:MOST_TOKEN_QUESTIONS])
@@ -121,6 +124,9 @@ def gather(run: RunFolder, index: SampleIndex, survey: Survey, budget: int) -> D
     folding = sum(any(s["text"][0] for s in q["samples"]) for q in questions.values())
     for row, rank in ranks.items():
         question = questions.pop(row)
+        question["truncated_samples"] = int(survey.truncated.counts[row])
+        for sample in question["samples"]:
+            survey.truncated.mark(sample)
         if not is_verbatim or run.job.sampling.tools:
             share = MOST_FOLDED_CHARACTERS // max(folding, 1)
             all_typeset &= add_typesetting(question, run.manifest.kind not in WHOLE, share)
@@ -157,7 +163,7 @@ def _add_strips(
     }
     for row, arrays in _token_columns(folder, index, wanted, _STRIP_COLUMNS):
         for sample_index, sample in wanted[row].items():
-            sample["strip"] = tokens.strip(arrays[sample_index], sample["text"], vocabulary)
+            sample["strips"] = tokens.strips(arrays[sample_index], sample["text"], vocabulary)
 
 
 def _token_columns(

@@ -1,5 +1,6 @@
 """What is remarkable about each question, and which to show first. A few dozen bytes each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ..results.statistics.stats import UNDECIDED
+from ..runs.inspection.lookup import voted_for
 from ..store.manifest import part_path
-from ..store.run_folder import RunFolder
-from ..store.storage.parquet import read_parquet
+from ..store.run_folder import RunFolder, read_part
+from ..store.storage.parquet import read_parquet, read_table
+from .truncated import Truncated, find_truncated
 
 CONFIDENT_SHARE, CONFIDENT_VOTES = 0.75, 3
 
@@ -45,8 +49,11 @@ FLAGS = (
     Flag("Failed", "The question could not be sampled.", 1),
     Flag("Right", "The vote's answer is the gold.", 0.5),
     Flag("Ungraded", "The grader gave no verdict, or the vote lacked a score that it needs.", 2),
+    Flag("Truncated", "At least one sample was cut off, or stops at what looks like a cap.", 1),
+    Flag("Members disagree", "The members' own votes did not all give the same answer.", 2),
 )
 """A question's flags are bits, the first of these lowest."""
+_BITS = {flag.name: 1 << place for place, flag in enumerate(FLAGS)}
 
 _COLUMNS = ["correct", "votes", "num_samples", "tied", "tally", "samples_correct", "error"]
 
@@ -66,10 +73,10 @@ class Survey:
     agreement: NDArray[np.float64]
     order: NDArray[np.intp]
     """Rows, in the order in which they get room. Each flag has its share of any prefix."""
+    truncated: Truncated
 
     def having(self, name: str) -> NDArray[np.bool_]:
-        bit = [flag.name for flag in FLAGS].index(name)
-        return (self.flags >> bit & 1).astype(np.bool_)
+        return (self.flags & _BITS[name]).astype(np.bool_)
 
     def most_remarkable(self) -> NDArray[np.intp]:
         """Rank rows: wrong votes by confidence, then failures, then the rest, least sure first."""
@@ -92,15 +99,43 @@ def survey(run: RunFolder) -> Survey:
         read_parquet(run.folder, part_path("results", part), read) for part in run.manifest.parts
     ]
     flags, votes, samples, tokens, sizes, marked_up = np.hstack(parts)
+    truncated = find_truncated(run, samples)
+    flags[truncated.counts > 0] |= _BITS["Truncated"]
+    if run.manifest.members and run.job.counts_votes:
+        flags[np.fromiter(_members_disagree(run), bool)] |= _BITS["Members disagree"]
     agreement = votes / np.maximum(samples, 1)
     place = 4.0 * np.arange(1, len(flags) + 1)
-    for bit, flag in enumerate(FLAGS):
-        rows = np.flatnonzero(flags & 1 << bit)
+    for flag in FLAGS:
+        rows = np.flatnonzero(flags & _BITS[flag.name])
         if flag.name in ("Confidently wrong", "Wrong"):
             rows = rows[np.argsort(-agreement[rows], kind="stable")]
         place[rows] = np.minimum(place[rows], np.arange(1, len(rows) + 1) / flag.weight)
     order = np.argsort(place, kind="stable")
-    return Survey(flags.astype(np.uint16), samples, tokens, sizes, marked_up, agreement, order)
+    return Survey(
+        flags.astype(np.uint16), samples, tokens, sizes, marked_up, agreement, order, truncated
+    )
+
+
+def _members_disagree(run: RunFolder) -> Iterator[bool]:
+    """Yield whether each question's members chose different rows of its tally.
+
+    Having no answer is a choice. A member with no samples, or whose vote lacked a score, made none.
+    """
+    columns = ["ballot_members", "member_winners", "member_composites"]
+    voting = ["answers", "tally", *(["samples_vote"] if run.job.pools_by_output else [])]
+    for part in run.manifest.parts:
+        results = read_table(run.folder, part_path("results", part), voting).to_pylist()
+        questions = read_part(run, part, columns).to_pylist()
+        for question, result in zip(questions, results, strict=True):
+            winners = question["member_winners"]
+            # An answer made of several samples' fields is pooled as one more ballot.
+            for member, composite in enumerate(question.get("member_composites") or ()):
+                if composite and result["answers"]:
+                    winners[member] = len(result["answers"])
+                    result["answers"].append(composite)
+            votes = voted_for(result, run.manifest.kind)
+            chosen = {winners[member] for member in question["ballot_members"]} - {UNDECIDED}
+            yield bool(votes) and len({None if i is None else votes[i] for i in chosen}) > 1
 
 
 def _measure(batch: pa.RecordBatch) -> NDArray[np.int32]:
@@ -134,7 +169,7 @@ def _measure(batch: pa.RecordBatch) -> NDArray[np.int32]:
         "Right": right,
         "Ungraded": ~right & ~wrong & (samples > 0) & (has_error | has_grades),
     }
-    flags = sum(marks[flag.name].astype(np.int32) << bit for bit, flag in enumerate(FLAGS))
+    flags = sum(_BITS[name] * has for name, has in marks.items())
     tokens = array(batch["tokens_used"]) // np.maximum(samples, 1)
     sizes = array(pc.binary_length(batch["text"]))
     marked_up = array(pc.match_substring_regex(batch["text"], r"\\|\*\*|\$[^\d]"), False)

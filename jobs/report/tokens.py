@@ -12,7 +12,10 @@ from ..store.contents.tokenizer import TokenBytes, covering
 from .page import pack
 
 MOST_ALTERNATIVES = 10
-MOST_BARS, BAR_TOKENS = 96, 4
+FEWEST_BARS, MOST_BARS, BAR_TOKENS = 16, 64, 4
+MOST_PEAKS = 8
+LOWEST_PEAK = 0.25
+"""Nats, from which `tokens.js` shades a token."""
 _MISSING = -(2**31)
 
 
@@ -22,7 +25,12 @@ def bytes_each(top_k: int) -> int:
 
 
 def strip_bytes(lengths: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(6 * np.minimum(lengths // BAR_TOKENS, MOST_BARS))
+    """Estimate what the strips of samples of these lengths add to the page."""
+    return 12 * _bars(lengths)
+
+
+def _bars(lengths: int | NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.minimum(lengths, np.clip(lengths // BAR_TOKENS, FEWEST_BARS, MOST_BARS)))
 
 
 class Vocabulary:
@@ -44,31 +52,42 @@ class Vocabulary:
         return pack([piece.decode("latin-1") for piece in self.pieces(list(self._numbers))])
 
 
-def strip(
-    stored: Mapping[str, NDArray[Any]], text: Sequence[str], vocabulary: Vocabulary
+def strips(
+    stored: dict[str, NDArray[Any]], text: Sequence[str], vocabulary: Vocabulary
 ) -> dict[str, Any] | None:
-    """Summarise a sample's uncertainty in bars of equal length.
-
-    Each has its mean, in hundredths of a nat, and where its least sure token is: as a step, and in
-    bytes of the text.
-    """
+    """Summarise a sample's uncertainty in bars of equal length, by each measure that it has."""
     ids = stored.get("token_ids" if vocabulary.spelling else "token_bytes", np.empty(0))
-    measure = "entropy" if "entropy" in stored else "surprise"
-    nats = stored.get("entropy", -stored.get("token_logprobs", np.empty(0)))
-    if len(ids) != len(nats) or (count := min(len(ids) // BAR_TOKENS, MOST_BARS)) < 2:
+    if len(ids) < 2 or not {"token_logits", "token_logprobs"} & {*stored}:
         return None
-    nats = np.nan_to_num(nats.astype(float), posinf=0, neginf=0).clip(0, 100)
-    edges = np.linspace(0, len(ids), count + 1).astype(int)
-    means = np.add.reduceat(nats, edges[:-1]) / np.diff(edges)
-    steps = edges[:-1] + [bar.argmax() for bar in np.split(nats, edges[1:-1])]
     sizes = np.fromiter(map(len, vocabulary.pieces(ids)), int)
     # A server may give no tokens for its reasoning.
     untold = max(len("".join(text).encode()) - sizes.sum(), 0)
+    offsets = untold + sizes.cumsum() - sizes
+    measures = {"entropy": stored.get("entropy", ()), "surprise": -log_probabilities(stored)[0]}
+    found = {
+        name: _strip(nats, offsets) for name, nats in measures.items() if len(nats) == len(ids)
+    }
+    return found or None
+
+
+def _strip(measured: Any, offsets: NDArray[Any]) -> dict[str, list[int]]:
+    """Return the bars' means, in hundredths of a nat, and where each bar's least sure token is.
+
+    That place is given as a step, and in bytes of the text. The peaks are the bars that hold the
+    least sure tokens of all, since a mean hides one doubtful token among sure ones.
+    """
+    nats = np.nan_to_num(np.asarray(measured, float), posinf=0, neginf=0).clip(0, 100)
+    count = int(_bars(len(nats)))
+    edges = np.linspace(0, len(nats), count + 1).astype(int)
+    means = np.add.reduceat(nats, edges[:-1]) / np.diff(edges)
+    steps = edges[:-1] + [bar.argmax() for bar in np.split(nats, edges[1:-1])]
+    highest, *others = np.argsort(-nats[steps], kind="stable")[: min(MOST_PEAKS, 1 + count // 4)]
+    peaks = [highest, *(bar for bar in others if nats[steps[bar]] >= LOWEST_PEAK)]
     return {
-        "measure": measure,
         "means": (100 * means).round().astype(int).tolist(),
         "steps": steps.tolist(),
-        "offsets": (untold + sizes.cumsum() - sizes)[steps].tolist(),
+        "offsets": offsets[steps].tolist(),
+        "peaks": sorted(map(int, peaks)),
     }
 
 

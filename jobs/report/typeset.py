@@ -31,6 +31,8 @@ _MACROS = {
 _RULES = ["backticks", "emphasis", "fence", "heading", "hr", "list", "newline", "table"]
 _PIECES = re.compile(
     r"""(?P<code>^[ ]{0,8}```.*?(?:^[ ]{0,8}```|\Z)|`[^`\n$\\]+`|`[^`\n]+`(?!'))
+    # A diagram in Asymptote. The list of questions may have cut off its end.
+    | \[asy\](?P<diagram>(?:(?!\[/?asy\]).)++)(?:\[/asy\]|(?<=…)\Z)
     | \\\((?P<inline>(?:[^\\]|\\[^()])++)\\\)
     | \\\[(?P<display>(?:[^\\]|\\[^][])++)\\\]
     | \$\$(?P<dollars>(?:[^\\$]|\\.)++)\$\$
@@ -47,7 +49,7 @@ _PIECES = re.compile(
     """,
     re.M | re.S | re.X,
 )
-_MAY_BE_MARKED_UP = re.compile(r"[\\$*`|]|^\s*(?:[-+#]|\d+[.)]\s)", re.M)
+_MAY_BE_MARKED_UP = re.compile(r"[\\$*`|]|\[asy\]|^\s*(?:[-+#]|\d+[.)]\s)", re.M)
 _STAND_IN = re.compile("\ue000(\\d+)\ue001")
 
 
@@ -86,18 +88,12 @@ def _pieces(text: str, answer: Span | None) -> list[tuple[Span, Node]]:
     """Yield what Markdown must not see, in order."""
     pieces: list[tuple[Span, Node]] = []
     for found in _PIECES.finditer(text):
-        kind, node = str(found.lastgroup), None
+        kind = str(found.lastgroup)
         if kind == "code" and answer and found.start() <= answer[0] < found.end():
             answer = None
         if kind == "code" and "\ue000" not in found[0]:
             continue
-        if kind == "escape":
-            node = found[0].replace(r"\$", "$")
-        elif kind in ("plain", "quote", "code"):
-            node = found[0]
-        is_display = kind in ("display", "dollars", "environment")
-        drawn = node or _formula(found[kind], is_display) or ["span", {}, found[0]]
-        pieces.append((found.span(), drawn))
+        pieces.append((found.span(), _drawn(kind, found[0], found[kind])))
     if not answer:
         return pieces
     start, end = answer
@@ -110,6 +106,21 @@ def _pieces(text: str, answer: Span | None) -> list[tuple[Span, Node]]:
         done = last
     others = [piece for piece in pieces if not start <= piece[0][0] < end]
     return sorted([*others, ((start, end), [*mark, text[done:end]])], key=lambda piece: piece[0])
+
+
+def _drawn(kind: str, source: str, content: str) -> Node:
+    if kind == "escape":
+        return source.replace(r"\$", "$")
+    if kind in ("plain", "quote", "code"):
+        return source
+    if kind == "diagram":
+        return ["pre", {"data-diagram": ""}, re.sub(r"\n\s*\n", "\n", content.strip())]
+    formula = _formula(content, kind in ("display", "dollars", "environment"))
+    if not isinstance(formula, list):
+        return ["span", {}, source]
+    # The length of its source, as a browser counts, tells `shading.js` which tokens it stands for.
+    length = len(source.encode("utf-16-le", "replace")) // 2
+    return [formula[0], {**formula[1], "data-length": length}, *formula[2:]]
 
 
 def _grow(root: list[Any], tokens: list[Token], held: list[tuple[str, Node]]) -> None:

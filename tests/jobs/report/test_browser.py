@@ -53,7 +53,7 @@ def test_it_leads_with_the_scores_and_their_intervals(run, visit):
     page = visit(report_of(run))
     # Three votes of six are right, and 4 + 1 + 2 + 2 + 0 + 4 samples of 24.
     expect(page.locator("h1")).to_have_text(
-        "No clear gain from voting: 50.0%, against 54.2% for one sample."
+        "No clear gain from voting: 50.0%, against a sample accuracy of 54.2%."
     )
     expect(page.locator(".big.vote")).to_contain_text("18.8 to 81.2")
     expect(page.locator(".checks")).to_contain_text("Only 6 graded questions")

@@ -22,7 +22,7 @@ SCATTERED = [*[7] * 20, *(answer for answer in range(100, 119) for _ in "ab"), 9
 ROWS = [
     {
         "id": "12",
-        "question": "Find $49{,}994 \\div \\sqrt{2}$.",
+        "question": "Find $49{,}994 \\div 7\\sqrt{2}$, if $5\\times5 \\le \\angle A \\ne x^2$.",
         "gold": "\\frac{3}{8}",
         "samples": [SOLUTION, "\\boxed{2\\sqrt{3}}"],
     },
@@ -111,6 +111,8 @@ def test_search_finds_text_as_people_type_it_and_wrong_votes_lead(run, visit):
     assert listed(page) == ["112", ODD_ID, "12", "nearly"]
     for query, expected in {
         **{q: ["12"] for q in ("49,994", "49994", "3/8", "\\dfrac38", "√2", "sqrt(2)", "#12")},
+        **{q: ["12"] for q in ("49,994 ÷ 7", "49,994÷7", "5×5", "5 × 5 ≤", "∠A≠x²", "𝑥^2")},
+        "A=x": [],
         "Question 12": ["12", "112"],
         "cafe": ["112"],
         "118": [ODD_ID],
@@ -118,6 +120,42 @@ def test_search_finds_text_as_people_type_it_and_wrong_votes_lead(run, visit):
     }.items():
         page.fill("#search", query)
         assert listed(page) == expected, query
+
+
+def test_search_says_when_a_filter_hides_what_it_found(run, visit):
+    page = visit(report_of(run), "#filter=wrong&keep.level=0&search=easy")
+    assert listed(page) == []
+    expect(page.locator("#found")).to_contain_text("The filters hide 2 questions")
+    page.click("text=Clear the filters")
+    assert listed(page) == ["112", "nearly"] and page.url.endswith("#search=easy")
+    expect(page.locator("#unfilter")).to_be_hidden()
+
+
+def test_the_agreement_bar_is_filled_however_many_answers_there_are(tmp_path, visit):
+    page = visit(report_of(finished(tmp_path, [[*map(says, range(160))]], ["150"])), **PHONE)
+    parts = [part.bounding_box()["width"] for part in page.locator(".stack i").all()]
+    assert min(parts) >= 2 and sum(parts) > 0.8 * page.locator(".stack").bounding_box()["width"]
+    expect(page.locator(".stack .good")).to_be_visible()
+
+
+def test_whatever_is_too_wide_for_a_phone_says_that_it_continues(tmp_path, visit):
+    wide = " + ".join(map(str, range(100, 112)))
+    table = "\n".join("|" + cell * 12 for cell in (" column |", "-|", " $x$ |"))
+    text = f"$x$ and ${wide}$:\n\n- $${wide}$$\n\n{table}\n\n\\boxed{{1}}"
+    rows = [{"id": "w", "question": f"${wide}$", "gold": "1", "samples": [f"{text}</think>{text}"]}]
+    page = visit(report_of(vote_on(tmp_path, rows)), **PHONE)
+    expect(page.locator("#list .clipped")).to_have_count(1)
+    open_question(page, "w")
+    page.click(".thinking summary")
+    cut = page.locator(".too-wide")
+    expect(cut).to_have_count(7)
+    assert "Continues" in cut.last.evaluate("(e) => getComputedStyle(e, '::after').content")
+    scrolling = (
+        "(all) => all.filter((e) => e.clientWidth && e.scrollWidth > e.clientWidth + 2).length"
+    )
+    assert page.locator("dialog :not(math *)").evaluate_all(scrolling) == 7
+    page.set_viewport_size({"width": 1400, "height": 740})
+    expect(page.locator(".too-wide, .clipped")).to_have_count(0)
 
 
 def test_a_right_answer_stays_in_the_tally_and_its_sample_in_the_page(
@@ -186,12 +224,64 @@ def test_a_long_trace_opens_at_its_reply_and_a_key_goes_to_its_peaks(
     assert page.locator("#alternatives").is_visible() == has_tokens
 
 
+def test_160_traces_of_20000_tokens_keep_their_place_through_every_redraw(tmp_path, visit):
+    # The first half shrinks as it is typeset, so a share of the height is not the same place.
+    formulas = "$" + "\\displaystyle " * 30 + "x$\n\n"
+    thinking = formulas * 90 + "".join(f"Thought number {i} goes on.\n\n" for i in range(1400))
+    samples = [f"<think>{thinking}</think>So $\\boxed{{{i % 2}}}$" for i in range(160)]
+    rows = [{"id": "long", "gold": "1", "samples": samples, "tokens": [*range(20_000, 20_160)]}]
+    page = visit(report_of(vote_on(tmp_path, rows)), "#question=long")
+    for _ in range(7):
+        page.click("dialog .more")
+    page.click("#sample-2 summary")
+    page.click("#sample-151 summary")
+    thought = """() => {
+      const nodes = document.createTreeWalker(document.querySelector("#sample-2 .thinking"), 4);
+      while (!nodes.nextNode().data.includes("number 200 "));
+      const range = new Range();
+      const at = nodes.currentNode.data.indexOf("number 200 ");
+      range.setStart(nodes.currentNode, at);
+      range.setEnd(nodes.currentNode, at + 1);
+      return range.getBoundingClientRect().top;
+    }"""
+    body = page.locator("#question-body")
+    body.evaluate("(body, by) => body.scrollBy(0, by)", page.evaluate(thought) - 200)
+    for _ in range(2):
+        page.click("#source")
+        assert page.evaluate(thought) == pytest.approx(200, abs=30)
+        assert page.locator(".sample").count() == 160
+    page.locator("#sample-158").evaluate("(sample) => sample.scrollIntoView()")
+    page.keyboard.press("s")
+    expect(page.locator("#sample-158 mark")).to_be_in_viewport()
+    for samples_shown, unfolded in ((80, 1), (160, 2)):
+        page.click("#only-right")
+        expect(page.locator("#only-right")).to_be_in_viewport()
+        assert page.locator(".sample").count() == samples_shown
+        assert page.locator(".thinking[open] > .prose").count() == unfolded
+
+
+def test_truncated_samples_have_a_filter_a_tag_and_a_view_of_their_own(tmp_path, visit):
+    samples = [[says(1), says(2), says(None, ended_by="max_tokens")], [says(1)] * 3]
+    page = visit(report_of(finished(tmp_path, samples, ["1", "1"])))
+    page.get_by_role("button", name="Truncated 1", exact=True).click()
+    assert listed(page) == ["q0"] and "truncated" in page.inner_text("#list small")
+    page.click("#list button")
+    page.click("text=Truncated only (1)")
+    expect(page.locator(".shading h3")).to_have_text("1 truncated sample")
+    expect(page.locator(".sample header")).to_contain_text("truncated at max_tokens")
+    page.click("#only-right")
+    expect(page.locator(".sample header")).to_contain_text("Sample 0")
+
+
 def test_the_trust_card_sees_recorded_samples_pile_up_at_a_length(tmp_path, visit):
     lengths = [*range(1000, 9500, 100), *[9900] * 15]
     run = vote_on(tmp_path, [{"gold": "1", "samples": ["#### 1"] * 100, "tokens": lengths}])
-    expect(visit(report_of(run)).locator(".checks .doubt").last).to_contain_text(
-        "15.0% of samples stop at 9,900 tokens"
-    )
+    page = visit(report_of(run))
+    page.click(".checks >> text=15.0% of samples stop at 9,900 tokens")
+    expect(page.locator(".chips [aria-pressed=true]")).to_have_text("Truncated 1")
+    page.click("#list button")
+    page.click("text=Truncated only (15)")
+    expect(page.locator(".sample header", has_text="probably truncated")).to_have_count(15)
     assert "probably truncated" in run.summary["warnings"][-1]
 
 
@@ -233,7 +323,9 @@ def test_history_and_comparison_link_to_reports_and_count_the_tokens_used(tmp_pa
         if arguments[0] == "history":
             expect(page.locator(".plot .range")).to_have_count(2)
             page.locator(".cards").get_by_role("link", name="one").click()
-            expect(page.locator("h1")).to_have_text("One sample per question scores 0.0%.")
+            expect(page.locator("h1")).to_have_text(
+                "Sample accuracy is 0.0%, with one sample per question."
+            )
             continue
         for side, samples in enumerate((1, 3)):
             page.goto(path.as_uri())

@@ -35,6 +35,8 @@ def text_of(node):
         ("### Plan\n- a\n- b", "h4(Plan)ul(li(a)li(b))"),
         ("| a | b |\n|-|-|\n| $x$ | 2 |", "table(thead(tr(th(a)th(b)))tbody(tr(td(⟨x⟩)td(2))))"),
         ("```python\nx = '$a$' * 2\n```\n`$b_1$`", "pre(x = '$a$' * 2\n)code($b_1$)"),
+        ('See [asy]\nf("$x$", 2*a);\n\ng();[/asy] $y$', 'See pre(f("$x$", 2*a);\ng();) ⟨y⟩'),
+        ("The [asy] code: [asy]f();[/asy] [asy] g(…", "The [asy] code: pre(f();) pre(g(…)"),
         (r"$\frac{1}{$ is broken, $x$ is not", r"$\frac{1}{$ is broken, ⟨x⟩ is not"),
         (r"\(\href{http://x}{y}\) \(\def\a#1{\a{#1#1}}\a x\)", None),
         (
@@ -82,7 +84,7 @@ def test_an_answer_needs_no_dollar_signs_and_is_marked_with_its_formula():
 
 
 @pytest.mark.parametrize(
-    "piece", [r"\sqrt{", "x^{", r"\left(", "\\(", "$", "*a ", "- ", "\\begin{a}"]
+    "piece", [r"\sqrt{", "x^{", r"\left(", "\\(", "$", "*a ", "- ", "\\begin{a}", "[asy]"]
 )
 def test_a_model_that_loops_breaks_nothing(piece):
     for count in (300, 20_000):

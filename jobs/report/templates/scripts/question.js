@@ -10,47 +10,65 @@ function showCommand(id) {
   return make("code", "command", `manyvote show ${end}${quote(run)} ${quote(id)}`);
 }
 
-function shadingControl(tokens, redraw) {
-  const names = { entropy: "Shade by entropy", surprise: "Shade by surprise", nothing: "No shading" };
-  if (Number.isNaN([...tokens.values()][0].entropy(0))) delete names.entropy;
-  if (!names[shadeBy]) shadeBy = "surprise";
-  const select = make("select", "", ...Object.entries(names).map(([value, name]) => new Option(name, value, false, value === shadeBy)));
-  select.id = "shading";
+const MEANINGS = { entropy: "How spread out the model's choices were", surprise: "Minus the log-probability of the token that was drawn" };
+
+function shadingControl(measures, hasTokens, redraw) {
+  const options = measures.map((name) => new Option(`${hasTokens ? "Shade" : "Strips"} by ${name}`, name));
+  const select = Object.assign(make("select", "", ...options, hasTokens && new Option("No shading", "nothing")), { id: "shading" });
+  select.value = isShaded || !hasTokens ? measure : "nothing";
   select.setAttribute("aria-label", "Shading");
   select.addEventListener("change", () => {
-    shadeBy = select.value;
-    showsSource ||= shadeBy !== "nothing";
+    if (hasTokens) isShaded = select.value !== "nothing";
+    if (select.value !== "nothing") measure = select.value;
     redraw({}, select.id);
   });
-  const ramp = make("span", "ramp note", "sure ", ...SHADES.map((_, level) => make("span", `shade-${level + 1}`)), " unsure");
-  return [ramp, select];
+  const levels = SHADES.map((least, level) => make("span", `shade-${level + 1}`, `${least}`));
+  const legend = Object.assign(make("span", "ramp note", `${measure} from `, ...levels, " nats"), { title: MEANINGS[measure] });
+  return [hasTokens && isShaded && legend, select];
 }
 
 function samplesView(question, full, tokens, state, redraw) {
-  const { picked, onlyRight } = state;
+  const { picked } = state;
+  const kinds = {
+    right: { key: "onlyRight", label: "Right only", total: full.right_samples },
+    truncated: { key: "onlyTruncated", label: "Truncated only", total: full.truncated_samples },
+  };
+  const only = picked ? undefined : Object.keys(kinds).find((kind) => state[kinds[kind].key]);
   const isChosen = (sample) => Boolean(sample.scores) && question.answer != null && sample.index === full.sample_index;
-  const here = full.samples.filter((sample) => (picked ? sample.ballot === picked.place : !onlyRight || sample.right));
+  const here = full.samples.filter((sample) => (picked ? sample.ballot === picked.place : !only || sample[only]));
   here.sort((a, b) => isChosen(b) - isChosen(a) || tokens.has(b.index) - tokens.has(a.index) || a.index - b.index);
-  const all = picked ? picked.votes : onlyRight ? full.right_samples : question.samples;
-  const noun = onlyRight ? "right sample" : "sample";
+  const all = picked ? picked.votes : only ? kinds[only].total : question.samples;
+  const noun = only ? `${only} sample` : "sample";
   const which = picked && (picked.label ? [`: ${picked.label}`] : IS_WHOLE ? [" of this kind"] : [" answering ", shown("bdi", "inline", picked.answer)]);
   const title = make("h3", "", here.length < all ? `${here.length} of ${counted(all, noun)}` : counted(all, noun), ...(which || []));
-  const filter = button("", () => redraw({ onlyRight: !onlyRight, picked: undefined }, "only-right"), `Right only (${count(full.right_samples)})`);
-  Object.assign(filter, { id: "only-right", hidden: !full.right_samples || full.right_samples === question.samples });
-  filter.setAttribute("aria-pressed", Boolean(onlyRight));
+  const filters = Object.entries(kinds).map(([kind, { key, label, total }]) => {
+    const changes = { picked: undefined, onlyRight: false, onlyTruncated: false, [key]: kind !== only };
+    const filter = button("", () => redraw(changes, filter.id), `${label} (${count(total)})`);
+    filter.setAttribute("aria-pressed", kind === only);
+    return Object.assign(filter, { id: `only-${kind}`, hidden: !total || total === question.samples });
+  });
+  const measures = Object.keys(MEANINGS).filter((name) => full.samples.some((sample) => sample.strips?.[name]) || (tokens.size && !Number.isNaN([...tokens.values()][0][name](0))));
+  if (measures.length && !measures.includes(measure)) measure = measures[0];
 
   const list = make("div");
-  const extend = () => {
-    const next = here.slice(list.children.length, list.children.length + SAMPLES_AT_ONCE);
-    list.append(...next.map((sample) => sampleView(sample, tokens.get(sample.index), isChosen(sample))));
+  const fill = () => {
+    const next = here.slice(list.children.length, state.loaded).map((sample) => sampleView(sample, tokens.get(sample.index), isChosen(sample)));
+    list.append(...next);
     more.hidden = list.children.length === here.length;
+    return next;
+  };
+  const extend = () => {
+    state.loaded += SAMPLES_AT_ONCE;
+    const added = fill();
+    restoreFolds(added, state.unfolded);
+    markWide(...added);
   };
   const more = button("more", extend, "Show more samples");
-  extend();
+  fill();
   const isPartial = full.samples.length < question.samples || (tokens.size && tokens.size < full.samples.length);
   return [
-    make("div", "shading", title, filter, ...(tokens.size ? shadingControl(tokens, redraw) : [])),
-    tokens.size > 0 && make("p", "note", "In a sample's source, point at a token, or press ← and →, for its alternatives at temperature 1."),
+    make("div", "shading", title, ...filters, ...(measures.length ? shadingControl(measures, tokens.size > 0, redraw) : [])),
+    tokens.size > 0 && Object.assign(make("p", "note", "Point at a token, or press ← and →, for its alternatives at temperature 1."), { hidden: !isShaded }),
     list,
     more,
     make("p", "note", isPartial ? "Some samples or tokens are left out, to keep the page small. For all of them, and the prompt:" : "In the terminal, with the prompt:"),
@@ -90,20 +108,28 @@ async function readQuestion(question, tags) {
   const [texts, packed] = [byId(`texts-${question.row}`), byId(`tokens-${question.row}`)];
   const full = texts && parse(await unpack(texts));
   const tokens = packed ? await readTokens(packed) : new Map();
-  const state = { hasSamples: Boolean(full) };
+  const state = { hasSamples: Boolean(full), loaded: SAMPLES_AT_ONCE, unfolded: new Set() };
   learnTrees(full?.typeset);
   return function redraw(changes = {}, focus = null) {
     hideTip();
-    const parts = questionParts(question, full, tokens, tags, Object.assign(state, changes), redraw);
-    byId("question-body").replaceChildren(...parts.filter(Boolean));
+    const body = byId("question-body");
+    const isFirst = !state.isDrawn;
+    const restorePlace = isFirst ? () => (body.scrollTop = 0) : rememberPlace(focus);
+    if (!isFirst) rememberFolds(body, state.unfolded);
+    if (changes.picked) state.onlyTruncated = false;
+    const parts = questionParts(question, full, tokens, tags, Object.assign(state, changes, { isDrawn: true }), redraw);
+    body.replaceChildren(...parts.filter(Boolean));
+    restoreFolds([body], state.unfolded);
+    markWide(body);
+    restorePlace();
     byId("source").setAttribute("aria-pressed", showsSource);
-    if (focus) byId(focus).focus({ preventScroll: true });
+    if (focus) byId(focus)?.focus({ preventScroll: true });
   };
 }
 
 // In the sample that has the focus, if it is in view, or else in the first that is.
 function jumpToPeak(direction) {
   const top = byId("question-body").getBoundingClientRect().top;
-  const samples = [...document.querySelectorAll(".sample")].filter((view) => view.jump && view.getBoundingClientRect().bottom > top + 120);
+  const samples = [...document.querySelectorAll(".sample")].filter((view) => view.jump && view.getBoundingClientRect().bottom > top + READING_LINE);
   (samples.find((view) => view.contains(document.activeElement)) ?? samples[0])?.jump(direction);
 }

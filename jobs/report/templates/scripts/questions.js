@@ -1,10 +1,11 @@
 // The list of questions. The address holds its search, filters and order, and the open question.
 
 const PAGE = 25;
+const STACKED = 5; // answers that have their own part of a row's bar, beside the right ones
 const chips = [...document.querySelectorAll(".chips button")];
 const keeps = [...document.querySelectorAll("select.keep")];
 const BIT = Object.fromEntries(chips.map((chip) => [chip.dataset.flag, Number(chip.dataset.bit)]));
-const TONES = { "Confidently wrong": "bad", Failed: "bad", Rescued: "good", Tied: "reach", Ungraded: "reach" };
+const TONES = { "Confidently wrong": "bad", Failed: "bad", Rescued: "good", Tied: "reach", Ungraded: "reach", Truncated: "reach" };
 const [dialog, list] = [byId("question"), byId("list")];
 const agreement = (question) => (question.samples ? question.votes / question.samples : 0);
 // As most_remarkable in survey.py, but that those whose samples are here lead their group.
@@ -68,8 +69,10 @@ function stack(question) {
     if (votes) view.appendChild(make("i", classes)).style.flexGrow = votes;
   };
   const other = question.right == null ? "vote" : "bad";
-  question.tally.forEach(({ votes, right }, place) => add(votes, right ? "good" : place ? `${other} lesser` : other));
-  add(question.parsed - question.tally.reduce((sum, entry) => sum + entry.votes, 0), "faint");
+  const own = question.tally.filter(({ right }, place) => right || place < STACKED).slice(0, 2 * STACKED);
+  own.forEach(({ votes, right }, place) => add(votes, right ? "good" : place ? `${other} lesser` : other));
+  add(question.parsed - own.reduce((sum, entry) => sum + entry.votes, 0), "faint");
+  view.title = "From the left: the leading answers, then the others in grey, then unparsed samples";
   add(question.samples - question.parsed, "abstained");
   return view;
 }
@@ -95,6 +98,7 @@ function rowView(question) {
 
 function extend(length) {
   list.append(...matches.slice(list.children.length, length).map(rowView));
+  markClipped();
   byId("more").hidden = list.children.length >= matches.length;
 }
 
@@ -104,12 +108,15 @@ function refresh() {
   const order = ORDERS[byId("order").value];
   const wanted = keeps.map((select) => (select.selectedIndex > 0 ? select.value : null));
   for (const chip of chips) chip.setAttribute("aria-pressed", chip === chosen);
-  matches = questions
+  const found = questions.filter(search.matches);
+  matches = found
     .filter((q) => (!bit || q.flags & bit) && wanted.every((value, i) => value === null || q.keep[i] === value))
-    .filter(search.matches)
     .sort((a, b) => search.isNamed(b) - search.isNamed(a) || order(a, b));
   const listed = questions.length < Number(byId("questions").dataset.total) ? "listed question" : "question";
-  byId("found").textContent = `${matches.length < questions.length ? `${count(matches.length)} of ` : ""}${counted(questions.length, listed)}. ${chosen.dataset.meaning}`;
+  const hidden = byId("search").value.trim() ? found.length - matches.length : 0;
+  const total = `${matches.length < questions.length ? `${count(matches.length)} of ` : ""}${counted(questions.length, listed)}. `;
+  byId("found").replaceChildren(total, hidden ? make("b", "", `The filters hide ${counted(hidden, "question")} that the search found.`) : chosen.dataset.meaning);
+  byId("unfilter").hidden = !hidden;
   list.replaceChildren();
   extend(PAGE);
 }
@@ -144,7 +151,6 @@ async function open(question) {
   const kept = keeps.map((select, i) => words("bdi", "tag", `${select.dataset.column}: ${question.keep[i]}`));
   const redraw = await readQuestion(question, [...tagsOf(question), ...kept]);
   if (opened !== question) return;
-  (redrawQuestion = redraw)();
   const position = matches.indexOf(question);
   byId("question-title").replaceChildren(make("span", "noun", "Question "), make("bdi", "", question.id));
   byId("previous").disabled = position <= 0;
@@ -153,8 +159,8 @@ async function open(question) {
     openedAt = performance.now();
     dialog.showModal();
   }
+  (redrawQuestion = redraw)(); // once the dialog is open, as drawing measures its formulas
   if (!document.activeElement.matches("dialog button:enabled")) byId("question-body").focus();
-  byId("question-body").scrollTop = 0;
 }
 
 function followAddress(isFirst) {
@@ -225,6 +231,12 @@ byId("more").addEventListener("click", () => {
   extend(first + 4 * PAGE);
   focusRow(first);
 });
+byId("unfilter").addEventListener("click", () => {
+  chosen = chips[0];
+  for (const select of keeps) select.selectedIndex = 0;
+  changeList();
+  focusRow(0);
+});
 byId("previous").addEventListener("click", () => step(-1));
 byId("next").addEventListener("click", () => step(1));
 byId("source").addEventListener("click", toggleSource);
@@ -242,10 +254,11 @@ dialog.addEventListener("close", () => dialog.open || close());
 const QUESTION_KEYS = { j: () => step(1), k: () => step(-1), n: () => jumpToPeak(1), p: () => jumpToPeak(-1), s: toggleSource };
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("select")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
   const typing = target.matches("input");
   const row = [...list.children].indexOf(target.parentNode);
   const by = { j: 1, k: -1, ArrowDown: 1, ArrowUp: -1 }[key];
+  // A shortcut wins over a menu's own choice by first letter.
   if (dialog.open && QUESTION_KEYS[key]) QUESTION_KEYS[key]();
   else if (row >= 0 && by) focusRow(row + by);
   else if (typing && key === "ArrowDown") focusRow(0);

@@ -2,7 +2,8 @@
 
 const KIND = byId("questions").dataset.kind;
 const IS_WHOLE = KIND === "code" || KIND === "free";
-let shadeBy = KIND === "code" ? "nothing" : "entropy";
+let isShaded = KIND !== "code";
+let measure = "entropy"; // of uncertainty: the shading, the strips and the tips all follow it
 let showsSource = false;
 
 const shown = (tag, classes, text, tree) => (showsSource ? words(tag, classes, text) : typeset(tag, classes, text, tree));
@@ -27,8 +28,10 @@ function sampleView(sample, steps, chosen) {
   const text = sample.text.join("");
   // A part has tokens unless a server left out those of its reasoning.
   const partView = (pieces, tree, from, to, asSource) => {
-    if (tree && !asSource) return typeset("div", "prose", pieces.join(""), tree);
-    return shadeBy !== "nothing" && from < to ? inLanguage(tokenView(steps, shadeBy, from, to), text) : sourceView(...pieces);
+    const set = tree && !asSource && typeset("div", "prose", pieces.join(""), tree);
+    if (!isShaded || !(from < to)) return set || sourceView(...pieces);
+    const glyphs = glyphsOf(steps, measure, from, to);
+    return (set && shadedTypeset(set, glyphs, steps, measure)) || inLanguage(shadedSource(glyphs, steps, measure), text);
   };
   const replyView = (asSource) => partView(reply, sample.tree, steps?.fold, steps?.length, asSource);
   const foldedView = (asSource) => partView([folded, "", ""], sample.folded_tree, 0, steps?.fold, asSource);
@@ -37,9 +40,10 @@ function sampleView(sample, steps, chosen) {
   let body = replyView(showsSource);
   if (!body.textContent.trim()) body.append(make("span", "note", folded ? "No reply follows." : "Empty."));
   if (thinking) {
+    thinking.fill = () => thinking.children[1] ?? thinking.appendChild(foldedView(showsSource));
     thinking.addEventListener("toggle", () => {
-      if (thinking.open) thinking.children[1] ?? thinking.append(foldedView(showsSource));
-      else thinking.scrollIntoView({ block: "nearest" });
+      if (!thinking.open) thinking.scrollIntoView({ block: "nearest" });
+      else if (!thinking.children[1]) markWide(thinking.fill());
     });
   }
 
@@ -55,8 +59,11 @@ function sampleView(sample, steps, chosen) {
       body.reveal(step, at - folded.length);
     }
   };
-  const strip = sample.strip && stripView(sample.strip, goTo);
+  const strip = sample.strips?.[measure] && stripView(sample.strips[measure], measure, goTo);
   const scores = sample.scores?.length > 0 && make("footer", "", ...sample.scores.map(scoreView));
-  const top = make("div", "top", sampleHeader(sample, chosen), strip);
-  return Object.assign(make("article", `sample kind-${KIND}`, top, thinking || null, body, scores), { jump: strip?.jump });
+  const header = sampleHeader(sample, chosen);
+  if (sample.truncated === "probably") header.lastChild.before(Object.assign(make("span", "tag reach", "probably truncated"), { title: "It stops at what looks like a length cap." }));
+  const lacksTokens = isShaded && strip && !steps && make("p", "note unshaded", "Not shaded: its tokens are left out of this page.");
+  const view = make("article", `sample kind-${KIND}`, make("div", "top", header, strip), lacksTokens, thinking || null, body, scores);
+  return Object.assign(view, { id: `sample-${sample.index}`, jump: strip?.jump });
 }

@@ -1,6 +1,5 @@
-// Tokens shaded by uncertainty. A character that spans tokens is drawn once, and lists them all.
+// A question's tokens, and the tip that shows a token's alternatives.
 
-const SHADES = [0.25, 0.75, 1.5, 2.5]; // nats
 const MISSING = -(2 ** 31);
 const tip = byId("alternatives");
 let vocabulary;
@@ -51,7 +50,7 @@ function tokenLabel(piece, pending) {
   return label.replace(/[\0- \x7f]/g, (c) => VISIBLE[c] ?? hex(c));
 }
 
-function alternatives(steps, step) {
+function alternatives(steps, step, measure) {
   if (steps.isInserted(step)) return make("table", "", make("caption", "", `Step ${step} · inserted with a tool's output`));
   const earlier = [step - 3, step - 2, step - 1].filter((at) => at >= 0).map((at) => vocabulary[steps.sampled(at).token]);
   const pending = earlier.join("").match(UNFINISHED)?.[0] ?? "";
@@ -70,7 +69,7 @@ function alternatives(steps, step) {
       make("td", "number", (raw ? logprob + steps.logsumexp(step) : logprob).toFixed(2)),
     );
   const head = make("tr", "", make("th", "", "token"), make("th"), make("th", "number", "p"), make("th", "number", raw ? "logit" : "log p"));
-  const caption = make("caption", "", `Step ${step}`, raw && ` · entropy ${steps.entropy(step).toFixed(2)} nats`);
+  const caption = make("caption", "", `Step ${step}`, ` · ${measure} ${Math.abs(steps[measure](step)).toFixed(2)} nats`);
   return make("table", "", caption, head, ...rows.map(line));
 }
 
@@ -79,11 +78,10 @@ function hideTip() {
   document.querySelector(".token.current")?.classList.remove("current");
 }
 
-function showTip(span, steps, [first, last]) {
+function showTip(span, parts) {
   hideTip();
   span.classList.add("current");
-  const shown = Array.from({ length: Math.min(last - first + 1, 4) }, (_, i) => first + i);
-  tip.replaceChildren(...shown.map((step) => alternatives(steps, step)));
+  tip.replaceChildren(...parts);
   Object.assign(tip.style, { left: 0, top: 0 });
   tip.hidden = false;
   const token = span.getBoundingClientRect();
@@ -91,60 +89,6 @@ function showTip(span, steps, [first, last]) {
   const top = token.bottom + height + 12 < innerHeight ? token.bottom + 6 : token.top - height - 6;
   tip.style.left = `${Math.max(8, Math.min(token.left, innerWidth - width - 8))}px`;
   tip.style.top = `${Math.max(8, top)}px`;
-}
-
-// The steps from `from` up to `to`. The view's `reveal` goes to one of them.
-function tokenView(steps, measure, from, to) {
-  const view = make("div", "prose");
-  const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-  const mark = make("mark");
-  const spans = [];
-  const extents = [];
-  let [first, worst] = [from, 0];
-  for (let step = from; step < to; step++) {
-    const text = decoder.decode(bytesOf(vocabulary[steps.sampled(step).token]), { stream: step < to - 1 });
-    const isInserted = steps.isInserted(step);
-    if (!isInserted) worst = Math.max(worst, steps[measure](step));
-    if (!text) continue;
-    const span = make("span", `token shade-${SHADES.filter((least) => worst >= least).length}`, text);
-    if (isInserted) span.classList.add("inserted");
-    if (/^[\r\n]/.test(text)) span.classList.add("break"); // or there is nothing to point at
-    const inAnswer = step >= steps.answerStart && step < steps.answerEnd;
-    if (inAnswer && !mark.parentNode) view.append(mark);
-    (inAnswer ? mark : view).append(span);
-    spans.push(span);
-    extents.push([first, step]);
-    [first, worst] = [step + 1, 0];
-  }
-
-  let current = -1;
-  let isPointedAt = false; // a jump scrolls the text under a resting mouse, which must not undo it
-  const visit = (position, byPointer = false) => {
-    isPointedAt = byPointer;
-    showTip(spans[(current = position)], steps, extents[position]);
-  };
-  view.addEventListener("pointermove", ({ target }) => {
-    if (!target.matches(".token.current") && spans.includes(target)) visit(spans.indexOf(target), true);
-  });
-  view.addEventListener("click", ({ target }) => spans.includes(target) && visit(spans.indexOf(target), true));
-  view.addEventListener("pointerleave", ({ pointerType }) => pointerType === "mouse" && isPointedAt && hideTip());
-  view.addEventListener("blur", hideTip);
-  view.addEventListener("keydown", (event) => {
-    const wanted = { ArrowRight: current + 1, ArrowLeft: current - 1, Home: 0, End: spans.length - 1 }[event.key];
-    if (wanted === undefined || !spans.length) return;
-    event.preventDefault();
-    const position = Math.max(0, Math.min(wanted, spans.length - 1));
-    spans[position].scrollIntoView({ block: "nearest" });
-    visit(position);
-  });
-  view.tabIndex = 0;
-  view.reveal = (step) => {
-    const position = Math.max(0, extents.findLastIndex(([start]) => start <= step));
-    view.focus({ preventScroll: true });
-    spans[position].scrollIntoView({ block: "center" });
-    visit(position);
-  };
-  return view;
 }
 
 byId("question-body").addEventListener("wheel", hideTip, { passive: true });

@@ -5,7 +5,7 @@ const MATH_TAGS = new Set(
   "math mi mn mo mtext mspace mrow mfrac msqrt mroot mstyle mpadded mphantom menclose msub msup msubsup munder mover munderover mmultiscripts mprescripts mtable mtr mtd".split(" "),
 );
 const ATTRIBUTES = new Set(
-  "value display displaystyle scriptlevel mathvariant form stretchy symmetric largeop movablelimits lspace rspace minsize maxsize accent accentunder linethickness width height depth voffset notation columnspan rowspan".split(" "),
+  "data-length data-diagram value display displaystyle scriptlevel mathvariant form stretchy symmetric largeop movablelimits lspace rspace minsize maxsize accent accentunder linethickness width height depth voffset notation columnspan rowspan".split(" "),
 );
 const trees = new Map(); // of short texts, such as answers
 
