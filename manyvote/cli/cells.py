@@ -18,6 +18,7 @@ def timing_facts(timing: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:
+    """Print the rows of `sweep.json` or `tick.json`, which store a finished cell as "complete"."""
     print_table(
         {
             "Tick": tick,
@@ -25,7 +26,7 @@ def print_cells(rows: list[dict[str, Any]], tick: str | None = None) -> None:
             **score_columns(row),
             "Agreement": percent(row["agreement"]),
             "Gate": row.get("gate"),
-            "State": "incomplete" if row.get("incomplete") else row["state"],
+            "State": "finished" if row["state"] == "complete" else row["state"],
         }
         for row in rows
     )
@@ -39,9 +40,9 @@ def score_columns(row: dict[str, Any]) -> dict[str, str | None]:
     is_withheld = row["accuracy"] is None and row.get("incomplete")
     return {
         "Questions": count(row["questions"]),
-        "Failed": count(row["failed"] or None),
-        "Accuracy": listed(None if is_withheld else percent(row["accuracy"]), *found),
-        "95%": interval(row["accuracy_interval"]),
-        "One sample": percent(row["sample_accuracy"]),
+        "Failed questions": count(row["failed"] or None),
+        "Vote accuracy": listed(None if is_withheld else percent(row["accuracy"]), *found),
+        "Question interval": interval(row["accuracy_interval"]),
+        "Sample accuracy": percent(row["sample_accuracy"]),
         "Tokens used": count(row.get("tokens_used")),
     }

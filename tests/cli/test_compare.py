@@ -90,7 +90,7 @@ def test_history_lists_nested_unfinished_and_damaged_runs(voted, tmp_path):
     (tmp_path / "runs/notes.txt").touch()
     rows = json.loads(command("history", tmp_path / "runs", "--json").stdout)
     assert {row["run"]: (row["state"], row["accuracy"]) for row in rows} == {
-        "2026/a": ("complete", 0.95),
+        "2026/a": ("finished", 0.95),
         "b": ("unfinished", None),
         "c": ("unreadable", None),
     }

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...formatting import count, percent, points
+from ...formatting import count, percent
 from ...sample import TRUNCATED
 from ...store.contents.questions import sample_caps
 from ...store.run_folder import RunFolder, result_groups
 from ...store.storage.parquet import DamagedFileError, read_table
 from ...voting.stopping import Stopper
-from .paired import Change, mean_change, vote_change
+from .paired import LEVEL, Change, mean_change, vote_change
 
 
 class Metric(NamedTuple):
@@ -32,9 +32,13 @@ class Metric(NamedTuple):
         return percent(value) if self.is_share else count(value)
 
     def change(self, difference: float) -> str:
-        if self.is_share:
-            return points(difference)
-        return f"{difference:+,.{int(abs(difference) < 100)}f}" if difference else "0.0"
+        """Write a difference in its unit. Only 0 is written as 0, or an interval would mislead."""
+        if not (size := 100 * difference if self.is_share else difference):
+            return "0.0"
+        digits = 0 if abs(size) >= 100 and not self.is_share else 1
+        while not round(size, digits):
+            digits += 1
+        return f"{size:+,.{digits}f}"
 
     @property
     def unit(self) -> str:
@@ -161,7 +165,13 @@ def notes(a: RunFolder, b: RunFolder, metrics: Metrics, pairs: int) -> Iterator[
 
 
 def p_text(p_value: float) -> str:
-    return "p < 1e-09" if p_value < 1e-9 else f"p = {p_value:.2g}"
+    """Write a p-value, with enough digits to show on which side of `LEVEL` it lies."""
+    if p_value < 1e-9:
+        return "p < 1e-09"
+    digits = 2
+    while p_value != LEVEL == float(f"{p_value:.{digits}g}"):
+        digits += 1
+    return f"p = {p_value:.{digits}g}"
 
 
 def describe_change(name: str, change: Change) -> str:

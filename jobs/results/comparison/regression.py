@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from ...formatting import points
 from ...spec.keys.section import Section
 from ...store.run_folder import RunFolder
 from ...store.storage.folder import Folder
@@ -151,12 +150,15 @@ def _notes(gate: GateSpec, metrics: Metrics, worse: list[str], pairs: int) -> It
 
 def describe(outcome: dict[str, Any]) -> str:
     changes = [
-        f"{name} {points(change['difference'])} points ({p_text(change['p_value'])})"
+        f"{METRICS[name].label.lower()} {METRICS[name].change(change['difference'])} points "
+        f"({p_text(change['p_value'])})"
         for name in outcome["gated"]
         if (change := outcome["metrics"][name])
     ]
     if outcome["questions"]:
-        changes.append("{lost} lost, {gained} gained of {questions}".format_map(outcome))
+        changes.append(
+            "{lost} lost and {gained} gained of {questions} questions".format_map(outcome)
+        )
     marked = f" ({', '.join(outcome['marks'])})" if outcome["marks"] else ""
     verdict = (
         f"Gate {verdict_of(outcome)}: {outcome['run']}{marked} against {outcome['baseline']}: "

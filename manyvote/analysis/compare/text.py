@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...jobs.formatting import UNKNOWN, clip, count, counted, interval, percent, points, short_gold
+from ...jobs.formatting import UNKNOWN, clip, count, counted, percent, short_gold
 from ...jobs.results.comparison.metrics import METRICS, describe_change, p_text
+from ...jobs.results.comparison.paired import LEVEL
 from ...jobs.terminal import one_line, print_table
 
 Json = Mapping[str, Any]
 SHOWN = 20
-LEVEL = 0.05
-_COLUMNS = ("Metric", "A", "B", "B - A", "95%", "Test", "Verdict")
+_COLUMNS = ("Metric", "A", "B", "B - A", "Question interval", "Test", "Verdict")
 
 
 def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
@@ -34,9 +34,9 @@ def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
                 "B": metric.value(change["b"]),
                 "change": metric.change(difference),
                 "B - A": f"{metric.change(difference)} {metric.unit}",
-                "95%": " to ".join(ends) or UNKNOWN,
+                "Question interval": " to ".join(ends) or UNKNOWN,
                 "Test": p_text(change["p_value"]),
-                "Verdict": verdict if change["p_value"] <= level else "",
+                "Verdict": verdict if change["p_value"] < level else "",
                 "sentence": describe_change(name, change),
             }
         )
@@ -74,7 +74,7 @@ def cell_grid(result: Json) -> CellGrid:
         headline = f"{headline} {counted(left, 'cell')} could not be compared.".lstrip()
     legend = (
         "Changes are B minus A, in points, and in tokens for length. A word marks a significant "
-        f"one: p is at most {level:.2g}, which is 5% shared among the compared cells."
+        f"one: p is below {level:.2g}, which is 5% shared among the compared cells."
     )
     labels = [m.label for m in METRICS.values() if any(m.label in rows for _, rows in cells)]
     return CellGrid(cells, labels, headline, legend, warnings)
@@ -106,9 +106,17 @@ def side_marks(pair: Json | None) -> list[str]:
     return [f"{s.upper()} is {mark}" for s in "ab" for mark in pair[s]["marks"]] if pair else []
 
 
+def side_names(pair: Json) -> dict[str, str]:
+    """Name each run by its location, without the folders that the two share."""
+    a, b = (pair[side]["run"].split("/") for side in "ab")
+    while len(a) > 1 and len(b) > 1 and a[0] == b[0]:
+        a, b = a[1:], b[1:]
+    return {"a": "/".join(a), "b": "/".join(b)}
+
+
 def print_runs(result: Json) -> None:
     is_partial = any(0 < result["graded"] < result[side]["questions"] for side in "ab")
-    accuracy = f"Accuracy on {result['graded']:,}" if is_partial else "Accuracy"
+    accuracy = f"Vote accuracy on {result['graded']:,}" if is_partial else "Vote accuracy"
     print_table(
         {
             "": side.upper(),
@@ -121,13 +129,11 @@ def print_runs(result: Json) -> None:
     )
     print()
     if result["graded"]:
-        verdict = "significant" if result["p_value"] <= 0.05 else "not significant"
+        verdict = "significant" if result["p_value"] < LEVEL else "not significant"
         print(
-            f"B - A: {points(result['difference'])} points "
-            f"(95%: {interval(result['difference_interval'], '+')}) "
-            f"on {result['graded']:,} paired questions\n"
-            f"{result['gained']:,} gained, {result['lost']:,} lost; "
-            f"exact McNemar p = {result['p_value']:.2g}, {verdict} at 5%"
+            f"B's vote gained {result['gained']:,} and lost {result['lost']:,} of "
+            f"{counted(result['graded'], 'paired question')}: "
+            f"{p_text(result['p_value'])}, {verdict} at 5%."
         )
     else:
         print(f"No question is graded in both runs. {result['changed_answers']:,} of ", end="")

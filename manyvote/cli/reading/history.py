@@ -1,14 +1,17 @@
 """`manyvote history`."""
 
+import logging
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from ...jobs.terminal import print_table
+from ...jobs.terminal import one_line, print_table
 from ..cells import score_columns
 from ..options import Json, print_json
 from .compare import Html, write_page
+
+log = logging.getLogger(__name__)
 
 
 def history(
@@ -22,7 +25,7 @@ def history(
     as_json: Json = False,
 ) -> None:
     """List the runs under a folder with their scores, oldest first."""
-    from ...analysis.compare.history import read_history
+    from ...analysis.compare.history import count_states, latest_rows, problem_of, read_history
     from ...analysis.sources import folder_of
 
     rows = read_history(folder_of(folder))
@@ -38,3 +41,7 @@ def history(
             | {"Gate": row["gate"], "State": row["state"]}
             for row in rows
         )
+        log.info(count_states(rows))
+        for row in latest_rows(rows):
+            if problem := problem_of(row):
+                log.info(one_line(f"{row['run']}: {problem}"))

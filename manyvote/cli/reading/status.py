@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from typing import Any
 
-from ...jobs.formatting import count, duration, listed, percent, rough_duration
+from ...jobs.formatting import count, counted, duration, listed, percent, rough_duration
 from ...jobs.terminal import print_facts, print_table
 from ..cells import timing_facts
 from ..options import Json, RunsArgument, print_json
@@ -47,15 +47,16 @@ def _print_run(seen: dict[str, Any]) -> None:
         lines["time left"] = f"about {rough_duration(seen['seconds_left'])}"
     if seen["driver_alive"] and seen["questions_graded"]:
         share, graded = percent(seen["accuracy_so_far"]), seen["questions_graded"]
-        lines["accuracy so far"] = listed(f"{share} of {graded:,} (provisional)", *seen["marks"])
+        so_far = f"{share} of {graded:,} (provisional)"
+        lines["vote accuracy so far"] = listed(so_far, *seen["marks"])
     if seen["state"] == "finished":
-        lines["accuracy"] = _marked_accuracy(seen)
+        lines["vote accuracy"] = _marked_accuracy(seen)
     lines["workers"] = (
         "{workers} ready, {workers_starting} starting, {workers_waiting} more wanted, "
         "{workers_lost} lost".format(**seen)
     )
     lines["retries"] = f"{seen['retries']:,}"
-    lines["errors"] = f"{seen['errors']:,} failed questions"
+    lines["errors"] = counted(seen["errors"], "failed question")
     if seen["state"] == "interrupted":
         lines["next"] = _AGAIN
     print_facts(lines.items())
@@ -70,8 +71,8 @@ def _print_cells(seen: dict[str, Any]) -> None:
             "Questions": "{questions_done:,} of {questions:,}".format(**cell)
             if "questions" in cell
             else None,
-            "Failed": count(cell.get("errors") or None),
-            "Accuracy": _marked_accuracy(cell) if cell["state"] == "finished" else None,
+            "Failed questions": count(cell.get("errors") or None),
+            "Vote accuracy": _marked_accuracy(cell) if cell["state"] == "finished" else None,
             "Samples": count(cell.get("samples")),
             "Tokens/s": count(cell.get("tokens_per_second")),
             "Time left": duration(cell.get("seconds_left")),

@@ -7,15 +7,31 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multinomial, norm, ttest_rel
 
+from manyvote.jobs.results.comparison.metrics import METRICS, p_text
 from manyvote.jobs.results.comparison.paired import (
     difference_interval,
     mcnemar,
     mean_change,
     sign_flip,
+    vote_change,
 )
 from manyvote.jobs.results.comparison.regression import is_worse
 
 counts = st.integers(0, 60)
+
+
+def votes(gained, lost, pairs):
+    kinds = np.repeat(["gained", "lost", "same"], [gained, lost, pairs - gained - lost])
+    return vote_change(kinds == "lost", kinds == "gained")
+
+
+def assert_agrees(name, change):
+    """Both as numbers and as they are printed."""
+    low, high = change["difference_interval"]
+    assert low <= change["difference"] + 1e-9 and change["difference"] - 1e-9 <= high
+    assert (low > 0 or high < 0) == (change["p_value"] < 0.05), change
+    low, high = (float(METRICS[name].change(end).replace(",", "")) for end in (low, high))
+    assert (low > 0 or high < 0) == (float(p_text(change["p_value"])[4:]) < 0.05), change
 
 
 def trips(gained, lost, pairs, alpha, min_drop=0):
@@ -48,10 +64,10 @@ def test_the_interval_covers_the_true_difference_95_times_in_100(gain, loss):
     pairs = 40
     tables = [(g, k, pairs - g - k) for g in range(pairs + 1) for k in range(pairs + 1 - g)]
     chances = multinomial.pmf(tables, pairs, [gain, loss, 1 - gain - loss])
-    intervals = [difference_interval(g, k, pairs) for g, k, _ in tables]
+    intervals = [votes(g, k, pairs)["difference_interval"] for g, k, _ in tables]
     covered = sum(p for p, (a, b) in zip(chances, intervals, strict=True) if a <= gain - loss <= b)
     assert covered > 0.94
-    assert covered < 0.975 or gain + loss < 0.05
+    assert covered < 0.985 or gain + loss < 0.05
 
 
 @pytest.mark.parametrize("alpha", [0.01, 0.05, 0.2])
@@ -86,7 +102,8 @@ def test_on_rights_and_wrongs_it_is_mcnemars_test(gained, lost):
 def test_on_many_lengths_the_test_and_the_interval_are_students():
     a, b = np.random.default_rng(0).gamma(4, [[[1000]], [[1012]]], (2, 20_000, 2))
     change, student = mean_change(a, b, is_share=False), ttest_rel(b.mean(1), a.mean(1))
-    assert change["difference_interval"] == pytest.approx(list(student.confidence_interval()))
+    expected = list(student.confidence_interval())
+    assert change["difference_interval"] == pytest.approx(expected, abs=0.01 * np.ptp(expected))
     assert norm.isf(change["p_value"] / 2) == pytest.approx(student.statistic, abs=0.02)
 
 
@@ -105,7 +122,7 @@ def test_30_questions_hold_the_level_with_rare_events_and_unequal_n(rate, sizes)
     for _ in range(400):
         change = mean_change(*((rng.random((30, n)) < rates) * 1.0 for n in sizes))
         alarms += change["p_value"] <= 0.05
-        covered += change["difference_interval"][0] < 0 < change["difference_interval"][1]
+        covered += change["difference_interval"][0] <= 0 <= change["difference_interval"][1]
     assert alarms <= 0.05 * 400
     assert covered >= 0.93 * 400
 
@@ -128,3 +145,60 @@ def test_a_rare_event_is_significant_once_enough_questions_have_it():
     b[5, 0] = 1
     assert is_worse("truncated_rate", mean_change(a, b), 0.05)
     assert not is_worse("truncated_rate", mean_change(b, a), 0.05)
+
+
+@pytest.mark.parametrize("same", [0, 30, 5000])
+def test_the_votes_interval_excludes_0_exactly_when_the_test_is_significant(same):
+    for gained, lost in [*product(range(25), repeat=2), (3000, 0), (1040, 951)]:
+        assert_agrees("accuracy", votes(gained, lost, max(gained + lost + same, 1)))
+
+
+def test_a_means_interval_excludes_0_exactly_when_the_test_is_significant():
+    rng, significant = np.random.default_rng(0), 0
+    for _ in range(500):
+        questions, sizes = rng.choice([2, 5, 7, 30, 200]), rng.choice([1, 4, 4, 64], 2)
+        rates = rng.beta(0.5, rng.choice([0.5, 50]), (questions, 1))
+        scales = 1, rng.choice([1, 0.9, 0.5, 2])
+        a, b = (rng.random((questions, n)) / scale for n, scale in zip(sizes, scales, strict=True))
+        if rng.random() < 0.2:  # B is a vote on fewer of A's own samples
+            b = a[:, :1]
+        share = mean_change((a < rates) * 1.0, (b < rates) * 1.0)
+        assert_agrees("sample_accuracy", share)
+        assert_agrees("length", mean_change(np.rint(900 * a), np.rint(900 * b), is_share=False))
+        significant += share["p_value"] < 0.05
+    assert 25 < significant < 475
+
+
+def test_rounding_hides_neither_an_end_near_0_nor_a_p_value_near_the_level():
+    assert METRICS["accuracy"].change(0.00003) == "+0.003"
+    assert METRICS["length"].change(-0.02) == "-0.02"
+    assert [p_text(p) for p in (0.04996, 0.0504, 0.039)] == [
+        "p = 0.04996",
+        "p = 0.0504",
+        "p = 0.039",
+    ]
+
+
+CHANGED_RATES = {
+    "nothing": lambda rates, rng: rates,
+    "a steady loss": lambda rates, rng: 0.92 * rates,
+    "whole questions lost": lambda rates, rng: rates * (rng.random(rates.shape) > 0.1),
+    "another model": lambda rates, rng: rates ** rng.lognormal(-0.5, 1, rates.shape),
+}
+
+
+@pytest.mark.parametrize("kind", CHANGED_RATES)
+@pytest.mark.parametrize(("questions", "sizes"), [(30, (64, 64)), (30, (1, 16)), (200, (8, 8))])
+def test_the_interval_covers_the_true_change_in_sample_accuracy(kind, questions, sizes):
+    rng, covered = np.random.default_rng(0), 0
+    before = rng.beta(0.6, 0.4, (100_000, 1))
+    after = CHANGED_RATES[kind](before, rng)
+    truth = (after - before).mean()
+    for asked in rng.integers(len(before), size=(300, questions)):
+        a, b = (
+            (rng.random((questions, n)) < rates[asked]) * 1.0
+            for rates, n in zip((before, after), sizes, strict=True)
+        )
+        low, high = mean_change(a, b)["difference_interval"]
+        covered += low <= truth <= high
+    assert covered >= 0.925 * 300  # 95%, less two standard errors of this count

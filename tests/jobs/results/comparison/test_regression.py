@@ -116,7 +116,10 @@ def test_a_servers_failures_are_left_out_and_told_and_the_gate_does_not_pass(tmp
     assert describe(gated(a, b)).startswith("Gate incomplete")
     assert "checked on 10 of 20" in describe(gated(a, b, metrics=["truncated_rate"]))
     rows = json.loads(command("history", tmp_path, "--json", "--html", tmp_path / "h.html"))
-    assert {r["run"]: r["state"] for r in rows} == {"a": "complete", "b": "incomplete"}
+    assert [(r["state"], "incomplete" in r["marks"]) for r in rows] == [
+        ("finished", False),
+        ("finished", True),
+    ]
     assert "50% truncated" in (tmp_path / "h.html").read_text()
 
 
