@@ -25,6 +25,7 @@ _ASSETS = [
     "sample.css",
     "tally.css",
     "elements.js",
+    "side.js",
     "typeset.js",
     "tokens.js",
     "shading.js",

@@ -134,7 +134,7 @@ def views(location):
         "status": command("status", location).stdout,
         "status of many": command("status", Path(location).parent).stdout,
         "show": command("show", location).stderr,
-        "sweep": score_columns({"questions": 4} | scores_of(run.summary))["Accuracy"],
+        "sweep": score_columns({"questions": 4} | scores_of(run.summary))["Vote accuracy"],
         "tracker": payload(run, "id", []).labels["marks"],
         "repr": repr(run),
         "notebook": run._repr_html_(),
