@@ -4,6 +4,8 @@
 
 RECORDED holds reasoning/DATASET_MODEL.jsonl.gz and, beside that folder, files of short samples.
 Exits with 1 if a target is missed. All sections take about ten minutes of one core.
+Other orderings move the mean accuracies by a few hundredths of a point. The docstrings of
+`evidence` and `certified` hold the tables that the page leaves out.
 """
 
 import argparse
@@ -120,6 +122,10 @@ def target(folder: Path) -> bool:
 
 
 def horizons(folder: Path) -> bool:
+    """Score `auto` at short horizons, with a vote by length.
+
+    At 16, the files' own savings average 11.7×, and the least is 8.5×.
+    """
     specs = {f"horizon {h}, length": StoppingSpec(rule="auto", horizon=h) for h in (32, 16, 12)}
     votes = dict.fromkeys(specs, VoteSpec(method="length"))
     outcomes = replay(reasoning(folder), specs, trials=20_000, votes=votes)
@@ -132,7 +138,17 @@ def horizons(folder: Path) -> bool:
 
 
 def evidence(folder: Path) -> bool:
-    """With a made-up score: normal noise, shifted for right samples to give the stated AUROC."""
+    """With a made-up score: normal noise, shifted for right samples to give the stated AUROC.
+
+    No recording with real confidences is at hand. These figures show what a score would have to be
+    worth at horizon 12, when it weighs only the stop, and when it also weighs the vote:
+
+    | AUROC | Fewer tokens | Stop: accuracy | Worst file | Stop and vote: accuracy | Worst file |
+    |---|---|---|---|---|---|
+    | 0.5 | 11.78× | -1.44 | -3.55 | -3.25 | -7.86 |
+    | 0.7 | 12.10× | -0.34 | -2.33 | -0.07 | -3.50 |
+    | 0.8 | 12.30× | +0.26 | -1.69 | +1.80 | -1.48 |
+    """
     spec = StoppingSpec(rule="auto", horizon=12, evidence="rewards")
     specs, votes = (
         {"stop and vote": spec, "stop": spec},
@@ -208,7 +224,19 @@ def short(folder: Path) -> bool:
 
 
 def certified(_: Path, trials: int = 4_000, cap: int = 256) -> bool:
-    """How often a rule fires on an answer that is not the most likely one, which is answer 0."""
+    """How often a rule fires on an answer that is not the most likely one, which is answer 0.
+
+    With the default settings, as a share of all 4,000 questions in each row:
+
+    | Answers' chances, % | `certified` fires | `certified` wrong | `beta` wrong |
+    |---|---|---|---|
+    | 70, 30 | 99.6% | 0.0% | 1.1% |
+    | 55, 45 | 7.0% | 0.3% | 13.0% |
+    | 50.1, 49.9 | 2.4% | 1.2% | 30.8% |
+    | 34, 33, 33 | 0.1% | 0.1% | 19.4% |
+    | 30, 25, and 45 answers at 1 | 3.0% | 0.1% | 11.7% |
+    | 20 answers, nearly equal | 0.0% | 0.0% | 1.0% |
+    """
     questions = {
         "70/30": [70, 30],
         "55/45": [55, 45],

@@ -5,6 +5,9 @@
 The job replays samples of five turns at 10 ms a token, once as they are and once with their four
 calls run. Each call sleeps for 0.2 s. An engine that waited for them would keep 76% of its speed at
 the default turn length.
+
+The first call factors a number and expands a cube with SymPy, and sums an array with NumPy. Memory
+is the processes' proportional set size, without the kernel's page tables.
 """
 
 import argparse
@@ -52,6 +55,13 @@ async def interpreters() -> None:
 
 
 def tokens_per_second(arguments: argparse.Namespace, tools: list[str]) -> float:
+    """Return the speed of a replayed job on one worker.
+
+    By default the job has 1,024 samples and 64 slots, and makes about 100 calls a second. On 2
+    cores of an AMD EPYC, `--batch 256 --turn-tokens 100 --seconds 20` asks for twice as many calls,
+    and keeps 49% of its speed. `--batch 256 --turn-tokens 400` keeps 78%, since all 256 samples
+    start an interpreter in the same instant.
+    """
     tokens = (CALLS + 1) * arguments.turn_tokens
     questions = round(arguments.seconds * arguments.batch / (STEP * tokens * N))
     last = "So the answer is 7.".ljust(len(TURN))

@@ -1,4 +1,7 @@
-"""The SHA-256 of a model's file. A large file is read once on a machine, until it changes."""
+"""The SHA-256 of a model's file. A large file is read once on a machine, until it changes.
+
+The hashes are kept in `manyvote/hashes` under `XDG_CACHE_HOME`, which is `~/.cache` by default.
+"""
 
 import hashlib
 import json

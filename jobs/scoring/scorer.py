@@ -1,6 +1,10 @@
 """A scorer says what a sample's score depends on. Whatever is asked twice is worked out once.
 
 Scorers are plain data, and import no function and load no model until one is put to work.
+
+A hash of what a score depends on is its key. The scoring stage works out the keys that `scores/`
+lacks, and aggregation looks the same keys up, so neither keeps another record. Each scorer costs
+one more reading of the samples.
 """
 
 import hashlib

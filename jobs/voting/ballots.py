@@ -2,6 +2,10 @@
 
 It is pure and sees no gold, so the driver, aggregation, `simulate` and `manyvote.vote` cannot
 disagree. Comparing answers can take a second: keep it off an engine's event loop.
+
+Aggregation reads a sample once, for every method and both strictnesses. A worker reads it at most
+once as it is drawn. The driver compares answers on its loop, where a hard symbolic pair can hold up
+new tasks until the comparison's time limit.
 """
 
 import itertools

@@ -3,6 +3,9 @@
 Asking for more would only queue them here, while another worker's GPU may be idle. A sample in
 flight counts at its own run's length. A free place must hold one of the longest run's, since any
 run may take it.
+
+Samples of all ages hold less than their final lengths. So as samples end, it takes up to twice as
+many, while none waits and the cache has room.
 """
 
 import math

@@ -1,6 +1,8 @@
 """The tool loop: the engine draws a turn, its calls run, and the engine goes on after the results.
 
 Each turn is a request of its own. While a sample's calls run, another sample has its slot.
+
+The next turn finds the trace in the engine's prefix cache, unless that memory has been given away.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,8 @@
 
 Quoted text cannot close its quote, end a turn, or hold a verdict for the judge to echo.
 A verdict is a whole value after the marker that was asked for. Its formatting does not matter.
+
+A reply with no marker may open with a bare verdict. Each vote reads the stored replies again.
 """
 
 import json

@@ -2,6 +2,8 @@
 
 Thinking and reasoning are drawn with no grammar, at full speed. The grammar begins where the answer
 does. That follows from the sample's tokens alone, so a resumed sample is held as it was before.
+
+A grammar over the whole sample would fill and apply a mask for every token of a long thought.
 """
 
 from collections.abc import Sequence

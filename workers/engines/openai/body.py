@@ -1,4 +1,11 @@
-"""A sample's request, in the API that suits the server and the prompt."""
+"""A sample's request, in the API that suits the server and the prompt.
+
+When a server refuses a field, the run gives way if the samples' distribution stays the same. It
+renames `max_tokens` to `max_completion_tokens`, leaves out a neutral field, asks for 20, then 5,
+then no alternatives, and sends a seed's low 31 bits, then no seed. Of these, a vLLM server
+gets only the renaming. `extra_body` cannot remove `max_tokens` from the completions API, whose
+default is 16.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

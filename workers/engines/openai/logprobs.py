@@ -1,4 +1,8 @@
-"""A reply's log-probabilities, as per-token columns. A placeholder is never stored as a figure."""
+"""A reply's log-probabilities, as per-token columns. A placeholder is never stored as a figure.
+
+A sampled token with a placeholder gets the most that it could have had. That is the least of the
+lowest listed probability, the probability left over (at least 1e-7), and 1/21.
+"""
 
 import math
 from array import array

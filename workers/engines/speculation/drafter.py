@@ -6,6 +6,8 @@ samples grow, so it fits whichever language model writes them.
 
 All state is on one device, and nothing here waits for it. A wrong guess costs time and changes no
 sample, so the table simply overwrites what collides.
+
+On a GPU every sample gets the same number of drafts, so that the step replays a CUDA graph.
 """
 
 from collections.abc import Mapping, Sequence

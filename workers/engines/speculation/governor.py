@@ -3,6 +3,8 @@
 Drafts are nearly free while a step waits for memory, and cost as much as tokens once it is bound by
 arithmetic. Which holds depends on the device, the model, the batch and its lengths, so the governor
 assumes nothing. It keeps one level, and now and then tries another for a few steps.
+
+A step that also reads long prompts measures nothing, so a long stretch of those ends the drafts.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 vLLM's own reload passes over what it cannot find or does not know of, and at most logs that. So
 every old tensor is spoilt first, and the reload counts only if none is spoilt afterwards.
+
+Three things have kept old values: the prefix cache, a tensor that the checkpoint lacks, and the CPU
+build's packed copy of a tied output layer.
 """
 
 from collections.abc import Iterator
