@@ -1,8 +1,8 @@
 """A worker: one engine, which outlives the runs that it serves. Ray makes an actor of it.
 
-A worker on several nodes has one more actor on each of the others, which only `follow`s.
+A worker that spans several nodes has one more actor on each other node, which runs `hold_ranks`.
 
-It ends itself, and every process that it started, when its driver is gone.
+A worker ends itself, and every process that it started, when its driver is gone.
 """
 
 import asyncio
@@ -154,7 +154,7 @@ class Worker:
             self._sessions.stop()
 
     async def leave(self) -> None:
-        """End its runs, and keep the engine for as long as the driver lives."""
+        """End the worker's runs, and keep the engine for as long as the driver lives."""
         async with self._engine_lock:
             self._expected_by = math.inf
             if self._sessions:

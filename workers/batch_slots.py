@@ -30,9 +30,10 @@ class BatchSlots:
 
     @property
     def demand(self) -> int:
-        """Where samples are short, a few are held in reserve, so that the engine never drains.
+        """How many more samples the worker would take.
 
-        A long one would wait here for minutes, while another worker may have room for it.
+        Short samples get a small reserve, so that the engine never drains. Long samples get none: a
+        long sample would wait here for minutes, while another worker may have room for it.
         """
         times = self._finish_times
         while times and times[0] < time.monotonic() - _RESERVE_SECONDS:
@@ -60,7 +61,7 @@ class BatchSlots:
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """Let another sample have a running one's slot meanwhile. It gets one back at once."""
+        """Lend a running sample's slot to another. The lender gets a slot back without waiting."""
         lendable = max(_MOST_UNDER_WAY - self.engine.capacity, _ALWAYS_LENDABLE)
         count = int(self._lent < lendable)
         self._taken, self._lent = self._taken - count, self._lent + count

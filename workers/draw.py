@@ -21,7 +21,7 @@ class Draw:
     key: SampleKey
     request: Request
     chain: Sequence[Segment] = ()
-    """Its checkpoint, when it was leased."""
+    """The segments of the sample's checkpoint at the time it was leased."""
     inherited: Inherited | None = None
     earlier: "asyncio.Future[dict[int, Sample]] | None" = None
     """Its question's samples in the run that this one continues."""
@@ -31,14 +31,14 @@ class Draw:
     """The last segment of its checkpoint."""
     resumed_tokens: int = 0
     so_far: Callable[[int], Sample] | None = None
-    """For a sample of several turns, in place of its request's, which knows only the last."""
+    """Replaces `request.so_far` for a sample of several turns, since that knows only the last."""
     sample: Sample | None = None
     ballot: Ballot | None = None
     scores: Mapping[str, Any] | None = None
 
     @property
     def tokens(self) -> int:
-        """How many the model has generated so far."""
+        """How many tokens the model has generated so far."""
         return self.resumed_tokens + self.request.tokens_made
 
     @property
@@ -63,14 +63,14 @@ class Draw:
         else:
             try:
                 new = so_far(start)
-            except (RequestError, RuntimeError):  # it is spoilt, as its engine will report
+            except (RequestError, RuntimeError):  # the engine will report this fault
                 return None
         if new.length <= start:
             return None
         return NewTokens(self.key, self._identity(facts), self.saved, new)
 
     def let_go(self) -> None:
-        """Drop what refers back to the request, and holds megabytes."""
+        """Drop the `so_far` callbacks, which refer back to the request and hold megabytes."""
         self.so_far = self.request.so_far = None
 
     def _identity(self, facts: EngineFacts) -> int:

@@ -59,7 +59,7 @@ class Environment:
 
     @classmethod
     def of(cls, job: "Job", location: str) -> Self:
-        """For work on a job, in the run folder at `location`."""
+        """Return the environment for work on a job, whose run folder is at `location`."""
         # Not at the top: this module is imported to start Ray while the rest is still loading.
         from ..jobs.runs.services import services_of, stores_of
 
@@ -75,8 +75,8 @@ class Environment:
         if home := os.environ.get(REAL_HOME):
             os.environ["HOME"] = home
         os.environ.update(NO_TELEMETRY)
-        # A node's own variables win, though its role does not: AWS tries variables first.
-        # Its keys win as a set, since our session token would spoil them.
+        # A node's own variables win over ours. Its IAM role does not, as AWS tries variables first.
+        # Its AWS keys win as a set, since our session token would spoil them.
         own = _AWS_KEYS if "AWS_ACCESS_KEY_ID" in os.environ else ()
         for name, value in self.variables.items():
             if name not in own:

@@ -27,7 +27,7 @@ _STAGES = {
     "downloading the model": rb"Downloading the weights",
     "compiling": rb"Dynamo bytecode|Compiling a graph|Capturing CUDA graph|Warming up model",
 }
-"""What a worker or vLLM prints as each begins."""
+"""What a worker or vLLM prints as each stage begins."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Copy:
     folder: Folder
     name: str
     file: IO[bytes] | None
-    """On a disk. An object cannot be appended to."""
+    """The open file, if the folder is on a disk. An object in a bucket cannot be appended to."""
     start: int
     saved: int
 

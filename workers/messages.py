@@ -1,4 +1,4 @@
-"""What passes between the driver and a worker. Of what a model writes, only answers do."""
+"""What passes between the driver and a worker. It holds answers, but never a sample's text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class RunContext:
 
     @property
     def name(self) -> str:
-        """Tells it from the other runs on a worker."""
+        """The name that tells this run from the others on a worker."""
         return self.probe
 
     def log_name(self, number: int, node_rank: int = 0) -> str:
@@ -80,7 +80,7 @@ class Task:
 @dataclass(frozen=True)
 class Call:
     tasks: Mapping[str, Task]
-    """By run, those that join too. A run that has none leaves the worker."""
+    """Each run's task, joining runs included. A run that has no task leaves the worker."""
     joins: Sequence[RunContext] = ()
 
 
@@ -91,7 +91,7 @@ class Receipt(NamedTuple):
     keys: Sequence[SampleKey]
     symptoms: Symptoms
     answers: Mapping[SampleKey, str | None]
-    """Of those whose answers the worker has read."""
+    """The answers of the samples that the worker has read."""
 
 
 class Released(NamedTuple):
@@ -111,18 +111,18 @@ class Update:
     running: int = 0
     """Samples that should be making tokens."""
     waits_because: str | None = None
-    """Why others may be making none."""
+    """Why the other samples in the engine may be making no tokens."""
     tokens: int = 0
-    """All that it has made, in flight and aborted ones too."""
+    """All the tokens that the run has made here, in running and aborted samples too."""
     drafts_kept: int = 0
-    """Those of its tokens that took no step of their own."""
+    """How many of those tokens were kept drafts, which took no step of their own."""
     finished: Mapping[SampleKey, Ballot | None] = field(default_factory=dict)
-    """With their ballots, under a stopping rule."""
+    """The samples that have finished. Under a stopping rule, each comes with its ballot."""
     released: Sequence[Released] = ()
     segments: Sequence[tuple[SampleKey, Segment]] = ()
     receipts: Sequence[Receipt] = ()
     stopped: bool = False
-    """It was told to stop, and has saved all that it held."""
+    """The run was told to stop, and has saved all that it held."""
     crash: str | None = None
     """Why the engine is dead."""
 
@@ -130,10 +130,10 @@ class Update:
 @dataclass(frozen=True)
 class Reply:
     updates: Mapping[str, Update] = field(default_factory=dict)
-    """By run, for each that is open."""
+    """The update of each open run, by name."""
     opened: Mapping[str, EngineFacts] = field(default_factory=dict)
     errors: Mapping[str, ManyvoteError] = field(default_factory=dict)
-    """Why a run could not open, or go on. It has left."""
+    """Why a run could not open or go on. Such a run has left the worker."""
     free: int = 0
     """How many more samples would start at once."""
     capacity: int = 0

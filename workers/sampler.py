@@ -42,7 +42,7 @@ class Sampler:
         self.crash: BaseException | None = None
         self.running: dict[SampleKey, Draw] = {}
         self._in_engine: dict[SampleKey, Request] = {}
-        """Those that are past waiting for storage."""
+        """The running samples that no longer wait for storage."""
         self._backlog: dict[SampleKey, Draw] = {}
         self._slots, self._settings, self._on_end = slots, settings, on_end
         self._folder, self._job, self._facts = run.folder, run.job, facts
@@ -66,7 +66,7 @@ class Sampler:
 
     @property
     def tokens(self) -> int:
-        """All that it has made, those of running samples too."""
+        """All the tokens made so far, in running samples too."""
         return self._ended_tokens + sum(draw.request.tokens_made for draw in self.running.values())
 
     @property
@@ -152,7 +152,7 @@ class Sampler:
 
 
 def _begin_reading_images(folder: Folder, *names: str) -> "asyncio.Future[list[StoredImage]]":
-    """A question's samples all await this, and so reach the engine together."""
+    """Start reading images. A question's samples all await this, so they start together."""
 
     def read() -> list[StoredImage]:
         try:

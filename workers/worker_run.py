@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 15
 CHECKPOINT_TOKENS = 150_000
-"""So that the last checkpoint of a fast engine is small: 28 MB with 20 logits a token."""
-_YOUNG_SECONDS = 2  # a sample that has run for less is likely to finish before the next one
+"""This many new tokens also cause a checkpoint, to keep it small: 28 MB at 20 logits a token."""
+_YOUNG_SECONDS = 2  # a younger sample is likely to finish before the next checkpoint
 
 
 class WorkerRun:
@@ -42,7 +42,7 @@ class WorkerRun:
         facts: EngineFacts,
         tools: ToolLoop | None = None,
     ) -> None:
-        """It sets `news` when it has something for the driver. Blocks on storage."""
+        """The run sets `news` when it has something for the driver. This blocks on storage."""
         self._slots, self._news, self._folder, self._facts = slots, news, run.folder, facts
         self._sampler = Sampler(slots, settings, run, facts, self._ended, tools)
         self._outbox = Outbox(run, facts)
@@ -91,7 +91,7 @@ class WorkerRun:
 
     @property
     def crashed(self) -> bool:
-        """Storage and a wrong set-up would fail any other worker too, so they are no crash."""
+        """Whether the engine is dead. Bad storage or set-up is no crash: any worker would fail."""
         return not isinstance(self._sampler.crash or self._error, ManyvoteError | None)
 
     @property

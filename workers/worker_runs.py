@@ -1,7 +1,7 @@
 """The runs that share a worker's engine: one call in for all of them, and one reply out.
 
-A run that is refused, or whose storage fails, leaves alone. A dead engine stops them all, and each
-saves what it holds before the driver hears of it.
+If a run is refused or its storage fails, only that run leaves. A dead engine stops every run, and
+each saves what it holds before the driver hears of it.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ class WorkerRuns:
         """By the kind of sandbox."""
         self._open: dict[str, WorkerRun] = {}
         self._wanted: dict[str, asyncio.Event] = {}
-        """By run, opening or open. Set when the driver has no more use for it here."""
+        """An event for each opening or open run, set when the driver ends that run here."""
         self._lives: set[asyncio.Task[None]] = set()
         self._opened: dict[str, EngineFacts] = {}
         self._errors: dict[str, ManyvoteError] = {}

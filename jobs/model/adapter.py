@@ -11,7 +11,7 @@ from ..spec import Job
 from .files import fetch_weights, is_folder, locate, read_json, revision_of
 from .weights import check_weights, matrix_shapes
 
-_PEFT_RANK = 8  # its default
+_PEFT_RANK = 8  # PEFT's default
 _EMBEDDINGS = ("lm_head", "model.embed_tokens")
 _PLAIN_INITS = ("true", "false", "gaussian", "eva", "orthogonal")
 
@@ -19,7 +19,7 @@ _PLAIN_INITS = ("true", "false", "gaussian", "eva", "orthogonal")
 @dataclass(frozen=True, slots=True)
 class AdapterConfig:
     rank: int
-    """The largest of its modules'."""
+    """The largest rank among the adapter's modules."""
     adapts_embeddings: bool
     changes_base: bool
     """Loading it may rewrite the base model's weights or layers, as with PiSSA and LoftQ."""
@@ -58,7 +58,7 @@ class Adapter:
             ) from None
 
     def checked_revision(self) -> str:
-        """Return the revision that pins it. Refuse what is not a whole LoRA adapter."""
+        """Return the revision that pins the adapter. Refuse anything but a whole LoRA adapter."""
         self.config()
         folder = locate(self.name, self.revision, "lora")
         if is_folder(self.name):

@@ -45,7 +45,10 @@ def read_config(folder: Path, trust_remote_code: bool, needs_class: bool) -> Any
 
 
 def can_generate(config: Any, needs_class: bool) -> bool:
-    """Unless `needs_class`, an architecture that Transformers does not know is taken to."""
+    """Return whether the model can write text.
+
+    An architecture that Transformers does not know is assumed to, unless `needs_class` is set.
+    """
     auto = import_module("transformers.models.auto.modeling_auto")  # `from` would demand torch
     if getattr(config, "is_encoder_decoder", False):
         return False

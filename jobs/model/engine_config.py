@@ -45,10 +45,10 @@ class EngineConfig:
     gpus: float | None
     max_logprobs: int
     max_ban_bytes: int
-    """These two size buffers as the engine starts. Only an unusual job raises them."""
+    """With `max_logprobs`, this sizes buffers as the engine starts. Few jobs raise either."""
     speculation: Speculation = "auto"
     lora_rank: int | None = None
-    """The largest that it has room for. None for a plain engine."""
+    """The largest adapter rank that the engine has room for. None if it takes no adapters."""
     max_loras: int = 0
     """How many adapters share a batch. Others wait their turn."""
     lora_embeddings: bool = False
@@ -56,15 +56,15 @@ class EngineConfig:
     only_adapter: Adapter | None = None
     """Set for the rare adapter that can share an engine with no other, nor with its base model."""
     images: bool = False
-    """Whether it loads the model's vision part. Only a run's prepared questions tell."""
+    """Whether the model's vision part is loaded. It is known once the questions are prepared."""
     features: frozenset[Feature] = field(default=frozenset(), compare=False)
-    """What its jobs use that is best tried out while the engine is still empty."""
+    """The features that its jobs use. They are best tested while the engine is still empty."""
     closes_thinking: bool = field(default=False, compare=False)
-    """Whether a job has a thinking budget. Any engine serves one, and this one does so faster."""
+    """Whether a job has a thinking budget. Any engine serves such a job, but faster with this."""
     has_turns: bool = field(default=False, compare=False)
-    """Likewise, whether a sample may be several requests: with tools, or with a form."""
+    """Whether a sample may take several requests, for tools or a form. It too is only for speed."""
     workers_on_node: int = field(default=1, compare=False)
-    """How many share the node's memory, where they have no GPU."""
+    """How many workers share the node's memory, where they have no GPU."""
     meeting: Meeting | None = field(default=None, compare=False)
     """Set for a worker that spans several nodes."""
 

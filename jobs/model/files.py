@@ -54,7 +54,7 @@ def locate(name: str, revision: str | None, key: str) -> Path:
 
 
 def fetch_weights(name: str, revision: str | None, key: str) -> Path:
-    """Return the model's folder, with its weights. File locks make that one download a node."""
+    """Return the model's folder, with its weights. File locks ensure one download per node."""
     folder = locate(name, revision, key)
     if revision and is_folder(name) and revision != revision_of(name, folder, revision):
         raise InputError(
@@ -118,7 +118,8 @@ def revision_of(name: str, folder: Path, stored: str | None = None) -> str:
     if not is_folder(name):
         return folder.name
     patterns = [*(pattern for pattern in _DESCRIPTION if pattern != "*.py"), *_WEIGHTS]
-    if not (folder / "config.json").is_file():  # beside one, it would change stored runs' revisions
+    # Hashing params.json beside a config.json would change the revisions of stored runs.
+    if not (folder / "config.json").is_file():
         patterns.append(MISTRAL_CONFIG)
     files = sorted(
         {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}

@@ -33,7 +33,7 @@ _MODEL_DEFAULTS = {
 
 @dataclass(frozen=True, slots=True)
 class Model:
-    """All None for recorded samples, and for a server's model that is not at hand."""
+    """A model's description. It is empty for recorded samples, and for a server's unknown model."""
 
     revision: str | None = None
     lora_revision: str | None = None
@@ -41,7 +41,7 @@ class Model:
     context: int | None = None
     """The most tokens that a prompt and its sample may have together."""
     longer_context: int | None = None
-    """What vLLM gives a LongRoPE model only when asked to."""
+    """The longer context that vLLM gives a LongRoPE model only when asked to."""
     vocab_size: int | None = None
     eos_token_ids: frozenset[int] = frozenset()
     """Every EOS that the config, the generation config or the tokenizer declares."""
@@ -49,7 +49,7 @@ class Model:
     chat_format: ChatFormat | None = None
     shape: Shape = field(default_factory=Shape)
     processor: Any = None
-    """Of a vision model that we load, where the questions have images."""
+    """The processor of a vision model that we load. It is set if the questions have images."""
 
     def tokenizer_files(self) -> dict[str, bytes]:
         """Return what decodes a run's token ids.
@@ -140,10 +140,10 @@ def with_model_defaults(job: Job, model: Model, stored: Job | None = None) -> tu
 
 
 def with_long_context(job: Job, model: Model, stored: Job | None) -> tuple[Job, Model, list[str]]:
-    """Return the job with a LongRoPE model's whole context, if its samples may need that, and a
-    note.
+    """Give a LongRoPE model its whole context, if the samples may need it.
 
-    That changes the logits at every position, so a stored run stays as it began.
+    Return the job, the model and a note. The longer context changes the logits at every position,
+    so a stored run stays as it began.
     """
     if not (model.context and model.longer_context):
         return job, model, []
@@ -187,8 +187,8 @@ def find_model(engine: EngineConfig, plain_text: bool = False) -> Model:
         return _describe(engine, str(named), "engine.args.tokenizer", needs_class=False)
     if not is_folder(engine.model) and engine.model.count("/") != 1:
         return Model()
-    # A server calls its model what it likes, so finding it is a bonus. Where we are unsure of its
-    # prompts, the server makes them.
+    # A server may give its model any name, so the model may not be found. If it is not, or its chat
+    # format is unknown, the server makes the prompts.
     try:
         model = _describe(engine, engine.model, "model", needs_class=True)
     except InputError:
@@ -202,7 +202,7 @@ def find_model(engine: EngineConfig, plain_text: bool = False) -> Model:
 
 
 def find_config(engine: EngineConfig) -> Any:
-    """Return Transformers' config of a model that it is to load."""
+    """Return Transformers' config of the model that the transformers engine will load."""
     assert engine.model
     folder = locate(engine.model, engine.revision, "model")
     return _config(engine, engine.model, folder, "model", needs_class=True)

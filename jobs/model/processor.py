@@ -55,7 +55,7 @@ def _load(folder: Path, trust_remote_code: bool) -> Any:
         return transformers.AutoProcessor.from_pretrained(
             folder, trust_remote_code=trust_remote_code
         )
-    # Its part for videos needs torchvision, which the command line does not import.
+    # The processor's video part needs torchvision, which the command line does not import.
     files = (read_json(path) for path in folder.glob("*processor_config.json"))
     whole = getattr(transformers, next(filter(None, (f.get("processor_class") for f in files))))
     parts = [part for part in whole.get_attributes() if part != "video_processor"]

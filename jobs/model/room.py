@@ -21,9 +21,10 @@ _WIDTHS, _STAGES = (1, 2, 4, 8), (2, 3, 4, 6, 8)
 
 
 def split_advice(job: Job, gpu_bytes: int | None) -> str | None:
-    """Advise more GPUs for each worker, if the weights take over half of those that it has.
+    """Advise more GPUs for each worker, if the weights take over half of its GPU memory.
 
-    Otherwise say if its GPUs repeat the KV cache. Without `gpu_bytes`, they are the usual ones.
+    Otherwise say whether its GPUs repeat the KV cache. Without `gpu_bytes`, a GPU of the usual size
+    is assumed.
     """
     if job.engine.name != "vllm" or not job.model or job.engine.args.get("quantization"):
         return None
@@ -73,7 +74,7 @@ def local_gpu_bytes() -> int | None:
 
 
 def _weight_bytes(name: str, folder: Path, config: PlainConfig) -> float:
-    """A hub model's index gives the size before any weights are downloaded."""
+    """Return the weights' size. A hub model's index gives it before they are downloaded."""
     indexes = map(read_json, sorted(folder.glob("*.index.json")))
     size = next((index.get("metadata", {}).get("total_size") for index in indexes), None)
     with suppress(InputError):

@@ -14,14 +14,14 @@ _LARGE_MIXTURE = 4  # GPUs. From here on, a slice of each expert is too thin for
 
 @dataclass(frozen=True)
 class Shape:
-    """None where the config does not say."""
+    """The sizes that decide how a model splits. Each is None where the config does not say."""
 
     heads: int | None = None
     kv_heads: int | None = None
     layers: int | None = None
     experts: int | None = None
     is_latent: bool = False
-    """Its cache is one vector a token for all heads, as DeepSeek-V3's is."""
+    """The cache holds one vector per token for all heads, as DeepSeek-V3's does."""
     is_plain: bool = True
     """Every layer attends to the whole context."""
 
@@ -91,5 +91,6 @@ def split_arguments(engine: EngineConfig, shape: Shape, ranks_on_node: int) -> d
     # vLLM splits the context only with some kernels, which these settings may rule out.
     is_usual = engine.args.keys().isdisjoint({"kv_cache_dtype", "attention_backend"})
     if shape.is_latent and shape.is_plain and is_usual and not engine.insists_on_drafts:
-        arguments[CONTEXT_SPLIT] = min(size, ranks_on_node)  # it talks at every layer
+        # The split stays within a node, since its GPUs communicate at every layer.
+        arguments[CONTEXT_SPLIT] = min(size, ranks_on_node)
     return arguments

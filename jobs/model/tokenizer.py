@@ -43,7 +43,7 @@ def load_tokenizer(folder: Path, config: Any, trust_remote_code: bool) -> Any:
 def _from_tekken(folder: Path) -> Any:
     from transformers.integrations.mistral import convert_tekken_tokenizer
 
-    # Given None, it would make up a template even for a base model.
+    # Given None, the converter would make up a template even for a base model.
     tokenizer = convert_tekken_tokenizer(str(folder / _TEKKEN), chat_template="")
     jinja = folder / "chat_template.jinja"
     tokenizer.chat_template = (

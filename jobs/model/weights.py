@@ -1,4 +1,4 @@
-"""What a folder's weights are, and whether all are there, by their headers: no tensor is read."""
+"""Describes a folder's weights and checks that they are whole. Only their headers are read."""
 
 import logging
 import re
@@ -19,7 +19,7 @@ _FIX = "Let its saving or copying finish, or fetch it again."
 def check_weights(name: str, folder: Path, key: str) -> None:
     try:
         files = weight_files(name, folder, key)
-    except InputError as error:  # enough to check a job with; a worker would refuse it
+    except InputError as error:  # a job can be checked without weights, but not run
         return log.warning("%s", error)
     if missing := _missing_shard(folder, {path.name for path in files}):
         raise InputError(f"{key}={name} lacks {missing}. {_FIX}")
@@ -53,7 +53,7 @@ def matrix_shapes(folder: Path) -> dict[str, list[int]]:
 def _missing_shard(folder: Path, present: set[str]) -> str | None:
     for index in sorted(folder.glob("*.index.json")):
         listed = set(read_json(index).get("weight_map", {}).values())
-        # An index with none of these files is that of another format.
+        # An index that lists none of these files belongs to another format.
         if listed & present and (gone := [n for n in listed if not (folder / n).is_file()]):
             return f"{min(gone)}, which {index.name} lists"
     # The index is saved last, so a checkpoint that is still being written has none.
@@ -73,7 +73,7 @@ def _damage(path: Path) -> str | None:
         if b"git-lfs" in start:
             return "it is only a Git LFS pointer"
         if path.suffix == ".safetensors":
-            with safe_open(path, "numpy"):  # it holds the header against the file's size
+            with safe_open(path, "numpy"):  # opening checks the header against the file's size
                 return None
         return None if start.startswith(_PICKLE) or zipfile.is_zipfile(path) else "no zip directory"
     except (SafetensorError, OSError) as error:

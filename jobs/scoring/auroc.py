@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 def auroc(scored: Iterable[tuple[float | None, bool]]) -> float | None:
-    """The chance that a right sample outscores a wrong one. None unless there are both."""
+    """Return the chance that a right sample outscores a wrong one, or None without both kinds."""
     right: list[float] = []
     wrong: list[float] = []
     for score, is_right in scored:

@@ -1,7 +1,7 @@
 """How sure the model was of a sample, from its captured logits. Higher is always surer.
 
-Every score is numpy over the whole sample. One that the captured columns cannot give, or that is
-not finite, is None.
+Each score is computed with numpy over the whole sample. A score is None if the captured columns
+cannot give it, or if it is not finite.
 """
 
 import math
@@ -23,7 +23,7 @@ Floats = NDArray[np.float64]
 Span = tuple[int, int]
 
 LONGEST_WINDOW = 2048
-LEAST_RELIABLE = 25
+LEAST_RELIABLE = 25  # how many of a sample's tokens decide its LogTokU score
 
 
 def confidences(

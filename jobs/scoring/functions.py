@@ -1,4 +1,4 @@
-"""The user's own grader and scores. One that raises, crashes or hangs has given no score."""
+"""The user's own grader and scores. A call that raises, crashes or hangs gives no score."""
 
 import inspect
 import os

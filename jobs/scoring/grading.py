@@ -1,4 +1,4 @@
-"""The last step, and the only one that sees a gold."""
+"""Grades answers. This is the last step, and the only one that sees a gold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ def assuming(verdict: bool, grades: Sequence[bool | None]) -> list[bool]:
 
 
 class Grader:
-    """Grades one question's answers, each distinct one once. Any of its golds is right."""
+    """Grades one question's answers, each distinct answer once. A match with any gold is right."""
 
     def __init__(
         self,

@@ -90,7 +90,7 @@ def _pins(job: Job, earlier: Pins) -> dict[str, str]:
 
 
 def _trained_system(spec: RewardModelSpec, earlier: Pins) -> str | None:
-    """Return the system message on a model's card. A run that began without it goes on so."""
+    """Return the system message from a model's card. A run that began without it gets none."""
     if pin_name(spec.model, spec.revision) in earlier:
         return earlier.get(prompt_pin(spec.model))
     return _ACEMATH_SYSTEM if "acemath" in spec.model.lower() else None

@@ -41,7 +41,7 @@ class RewardScorer(Scorer):
     stored_kind = "RewardScorer"
 
     spec: RewardModelSpec
-    """Its revision is pinned, unless a server holds it."""
+    """The model's revision is pinned, unless a server holds the model."""
 
     def settings(self) -> object:
         spec = self.spec

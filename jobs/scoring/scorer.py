@@ -1,10 +1,10 @@
-"""A scorer says what a sample's score depends on. Whatever is asked twice is worked out once.
+"""A scorer says what a sample's score depends on. Equal inputs are scored only once.
 
 Scorers are plain data, and import no function and load no model until one is put to work.
 
-A hash of what a score depends on is its key. The scoring stage works out the keys that `scores/`
-lacks, and aggregation looks the same keys up, so neither keeps another record. Each scorer costs
-one more reading of the samples.
+A score's key is a hash of those inputs. The scoring stage computes the scores whose keys `scores/`
+lacks. Aggregation looks up the same keys, so neither keeps another record. Each scorer costs one
+more reading of the samples.
 """
 
 import hashlib
@@ -36,7 +36,7 @@ class Bulk:
 
     key: str
     place: Any = field(compare=False)
-    """What its scorer's `bulk_reader` finds it by."""
+    """Where the scorer's `bulk_reader` finds the content."""
     fetch: Callable[[], Any] | None = field(default=None, compare=False)
     """On a Ray actor, returns what the driver has read."""
 
@@ -50,10 +50,10 @@ class ScoringQuestion:
     choices: Sequence[str] | None
     golds: list[str]
     grader: Grader
-    """The exact comparison."""
+    """Compares an answer with the golds exactly."""
     row_json: str
     secret_columns: Sequence[str]
-    """Those that the job names for its gold and its tests."""
+    """The columns that the job names for its gold and its tests."""
 
     @property
     def with_choices(self) -> str:
@@ -87,7 +87,7 @@ class ScoringSample:
 
     @cached_property
     def reply(self) -> str:
-        """Without its thinking."""
+        """The sample's text without its thinking."""
         return "" if self.only_thought else self.text[slice(*reply_span(self.text))]
 
 
@@ -118,7 +118,7 @@ class Scorer(ABC):
         return stored
 
     def as_read_now(self, inputs: Inputs, stored: Score) -> Score:
-        """Return a stored score. A value that was read from its output is read again."""
+        """Return a stored score. A scorer that parses its value from an output parses it again."""
         return stored
 
     def bulk_reader(self) -> Callable[[Any], Any]:

@@ -32,7 +32,7 @@ def _means(samples: Sequence[ScoringSample], matrix: np.ndarray) -> list[Score |
 
 @dataclass(frozen=True)
 class RougeScorer(Scorer):
-    """A sample's stored vector compares it with those before it, so more samples redo nothing."""
+    """Stores each sample's similarity to the earlier samples, so adding samples redoes nothing."""
 
     stored_kind = "RougeScorer"
 

@@ -17,7 +17,10 @@ from pathlib import Path
 
 
 def sources_of(module: str) -> dict[str, Path]:
-    """By module, starting with this one, which has been imported. Empty if it has no file."""
+    """Return the source files of an imported module and of its local imports, by module.
+
+    The module itself comes first. The result is empty if the module has no file.
+    """
     own = Path(getattr(sys.modules[module], "__file__", None) or "")
     if not own.is_file():
         return {}
@@ -40,7 +43,10 @@ def hash_of(sources: dict[str, Path]) -> str:
 
 
 def drop_stale_bytecode(sources: dict[str, Path]) -> None:
-    """Python itself misses an edit that keeps a file's size, within the second of the last."""
+    """Delete bytecode that may be stale.
+
+    Python itself misses an edit that keeps a file's size and comes within a second of the last.
+    """
     for path in filter(_is_local, sources.values()):
         with suppress(OSError):
             cached = Path(cache_from_source(str(path)))
@@ -54,7 +60,7 @@ def _is_local(path: Path) -> bool:
 
 
 def _imports(module: str, path: Path) -> Iterator[str]:
-    """Every name that may be a module which it imports, with the packages around each."""
+    """Yield every name that may be a module which this one imports, and its parent packages."""
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
     names = [package]
     with suppress(SyntaxError, ValueError):  # a compiled module, or one that will not import
@@ -82,7 +88,7 @@ def _named_by(node: ast.AST) -> list[str]:
 
 
 def _file_of(module: str) -> Path | None:
-    """Found without running any module."""
+    """Find a module's file without running any module."""
     top, *inner = module.split(".")
     if top == "manyvote":
         return None

@@ -6,9 +6,10 @@ _Z = 1.2815515655446004  # one-sided, 90%
 
 
 def least_agreement(votes: int, used: int, cap: int) -> float:
-    """A lower bound on the winner's share of all `cap` samples, of which `used` were drawn.
+    """Return a lower bound on the winner's share of `cap` samples, of which `used` were drawn.
 
-    The others are taken to agree at Wilson's lower bound. With none left, the share is exact.
+    The undrawn samples are assumed to agree at Wilson's lower bound. If all were drawn, the share
+    is exact.
     """
     if not votes or used >= cap:
         return votes / max(used, 1)

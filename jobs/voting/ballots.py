@@ -43,19 +43,19 @@ class Ballot:
     """All that a vote may know of a sample. It holds no text."""
 
     answer: str | None
-    """Normalised. None abstains."""
+    """The normalised answer. A ballot with None abstains."""
     answer_class: int | None = None
     """Equal for equivalent answers of a question, once `Ballots` has pooled them."""
     tokens: int = 0
     scores: dict[str, float | None] = field(default_factory=dict)
     stored_scores: dict[str, float | None] | None = None
-    """Where a vote has had a score worked out again: those that a stopping rule read."""
+    """The scores that a stopping rule read. Set only if a vote has had a score computed again."""
     outputs: tuple[str | None, ...] | None = None
-    """Where samples pool by what they do: what it gave for each input. None agrees with nothing."""
+    """The sample's output for each input, if samples pool by output. None agrees with nothing."""
     forced: bool = False
     """The sample ran out of its thinking budget."""
     fallback: bool = False
-    """It only breaks a tie, or stands in when nothing else voted. To a rule, it abstains."""
+    """The ballot only breaks a tie, or votes if no other did. For a stopping rule it abstains."""
     source: str = ""
     """The file that holds the sample."""
     other_answer: str | None = None
@@ -71,9 +71,9 @@ class Ballot:
     text_hash: int = 0
     text_size: int = 0
     unit: str | None = None
-    """A stated unit that `answer` leaves out, as no gold and no other ballot has called for it."""
+    """A unit that the sample stated. `answer` omits it until a gold or another ballot needs it."""
     fields: Fields | None = None
-    """Those of a JSON answer, once `Ballots` has pooled it. Each has a vote of its own."""
+    """A JSON answer's fields, once `Ballots` has pooled it. Each field has a vote of its own."""
 
     @property
     def in_full(self) -> str | None:
@@ -166,7 +166,7 @@ class Ballots:
         return self
 
     def _note_unit(self, ballot: Ballot, unit: str) -> None:
-        """Once two units disagree, every answer of the question is spelled with its own."""
+        """Note a ballot's unit. Once two units disagree, every answer shows its own unit."""
         if self._units_differ:
             ballot.show_unit()
         elif all(units_agree(unit, other) for other in self._units):
@@ -200,7 +200,10 @@ def field_classes(ballots: Sequence[Ballot]) -> dict[str, list[int | None]]:
 
 
 def spellings(ballots: Iterable[Ballot]) -> dict[int | None, str | None]:
-    """Return each class's commonest answer, by which it is shown and graded, in any order."""
+    """Return each class's commonest answer, by which the class is shown and graded.
+
+    The order of the ballots does not change the result.
+    """
     counts = Counter((ballot.answer_class, ballot.answer) for ballot in ballots)
     return dict(sorted(counts, key=lambda key: (counts[key], -len(key[1] or ""), key[1] or "")))
 

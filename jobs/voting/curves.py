@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 SUBSETS = 512
-"""maj@k is exact where there are at most this many subsets, and seeded beyond."""
-_FEW_SAMPLES = 8  # so few fall into the same pattern in many questions
+"""maj@k is exact up to this many subsets. Beyond that, it uses a seeded choice of subsets."""
+_FEW_SAMPLES = 8  # with so few, many questions have the same pattern, so their curves are cached
 
 
 def curve_sizes(n: int) -> tuple[int, ...]:
-    """The values of k that a curve over `n` samples shows."""
+    """Return the values of k that a curve over `n` samples shows."""
     if n <= 10:
         return tuple(range(1, n + 1))
     return (*(2**power for power in range((n - 1).bit_length())), n)
@@ -40,7 +40,7 @@ def maj_at_k(
     sizes: Sequence[int],
     fallback: Sequence[bool] = (),
 ) -> list[float]:
-    """`right` says which samples are correct, and `fallback` which only break ties."""
+    """Return maj@k for each size. `right` marks right samples, and `fallback` the tie-breakers."""
     n, hits = len(classes), sum(right)
     if not hits or hits == n - classes.count(None):
         return pass_at_k(n, hits, sizes)  # no wrong answer can outvote a right one
@@ -52,7 +52,10 @@ def field_vote_at_k(
     sizes: Sequence[int],
     fallback: Sequence[bool] = (),
 ) -> list[float]:
-    """maj@k where every field's vote must be right. Each has its samples' classes and grades."""
+    """Return maj@k where every field's vote must be right.
+
+    Each of `fields` holds the samples' classes and their grades.
+    """
     contests = tuple({(tuple(classes), tuple(right)) for classes, right in fields})
     curve = _known_curve if len(contests[0][0]) <= _FEW_SAMPLES else _curve
     return curve(contests, tuple(sizes), tuple(fallback))
@@ -92,7 +95,7 @@ def output_vote_at_k(
     sizes: Sequence[int],
     fallback: Sequence[bool],
 ) -> list[float]:
-    """maj@k where the sample wins whose outputs agree with the most others', input by input."""
+    """Return maj@k where the winner is the sample whose outputs agree most with the others'."""
     n, width = len(outputs), max(map(len, outputs))
     agreement = np.zeros((n, n))
     for place in range(width):
@@ -115,7 +118,11 @@ def output_vote_at_k(
 
 @lru_cache(maxsize=64)
 def _subsets(n: int, sizes: tuple[int, ...]) -> tuple[NDArray[np.intp], ...]:
-    """Subsets laid end to end: members, their subset, where subsets start, where sizes start."""
+    """Lay the subsets of every size end to end, and return four arrays.
+
+    They hold the members, each member's subset, where each subset starts, and each size's first
+    subset.
+    """
     groups = [_of_size(n, k) for k in sizes]
     lengths = np.concatenate([np.full(len(group), group.shape[1]) for group in groups])
     return (

@@ -34,8 +34,11 @@ _SHORTEST = 100  # a trace below this many tokens has skipped its reasoning, and
 
 class Winner(NamedTuple):
     first: int | None = None
-    """The position of the winning class's first ballot; of its best, under a stored score or
-    where its samples only do the same. None if every one abstained."""
+    """The position of the winning class's first ballot, or None if every ballot abstained.
+
+    It is the class's best-scored ballot instead if the vote reads a stored score, or reads any
+    score of samples that were pooled by their outputs.
+    """
     votes: int = 0
     tied: bool = False
     composite: str | None = None
@@ -84,7 +87,7 @@ def _vote_among(
     signal: str | None,
     spec: VoteSpec,
 ) -> Winner:
-    """Vote with the ballots in these classes: those of their answers, or of one field."""
+    """Return the winner among `classes`, which are those of whole answers or of one field."""
     counted, voted, spare = voters(ballots), classes, Counter[int | None]()
     if len(counted) < len(ballots):
         voted = [c for c, ballot in zip(classes, ballots, strict=True) if not ballot.fallback]
@@ -119,7 +122,7 @@ def _vote_by_field(
         sources = {path: ballots[firsts[path]].answer or "" for path in paths}
         composite = with_fields(ballots[nearest].answer or "", sources)
         key = object_key(composite)
-        # Where one winner lies inside another, what is left may be some ballot's after all.
+        # If one winning field lies inside another, the composite may still equal a ballot's answer.
         equal = (p for p, b in enumerate(ballots) if b.answer and object_key(b.answer) == key)
         if (same := next(equal, None)) is None:
             return Winner(nearest, 0, tied, composite)

@@ -20,7 +20,7 @@ from .simulation import MAJORITY, Recording, Voting, simulate
 FEWEST_QUESTIONS = 40
 _Z = 1.645  # one-sided, at a 5% significance level
 _UNSEEN_LOSS = 25
-"""Points. One imagined question that loses this many keeps a few easy ones from looking safe."""
+"""In points. Counting one unseen question with this loss keeps an easy pilot from looking safe."""
 _EFFORTS_AND_HORIZONS = [(4, None), (2, None), (1, None), *((1, h) for h in (32, 24, 16, 12, 8))]
 
 Json = dict[str, Any]

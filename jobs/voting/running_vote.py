@@ -1,7 +1,7 @@
 """One question's vote while its samples arrive, in any order.
 
-What is needed, and where it stops, is decided in index order alone. Only `chance` looks past a
-missing sample, and it decides nothing but what is drawn first.
+Which samples are needed, and where the vote stops, is decided in index order alone. Only `chance`
+looks past a missing sample, and it decides only which samples are drawn first.
 """
 
 import itertools
@@ -22,7 +22,7 @@ class RunningVote:
         self._kind, self._rule, self._cap, self._known = kind, rule, cap, dict(stored)
         self._pooled = Ballots(kind, rule, cap)
         self._needed = self._expected = 0
-        """Worked out when they are asked for. 0 until then."""
+        """Both are computed when they are first asked for, and are 0 until then."""
         self._count()
 
     @property
@@ -42,10 +42,7 @@ class RunningVote:
             self._count()
 
     def forget(self, indices: Iterable[int]) -> None:
-        """Forget samples that were lost before they were stored.
-
-        They may say something else next time.
-        """
+        """Forget samples that were lost before they were stored. A redraw may answer otherwise."""
         if [self._known.pop(index) for index in indices if index in self._known]:
             self._pooled = Ballots(self._kind, self._rule, self._cap)
             self._count()

@@ -25,7 +25,7 @@ from .support import signal_read_by
 ABSTAINS = -1
 _ORDERINGS_AT_ONCE = 1024
 _PREFIXES = 16
-"""A weighted vote is slow, so fixed n takes it at this many sizes, and interpolates."""
+"""A weighted vote is slow, so fixed n is voted at only this many sizes, and interpolated."""
 Ints = NDArray[np.int64]
 
 
@@ -41,10 +41,10 @@ MAJORITY = Voting()
 
 @dataclass(frozen=True)
 class Recording:
-    """One question's samples, at least one."""
+    """One question's samples. There is at least one."""
 
     ballots: Sequence[Ballot]
-    """Pooled."""
+    """The ballots, pooled into classes."""
     right: frozenset[int] | None
     """The classes that match the gold; None without one."""
     is_right: Callable[[str], bool] = lambda answer: False
@@ -53,7 +53,7 @@ class Recording:
 
 @dataclass
 class _Sums:
-    """Over questions, of each one's mean over orderings."""
+    """Sums over the questions. Each question adds its mean over the orderings."""
 
     tokens: float = 0
     samples: float = 0
@@ -130,7 +130,7 @@ def simulate(
         return float(100 * questions_gained / graded) if graded else None
 
     def outcome(total: _Sums) -> dict[str, Any]:
-        # Between two whole numbers, fixed n gives the larger to a share of the questions.
+        # A fractional n means that a share of the questions get one sample more than the rest.
         costs, sizes = np.unique(fixed_tokens[1:], return_index=True)
         n = float(np.interp(total.tokens, costs, sizes + 1))
         fixed_gain = np.interp(n, range(cap + 1), fixed_right) - fixed_right[-1]

@@ -68,7 +68,7 @@ def why_unsupported(
 def supported_methods(
     job: Job, facts: EngineFacts | None
 ) -> tuple[dict[Method, str | None], dict[Method, str]]:
-    """Return the methods to show side by side, each with its score; and why not the others."""
+    """Return the methods to show, each with its score, and what each other method lacks."""
     methods: dict[Method, str | None] = {}
     lacking: dict[Method, str] = {}
     chosen = signal_of(job.vote.method, job, facts)
@@ -87,7 +87,10 @@ def supported_methods(
 
 
 def check_vote(job: Job, facts: EngineFacts | None = None, has_rewards: bool | None = None) -> None:
-    """Refuse a method or evidence that the run's data cannot support. None: not known yet."""
+    """Refuse a method or evidence that the run's data cannot support.
+
+    `facts` and `has_rewards` are None while they are not yet known.
+    """
     signal = signal_of(job.vote.method, job, facts)
     if signal and (lack := why_unsupported(signal, job, facts, has_rewards)):
         raise refusal(job, lack)

@@ -1,11 +1,11 @@
 """How many samples fill an engine, at the lengths that each of its runs has shown so far.
 
 Asking for more would only queue them here, while another worker's GPU may be idle. A sample in
-flight counts at its own run's length. A free place must hold one of the longest run's, since any
-run may take it.
+flight counts at its own run's mean length. A free place counts at the longest run's length, since
+any run may take it.
 
-Samples of all ages hold less than their final lengths. So as samples end, it takes up to twice as
-many, while none waits and the cache has room.
+A batch with samples of all ages holds fewer tokens than their final lengths. So as samples end, the
+capacity grows to at most twice that estimate, while no sample waits and the cache has room.
 """
 
 import math
@@ -17,15 +17,15 @@ from .protocol import Request, Settings
 
 _SLACK = 1.25  # a few wait inside, so that a freed place is taken in the very next step
 _MEMORY = 512  # finished samples that the estimate looks back on
-_SHARERS = 4  # samples counted on to share a prompt's cache
+_SHARERS = 4  # how many samples are assumed to share a prompt's cache
 _ROOMY, _FULL = 0.9, 0.95  # shares of the cache
-_STRETCH_A_BATCH = 0.5  # while as many samples end as are running
-_MOST_STRETCH = 2  # samples of all ages are half drawn
+_STRETCH_A_BATCH = 0.5  # the stretch changes by this much each time the whole batch turns over
+_MOST_STRETCH = 2  # in a batch of all ages, the mean sample is half drawn
 
 
 @dataclass(slots=True)
 class Lengths:
-    """Of one run's samples."""
+    """The lengths of one run's samples."""
 
     planned: int
     """Until some have been drawn, samples are taken to be half as long as this."""
@@ -45,7 +45,7 @@ class Lengths:
         self._finished_tokens = self._finished_tokens * keep + tokens
 
     def mean(self) -> float:
-        """Short samples finish first, so the tokens of unfinished ones count towards the mean."""
+        """Estimate the mean length. Unfinished samples count too, since short ones end first."""
         unfinished = sum([request.tokens_made for request in self.in_flight.values()])
         tokens = self.planned / 2 + self._finished_tokens + unfinished
         return min(tokens / (1 + self._finished), self.max_tokens)
@@ -61,7 +61,7 @@ class Capacity:
         self._runs: dict[Settings, Lengths] = {}
         self._fitting = math.inf
         self._stretch: float = 1
-        """How many times the cache the samples in flight may come to, at their final lengths."""
+        """The samples in flight may add up to this many caches, at their final lengths."""
         self._ended = 0
 
     def open(self, settings: Settings) -> None:
@@ -75,7 +75,7 @@ class Capacity:
 
     @contextmanager
     def drawing(self, request: Request) -> Iterator[Lengths]:
-        """Counts the request as in flight, and gives its run's lengths to add to."""
+        """Count the request as in flight, and yield its run's lengths for the caller to add to."""
         lengths = self._runs.get(request.settings) or Lengths(1, 1, 1)
         lengths.in_flight[id(request)] = request
         try:

@@ -18,12 +18,12 @@ _LN2 = math.log(2)
 
 
 def capture(logits: Tensor, sampled: Tensor, k: int, temperatures: Tensor) -> tuple[Tensor, Tensor]:
-    """From (rows, vocabulary) logits: (rows, k + 1) int32 ids and (rows, k + 5) float32 scores."""
+    """Return (rows, k + 1) int32 ids and (rows, k + 5) float32 scores of a step's logits."""
     return pack(logits, sampled, k, *scan(logits, temperatures))
 
 
 def scan(logits: Tensor, temperatures: Tensor) -> tuple[Tensor, Tensor]:
-    """Each whole group's maximum, and each row's `WHOLE_VOCABULARY`.
+    """Return each whole group's maximum, and each row's `WHOLE_VOCABULARY`.
 
     The mean leaves out the tokens that the model rules out with -inf. A greedy row's temperature
     counts as 1.
@@ -45,7 +45,7 @@ def scan(logits: Tensor, temperatures: Tensor) -> tuple[Tensor, Tensor]:
         top.copy_(torch.cat((found, chunk[:, whole:]), 1).amax(1))
         torch.sub(chunk, top[:, None], out=shifted)
         torch.mean(shifted, 1, out=mean)
-        if not logits.is_cpu or mean.isinf().any():  # a device is not asked, as that would wait
+        if not logits.is_cpu or mean.isinf().any():  # asking a GPU would wait for it
             torch.nan_to_num(shifted, math.nan, neginf=0, out=weights)
             torch.div(weights.sum(1), size - shifted.isneginf().sum(1), out=mean)
         # In bits, as exp2 is twice as fast as exp. The floor keeps out -inf and slow denormals.

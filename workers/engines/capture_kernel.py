@@ -16,7 +16,7 @@ BLOCK = 4096
 def kernel(  # type: ignore[no-untyped-def]
     logits, stride, size, temperatures, maxima, figures, BLOCK: tl.constexpr, GROUP: tl.constexpr
 ):
-    """One program a row. The sums are kept relative to `top`, the largest logit so far."""
+    """Scan one row per program. The sums are relative to `top`, the largest logit so far."""
     row = tl.program_id(0).to(tl.int64)
     groups = size // GROUP
     temperature = tl.load(temperatures + row)
@@ -42,7 +42,7 @@ def kernel(  # type: ignore[no-untyped-def]
         total = total * tl.exp(rise) + tl.sum(weights)
         tempered *= tl.exp((top - new_top) * scale)
         tempered += tl.sum(tl.exp((block - new_top) * scale))
-        counts = ~(block == float("-inf"))  # a NaN does, so that it shows
+        counts = ~(block == float("-inf"))  # a NaN counts, so that it shows in the mean
         plain += tl.sum(tl.where(counts, block, 0.0))
         allowed += tl.sum(counts.to(tl.int32))
         top = new_top

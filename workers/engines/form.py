@@ -25,7 +25,7 @@ class Form:
 
     @classmethod
     def of(cls, job: Job) -> Self | None:
-        """Return None for a job with tools too: its turns end in calls, which fit no form."""
+        """Return the job's form, if any. A job with tools has none, since calls fit no form."""
         if not job.answers.has_form or job.sampling.tools:
             return None
         return cls(job.answers.schema, job.answers.labels, job.prompt.style == "cot")
@@ -36,7 +36,7 @@ class Form:
 
     @property
     def as_schema(self) -> dict[str, Any]:
-        """For a server that takes only the schema of an object."""
+        """The form as the schema of an object, for a server that takes nothing else."""
         return self.schema or {
             "type": "object",
             "properties": {"answer": {"type": "string", "enum": list(self.labels)}},

@@ -80,17 +80,21 @@ class Request:
     recorded: Sample | None = None
     """What the data holds for it, if the engine serves recorded samples."""
     images: Sequence[StoredImage] = ()
-    """Those that the prompt names. A question's requests share them."""
+    """The images that the prompt names. A question's requests share them."""
     tokens_made: int = 0
     """New tokens so far. The engine keeps it current, and exact when the request is cancelled."""
     drafts_kept: int = 0
-    """Those of the new tokens that took no step of their own."""
+    """How many of the new tokens were kept drafts, which took no step of their own."""
     waits_because: str | None = None
-    """Set by an engine that limits the request's waits itself: why it may be making no token.
-    Such a request does not count towards `workers.stall_seconds`."""
+    """Why the request may be making no token. An engine that times its own waits sets this.
+
+    Such a request does not count towards `workers.stall_seconds`.
+    """
     so_far: Callable[[int], Sample] | None = None
-    """Set by an engine that could continue it: the sample up to now, with no text, and with its
-    per-token columns from the given position on. It still works after a cancel or a crash."""
+    """Returns the sample so far, with no text, and with its columns from the given position on.
+
+    An engine that can continue the sample sets this. It still works after a cancel or a crash.
+    """
 
     @property
     def limit(self) -> int:
@@ -105,23 +109,23 @@ class Engine(Protocol):
 
     @property
     def cheap_capacity(self) -> float:
-        """With this many requests a step takes twice as long as with one. It prices drawing ahead.
+        """How many requests make a step twice as slow as one does. It prices drawing ahead.
 
-        Infinite where a fuller batch is no slower, and 0 where every token costs the same.
+        It is infinite where a fuller batch is no slower, and 0 where every token costs the same.
         """
 
     async def prepare(self, settings: Settings) -> EngineFacts:
-        """Call it before the first request with `settings`, also while others are in flight.
+        """Prepare for requests with `settings`, and say what they will store.
 
-        It says what such requests will store. What it cannot honour is an `InputError`, and the
-        engine goes on serving the others. Several calls may be under way at once.
+        Call it before the first such request. Other requests and other calls may be under way. A
+        setting that the engine cannot honour is an `InputError`, and the other runs go on.
         """
 
     def release(self, settings: Settings) -> None:
-        """Let go of a run that has left. No request or `prepare` of it is in flight.
+        """Let go of a run that has left, and has no request or `prepare` in flight.
 
-        The run no longer counts in `capacity`, and its adapter is freed unless another uses it. It
-        may be repeated, and may follow a `prepare` that failed.
+        The run no longer counts in `capacity`, and its adapter is freed unless another run uses it.
+        The call may be repeated, and may follow a `prepare` that failed.
         """
 
     async def generate(self, request: Request) -> Sample:

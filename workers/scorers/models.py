@@ -119,12 +119,15 @@ class RewardModel:
             return torch.tensor(values, device=self._model.device)
 
         logits = self._model(**{name: padded(name) for name in rows[0]}).logits
-        return logits.reshape(len(rows), -1).float().tolist()  # some give a bare number a text
+        return logits.reshape(len(rows), -1).float().tolist()  # some models give a scalar per text
 
 
 class EmbeddingModel:
-    """Reads the Sentence Transformers layout itself. That library installs scikit-learn, which
-    Transformers then imports in every engine, at seconds for each start."""
+    """A sentence embedding model, read from the Sentence Transformers layout without that library.
+
+    The library installs scikit-learn. Transformers then imports it in every engine, which adds
+    seconds to each start.
+    """
 
     def __init__(self, scorer: EmbeddingScorer) -> None:
         name, key = scorer.model, "vote.embedding_model"

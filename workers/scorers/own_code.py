@@ -31,7 +31,10 @@ def check_own_code(spec: RewardModelSpec, key: str) -> None:
 
 @cache  # once for all the cells of a sweep
 def _import_error(reference: str, folder: str) -> str | None:
-    """In a process of its own, since the driver may have imported Transformers without torch."""
+    """Try to import a model's class, and return the error if there is one.
+
+    The import runs in a new process, since the driver may have imported Transformers without torch.
+    """
     command = [sys.executable, "-P", "-c", _IMPORT, reference, folder]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     last_line = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"

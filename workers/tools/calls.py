@@ -53,7 +53,7 @@ class Call(NamedTuple):
 
 class Calls(NamedTuple):
     start: int
-    """Where the first begins in the turn."""
+    """Where the first call begins in the turn."""
     calls: Sequence[Call]
 
 
@@ -69,7 +69,7 @@ class CallReader:
         self._template = response_templates.load_response_template(spec)
 
     def read(self, turn: str) -> Calls | None:
-        """Return the calls in the model's own format. One that it only thought of is none."""
+        """Return the calls in the model's own format. A call inside its thinking does not count."""
         from transformers.utils.chat_parsing import parse_response
 
         said = without_thoughts(turn)
@@ -124,5 +124,5 @@ def _decoded(value: Any) -> Any:
 
 
 def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no file takes."""
+    """Replace half of a surrogate pair, which JSON can spell and no file can hold."""
     return text.encode(errors="replace").decode()

@@ -44,7 +44,7 @@ class ToolLoop:
 
     @classmethod
     def of(cls, job: Job, pool: InterpreterPool) -> Self:
-        """It loads the tokenizer, so call it off the event loop."""
+        """Make a job's loop. This loads the tokenizer, so call it off the event loop."""
         return cls(job, find_model(EngineConfig.of(job), job.prompt.chat is False), pool)
 
     async def generate(self, draw: Draw, slots: BatchSlots, facts: EngineFacts) -> Sample:
@@ -62,7 +62,7 @@ class ToolLoop:
                     return turn if turn.void else trace.ending_with(turn)
                 if turn.generated_tokens >= request.limit:
                     return trace.ending_with(_cut_short(turn, "max_tokens"))
-                if trace.calls and trace.calls[-1].status == "refused":  # it was told, and went on
+                if trace.calls and trace.calls[-1].status == "refused":  # it called after a refusal
                     refused: list[Outcome] = [("", "refused")] * len(asking.calls)
                     last = replace(turn, text=asking.text)
                     return trace.ending_with(_with_calls(last, asking, refused, request, trace))

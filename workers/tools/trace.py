@@ -21,7 +21,7 @@ class Trace:
         self._request, self._facts, self._is_billed = request, facts, is_billed
         self._answered: list[Sample] = []
         self.waiting: Sample | None = None
-        """A turn that the engine has finished, while its calls run or once it has ended all."""
+        """A finished turn that is not yet answered: its calls run, or it ended the sample."""
         if earlier := request.continues:
             answered, unfinished = _split(earlier)
             if answered:

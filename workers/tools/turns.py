@@ -48,7 +48,7 @@ class Asking(NamedTuple):
     start: int
     calls: Sequence[Call]
     role: Role
-    """Of the message that is to hold the results."""
+    """The role of the message that is to hold the results."""
 
 
 class Turns:
@@ -170,7 +170,7 @@ class Turns:
     def _inserted_columns(
         self, turn: Sample, asking: Asking, inserted: str, facts: EngineFacts
     ) -> dict[str, Any]:
-        """Without a tokenizer, all that is inserted counts as one token."""
+        """Return the columns of inserted text. Without a tokenizer, it counts as one token."""
         columns: dict[str, Any] = {}
         if self._has_ids(turn):
             # Encoded alone, it would gain the space that SentencePiece starts a text with.

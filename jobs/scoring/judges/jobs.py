@@ -14,7 +14,7 @@ _OF_A_SERVER = ("base_url", "api_key", "headers", "concurrency", "retries", "tim
 """The `engine.args` that hold for every model of one server."""
 
 _VERDICT_LINE = r"(?i)\b(?:verdict|score|rating|choice)\W{0,4}:.{0,80}"
-"""Labels a reply in the judge's own results, which would otherwise repeat it whole."""
+"""Picks a reply's verdict line for the judge's own results, which would otherwise hold it whole."""
 
 
 def judge_job(job: Job, spec: JudgeSpec, name: str = "judge") -> Job:

@@ -12,7 +12,7 @@ _NO_KEY = (None, "", MASK)
 
 
 def server_of(args: Mapping[str, Any]) -> str:
-    """The address that a server's `engine.args` lead to, without its login and its query."""
+    """Return the address that a server's `engine.args` lead to, without its login and query."""
     url = str(args.get("base_url") or os.environ.get("OPENAI_BASE_URL", ""))
     try:
         parts = urlsplit(url)
@@ -23,8 +23,11 @@ def server_of(args: Mapping[str, Any]) -> str:
 
 
 def gets_env_key(job: Job, base_url: str | None) -> bool:
-    """Of several servers, the key is that of `OPENAI_BASE_URL`, else that of the sampling server,
-    else that of the only server without a key of its own."""
+    """Return whether the server at `base_url` is sent the key in `OPENAI_API_KEY`.
+
+    If the job has several servers, the key goes to the server at `OPENAI_BASE_URL`. Failing that,
+    it goes to the sampling server, and failing that, to the only server without a key of its own.
+    """
     sampling = [job.engine.args] if job.engine.name == "openai" else []
     judges = [
         spec.engine.args

@@ -39,7 +39,7 @@ _FORMATTING = [
     )
 ]
 
-# Before a marker: the start of a line, a sentence or a field, and words that make it no other.
+# Before a marker come the start of a line, a sentence or a field, and then only filler words.
 _FILLER = (
     r"(?:(?:my|our|the|final|overall|total|revised|updated|corrected|so|thus|hence|therefore)"
     r",?[ _]){0,3}"
@@ -88,13 +88,13 @@ _JSON_OBJECT = re.compile(r"\{\s*\"")
 class Verdict(NamedTuple):
     value: float
     is_word: bool
-    """It was a yes or a no."""
+    """Whether the verdict was a yes or a no."""
     scale: float | None
     """The best mark, where the judge named one, as in 4/5."""
 
 
 def quoted(label: str, text: str) -> str:
-    """Between tags that the text cannot hold, since they are named after its hash."""
+    """Put the text between tags. They are named after its hash, so the text cannot hold them."""
 
     def disarm(marker: re.Match[str]) -> str:
         after = _plain(text[marker.start() : marker.end() + _LONGEST_VALUE])
@@ -107,21 +107,21 @@ def quoted(label: str, text: str) -> str:
 
 
 def without_control_tokens(prompt: str, special_tokens: Iterable[str]) -> str:
-    """A space goes inside each, so that the judge's tokenizer reads it as text."""
+    """Put a space inside each control token, so that the judge's tokenizer reads it as text."""
     own = (re.escape(token) for token in special_tokens if len(token) > 2 and token.strip())
     return re.sub("|".join([*own, _CONTROL]), lambda found: f"{found[0][0]} {found[0][1:]}", prompt)
 
 
 def markers_in(prompt: str) -> list[str]:
-    """Those that a user's own prompt may have asked for."""
+    """Return the markers that a user's own prompt may have asked for."""
     return [marker for marker in _MARKERS if marker in prompt.lower()]
 
 
 def read_verdict(text: str, markers: Sequence[str], shown: Iterable[str]) -> Verdict | None:
-    """The last marked one outside the judge's thinking, else one that the reply opens with.
+    """Return the last marked verdict outside the judge's thinking, or else the opening verdict.
 
-    A later one of `markers` counts only where no earlier one is found. `shown` are the texts that
-    the judge was given.
+    `markers` are tried in order, and the first that the reply has decides. `shown` are the texts
+    that the judge was given.
     """
     reply = text[slice(*reply_span(text))]
     for marker in markers:
@@ -136,7 +136,7 @@ def read_verdict(text: str, markers: Sequence[str], shown: Iterable[str]) -> Ver
 
 
 def _plain(text: str) -> str:
-    """Without Markdown, LaTeX, HTML and invisible characters, and with ASCII digits."""
+    """Strip Markdown, LaTeX, HTML and invisible characters, and turn wide digits into ASCII."""
     text = re.sub("[０-９．／％]", lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
     for pattern, replacement in _FORMATTING:
         text = pattern.sub(replacement, text)
@@ -144,7 +144,7 @@ def _plain(text: str) -> str:
 
 
 def _with_fields_as_lines(reply: str, marker: str) -> str:
-    """A JSON object that has the marker as a field becomes that field alone."""
+    """Replace each JSON object that has the marker as a field with a line for that field."""
     pieces, done = [], 0
     for opening in islice(_JSON_OBJECT.finditer(reply), _MOST_OBJECTS):
         if opening.start() >= done:
@@ -162,7 +162,10 @@ def _field_as_line(fields: dict[str, Any], marker: str) -> str | None:
 
 
 def _last_marker(plain: str, marker: str) -> re.Match[str] | None:
-    """The separator after it. One inside a sentence counts only where none starts anything."""
+    """Return the separator after the last marker that starts a line, a sentence or a field.
+
+    A marker inside a sentence counts only if there is no such marker.
+    """
     found = [
         (plain[max(word.start() - 60, 0) : word.start()], separator)
         for word in re.finditer(marker, plain, re.I)
@@ -177,7 +180,7 @@ def _last_marker(plain: str, marker: str) -> re.Match[str] | None:
 
 
 def _whole_value(plain: str, start: int) -> Verdict | None:
-    """None where the value is only the start of a longer one, of a range or of a sentence."""
+    """Read the value at `start`, unless it only begins a longer value, a range or a sentence."""
     if not (found := _VALUE.match(plain, start)):
         return None
     word, line = found["value"].lower(), plain[: found.end() + _LONGEST_VALUE]
@@ -199,7 +202,7 @@ def _whole_value(plain: str, start: int) -> Verdict | None:
 
 
 def _opening_verdict(plain: str, shown: Iterable[str]) -> Verdict | None:
-    """A number must be the whole first line. A yes or a no may open a sentence."""
+    """Read an unmarked verdict: a number that is the whole first line, or an opening yes or no."""
     first = plain.strip().partition("\n")[0].strip()
     if not (found := _VALUE.match(first)) or not (verdict := _whole_value(first, 0)):
         return None

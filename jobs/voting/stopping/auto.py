@@ -20,7 +20,7 @@ HORIZON = 64
 LENGTH_WEIGHT = 0.6
 """The shortest sample's vote counts up to this much more, and the longest one's this much less."""
 SCORE_WEIGHT = 0.9
-"""The same for a score, which a user names because it has proved better than length."""
+"""As `LENGTH_WEIGHT`, for a score. A user names a score because it has proved better."""
 LONG_TRACES = (3_000, 12_000)
 """Length counts for nothing below the first mean length, and in full above the second. Among
 short samples it is no evidence: there the shortest have often skipped a step."""
@@ -72,8 +72,8 @@ def _rivals(tally: Tally | Standing, answer: int) -> list[tuple[int, int]]:
 def _could_clear(tally: Standing, ahead: int, bar: float, most_weight: float) -> bool:
     """Whether any answer, seen or not, could clear the bar if all new evidence favoured it.
 
-    The samples that it does not gain go to no rival: while `most_weight` is below 1, a vote for
-    a rival costs more than its evidence could give back.
+    New samples that do not vote for that answer are assumed to abstain. That is its best case:
+    while `most_weight` is below 1, a rival's vote costs more than its evidence could give back.
     """
     samples = tally.samples + ahead
     weight = most_weight / samples

@@ -65,7 +65,7 @@ class Certified:
 
 @lru_cache(maxsize=1 << 16)
 def _chance_of_leading(first: int, second: int) -> float:
-    """P(Binomial(first + second + 1, 1/2) <= first), in integers so that ties are exact."""
+    """Return P(Binomial(first + second + 1, 1/2) <= first). Integers keep ties exact."""
     trials = first + second + 1
     tail, ways = 0, 1
     for count in range(second + 1):

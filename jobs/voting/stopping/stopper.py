@@ -24,7 +24,7 @@ class Stop:
 
 
 class Stopper:
-    """Fed a question's samples in index order. Samples after the stop are ignored."""
+    """Takes a question's samples in index order, and ignores those after the stop."""
 
     def __init__(self, spec: StoppingSpec, cap: int) -> None:
         self.stop: Stop | None = None
@@ -33,10 +33,10 @@ class Stopper:
         self._rule = _rule(spec, cap)
         self._cap = cap
         self._tally = Tally()
-        """Of the answers. Where they have fields, of whether a sample answered at all."""
+        """Counts the answers. If answers have fields, it counts only whether a sample answered."""
         self._fields: dict[str, Tally] = {}
         self._history: list[tuple[int | None, float | None]] = []
-        """What each sample is to a field that has yet to appear."""
+        """Each sample's vote and evidence so far, which start the tally of a field seen late."""
 
     @property
     def used(self) -> int:
@@ -45,7 +45,7 @@ class Stopper:
 
     @property
     def needed(self) -> int:
-        """How many more samples will be used whatever they say: at least 1 until it stops."""
+        """How many more samples will be used whatever they say: at least 1 until the vote stops."""
         if self.stop:
             return 0
         if self._name == "none":

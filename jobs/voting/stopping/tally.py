@@ -29,7 +29,7 @@ class Tally:
         self.streak = 0
         """How many of the latest samples gave one and the same answer."""
         self.advantage: list[int] = []
-        """By answer: over its samples, how many samples had lower evidence less how many higher."""
+        """By answer: wins minus losses, when its samples' evidence is compared with the others'."""
         self._evidence: list[tuple[int | None, float]] = []
         self._total = 0.0
         self._latest: int | None = None
@@ -37,7 +37,7 @@ class Tally:
 
     @property
     def mean_evidence(self) -> float:
-        """Over the samples that have any; 0 if none does."""
+        """The mean over the samples that have evidence, or 0 if none has."""
         return self._total / len(self._evidence) if self._evidence else 0.0
 
     def standing(self) -> Standing:

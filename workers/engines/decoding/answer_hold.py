@@ -1,9 +1,10 @@
-"""From which token on a sample is held to its form.
+"""Decides at which token a sample begins to be held to its form.
 
-Thinking and reasoning are drawn with no grammar, at full speed. The grammar begins where the answer
-does. That follows from the sample's tokens alone, so a resumed sample is held as it was before.
+Thinking and reasoning are drawn with no grammar, at full speed. A grammar over the whole sample
+would fill and apply a mask for every token of a long thought.
 
-A grammar over the whole sample would fill and apply a mask for every token of a long thought.
+The grammar begins where the answer does. That place follows from the sample's tokens alone, so a
+resumed sample is held as it was before.
 """
 
 from collections.abc import Sequence
@@ -29,7 +30,8 @@ class AnswerHold:
         self.start = 0
         """How many of the sample's tokens came before that grammar."""
         self.unsure_from: int | None = None
-        """Set while it is made to write a tag. Its tokens from here on would not show that."""
+        """Set while the sample is forced to write its tag. Checkpoints stop here, since the later
+        tokens would not show that they were forced."""
         self._form, self._stops = form, stops
         spec = request.settings.prompt
         self._prompt = request.prompt.text or "", spec.prefill or ""

@@ -19,8 +19,10 @@ WHOLE_VOCABULARY = ("logsumexp", "entropy", "mean_logit", TEMPERED)
 
 
 class CapturedRows:
-    """A step's captures. Each is int32 ids and then float32 scores, both of the sampled token and
-    the top k. Raw logits have `WHOLE_VOCABULARY` after them; log-probabilities do not.
+    """A step's captures, in one row for each sampled token.
+
+    A row has int32 ids and then float32 scores, both for the sampled token and the top k. Raw
+    logits are followed by `WHOLE_VOCABULARY`, and log-probabilities are not.
     """
 
     __slots__ = ("_ids", "_packed", "_scores")
@@ -156,7 +158,7 @@ class PartialSample:
         return min(limit, context - len(self.prompt)) if context else limit
 
     def _check_end(self) -> None:
-        """End the sample if its tokens say so. Nothing else counts, so a resumed one ends alike."""
+        """End the sample if its tokens say so. Only they count, so a resumed sample ends alike."""
         stops, token_ids, length = self.stops, self.token_ids, self._length
         past = -1 if self._budget is None else length - self._budget
         if past > 0 and length == self._kept:
@@ -177,7 +179,7 @@ class PartialSample:
             self.forced_tokens = self._closing[past:]
 
     def _close_thinking(self) -> None:
-        """If the sample was thinking at its budget, plan how that ends, and keep it ended."""
+        """If the sample was thinking at its budget, plan the closing and ban a new thought."""
         if closing := closing_of(self.request, self.stops, self.token_ids, self._limit):
             self._closing = closing.tokens
             self.stops = self.stops.also_banning(closing.banned)

@@ -1,4 +1,4 @@
-"""Tells a sample that is stuck in a loop, which would otherwise run on until its limit."""
+"""Detects a sample that is stuck in a loop, which would otherwise run on until its limit."""
 
 LOOP_TOKENS = 2048
 CHECK_EVERY = 64

@@ -47,10 +47,9 @@ class StopsAndBans:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def stop_string(self, token_ids: Sequence[int]) -> tuple[str, int] | None:
-        """Return the stop string that the last token completes, and the characters to cut from the
-        end.
+        """Return the stop string that the last token completes, and how many characters to cut.
 
-        It looks at a few tokens only, so a long sample costs no more than a short one.
+        Only the last few tokens are read, so a long sample costs no more than a short one.
         """
         if len(token_ids) <= self.sampling.min_tokens or not self._may_end_a_stop(token_ids[-1]):
             return None
@@ -116,7 +115,7 @@ class StopsAndBans:
 
 
 def stops_for(model: Model, context: int | None) -> Callable[[Settings], StopsAndBans]:
-    """Return a run's stops and bans, which are worked out once and not for each request."""
+    """Return a function that gives a run's stops and bans, and builds them once for each run."""
     return lru_cache(64)(lambda settings: StopsAndBans(settings.sampling, model, context))
 
 

@@ -75,7 +75,7 @@ def _draw(weights: Tensor, seeds: Sequence[int], positions: Sequence[int]) -> Te
     would in a cumulative sum), and two rounds need only the square root of the random numbers.
     """
     rows, size = weights.shape
-    width = 1 << size.bit_length() // 2
+    width = 1 << (size.bit_length() // 2)
     if size % width:
         weights = torch.nn.functional.pad(weights, (0, -size % width))
     grouped = weights.reshape(rows, -1, width)

@@ -1,6 +1,6 @@
-"""HTTP to the server: streamed replies, how long to wait for them, and retries of what may pass.
+"""HTTP to the server: streamed replies, how long to wait for them, and retries.
 
-Every wait ends by a clock of its own, so the driver need not watch these requests for a stall.
+Every wait has its own timeout, so the driver need not watch these requests for a stall.
 """
 
 import asyncio
@@ -48,10 +48,10 @@ class Client:
         self._timeout, self._patience = args.timeout, FIRST_TOKEN_TIMEOUTS * args.timeout
         self._not_before, self._why_held = 0.0, ""
         self._last_token = 0.0
-        """Of any request."""
+        """When any request last got a token."""
 
     async def models(self) -> list[dict[str, Any]]:
-        """What the server says that it serves. Not every server says."""
+        """Return the models that the server lists. Not every server lists any."""
         for wait in (1, 2, 0):
             try:
                 async with asyncio.timeout(self._timeout):

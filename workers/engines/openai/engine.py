@@ -1,6 +1,6 @@
 """The `openai` engine. A wrong URL, key, model or setting fails at the start, on a short probe.
 
-Later, a fault is a question's only if the server still answers that probe.
+A later fault is blamed on its question only if the server still answers that probe.
 """
 
 import asyncio
@@ -73,7 +73,7 @@ class ServerEngine:
         self._dialect.llama_cpp = "llamacpp" in owners
         self._dialect.needs_limit = "openai" not in owners  # its rate limits count the limit
         self._adapted: dict[Settings, Dialect] = {}
-        """Each run's own: what the server refuses one must not change another's requests."""
+        """Each run's dialect. What the server refuses one run must not change another's."""
         self._context = args.max_model_len or card.get("max_model_len")
         self._client, self._model, self._places = client, model, asyncio.Semaphore(self.capacity)
         is_ollama = "library" in owners and "top_k" not in args.extra_body
@@ -100,7 +100,7 @@ class ServerEngine:
             )
         scored, warnings = "token_logprobs" in tokens, list(self._warnings)
         given = tokens["top_logprobs"].shape[1] if "top_logprobs" in tokens else 0
-        is_masked = scored and dialect.holding_of(settings) != "none"  # which leaves fewer
+        is_masked = scored and dialect.holding_of(settings) != "none"  # so it may list fewer
         if given < settings.top_logits and not is_masked:
             gives = f"only {given} alternatives a token" if scored else "no log-probabilities"
             warnings.append(
@@ -143,12 +143,12 @@ class ServerEngine:
     async def _draw(self, request: Request) -> Reply:
         sampling, context = request.settings.sampling, self._context
         dialect = self._adapted.get(request.settings, self._dialect)
-        # With no limit, these two give the sample whatever room the prompt leaves.
+        # With no limit, the chat API and vLLM give the sample whatever room the prompt leaves.
         may_omit = dialect.chat(request.settings.prompt) or dialect.vllm
         limit: int | None = request.limit
         if may_omit and not (sampling.max_tokens or dialect.needs_limit):
             limit = None
-        elif context and request.prompt.token_ids is not None:  # too long is the server's to say
+        elif context and request.prompt.token_ids is not None:  # the server refuses a long prompt
             held = len(request.prompt.token_ids) + len(request.history.token_ids)
             limit = max(1, min(request.limit, context - held))
         while True:

@@ -11,7 +11,7 @@ _SHORTEST_SECRET = 12
 
 
 class ServerError(Exception):
-    """Its text is the server's own, so mask it before it is shown."""
+    """An error in the server's own words. Mask its text before it is shown."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(f"{status}: {message}" if status else message)
@@ -21,7 +21,10 @@ class ServerError(Exception):
         return bool(re.search(pattern, str(self), re.I))
 
     def masked(self, secrets: Iterable[str]) -> str:
-        """A short key, as `x` or `none`, is also a word: only a refused login is quoting it."""
+        """Return the text without its secrets.
+
+        A short key, such as `x` or `none`, is also a word. So it is masked only in a refused login.
+        """
         text = str(self)
         for secret in filter(None, secrets):
             if len(secret) >= _SHORTEST_SECRET:
@@ -40,7 +43,7 @@ class BusyError(PassingError):
 
 
 class SilenceError(ServerError):
-    """No token came. It may all have been billed as reasoning, so it is not just asked again."""
+    """No token came. The wait may have been billed as reasoning, so the request is not retried."""
 
 
 class RefusalError(ServerError):
@@ -54,7 +57,7 @@ class AccountError(RefusalError):
 def read_error(
     content: bytes, status: int | None = None, asks_to_wait: bool = False
 ) -> ServerError:
-    """An error inside a stream has no `status` but the one in its `content`."""
+    """Return the error that a reply means. Inside a stream, the status comes from `content`."""
     fault = _fault(content)
     message = " ".join(str(fault.get("message") or fault).split())
     kinds = fault.get("code"), fault.get("type")

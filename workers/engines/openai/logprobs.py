@@ -45,7 +45,7 @@ class Logprobs:
             self._top_bytes.extend(self._known.setdefault(t, t) for t, _ in top)
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        """As wide as the longest list of alternatives. Shorter ones are padded."""
+        """Return the columns. Shorter lists of alternatives are padded to the longest."""
         if not self._sampled:
             return {}
         listed = np.arange(max(self._listed)) < np.array(self._listed)[:, None]
@@ -69,13 +69,13 @@ class Logprobs:
 
 
 def _at_most(listed: list[float]) -> float:
-    """The most that a token can have, if it is less likely than these."""
+    """Return the largest log-probability of a token that is less likely than those listed."""
     left = 1 - sum(math.exp(min(logprob, 0)) for logprob in listed)
     return min([math.log(min(max(left, _ROUNDING), _OUTSIDE_TOP_20)), *listed])
 
 
 def _positions(logprobs: dict[str, Any]) -> Iterator[tuple[_Scored, list[_Scored]]]:
-    """Each token and its alternatives, from the chat or the completions format."""
+    """Yield each token and its alternatives, from the chat or the completions format."""
     for part in ("reasoning_content", "content"):
         for entry in logprobs.get(part) or ():
             yield _scored(entry), [_scored(other) for other in entry.get("top_logprobs") or ()]

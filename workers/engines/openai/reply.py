@@ -35,7 +35,7 @@ class Reply:
         self._usage: dict[str, Any] = {}
         self._counted = 0
         self._streamed, self._token_ends = bytearray(), array("i")
-        """Its reasoning and text as they came, and where each token ends in those."""
+        """The reasoning and the text as they came, and the offset at which each token ends."""
         self._calls_a_tool = False
         self._calls: dict[int, dict[str, Any]] = {}
         self._is_chat, self._reasoning_key = False, "reasoning_content"

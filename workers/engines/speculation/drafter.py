@@ -58,8 +58,8 @@ LEAST_ODDS = 0.01
 _CANDIDATES = 6
 _PREFIX_TOKENS = 1 << 16  # counted in one step, which bounds its memory
 _TABLE_BITS = 25
-# An entry of the table has three fields: some bits of its key, a note, and a count. A context's
-# note is its candidate. That of a context with a token is the step at which they last came.
+# An entry of the table has three fields: some bits of its key, a note, and a count. For a context,
+# the note is its candidate. For a context with a token, it is the last step that saw the pair.
 _FIELD_BITS = 20
 _FIELD = (1 << _FIELD_BITS) - 1
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
@@ -206,8 +206,8 @@ class Drafter:
     def _look_up(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Return each key's count and note. Both are 0 for a key that is not in the table."""
         entries = self._table.take(_place(keys))
-        entries *= entries >> 2 * _FIELD_BITS == keys & _FIELD
-        return entries & _FIELD, entries >> _FIELD_BITS & _FIELD
+        entries *= (entries >> (2 * _FIELD_BITS)) == (keys & _FIELD)
+        return entries & _FIELD, (entries >> _FIELD_BITS) & _FIELD
 
     def _count(self, contexts: Tensor, tokens: Tensor) -> None:
         """Count each context, and each context with the token that followed it.
@@ -250,7 +250,7 @@ class Drafter:
         self._weights.addcdiv_(slope, self._squares.sqrt() + 1, value=_LEARNING_RATE)
 
     def _valid(self, tokens: Tensor) -> Tensor:
-        """Every draft was once learnt, and one outside the vocabulary would stop the engine."""
+        """Clamp tokens to the vocabulary. A draft outside it would stop the engine."""
         return tokens.long().clamp(0, self._last_token)
 
     def _upload(self, values: ArrayLike) -> Tensor:
@@ -277,7 +277,7 @@ def _features(totals: Tensor, counts: Tensor, is_named: Tensor, ages: Tensor) ->
 
 
 def _first_weights() -> Tensor:
-    """Before anything is learnt, each context votes for a candidate by its share of the count."""
+    """Return the untrained weights: a context votes for a candidate by its share of the count."""
     often = torch.empty(_SIZES, _SHARES, 2)
     often[:] = torch.linspace(-0.1, 0.15, _SHARES)[:, None]
     often[..., 1] += 0.07  # the context's own candidate
@@ -290,9 +290,9 @@ def _with_token(contexts: Tensor, tokens: Tensor) -> Tensor:
 
 
 def _mixed(keys: Tensor) -> Tensor:
-    keys = (keys ^ keys >> 32) * _GOLDEN
-    return keys ^ keys >> 32 & 0xFFFFFFFF
+    keys = (keys ^ (keys >> 32)) * _GOLDEN
+    return keys ^ ((keys >> 32) & 0xFFFFFFFF)
 
 
 def _place(keys: Tensor) -> Tensor:
-    return keys >> 64 - _TABLE_BITS & (1 << _TABLE_BITS) - 1
+    return (keys >> (64 - _TABLE_BITS)) & ((1 << _TABLE_BITS) - 1)

@@ -1,4 +1,4 @@
-"""How many drafts a step checks: as many as have measured the most tokens a second. Pure policy.
+"""Chooses how many drafts a step checks, by which number has been fastest. It is pure policy.
 
 Drafts are nearly free while a step waits for memory, and cost as much as tokens once it is bound by
 arithmetic. Which holds depends on the device, the model, the batch and its lengths, so the governor

@@ -17,7 +17,10 @@ def adapt_in_place(model: Any, folder: Path) -> Any:
 
 
 def adapt_a_copy(model: Any, folder: Path, attention: str) -> Any:
-    """`attention` is the implementation that `model` was loaded with."""
+    """Return a copy of the model that has the adapter, and shares the model's tensors.
+
+    `attention` is the implementation that `model` was loaded with.
+    """
     from peft import load_peft_weights
 
     # Trained biases and saved embeddings are loaded over the base's own, so those are not shared.
@@ -34,5 +37,5 @@ def adapt_a_copy(model: Any, folder: Path, attention: str) -> Any:
 
 
 def _last_names(names: Iterable[str]) -> set[tuple[str, ...]]:
-    """The module's and the tensor's. What comes before them varies with PEFT's wrappers."""
+    """Return each name's module and tensor. The parts before them vary with PEFT's wrappers."""
     return {tuple(name.replace(".base_layer", "").split(".")[-2:]) for name in names}

@@ -88,7 +88,7 @@ class Decode:
         return (mixed + weights[..., shared:] @ values).reshape(rows, heads, 1, -1)
 
     def _times_prompt(self, by_row: Tensor, by_prompt: Tensor) -> Tensor:
-        """Each row times its prompt's matrix, with a prompt's rows stacked into one product."""
+        """Multiply each row by its prompt's matrix. A prompt's rows are stacked in one product."""
         _, heads, group, features = by_row.shape
         stacked = by_row.new_zeros((len(by_prompt), heads, self._siblings, group, features))
         stacked[self._prompt_of, :, self._place] = by_row

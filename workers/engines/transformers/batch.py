@@ -21,10 +21,10 @@ class Batch(Protocol):
         """
 
     def share(self, longest: int) -> float:
-        """Of the memory, what its rows may come to hold."""
+        """Return the share of the memory that its rows may come to hold."""
 
     def add(self, prompt: Sequence[int], rows: int) -> tuple[Tensor, int]:
-        """Append rows. Returns their first logits, (1, vocabulary), and the tokens reused."""
+        """Append rows. Return their first logits, (1, vocabulary), and the tokens reused."""
 
     def step(self, tokens: Sequence[int]) -> Tensor:
         """Feed each row its token, and return the next logits."""
@@ -33,11 +33,11 @@ class Batch(Protocol):
         """Keep a row's memory of `tokens` while there is room, for a prompt that continues it."""
 
     def drop(self, rows: Collection[int]) -> list[int]:
-        """Returns the rows that remain, in their new order."""
+        """Remove rows, and return those that remain, in their new order."""
 
 
 def last_logits(model: Any, tokens: Sequence[Sequence[int]], **arguments: Any) -> Any:
-    """A forward pass that computes logits for the last position alone, if the model can."""
+    """Run a forward pass, with logits for the last position alone if the model allows that."""
     if "logits_to_keep" in inspect.signature(model.forward).parameters:
         arguments["logits_to_keep"] = 1
     return model(torch.tensor(tokens, device=model.device), **arguments)

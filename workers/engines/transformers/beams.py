@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 from .decoder import Generation, captured_rows
 from .logit_processors import adjust
 
-_REMEMBERED = 8  # searches, for a question whose samples are not all asked for at once
+_REMEMBERED = 8  # searches kept, for a question whose samples are not all asked for at once
 
 
 class BeamSearch:
@@ -50,7 +50,10 @@ class BeamSearch:
         return [row]
 
     def _search(self, row: Generation, longest: int) -> list[list[int]]:
-        """A step costs more the larger `longest` is, so only a search that reaches it gets more."""
+        """Return the beams. A search that reaches `longest` is run again with the full limit.
+
+        The first search is kept short because a step costs more the larger `longest` is.
+        """
         stops, start, steps = row.partial.stops, len(row.prefix), 0
 
         def controls(tokens: Tensor, scores: Tensor) -> Tensor:
@@ -88,7 +91,7 @@ class BeamSearch:
         return beams
 
     def _read(self, row: Generation, beam: list[int]) -> None:
-        """One more pass over a beam gives its raw logits. Padding lies beyond where it ends."""
+        """Add a beam to its sample, up to any padding. One more pass gives its raw logits."""
         captured, settings = None, row.partial.request.settings
         if settings.top_logits:
             tokens = torch.tensor([*row.prefix, *beam], device=self._model.device)

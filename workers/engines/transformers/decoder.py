@@ -37,7 +37,7 @@ class Generation:
 
     @property
     def grown(self) -> int:
-        """Its tokens since it joined the batch."""
+        """How many tokens the sample has gained since it joined the batch."""
         return len(self.partial.prompt) + len(self.partial.token_ids) - len(self.prefix)
 
     @property

@@ -88,7 +88,7 @@ class TransformersEngine:
 
     @property
     def capacity(self) -> int:
-        """Every row of a batch has the room of its longest. Beams wait outside any batch."""
+        """The rows that fit the run with the longest samples. Beams wait outside any batch."""
         fit = self._rows_that_fit
         drawn = [rows for run, rows in fit.items() if not run.sampling.use_beam_search]
         return min(drawn) if drawn else max(fit.values(), default=self._most_rows)

@@ -41,7 +41,7 @@ class KVCache:
                 tensor[slot, :, :length] = part[0]
 
     def remove(self, slot: int) -> None:
-        """The last sequence takes the slot."""
+        """Remove a sequence, and move the last sequence into its slot."""
         length = self.lengths.pop()
         if slot < (last := len(self.lengths)):
             self.lengths[slot] = length

@@ -13,9 +13,9 @@ from ..decoding.stop_and_ban import StopsAndBans
 def adjust(
     logits: Tensor, stops: StopsAndBans, samples: Sequence[Sequence[int]], seen: Tensor | None
 ) -> Tensor:
-    """Return a float32 copy, biased and with bans.
+    """Return a float32 copy of the logits, with the bias, penalties and bans applied.
 
-    `seen` marks each row's tokens so far, if penalised.
+    `seen` marks each row's tokens so far. It is None without a repetition penalty.
     """
     sampling = stops.sampling
     logits = logits.to(torch.float32, copy=True, memory_format=torch.contiguous_format)

@@ -22,7 +22,7 @@ _PARKED_A_ROW = 2
 
 
 class PrefixBatch:
-    """`memory` bytes hold every row's keys and values, even if all grow as far as one may."""
+    """Admits only as many rows as fit in `memory` bytes when all grow to their longest."""
 
     def __init__(self, model: Any, most_rows: int, memory: int) -> None:
         self._model, self._most_rows = model, most_rows
@@ -82,7 +82,7 @@ class PrefixBatch:
         self._trim_parked()
 
     def _trim_parked(self) -> None:
-        """Drop the oldest. Most of those were a sample's last turn, which nothing follows."""
+        """Drop the oldest parked rows. Most were a sample's last turn, which nothing follows."""
         free = self._tokens - self._prompts.room - self._own.room
         while self._parked and (
             len(self._parked) > _PARKED_A_ROW * self._most_rows
@@ -134,7 +134,7 @@ class PrefixBatch:
 
 
 def share_prompts(model: Any, most_rows: int, memory: int) -> PrefixBatch | None:
-    """A `PrefixBatch`, if with it this model gives the logits of its own forward pass."""
+    """Return a `PrefixBatch`, if it gives the same logits as the model's own forward pass."""
     config = model.config.get_text_config()
     kinds = getattr(config, "layer_types", None)
     rope = str(getattr(config, "rope_parameters", None))

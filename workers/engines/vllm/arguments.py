@@ -18,10 +18,10 @@ from .meeting import meeting_arguments, network_variables
 from .penalties import DRAWN
 
 Forcing = Literal["one token", "trace replay", "our draw"]
-"""How an engine is made to write given tokens. The first takes a request for each."""
+"""How an engine is made to write given tokens. `one token` takes a request for each token."""
 
 _OF_A_SHARE = 0.95  # vLLM does not count a process's CUDA context, and a shared GPU has several
-_HELD_ADAPTERS = 32  # in host memory, more than are ever open: vLLM would read one again mid-run
+_HELD_ADAPTERS = 32  # in host memory: more than are ever open, so that none is read again mid-run
 
 
 def set_environment(config: EngineConfig, cpu: bool) -> None:
@@ -35,8 +35,8 @@ def set_environment(config: EngineConfig, cpu: bool) -> None:
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         **(cpu_environment() if cpu else {}),
     }
-    # Beyond these, a request would kill the engine. A word has three forms, a form at most a token
-    # a byte, and a continued sample adds more.
+    # A request beyond these limits would kill the engine. A word has three forms, a form has at
+    # most one token per byte, and a continued sample adds more.
     for limit in ("VLLM_MAX_NUM_BAD_WORDS", "VLLM_MAX_BAD_WORDS_TOTAL_TOKENS"):
         defaults[limit] = str(6 * config.max_ban_bytes)
     for name, value in defaults.items():
@@ -168,7 +168,7 @@ def forcing_params(
         "our draw": {"extra_args": {FORCED: list(token_ids)}},
     }
     return SamplingParams(
-        temperature=temperature or 1,  # a greedy request would pass our draw by
+        temperature=temperature or 1,  # a greedy request would bypass our draw
         max_tokens=len(token_ids),
         ignore_eos=True,
         logprobs=logprobs,

@@ -43,7 +43,7 @@ class Layout:
 
 
 async def load_in_place(llm: Any, weights: Path) -> str | None:
-    """Say why that failed, if it did. The engine is then of no more use."""
+    """Load the weights. If that fails, return why: the engine is then of no more use."""
     # While the cache is empty and paused, vLLM lends its memory to the load.
     await llm.pause_generation(clear_cache=True)
     faults = await llm.collective_rpc("manyvote_reload", args=(str(weights),))

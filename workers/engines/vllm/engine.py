@@ -43,7 +43,7 @@ from .speculation.trial import check_drafts
 from .versions import naming, untested
 
 TRIAL_SECONDS = 300.0
-"""Without a token. A trial's first step may compile kernels."""
+"""How long a trial may go without a token. Its first step may compile kernels."""
 Result = TypeVar("Result")
 
 
@@ -232,9 +232,7 @@ class VllmEngine:
             self._unheld[settings] = one_line(str(error.__cause__ or error))[-200:]
 
     async def _try_settings(self, settings: Settings) -> None:
-        """Try a run's settings, or only have vLLM check them if a trial would wait behind other
-        runs.
-        """
+        """Draw a trial with a run's settings. If the engine is busy, only validate them."""
         trial = Trial(settings.sampling.model_copy(update={"max_tokens": 1}))
         if self._capacity.idle:
             await self._draw_trial(trial)
@@ -328,10 +326,7 @@ class VllmEngine:
                 raise RuntimeError(f"vLLM ended a request unfinished ({reason}).")
 
     async def _force(self, partial: PartialSample, logprobs: int | None) -> None:
-        """Force tokens, in one request where vLLM can.
-
-        Each request queues, and may lose its cache.
-        """
+        """Force tokens, in one request where vLLM can, since each queues and may lose its cache."""
         at_once = 1 if self._forcing == "one token" else partial.left
         forced, start = partial.forced_tokens[:at_once], len(partial.token_ids)
         params = forcing_params(forced, self._forcing, partial.stops.sampling.temperature, logprobs)
@@ -378,7 +373,10 @@ class VllmEngine:
 
 
 def cache_bytes_a_token(model: Any) -> int:
-    """Latent attention keeps one vector a layer, and any other a key and a value for each head."""
+    """Return the bytes of KV cache that one token takes.
+
+    Latent attention keeps one vector per layer. Any other keeps a key and a value for each head.
+    """
     vectors = 1 if model.use_mla else 2 * model.get_total_num_kv_heads()
     layer = vectors * model.get_head_size() * model.dtype.itemsize
     return max(int(model.get_total_num_hidden_layers() * layer), 1)

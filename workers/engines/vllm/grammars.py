@@ -1,7 +1,7 @@
-"""What vLLM's structured output lacks: a grammar that goes on, and one check for each grammar.
+"""Adds two things to vLLM's structured output: resuming a grammar, and checking it only once.
 
-A continued sample's earlier tokens reach vLLM as the end of its prompt, which a grammar passes
-over. A request says under `HELD` how many of them the grammar has seen.
+A continued sample's earlier tokens reach vLLM as the end of its prompt, which a grammar ignores. A
+request says under `HELD` how many of them the grammar has seen.
 """
 
 from concurrent.futures import Future
@@ -32,7 +32,7 @@ def resume_grammars() -> None:
 
 @cache
 def check_each_grammar_once() -> None:
-    """vLLM parses every request's grammar to check it, which takes 12 ms for 1,000 labels."""
+    """Have vLLM check a grammar once, not for each request. 1,000 labels take it 12 ms."""
     from vllm.v1.structured_output import backend_xgrammar
 
     check, passed = backend_xgrammar.validate_xgrammar_grammar, set()

@@ -32,7 +32,7 @@ class Faults:
         self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
 
     def first(self) -> str | None:
-        """The cause: what follows is its echo in the other processes."""
+        """Return the first error, which is the cause. The others echo it in other processes."""
         self._file.seek(0)
         return self._file.readline().strip()[:2000] or None
 
@@ -42,7 +42,7 @@ class Launched(NamedTuple):
     faults: Faults
     stats: Stats
     full_context: int
-    """Before vLLM fitted it to memory."""
+    """The model's context before vLLM fitted it to memory."""
 
 
 def launch(arguments: dict[str, Any], speculation: str) -> Launched:
@@ -117,7 +117,10 @@ def is_measured(config: Any) -> bool:
 
 
 def with_fewer_sequences(arguments: dict[str, Any], cause: str) -> dict[str, Any] | None:
-    """Only a loaded model tells how many recurrent states fit. The user's own number stands."""
+    """Return arguments to start again with, if the cause is that recurrent states did not fit.
+
+    Only a loaded model tells how many states fit. A `max_num_seqs` that the user gave is kept.
+    """
     is_fixed = "max_num_seqs" in arguments or "nnodes" in arguments  # by the other nodes too
     if is_fixed or not (fit := _RECURRENT_STATES.search(cause)):
         return None
@@ -125,7 +128,10 @@ def with_fewer_sequences(arguments: dict[str, Any], cause: str) -> dict[str, Any
 
 
 def failure(cause: str, measured: bool) -> Exception:
-    """An `InputError` stops the run, so it is kept for what would fail on every worker."""
+    """Return the error for a failed start.
+
+    An `InputError` stops the run, so it is used only for a cause that would fail on every worker.
+    """
     if _NO_MEMORY.search(cause) and (measured or _DEVICE_IN_USE.search(cause)):
         return RuntimeError(
             f"vLLM has too little memory. {cause} Free the device of other processes, or raise "
@@ -137,7 +143,7 @@ def failure(cause: str, measured: bool) -> Exception:
 
 
 def stop(llm: Any) -> None:
-    """One process has nothing to tidy. Several share memory segments, which they must remove."""
+    """Shut vLLM down. Several ranks get time to remove their shared memory segments."""
     processes = llm.engine_core.resources.engine_manager.processes
     llm.shutdown(timeout=5 if llm.vllm_config.parallel_config.world_size > 1 else 0.01)
     llm.shutdown = lambda: None  # its __del__ would do it again, and fail as Python exits

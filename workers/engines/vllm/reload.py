@@ -49,7 +49,7 @@ def _weights(model: Any) -> Iterator[tuple[str, Tensor]]:
 
 
 def _is_adapter(name: str) -> bool:
-    """The slots for adapters belong to no checkpoint."""
+    """Whether a tensor is a slot for adapters, which belongs to no checkpoint."""
     return "lora_" in name
 
 
@@ -58,7 +58,11 @@ def _spoilt(tensor: Tensor) -> float:
 
 
 def _is_spoilt(tensor: Tensor) -> bool:
-    """Any NaN is left over. Quantised integers take every value, so all must be unchanged."""
+    """Whether the reload missed a tensor.
+
+    One NaN shows that in a float tensor. Quantised integers take every value, so there every entry
+    must still be spoilt.
+    """
     parts = tensor.data.chunk(tensor.numel() // _CHECKED_AT_ONCE + 1) if tensor.ndim else [tensor]
     if tensor.is_floating_point():
         return any(part.float().isnan().any() for part in parts)

@@ -77,7 +77,7 @@ class CapturingSampler:
         return self.sampler
 
     def __call__(self, logits: Tensor, input_batch: Any) -> Any:
-        """The sampler works on a copy of the logits, as the self-test makes sure."""
+        """Sample, then capture. The self-test makes sure that sampling leaves the logits raw."""
         output = self.sampler(logits, input_batch)
         with self._on_trial():
             if len(logits):
@@ -154,7 +154,7 @@ class CapturingSampler:
 
 
 def _fastest_scan(logits: Tensor, temperatures: Tensor) -> Scan:
-    """Decided on the first step, which belongs to the self-test."""
+    """Return the kernel's scan if it agrees with torch's. This runs once, in the self-test."""
     if logits.is_cuda and logits.stride(1) == 1:
         from .. import capture_kernel
 

@@ -44,10 +44,10 @@ class SelfTests:
     def __init__(
         self, llm: Any, draw: Draw, is_idle: Callable[[], bool], expected: frozenset[Feature]
     ) -> None:
-        """`expected` are tried with the first run's, as later a trial would wait in the queue."""
+        """`expected` features are tried with the first run's, since a later trial would queue."""
         self._llm, self._draw, self._is_idle, self._expected = llm, draw, is_idle, expected
         self.captures = True
-        """Until our capture fails its self-test. Requests then get vLLM's log-probabilities."""
+        """True until our capture fails its self-test. Requests then get log-probabilities."""
         self._k, self._counts_earlier_tokens = 0, False
         self._faults: dict[Feature, str | None] = {}
         self._lock = asyncio.Lock()
@@ -84,7 +84,7 @@ class SelfTests:
 
 
 async def start_capture(llm: Any, draw: Draw, k: int) -> bool:
-    """If this is false, vLLM is left returning its own top-k log-probabilities."""
+    """Install and test the capture. On False, vLLM returns its own top-k log-probabilities."""
     try:
         await llm.collective_rpc("manyvote_start_capture", args=(k,))
         passed = await captures_raw_logits(draw, k)

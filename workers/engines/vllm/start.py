@@ -56,7 +56,7 @@ async def start(config: EngineConfig) -> Engine:
 
 
 async def follow(config: EngineConfig) -> None:
-    """Run this node's ranks, on a thread that lasts: a rank dies with the one that started it."""
+    """Run this node's ranks on a lasting thread. A rank dies with the thread that started it."""
     ended: Future[None] = Future()
 
     def run() -> None:
@@ -70,7 +70,7 @@ async def follow(config: EngineConfig) -> None:
 
 
 def _follow(config: EngineConfig) -> NoReturn:
-    """Come to the same arguments as the first node does, but for the weights' folder."""
+    """Launch this node's ranks, with the first node's arguments except the weights' folder."""
     assert config.model and config.meeting
     cpu = is_cpu_vllm()
     weights = fetch_weights(config.model, config.revision, "model")
@@ -139,7 +139,10 @@ async def _start(
 
 
 def turn_on_the_gpu(config: EngineConfig) -> AbstractContextManager[object]:
-    """Start one GPU's engines in turn, since vLLM counts all that fills it meanwhile as its own."""
+    """Return a lock that starts the engines of a shared GPU one at a time.
+
+    vLLM counts all the memory that fills during its start as its own.
+    """
     if not config.gpus or config.gpus >= 1:
         return nullcontext()
     device = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("HIP_VISIBLE_DEVICES", "")

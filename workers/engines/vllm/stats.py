@@ -51,4 +51,4 @@ class Stats(StatLoggerBase):  # type: ignore[misc]
         self._tokens, self._drafts_kept = self._hook.tokens, self._hook.drafts_kept
 
     def log_engine_initialized(self) -> None:
-        """vLLM logs its cache's size itself."""
+        """Do nothing, since vLLM logs its cache's size itself."""

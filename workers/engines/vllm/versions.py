@@ -14,7 +14,7 @@ def untested(version: str, cpu: bool) -> str | None:
 
 @contextmanager
 def naming(warning: str | None) -> Iterator[None]:
-    """A failure inside ends with the `warning`, which is its likeliest cause."""
+    """Append `warning` to any error raised inside, since it names the likeliest cause."""
     try:
         yield
     except Exception as error:

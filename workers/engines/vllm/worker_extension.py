@@ -37,7 +37,7 @@ class OneProcess(UniProcExecutor):  # type: ignore[misc]
 
 class ManyProcesses(MultiprocExecutor):  # type: ignore[misc]
     def _can_start_workers_concurrently(self, *_: Any) -> bool:
-        """A rank dies with the thread that started it, and vLLM's would end at once."""
+        """Say no: a rank dies with the thread that started it, and vLLM's would end at once."""
         return False
 
 
@@ -66,7 +66,7 @@ class Extension:
         ours.first_choices = lambda: getattr(self.model_runner.sampler, "first_choices", None)
 
     def manyvote_reload(self, folder: str) -> str | None:
-        """Returns the fault, if any. After one, the engine is of no more use."""
+        """Reload the weights, and return any fault. After a fault the engine is of no more use."""
         try:
             return reload_and_prove(self, folder)
         except Exception as error:
@@ -75,7 +75,7 @@ class Extension:
     def manyvote_add_adapter(
         self, name: str, number: int, path: str, source: list[Any]
     ) -> str | None:
-        """Returns the fault, if any: raised, it could pass for the cause of a later crash."""
+        """Add an adapter, and return any fault. If raised, it could be blamed for a later crash."""
         try:
             if not os.path.isdir(path):  # it was downloaded on another node
                 path = str(Adapter(*source).fetch()[0])
@@ -102,7 +102,7 @@ class Extension:
 
 
 def own_sampler(runner: Any) -> Any:
-    """vLLM's, which may be inside ours."""
+    """Return vLLM's own sampler, which may be wrapped in ours."""
     sampler = runner.sampler
     return sampler.sampler if isinstance(sampler, CapturingSampler) else sampler
 

@@ -16,12 +16,12 @@ from ..speculation.arguments import prompt_length_of
 from .own_draw import OwnDraw
 
 _CPU = torch.device("cpu")
-# A row costs a CPU about this much of a token, in a small batch and in a large one.
+# On a CPU, a draft's row costs about this share of a token, in a small batch and in a large one.
 _ODDS_AT_HIGHEST_LEVEL, _ODDS_BELOW = 0.25, 0.8
 
 
 class SiblingProposer:
-    """Here each sample may have its own number of drafts, so a lower level asks for better odds."""
+    """Gives each sample its own number of drafts. A lower level asks for better odds."""
 
     def __init__(self, vllm_config: Any) -> None:
         sequences = vllm_config.scheduler_config.max_num_seqs
@@ -54,7 +54,7 @@ class SiblingProposer:
         return [own[:length] for own, length in zip(drafts.tokens.tolist(), lengths, strict=True)]
 
     def _slots_of(self, sampled: list[list[int]]) -> Tensor:
-        """The runner's own rows move as requests come and go."""
+        """Return each request's slot. The runner's rows will not do, as they move between steps."""
         batch = self._runner.input_batch
         self._free += [self._slots.pop(name) for name in self._slots.keys() - set(batch.req_ids)]
         for row, name in enumerate(batch.req_ids):

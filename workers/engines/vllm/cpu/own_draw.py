@@ -1,6 +1,6 @@
 """Our own random draw, in the sampler of vLLM 0.32.
 
-Its own costs more than a small model's forward pass, and its random numbers start over when a
+vLLM's draw costs more than a small model's forward pass, and its random numbers start over when a
 sample is continued. The sampler of 0.35 has neither fault, also on a CPU.
 """
 

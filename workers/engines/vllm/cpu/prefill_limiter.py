@@ -1,6 +1,6 @@
 """Lets prompts into the CPU build a few at a time.
 
-It cannot split a prefill, so left alone it reads a whole context's worth of prompts in one step.
+That build cannot split a prefill, so it would read a whole context's worth of prompts in one step.
 On a CPU that takes minutes without a token, which cannot be told from a hang.
 """
 

@@ -30,7 +30,10 @@ class DraftCounts:
         return self._table[batch] if self._table else self._most
 
     def time_step(self, step: Any, output: Any) -> None:
-        """A step checks what the step before it drafted, so only two alike measure one level."""
+        """Give the governor a step's time, if the step before it drafted at the same level.
+
+        A step checks what the step before it drafted, so only such a pair measures one level.
+        """
         if not (self._governor and (batch := len(step.num_scheduled_tokens))):
             return
         now, level = time.perf_counter(), step.num_spec_tokens_to_schedule
@@ -42,7 +45,7 @@ class DraftCounts:
         self._checked, self._then = level, now
 
     def _asked_by_trial(self) -> bool | None:
-        """The start-up trial has the engine to itself."""
+        """Return whether the start-up trial wants drafts, if it runs. It is the only request."""
         running = self._scheduler.running
         extra: dict[str, bool] = (running and running[0].sampling_params.extra_args) or {}
         return extra.get(TRIAL_DRAFTS)
