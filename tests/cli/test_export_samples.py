@@ -106,4 +106,4 @@ def test_prose_pairs_by_similarity_and_code_keeps_only_what_passed(tmp_path):
     code = vote_on(tmp_path, [row | {"samples": ["    return x + x", "    return x * x"]}], *CODE)
     assert len(exported(code, tmp_path / "c.jsonl", "--chat", "--only-correct")) == 1
     results = [s["test_result"] for s in exported(code, tmp_path / "s.jsonl", "--samples")]
-    assert results == ["passed", "AssertionError in: assert f(3) == 6"]
+    assert results == ["passed", "AssertionError in: assert f(3) == 6\nf(3) returned 9"]

@@ -6,7 +6,6 @@ The rules are those of LiveCodeBench's, APPS's and EvalPlus's own graders.
 import copy
 import json
 import math
-import reprlib
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import Any
 
+from .failures import shown
 from .harness import honest
 
 Function = Callable[..., Any]
@@ -54,7 +54,7 @@ def check_case(function: Function, given: str, expected: str, is_exact: bool) ->
     if not is_exact and isinstance(result, list):
         result = [list(item) if isinstance(item, tuple) else item for item in result]
     if result not in accepted:
-        raise AssertionError(f"{reprlib.repr(result)}, not {reprlib.repr(wanted)}")
+        raise AssertionError(f"{shown(result)}, not {shown(wanted)}")
 
 
 def _with_integer_keys(value: Any) -> Any:
@@ -82,13 +82,16 @@ def compare_with_reference(function: Function, task: dict[str, Any], seconds: fl
         allowed = max(seconds, _TIMES_THE_REFERENCE * (time.process_time() - began))
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, allowed)
-        result = function(*arguments)
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        if not _is_accepted(name, arguments, honest(result), expected, task["atol"]):
-            shown = ", ".join(map(reprlib.repr, listed))
-            raise AssertionError(
-                f"{name}({shown}) gave {reprlib.repr(result)}, not {reprlib.repr(expected)}"
-            )
+        try:
+            result = function(*arguments)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            if not _is_accepted(name, arguments, honest(result), expected, task["atol"]):
+                raise AssertionError(f"{shown(result)}, not {shown(expected)}")
+        except Exception as error:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            unchanged = json.loads(task["inputs"])[number - 1]  # a call may change its arguments
+            error.add_note(f"input: {name}({', '.join(map(shown, unchanged))})")
+            raise
         del result, expected  # some are of hundreds of megabytes
 
 

@@ -14,9 +14,13 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-_FILE, _CHECK = "<tests>", "__honest__"
+Span = tuple[int, int, int, int]
+"""The line and the column where a piece of the tests begins, and those where it ends."""
+
+TESTS_FILE = "<tests>"
+_CHECK, _NOTE, _FORGET = "__honest__", "__note__", "__forget__"
 RUN_SUITES = "__run_suites__"
 """A script ends with a call of this, on the test functions and classes that it does not run."""
 LONG_LINE = 1000
@@ -59,23 +63,47 @@ def supply_leetcode_names() -> None:
     sys.setrecursionlimit(50_000)
 
 
+class Tests(NamedTuple):
+    run: Callable[[dict[str, Any]], None]
+    """Runs the tests on a program's names, and raises unless they hold."""
+    source: str
+    statements: list[Span]
+    returned: dict[Span, object]
+    """What the program's calls gave in the assertion that is running, or that has failed."""
+
+    def source_of(self, span: Span) -> str:
+        first, start, last, end = span
+        lines = self.source.encode().splitlines()[first - 1 : last]  # a column counts bytes
+        lines[-1] = lines[-1][:end]
+        return b"\n".join(lines)[start:].decode()
+
+
 @lru_cache(maxsize=1)  # a question's programs follow one another
-def compile_tests(source: str) -> Callable[[dict[str, Any]], None]:
-    """Return a function that runs the tests on a program's names, and raises unless they hold."""
-    tree, run = ast.parse(source, _FILE), exec
-    symbols = symtable.symtable(source, _FILE, "exec").get_symbols()
+def compile_tests(source: str) -> Tests:
+    tree, run = ast.parse(source, TESTS_FILE), exec
+    symbols = symtable.symtable(source, TESTS_FILE, "exec").get_symbols()
     bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
-    _check_values(tree)
-    future = compile(source, _FILE, "exec").co_flags if "__future__" in source else 0
-    steps = [compile(ast.Module([node], []), _FILE, "exec", future) for node in tree.body]
+    nodes = _nodes_of(tree)
+    statements = [_span_of(node) for node in nodes if isinstance(node, ast.stmt)]
+    assertions = [node for node in nodes if _is_assertion(node)]
+    _check_values(nodes, _programs_calls(assertions, nodes))
+    for assertion in assertions:
+        _forget_once_passed(assertion)
+    future = compile(source, TESTS_FILE, "exec").co_flags if "__future__" in source else 0
+    steps = [compile(ast.Module([node], []), TESTS_FILE, "exec", future) for node in tree.body]
     has_suites = RUN_SUITES in source or "pytest" in source
     suites = importlib.import_module(".suites", __package__) if has_suites else None
+    returned: dict[Span, object] = {}
+
+    def note(value: object, span: Span) -> object:
+        returned[span] = value
+        return value if type(value) in _ATOMS else honest(value)
 
     def run_tests(program: dict[str, Any]) -> None:
         # Where both use a name, such as `check`, each keeps its own.
         own = program if bound.isdisjoint(program) else dict(program)
         shared = set() if own is program else bound - program.keys()
-        own[_CHECK] = honest
+        own |= {_CHECK: honest, _NOTE: note, _FORGET: returned.clear}
         if suites:
             suites.prepare(own)
             own[RUN_SUITES] = partial(suites.run_suites, own)
@@ -83,16 +111,74 @@ def compile_tests(source: str) -> Callable[[dict[str, Any]], None]:
             run(step, own)
             program.update({key: own[key] for key in shared if key in own})
 
-    return run_tests
+    return Tests(run_tests, source, statements, returned)
 
 
-def _check_values(tree: ast.Module) -> None:
-    """Pass what each call returns, and each side of a comparison, through `honest`."""
+def _span_of(node: Any) -> Span:
+    return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+
+def _nodes_of(tree: ast.Module) -> list[ast.AST]:
     nodes: list[ast.AST] = [tree]
     for node in nodes:
         is_list = isinstance(node, ast.Assign) and isinstance(node.value, ast.List)
         if not (is_list and getattr(node, "end_col_offset", 0) > LONG_LINE):
             nodes += ast.iter_child_nodes(node)
+    return nodes
+
+
+def _is_assertion(node: ast.AST) -> bool:
+    """Whether it is an `assert`, or a call such as `self.assertTrue(...)`."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        function = node.value.func
+        return str(getattr(function, "attr", getattr(function, "id", ""))).startswith("assert")
+    return isinstance(node, ast.Assert)
+
+
+def _programs_calls(assertions: list[Any], nodes: list[ast.AST]) -> set[ast.AST]:
+    """Find the calls whose values are kept for a failure's message.
+
+    A call of a built-in or of the tests' own function may give the expected value, and is not kept.
+    """
+    others = {"self", *vars(builtins)}
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            others.add(node.name)
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
+            others.update(getattr(target, "id", "") for target in node.targets)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names = [
+                each for each in node.names if getattr(node, "module", each.name) != "solution"
+            ]
+            others.update((each.asname or each.name).partition(".")[0] for each in names)
+
+    def is_the_programs(call: ast.Call) -> bool:
+        root = call.func
+        while isinstance(root, ast.Attribute | ast.Call):  # as in `Solution().add(1)`
+            root = root.func if isinstance(root, ast.Call) else root.value
+        return isinstance(root, ast.Name) and root.id not in others
+
+    calls = [n for each in assertions for n in ast.walk(each) if isinstance(n, ast.Call)]
+    receivers = {call.func.value for call in calls if isinstance(call.func, ast.Attribute)}
+    return {call for call in calls if is_the_programs(call) and call not in receivers}
+
+
+def _forget_once_passed(assertion: Any) -> None:
+    """Have a passed assertion drop its values, so that none lives longer than it would have."""
+
+    def placed(node: ast.expr) -> ast.expr:
+        return ast.copy_location(node, assertion)
+
+    forget = placed(ast.Call(placed(ast.Name(_FORGET, ast.Load())), [], []))
+    if isinstance(assertion, ast.Assert):
+        then_true = placed(ast.UnaryOp(ast.Not(), forget))
+        assertion.test = placed(ast.BoolOp(ast.And(), [assertion.test, then_true]))
+    else:
+        assertion.value = placed(ast.Tuple([assertion.value, forget], ast.Load()))
+
+
+def _check_values(nodes: list[ast.AST], kept: set[ast.AST]) -> None:
+    """Pass what each call returns, and each side of a comparison, through `honest`."""
     has_wildcard = any(
         getattr(n, "id", None) == "ANY" or getattr(n, "attr", None) == "ANY" for n in nodes
     )
@@ -105,9 +191,15 @@ def _check_values(tree: ast.Module) -> None:
             for place, child in enumerate(children):
                 is_side = is_compared and not has_wildcard and isinstance(child, ast.expr)
                 if isinstance(child, ast.Call) or (is_side and not isinstance(child, ast.Constant)):
-                    name = ast.copy_location(ast.Name(_CHECK, ast.Load()), child)
-                    children[place] = ast.copy_location(ast.Call(name, [child], []), child)
+                    children[place] = _checked(child, child in kept)
             setattr(node, field, children if isinstance(value, list) else children[0])
+
+
+def _checked(value: ast.expr, is_kept: bool) -> ast.expr:
+    name = ast.copy_location(ast.Name(_NOTE if is_kept else _CHECK, ast.Load()), value)
+    span: Any = _span_of(value)
+    arguments = [value, ast.copy_location(ast.Constant(span), value)] if is_kept else [value]
+    return ast.copy_location(ast.Call(name, arguments, []), value)
 
 
 def honest(value: object) -> object:
@@ -147,7 +239,7 @@ def _traits(kind: type) -> tuple[bool, bool, bool]:
         for name in _OPERATORS
     ]
     written = [getattr(each, "__code__", None) for each in found if not isinstance(each, _NATIVE)]
-    is_own = any(code is None or code.co_filename != _FILE for code in written)
+    is_own = any(code is None or code.co_filename != TESTS_FILE for code in written)
     is_array = any(
         base.__module__ == "numpy" and base.__name__ == "ndarray" for base in kind.__mro__
     )

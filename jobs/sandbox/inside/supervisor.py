@@ -21,13 +21,12 @@ import site
 import sys
 import tempfile
 import time
-import traceback
 import types
 from collections.abc import Callable, Iterator
 from stat import S_ISDIR
 from typing import IO, Any, NoReturn
 
-from . import calls, harness
+from . import calls, failures, harness
 from .limits import (
     MOST_BYTES,
     MOST_PROCESSES,
@@ -73,13 +72,6 @@ def _short(text: str) -> str:
     return f"{text[:60]}… {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}"
 
 
-def _describe(error: BaseException, tests: str) -> str:
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [number for frame, number in frames if frame.f_code.co_filename == "<tests>"]
-    where = f" in: {tests.splitlines()[lines[-1] - 1].strip()[:200]}" if lines else ""
-    return f"{type(error).__name__}: {str(error)[:200]}".removesuffix(": ") + where
-
-
 def _call_each(request: Request, scope: dict[str, Any], report: Report) -> None:
     def expire(*_: object) -> NoReturn:
         raise _OutOfTime
@@ -109,14 +101,14 @@ def _execute(request: Request, report: Report) -> int:
     sys.modules[module.__name__], scope = module, vars(module)
     random.seed(0)
     run, parts = exec, ("prelude", "code")
-    run_tests = harness.compile_tests(request["tests"]) if "tests" in request else None
+    tests = harness.compile_tests(request["tests"]) if "tests" in request else None
     if request.get("leetcode"):
         harness.supply_leetcode_names()
     try:
         for compiled in [compile(request.get(part, ""), f"<{part}>", "exec") for part in parts]:
             run(compiled, scope)
-        if run_tests:
-            run_tests(scope)
+        if tests:
+            tests.run(scope)
         if "case" in request:
             calls.check_case(eval(request["function"], scope), *request["case"])
         if "reference" in request:
@@ -128,7 +120,7 @@ def _execute(request: Request, report: Report) -> int:
     except BaseException as error:
         is_exit = is_script and isinstance(error, SystemExit)
         if not (is_exit and (request.get("any_status") or not getattr(error, "code", None))):
-            report({"error": _describe(error, request.get("tests", ""))})
+            report({"error": failures.describe(error, request.get("code", ""), tests)})
             return 1
     if is_script:
         if threads := sys.modules.get("threading"):

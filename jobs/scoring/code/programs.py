@@ -27,12 +27,13 @@ from ...spec.sections.answers import AnswersSpec
 from ...spec.sections.inputs import DataSpec
 from ...store.contents.scores import Score
 from ..scorer import BULK, Bulk, Inputs, Scorer, ScoringQuestion, ScoringSample, Work, digest
-from .printed import is_same_output, words_of
+from .printed import difference, is_same_output, words_of
 
 PASSED = "passed"
 _RULES = 3
 """Raise it when a program could get another result, so that no stored one is taken for it."""
 _CALLS_IN_A_LIMIT = 20
+_SHOWN_INPUT = 400
 _SECONDS_BESIDE_A_REFERENCE = 120
 """For all of a question's inputs. EvalPlus gives a minute to the base ones, and one to the rest."""
 
@@ -153,7 +154,10 @@ def _run_cases(sandbox: Sandbox, inputs: Inputs) -> Score:
         else:
             score = _run_on_input(sandbox, inputs, given, expected)
         if not score.value:
-            return replace(score, output=f"{score.output} (test {number} of {inputs['count']})")
+            fault, *details = str(score.output).split("\n")
+            details.append("input: " + str(clip(given.strip("\n"), _SHOWN_INPUT)))
+            lines = [f"{fault} (test {number} of {inputs['count']})", *details]
+            return replace(score, output="\n".join(lines))
     return Score(1.0, PASSED)
 
 
@@ -162,10 +166,10 @@ def _run_on_input(sandbox: Sandbox, inputs: Inputs, given: str, expected: str) -
     ran = sandbox.run(**_program_in(inputs), **rules, stdin=given)
     if fault := _fault(ran):
         return Score(0.0, fault)
-    if is_same_output(ran.stdout, expected, inputs["caseless"], inputs["is_exact"]):
+    compared = ran.stdout, expected, inputs["caseless"], inputs["is_exact"]
+    if is_same_output(*compared):
         return Score(1.0, PASSED)
-    got, wanted = (clip(text.strip(), 80) for text in (ran.stdout, expected))
-    return Score(0.0, f"wrong output: {got!r}, not {wanted!r}")
+    return Score(0.0, f"wrong output: {difference(*compared)}")
 
 
 def _verdict(ran: Ran) -> Score:

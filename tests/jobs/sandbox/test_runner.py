@@ -91,7 +91,7 @@ def test_a_forged_verdict_counts_for_nothing():
     """
     skipper = "import builtins\nbuiltins.exec = builtins.compile = print\nprint('passed')\n"
     wrong, forged = results(skipper + WRONG, forger)
-    assert wrong == "AssertionError in: assert f() == 1" and forged.startswith("exit")
+    assert wrong.startswith("AssertionError in: assert f() == 1\n") and forged.startswith("exit")
 
 
 def test_what_a_program_does_to_its_sandbox_reaches_no_other():

@@ -32,7 +32,9 @@ def test_a_function_must_pass_the_public_and_the_private_tests():
         f"from unittest.mock import ANY\n{STARTER}return ANY",
     ]
     assert_verdicts(CALLS, right, wrong)
-    assert results(CALLS, wrong[:1]) == ["AssertionError: [12], not [-2] (test 2 of 2)"]
+    assert results(CALLS, wrong[:1]) == [
+        "AssertionError: [12], not [-2] (test 2 of 2)\ninput: [5]\n-7"
+    ]
 
 
 def test_each_case_has_the_time_limit_to_itself():
@@ -40,7 +42,10 @@ def test_each_case_has_the_time_limit_to_itself():
     replies = [
         f"import time\n{STARTER}time.sleep({seconds})\n        return []" for seconds in (0.15, 9)
     ]
-    assert results(row, replies, time_limit=0.4) == ["passed", "over the time limit (test 1 of 3)"]
+    assert results(row, replies, time_limit=0.4) == [
+        "passed",
+        "over the time limit (test 1 of 3)\ninput: []\n0",
+    ]
 
 
 def test_standard_input_is_judged_line_by_line_with_livecodebenchs_names():

@@ -115,7 +115,8 @@ def test_programs_that_read_standard_input(tmp_path, columns):
     samples = [f"```python\n{code}\n```" for code, _ in STDIN]
     run = vote_on(tmp_path, [{"question": question, "samples": samples, **columns}], *CODE)
     assert column(run, "samples_correct") == [[right for _, right in STDIN]]
-    assert scores(run, "answers.tests", "output")[0][4].endswith("'5', not '6' (test 2 of 2)")
+    failure = scores(run, "answers.tests", "output")[0][4]
+    assert failure == "wrong output: '5', not '6' (test 2 of 2)\ninput: 1 5"
     assert scores(run, "vote.outputs", "output")[0][3:6] == ['["7"]', '["12"]', "[null]"]
     assert column(run, "votes") == [4]
 

@@ -91,7 +91,7 @@ def test_a_program_cannot_pass_by_skipping_exiting_or_equalling_everything(test)
 
 def test_a_failure_names_its_line():
     (found,) = results(row(SCRIPTS[0]), [WRONG])
-    assert found.startswith("AssertionError: 1 != 1.5 in: def test_a")
+    assert found.startswith("AssertionError: 1 != 1.5 in: self.assertEqual(half(3), 1.5)")
 
 
 def test_bigcodebenchs_imports_run_before_the_program():
