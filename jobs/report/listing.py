@@ -1,20 +1,30 @@
 """The list of questions, a part at a time, within a size that no data can push it past."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from ..answer_format import VERBATIM
+from ..answer_format import VERBATIM, Kind
+from ..formatting import clip
+from ..store.index import read_index
 from ..store.manifest import part_path
 from ..store.run_folder import RunFolder
 from ..store.storage.parquet import read_table
 from .page import pack
+from .stored_samples import read_columns
 from .survey import Survey
+from .tally import tally_places
 from .typeset import typeset_answer, typeset_text
+from .written import AS_STORED, PLAIN_ANSWER, RESULT_COLUMNS, AnswerFinder
+
+Written = Mapping[int, Mapping[str, str]]
+"""By row, how models wrote a stored answer."""
 
 MOST_QUESTIONS = 120_000
 MOST_BYTES = 11_000_000
@@ -23,7 +33,12 @@ LONGEST, SHORTEST = 2000, 24
 TALLIED = 6
 """Leading answers, where whole tallies do not fit. A right one is always there."""
 MOST_TYPESET = 3000
+MOST_AS_WRITTEN = 5000
+"""Questions whose samples are read again, to list their answers as models wrote them."""
 _ANSWER = 80
+_RIGHT_VOTES = " right votes"
+"""A column that no kept one is named like."""
+_GRADED = ["tally", "answers", "samples_correct", "samples_vote"]
 _COLUMNS = ["row", "question_id", "question", "gold", "answer", "votes", "num_samples", "tally"]
 _COLUMNS += ["answers", "samples_correct", "tokens_used", "error", "samples_vote"]
 
@@ -41,6 +56,7 @@ class Listing:
 def list_questions(run: RunFolder, survey: Survey, keep: Sequence[str]) -> Listing:
     rank = np.argsort(survey.order)
     listing, left, length = Listing(), min(len(rank), MOST_QUESTIONS), LONGEST
+    finder, index = AnswerFinder(run), cache(lambda: read_index(run.folder))
     for part in run.manifest.parts:
         rows = run.manifest.rows(part)
         ranks = rank[rows.start : rows.stop]
@@ -53,9 +69,15 @@ def list_questions(run: RunFolder, survey: Survey, keep: Sequence[str]) -> Listi
         budget = (MOST_BYTES - listing.size) * len(positions) // left
         left -= len(positions)
         longest = pc.max(pc.utf8_length(table["question"])).as_py() or 0
+        written = finder.written_tallies(
+            _to_read_again(table, ranks, run.manifest.kind),
+            lambda wanted, columns: read_columns(run.folder, index(), wanted, columns),
+        )
+        table = table.append_column(_RIGHT_VOTES, _right_votes(table, run.manifest.kind))
         while len(positions):
             some = table.take(in_order := np.sort(positions))
-            columns = _columns(some, survey, keep, length) | _tallies(some, listing.whole_tallies)
+            columns = _columns(some, survey, keep, length)
+            columns |= _tallies(some, listing.whole_tallies, written)
             if run.manifest.kind not in VERBATIM:
                 columns |= _typeset(
                     columns, np.flatnonzero(ranks[in_order] < MOST_TYPESET).tolist()
@@ -90,7 +112,6 @@ def _columns(table: pa.Table, survey: Survey, keep: Sequence[str], length: int) 
         "question": _cut(table["question"], length),
         # A gold that is a worked solution ends with its value.
         "gold": _cut(pc.replace_substring_regex(table["gold"], r"(?s)^.*####\s*", ""), _ANSWER),
-        "answer": _cut(table["answer"], _ANSWER),
         "error": _cut(table["error"], max(length, 300)),
         "flags": survey.flags[rows].tolist(),
         "votes": table["votes"].to_pylist(),
@@ -101,24 +122,50 @@ def _columns(table: pa.Table, survey: Survey, keep: Sequence[str], length: int) 
     }
 
 
-def _tallies(table: pa.Table, whole: bool) -> dict[str, Any]:
-    tally = table["tally"].combine_chunks()
+def _to_read_again(table: pa.Table, ranks: NDArray[Any], kind: Kind) -> list[dict[str, Any]]:
+    """Return the leading questions that have an answer which models may have written otherwise."""
+    if kind in AS_STORED:
+        return []
+    leading = table.select(RESULT_COLUMNS).take(np.flatnonzero(ranks < MOST_AS_WRITTEN))
+    tally = leading["tally"].combine_chunks()
+    is_plain = pc.match_substring_regex(tally.flatten().field("answer"), PLAIN_ANSWER)
+    owners = pc.unique(pc.list_parent_indices(tally).filter(pc.invert(is_plain)))
+    return list(leading.take(owners).to_pylist())
+
+
+def _tallies(table: pa.Table, whole: bool, written: Written) -> dict[str, Any]:
+    """Return the winners, and the entries that the list draws and searches.
+
+    A group of right and wrong samples is two entries, of which the second has no answer. An answer
+    that is shown as written has a last entry of no votes, so that search finds its stored form.
+    """
+    tally, rows = table["tally"].combine_chunks(), table["row"].to_numpy()
     entries, owners = tally.flatten(), pc.list_parent_indices(tally).to_numpy()
-    right = pc.equal(entries.field("answer"), _right_answers(table).take(owners))
-    if "samples_vote" in table.column_names:  # more than one class may be right
-        graded = zip(
-            table["answers"].to_pylist(), table["samples_correct"].to_pylist(), strict=True
-        )
-        grades = [dict(zip(answers, marks or (), strict=False)) for answers, marks in graded]
-        pairs = zip(owners.tolist(), entries.field("answer").to_pylist(), strict=True)
-        right = pa.array([grades[owner].get(answer) for owner, answer in pairs], pa.bool_())
-    right = right.fill_null(False).to_numpy(zero_copy_only=False)
-    kept = whole | right | (np.arange(len(owners)) - owners.searchsorted(owners) < TALLIED)
+    right = table[_RIGHT_VOTES].combine_chunks().flatten().to_numpy()
+    kept = whole | (right > 0) | (np.arange(len(owners)) - owners.searchsorted(owners) < TALLIED)
+    entries, owners, right = entries.filter(kept), owners[kept], right[kept]
+    votes, answers = entries.field("votes").to_numpy(), _cut(entries.field("answer"), _ANSWER)
+    winners, stored = _cut(table["answer"], _ANSWER), []
+    for owner in np.flatnonzero(np.isin(rows, list(written))):
+        forms = written[rows[owner]]
+        winners[owner] = clip(forms.get(winners[owner] or "", winners[owner]), _ANSWER)
+        for place in range(*owners.searchsorted([owner, owner + 1])):
+            if (answer := answers[place]) in forms:
+                stored.append((owner, answer))
+                answers[place] = clip(forms[answer], _ANSWER)
+
+    mixed = np.flatnonzero((right > 0) & (right < votes))
+    owners = np.concatenate([owners, owners[mixed], [owner for owner, _ in stored]]).astype(int)
+    places = np.concatenate([np.arange(len(votes)), mixed, [len(votes)] * len(stored)])
+    answers += [*[""] * len(mixed), *(answer for _, answer in stored)]
+    shares = [np.where(right > 0, right, votes), (votes - right)[mixed], [0] * len(stored)]
+    order = np.lexsort([places, owners])
     return {
-        "tallySize": np.bincount(owners[kept], minlength=len(table)).tolist(),
-        "tallyAnswer": _cut(entries.field("answer").filter(kept), _ANSWER),
-        "tallyVotes": entries.field("votes").filter(kept).to_pylist(),
-        "tallyRight": right[kept].astype(int).tolist(),
+        "answer": winners,
+        "tallySize": np.bincount(owners, minlength=len(table)).tolist(),
+        "tallyAnswer": [answers[place] for place in order.tolist()],
+        "tallyVotes": np.concatenate(shares).astype(int)[order].tolist(),
+        "tallyRight": np.isin(order, np.flatnonzero(right)).astype(int).tolist(),
     }
 
 
@@ -138,14 +185,32 @@ def _typeset(columns: dict[str, Any], places: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _right_answers(table: pa.Table) -> pa.Array:
-    """Return each question's first right answer, as its tally spells it."""
-    marks = table["samples_correct"].combine_chunks()
-    graded = table["answers"].combine_chunks().filter(marks.is_valid())
-    right = marks.flatten()
-    owners = pc.list_parent_indices(marks).filter(right)
-    first = pc.index_in(pa.array(np.arange(len(table))), owners)
-    return graded.flatten().filter(right).take(first)
+def _right_votes(table: pa.Table, kind: Kind) -> pa.Array:
+    """Return, for each entry of each tally, how many of its votes are right."""
+    tally, marks = table["tally"].combine_chunks(), table["samples_correct"].combine_chunks()
+    entries, owners = tally.flatten(), pc.list_parent_indices(tally).to_numpy()
+    starts = owners.searchsorted(np.arange(len(table) + 1))
+    votes = entries.field("votes").to_numpy()
+    # Nearly always, the group of the first right answer holds just the right samples.
+    is_right, answers = marks.flatten(), table["answers"].combine_chunks().filter(marks.is_valid())
+    right_owners = pc.list_parent_indices(marks).filter(is_right)
+    first = pc.index_in(pa.array(np.arange(len(table))), right_owners)
+    first_right = answers.flatten().filter(is_right).take(first).take(owners)
+    is_first = pc.equal(entries.field("answer"), first_right).fill_null(False)
+    right = np.where(is_first.to_numpy(zero_copy_only=False), votes, 0)
+    right_samples = np.bincount(right_owners.to_numpy(), minlength=len(table))
+    is_other = np.bincount(owners, right, len(table)) != right_samples
+    if "samples_vote" in table.column_names:  # each sample has a verdict of its own
+        is_other = right_samples > 0
+    others = np.flatnonzero(is_other)
+    names = [name for name in _GRADED if name in table.column_names]
+    for owner, result in zip(others, table.select(names).take(others).to_pylist(), strict=True):
+        own = right[starts[owner] : starts[owner + 1]]
+        own[:] = 0
+        for place, mark in zip(tally_places(result, kind), result["samples_correct"], strict=True):
+            if mark and place is not None:
+                own[place] += 1
+    return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), np.minimum(right, votes))
 
 
 def _cut(texts: pa.Array, most: int) -> list[str | None]:

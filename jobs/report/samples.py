@@ -2,25 +2,26 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
-
-import pyarrow as pa
 
 from ..answer_format import WHOLE
 from ..answers import OwnText, reply_span
 from ..formatting import clip
-from ..runs.inspection.lookup import read_rows, voted_for
-from ..sample import Sample, ToolCall, between_calls
-from ..store.contents.samples import calls_of, read_samples
+from ..results.ensemble.names import member_names
+from ..runs.inspection.lookup import read_rows
+from ..sample import ToolCall, between_calls
+from ..store.contents.samples import calls_of
 from ..store.index import SampleIndex
 from ..store.manifest import part_path
 from ..store.run_folder import RunFolder
 from ..store.schemas import FIELDS
-from ..store.storage.folder import Folder
-from ..voting.ballots import BallotReader
+from ..store.verdicts import OUTPUTS
+from .stored_samples import read_columns as read_columns
+from .tally import RESULT_COLUMNS, Tally, question_columns
 from .typeset import Node, Span, typeset_answer, typeset_parts, typeset_text
+from .written import AnswerFinder
 
 Json = dict[str, Any]
 
@@ -29,9 +30,9 @@ LONGEST_REPLY = 6000
 _BEFORE_ANSWER = 1200
 _SHOWN_ANSWER = 120
 _MARKER = re.compile(r"<[^<>]*>")
-_RESULT = ["row", "question_id", "question", "gold", "tally", "answers", "answer_rules"]
-_RESULT += ["samples_correct", "stopped_by", "error_bound", "samples_vote", "samples_scores"]
-_RESULT += ["sample_index", *FIELDS.names]
+_ASKED = ["choices", "prompt_images"]
+_RESULT = ["row", "question_id", "question", "gold", "stopped_by", "error_bound", "sample_index"]
+_RESULT += FIELDS.names
 _SAMPLE = ["text", "ended_by", "generated_tokens", "reward"]
 
 
@@ -39,79 +40,100 @@ def read_questions(
     run: RunFolder, index: SampleIndex, rows: Collection[int], each: int
 ) -> Iterator[Json]:
     """Read these questions in the data's order, each with up to `each` samples."""
-    # A function gives no span, and looking at a run must not import code that the run names.
-    answers = run.job.answers
-    is_whole = run.manifest.kind in WHOLE
-    reader = (
-        None
-        if answers.function or run.manifest.members or is_whole
-        else BallotReader(answers, run.manifest.answer_format)
-    )
+    finder = AnswerFinder(run)
+    columns = [*_SAMPLE, "calls", "tool_calls"] if run.job.sampling.tools else _SAMPLE
     for part in sorted({row // run.manifest.part_rows for row in rows}):
         span = run.manifest.rows(part)
         positions = sorted(row - span.start for row in rows if row in span)
-        columns = [*_RESULT, "answer"] if run.manifest.kind == "json" else _RESULT
-        results = read_rows(run.folder, part_path("results", part), positions, columns)
-        asked = ["choices", "ballot_members", "prompt_images"]
-        options = read_rows(run.folder, part_path("questions", part), positions, asked)
-        votes = {result["row"]: voted_for(result, run.manifest.kind) for result in results}
+        of_results = [*dict.fromkeys([*_RESULT, *RESULT_COLUMNS, "answer_rules"])]
+        results = read_rows(run.folder, part_path("results", part), positions, of_results)
+        of_questions = [*_ASKED, *question_columns(run)]
+        questions = read_rows(run.folder, part_path("questions", part), positions, of_questions)
+        tallies = [Tally(run, *pair) for pair in zip(results, questions, strict=True)]
         picked = {}
-        for result in results:
+        for result, tally in zip(results, tallies, strict=True):
             first = result["sample_index"] if run.job.is_scored else None
-            varied = _varied(votes[result["row"]], result["samples_correct"])
+            varied = _varied(tally.places, result["samples_correct"])
             picked[result["row"]] = sorted(varied, key=lambda i: i != first)[:each]
         wanted = [(row, sample_index) for row in picked for sample_index in picked[row]]
-        columns = [*_SAMPLE, "calls", "tool_calls"] if run.job.sampling.tools else _SAMPLE
         stored = {
             (sample["row"], sample["sample_index"]): sample
             for table in read_columns(run.folder, index, wanted, columns)
             for sample in table.to_pylist()
         }
-        for result, option in zip(results, options, strict=True):
-            row, right = result["row"], result.pop("samples_correct")
-            values, found_by, samples = result.pop("answers"), result.pop("answer_rules"), []
-            scores, members = result.pop("samples_scores", None), option.pop("ballot_members", None)
-            places = {entry["answer"]: place for place, entry in enumerate(result["tally"])}
-            for i in picked[row]:
-                sample = stored.pop((row, i))
-                text, calls = sample["text"], calls_of(sample.get("calls"))
-                where = None
-                if reader and values[i] is not None:
-                    read = Sample(text, sample["ended_by"], 0, calls=calls)
-                    where = reader.read(read, option["choices"]).span
-                elif is_whole and values[i] and (at := text.rfind(values[i])) >= 0:
-                    where = at, at + len(values[i])
-                samples.append(
-                    {
-                        "index": i,
-                        **_in_pieces(text, where, calls),
-                        **({"calls": calls, "tool_calls": sample["tool_calls"]} if calls else {}),
-                        "answer": values[i] and "" if is_whole else values[i],
-                        "ballot": places.get(votes[row][i]),
-                        **({"scores": scores[i]} if scores else {}),
-                        **({"member": members[i]} if members else {}),
-                        "found_by": found_by[i],
-                        "right": right[i] if right else None,
-                        **{name: sample[name] for name in ("ended_by", "generated_tokens")},
-                        "reward": None if sample["reward"] is None else f"{sample['reward']:.4g}",
-                    }
-                )
-            for entry in result["tally"]:
-                entry["right"] = right[values.index(entry["answer"])] if right else None
-                entry["answer"] = clip(entry["answer"], _SHOWN_ANSWER if is_whole else sys.maxsize)
-            result.pop("samples_vote", None)
+        written = finder.written_tallies(results, partial(read_columns, run.folder, index))
+        for result, question, tally in zip(results, questions, tallies, strict=True):
+            row = result["row"]
             yield {
-                **result,
-                **option,
-                "right_samples": (right or []).count(True),
-                "samples": samples,
+                **{name: result[name] for name in _RESULT if name in result},
+                **{name: question.get(name) for name in _ASKED},
+                **_vote(run, result, tally, written.get(row, {})),
+                "samples": [
+                    _sample(run, finder, stored.pop((row, i)), result, question, tally)
+                    for i in picked[row]
+                ],
             }
+
+
+def _vote(run: RunFolder, result: Json, tally: Tally, written: Mapping[str, str]) -> Json:
+    """Return the winner and the tally, as `tally.js` shows them."""
+    most = _SHOWN_ANSWER if run.manifest.kind in WHOLE else sys.maxsize
+
+    def shown(answer: str | None) -> str | None:
+        return answer and clip(written.get(answer, answer), most)
+
+    return {
+        "answer": shown(result["answer"]),
+        "tally": {
+            "groups": [
+                {"answer": shown(entry["answer"]), "votes": entry["votes"], **vars(group)}
+                for entry, group in zip(result["tally"], tally.groups, strict=True)
+            ],
+            "abstained": vars(tally.abstained),
+            "members": [{"name": name, "samples": n} for name, n in tally.members.items()],
+            "winner": tally.winner,
+            "why": tally.why_it_won(),
+        },
+        "right_samples": (result["samples_correct"] or []).count(True),
+    }
+
+
+def _sample(
+    run: RunFolder, finder: AnswerFinder, stored: Json, result: Json, question: Json, tally: Tally
+) -> Json:
+    index, calls = stored["sample_index"], calls_of(stored.get("calls"))
+    where, answer = finder.find(stored, result["answers"][index], question["choices"])
+    sample = {
+        "index": index,
+        **_in_pieces(stored["text"], where, calls),
+        "answer": "" if answer and run.manifest.kind in WHOLE else answer,
+        "ballot": tally.places[index],
+        "found_by": result["answer_rules"][index],
+        "right": result["samples_correct"][index] if result["samples_correct"] else None,
+        "ended_by": stored["ended_by"],
+        "generated_tokens": stored["generated_tokens"],
+        "reward": None if stored["reward"] is None else f"{stored['reward']:.4g}",
+    }
+    if calls:
+        sample |= {"calls": calls, "tool_calls": stored["tool_calls"]}
+    if members := question.get("ballot_members"):
+        sample["member"] = member_names(run.manifest.members)[members[index]]
+    if scores := result.get("samples_scores"):
+        outputs = tally.outputs_of(index)
+        sample["scores"] = [
+            score | {"output": None, "outputs": outputs}
+            if outputs and score["name"] == OUTPUTS
+            else score
+            for score in scores[index]
+        ]
+    return sample
 
 
 def add_typesetting(question: Json, marks_answer: bool, folded_characters: int) -> bool:
     """Typeset a question, and return False if `folded_characters` were too few for all of it."""
     samples, is_complete = question["samples"], True
-    short = [question["gold"], *(each["answer"] for each in (*question["tally"], *samples))]
+    groups = question["tally"]["groups"]
+    short = [question["gold"], *(each["answer"] for each in (*groups, *samples))]
     question["typeset"] = [
         *((text, tree) for text in dict.fromkeys(short) if (tree := typeset_answer(text))),
         *((text, tree) for text in question["choices"] or () if (tree := typeset_answer(text))),
@@ -177,12 +199,12 @@ def _in_pieces(text: str, answer: Span | None, calls: Sequence[ToolCall] = ()) -
     return {"text": pieces, **({"thinks": True} if is_thinking else {})}
 
 
-def _varied(votes: Sequence[str | None], right: Sequence[bool | None] | None) -> list[int]:
+def _varied(votes: Sequence[int | None], right: Sequence[bool | None] | None) -> list[int]:
     """Order sample indices so that any prefix covers the most answers.
 
     The commonest answer comes first, a right one next, and the rest by votes.
     """
-    voters: dict[str | None, list[int]] = {}
+    voters: dict[int | None, list[int]] = {}
     for sample_index, vote in enumerate(votes):
         voters.setdefault(vote, []).append(sample_index)
     places = (
@@ -193,24 +215,3 @@ def _varied(votes: Sequence[str | None], right: Sequence[bool | None] | None) ->
     order = [place[-1] for place in sorted(places)]
     lead = [*order[:1], *[i for i in order if right and right[i]][:1]]
     return [*dict.fromkeys([*lead, *order])]
-
-
-def read_columns(
-    folder: Folder, index: SampleIndex, wanted: Sequence[tuple[int, int]], columns: Sequence[str]
-) -> Iterator[pa.Table]:
-    by_row: dict[int, list[tuple[int, int]]] = {}
-    for key in wanted:
-        by_row.setdefault(key[0], []).append(key)
-    by_file: dict[str, list[tuple[int, int]]] = {}
-    for row, keys in by_row.items():
-        for name in index.files_of(range(row, row + 1)):
-            by_file.setdefault(name, []).extend(keys)
-
-    def read(name: str) -> list[pa.Table]:
-        keys = by_file[name]
-        rows = range(min(keys)[0], max(keys)[0] + 1)
-        return list(read_samples(folder, [name], rows, columns, keys))
-
-    with ThreadPoolExecutor(8) as pool:  # an object store is slow to answer, a disk is not
-        for tables in (map if folder.is_local else pool.map)(read, by_file):
-            yield from tables

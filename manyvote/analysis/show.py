@@ -1,10 +1,15 @@
 """All that a run holds about one question, as plain data. The run need not be finished."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from ..jobs.report.tally import RESULT_COLUMNS, Tally, question_columns
+from ..jobs.report.written import AnswerFinder
+from ..jobs.results.ensemble.names import member_names
 from ..jobs.runs.inspection.logits import Logits, logits
 from ..jobs.runs.inspection.lookup import find_row, find_samples, read_row, stored_indices
 from ..jobs.store.manifest import SUMMARY_FILE
@@ -23,7 +28,6 @@ _QUESTION = [
     "messages",
     "prompt",
     "prompt_images",
-    "ballot_members",
 ]
 _VOTE = ["answer", "correct", "votes", "num_samples", "agreement", "tied", "tally"]
 _VOTE += ["stopped_by", "error_bound", "error", "sample_index"]
@@ -44,8 +48,9 @@ def describe_question(
     row = find_row(run, question_id)
     question = read_row(run, "questions", row, _QUESTION)
     finished = run.folder.exists(SUMMARY_FILE)
-    columns = [*_VOTE, *_BY_SAMPLE.values(), "samples_scores"]
-    members = question.pop("ballot_members", None)
+    columns = [*dict.fromkeys(["row", *_VOTE, *_BY_SAMPLE.values(), *RESULT_COLUMNS])]
+    for_tally = read_row(run, "questions", row, question_columns(run))
+    members, finder = for_tally.get("ballot_members"), AnswerFinder(run)
     if images := question.pop("prompt_images", None):
         question["images"] = [f"{run.folder}/{name}" for name in images]
     result: Json = read_row(run, "results", row, columns) if finished else dict.fromkeys(columns)
@@ -60,16 +65,22 @@ def describe_question(
     names += ["tool_calls", "calls"] if run.job.sampling.tools else []
     samples = find_samples(run, row, indices, names).select(names).to_pylist() if indices else []
     grades = result["samples_correct"]
+    tally = Tally(run, result, for_tally) if used else None
     for sample in samples:
         index = sample["sample_index"]
         sample["voted"] = index < used
         for name, column in _BY_SAMPLE.items():
             sample[name] = result[column][index] if index < used and result[column] else None
         sample["ungraded"] = bool(sample["voted"] and grades) and sample["correct"] is None
+        sample["as_written"] = finder.find(sample, sample["answer"], question["choices"])[1]
         if members:
             sample["member"] = run.manifest.members[members[index]].run
-        if index < used and result.get("samples_scores"):
+            sample["member_name"] = member_names(run.manifest.members)[members[index]]
+        if tally and index < used and result.get("samples_scores"):
             sample["scores"] = result["samples_scores"][index]
+            if outputs := tally.outputs_of(index):
+                keys = ("input", "output", "samples")
+                sample["outputs"] = [dict(zip(keys, each, strict=True)) for each in outputs]
         if temperature is not None:
             found = logits(run, question_id, index, temperature)
             sample |= {"temperature": temperature, "exact": found.exact, "steps": _steps(found)}
@@ -78,7 +89,37 @@ def describe_question(
     if finished and run.manifest.kind == "json":
         vote |= read_row(run, "results", row, FIELDS.names)
         vote["field_agreement"] = dict(vote["field_agreement"])
+    if tally:
+        vote |= _explained(run, finder, result, tally)
     return {**question, "finished": finished, **vote, "samples": samples}
+
+
+def _explained(run: RunFolder, finder: AnswerFinder, result: Json, tally: Tally) -> Json:
+    """Describe the tally's groups. The last has the samples that abstained, if any did."""
+    row = result["row"]
+
+    def read(wanted: Sequence[tuple[int, int]], columns: Sequence[str]) -> list[pa.Table]:
+        return [find_samples(run, row, [index for _, index in wanted], columns)]
+
+    written = finder.written_tallies([result], read).get(row, {})
+    groups = list(zip(result["tally"], tally.groups, strict=True))
+    if unvoted := result["num_samples"] - sum(entry["votes"] for entry in result["tally"]):
+        groups.append(({"answer": None, "votes": unvoted}, tally.abstained))
+    return {
+        "as_written": written.get(result["answer"], result["answer"]),
+        "why_it_won": tally.why_it_won(),
+        "samples_by_member": tally.members,
+        "groups": [
+            {
+                "as_written": written.get(entry["answer"], entry["answer"]),
+                "votes": entry["votes"],
+                "won": place == tally.winner,
+                **vars(group),
+                "by_member": dict(zip(tally.members, group.by_member, strict=True)),
+            }
+            for place, (entry, group) in enumerate(groups)
+        ],
+    }
 
 
 def _steps(found: Logits) -> list[Json]:

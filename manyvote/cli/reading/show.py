@@ -9,6 +9,7 @@ from ...jobs.answer_format import WHOLE
 from ...jobs.errors import InputError
 from ...jobs.formatting import clip, counted, listed, percent
 from ...jobs.sample import ToolCall, between_calls
+from ...jobs.store.verdicts import OUTPUTS
 from ...jobs.terminal import harmless, one_line, print_grid
 from ..options import Json, RunArgument, print_json
 from .show_list import list_questions
@@ -137,26 +138,50 @@ def _print_vote(question: Shown, whole: bool) -> None:
             _quoted(question["answer"]),
         )
     else:
-        _print(f"Vote   {one_line(question['answer'] or 'no answer')}  ({outcome})")
+        _print(f"Vote   {one_line(question.get('as_written') or 'no answer')}  ({outcome})")
     if question["agreement"] is None:
         return None
+    if why := question["why_it_won"]:
+        _print(textwrap.fill(why, 100, initial_indent=" " * 7, subsequent_indent=" " * 7))
     if shares := question.get("field_agreement"):
         _print("", "Agreement by field")
         rows = ((f"  {one_line(path)}", percent(share)) for path, share in shares.items())
         print_grid(rows, width=100, right=[1])
     _print("", "Tally")
-    tally = [(_brief(entry["answer"], whole), entry["votes"]) for entry in question["tally"]]
-    if unparsed := used - sum(votes for _, votes in tally):
-        tally.append(("(abstained)" if whole else "(unparsed)", unparsed))
-    bars = ((f"  {answer}", n, "#" * max(round(_BAR * n / used), 1)) for answer, n in tally)
-    return print_grid(bars, width=100, right=[1])
+    return _print_tally(question, whole)
+
+
+def _print_tally(question: Shown, whole: bool) -> None:
+    rows = []
+    for group in question["groups"]:
+        answer, votes, right = group["as_written"], group["votes"], group["right"]
+        facts = listed(
+            question["why_it_won"] and group["won"] and "winner",
+            right and (right < group["size"] or answer is None) and _share_right(group),
+            answer is not None
+            and group["points"] is not None
+            and counted(group["points"], "point"),
+            *(
+                f"{one_line(name)}: {samples:,} of {question['samples_by_member'][name]:,}"
+                for name, samples in group["by_member"].items()
+                if samples
+            ),
+        )
+        label = "(abstained)" if whole else "(unparsed)"
+        bar = "#" * max(round(_BAR * votes / question["num_samples"]), 1)
+        rows.append((f"  {label if answer is None else _brief(answer, whole)}", votes, bar, facts))
+    print_grid(rows, width=100, right=[1])
+
+
+def _share_right(group: Shown) -> str:
+    return f"{group['right']:,} of {group['size']:,} right"
 
 
 def _print_sample(sample: Shown, whole: bool) -> None:
-    answer = sample["answer"]
+    answer = sample["as_written"]
     read = "unparsed" if answer is None else "answered" if whole else f"answer {one_line(answer)}"
     facts = listed(
-        sample.get("member") and f"of {one_line(sample['member'])}",
+        sample.get("member") and f"of {one_line(sample['member_name'])}",
         f"{read} ({sample['rule']})" if sample["voted"] else "not in the vote",
         "ungraded" if sample["ungraded"] else _GRADES[sample["correct"]],
         sample["generated_tokens"] is not None and f"{sample['generated_tokens']:,} tokens",
@@ -171,8 +196,16 @@ def _print_sample(sample: Shown, whole: bool) -> None:
         _print(
             f"  {score['name']}: {listed(value, score['status'] != 'scored' and score['status'])}"
         )
-        if score["output"]:
+        if score["name"] == OUTPUTS and "outputs" in sample:
+            _print(textwrap.indent(_quoted("\n".join(map(_output, sample["outputs"]))), "  "))
+        elif score["output"]:
             _print(textwrap.indent(_quoted(score["output"]), "  "))
+
+
+def _output(entry: Shown) -> str:
+    given, output = (str(entry[key]).replace("\n", "\\n") for key in ("input", "output"))
+    agreeing = f"  ({counted(entry['samples'], 'sample')})" if entry["samples"] else ""
+    return f"{given} -> {'no output' if entry['output'] is None else output}{agreeing}"
 
 
 def _print_text(text: str, calls: list[ToolCall]) -> None:
