@@ -5,12 +5,14 @@ import os
 from contextlib import redirect_stdout
 from typing import Any
 
-from ...jobs.results.comparison.runs import compare_runs
+from ...jobs.errors import InputError
+from ...jobs.runs.cells import found_cell
 from ...jobs.store.find import is_run
 from ...jobs.store.run_folder import RunFolder
 from ...jobs.store.storage.folder import Folder
 from ..sources import find_cells
 from .cells import compare_cells
+from .flips import compare_as_written
 from .pages import comparison_fragment
 from .text import print_cells, print_runs
 
@@ -39,9 +41,17 @@ def compare(a: Side, b: Side) -> Comparison:
         side.location if isinstance(side, RunFolder) else os.fspath(side) for side in (a, b)
     ]
     if all(map(is_run, locations)):
-        return Comparison(compare_runs(*(RunFolder(Folder(each)) for each in locations)))
+        return Comparison(_compare_two(*map(Folder, locations)))
     found_a, found_b = map(find_cells, locations)
     if not (found_a.is_lone and found_b.is_lone):
         return Comparison(compare_cells(found_a, found_b))
-    result = compare_runs(RunFolder(found_a.cells[0].folder), RunFolder(found_b.cells[0].folder))
+    result = _compare_two(found_a.cells[0].folder, found_b.cells[0].folder)
     return Comparison(result, notes=[*found_a.notes, *found_b.notes, *result["notes"]])
+
+
+def _compare_two(a: Folder, b: Folder) -> dict[str, Any]:
+    runs = RunFolder(a), RunFolder(b)
+    for folder in (a, b):
+        if error := found_cell(folder, "", {}).error:
+            raise InputError(f"{folder} failed, so it has no results to compare: {error}")
+    return compare_as_written(*runs)

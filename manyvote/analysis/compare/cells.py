@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from typing import Any
 
 from ...jobs.errors import InputError
-from ...jobs.results.comparison.runs import compare_runs
 from ...jobs.runs.cells import Found, FoundCell
 from ...jobs.spec.changes import settings
 from ...jobs.store.run_folder import RunFolder
 from ..table.labels import row_of, row_settings
+from .flips import compare_as_written
 
 CellPair = tuple[FoundCell | None, FoundCell | None]
 
@@ -85,7 +85,7 @@ def _compare_cell(a: FoundCell | None, b: FoundCell | None) -> dict[str, Any]:
     error, comparison = next((cell.error for cell in sides.values() if cell.error), None), None
     if a and b and not states:
         try:
-            comparison = compare_runs(RunFolder(a.folder), RunFolder(b.folder))
+            comparison = compare_as_written(RunFolder(a.folder), RunFolder(b.folder))
         except InputError as problem:
             states, error = ["not comparable"], str(problem)
     return {

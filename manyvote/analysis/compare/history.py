@@ -44,8 +44,10 @@ def latest_rows(rows: Sequence[Row]) -> list[Row]:
 
 def problem_of(row: Row) -> str | None:
     """Say why a run failed or did not pass the gate, if it did either."""
-    if row["gate"] not in (None, "passed"):
-        return " ".join([f"Gate {row['gate']}.", *row["gate_notes"]])
+    if row["gate"] == "tripped":  # the release stored no notes
+        return " ".join(row["gate_notes"]) or "The gate tripped."
+    if row["gate"] == INCOMPLETE:
+        return " ".join(["The gate did not pass, since a score is incomplete.", *row["gate_notes"]])
     return f"Failed. {row['error']}" if row["state"] == "failed" else None
 
 

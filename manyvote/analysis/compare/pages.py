@@ -22,7 +22,7 @@ MOST_SERIES = 12
 MOST_DOTS = 30
 """A longer series is drawn as a line in a band."""
 MOST_LATEST = 6
-_ANSWERS = ("gold", "answer_a", "answer_b")
+_ANSWERS = ("gold", "as_written_a", "as_written_b")
 _BAD_NEWS = {
     "tripped": ("tripped the gate", "tripped the gate"),
     "failed": ("failed", "failed"),

@@ -1,6 +1,7 @@
 """A comparison in words and figures, the same for the terminal, a page and a notebook."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from ...jobs.formatting import UNKNOWN, clip, count, counted, percent, short_gol
 from ...jobs.results.comparison.metrics import METRICS, describe_change, p_text
 from ...jobs.results.comparison.paired import LEVEL
 from ...jobs.terminal import one_line, print_table
+from .flips import lost_first
 
 Json = Mapping[str, Any]
 SHOWN = 20
@@ -49,6 +51,8 @@ class CellGrid:
     """Each cell, and its `metric_rows` by their labels. One that was not compared has none."""
     labels: list[str]
     headline: str
+    grounds: str
+    """Which metrics got worse or better, and in how many cells."""
     legend: str
     warnings: list[str]
 
@@ -77,7 +81,21 @@ def cell_grid(result: Json) -> CellGrid:
         f"one: p is below {level:.2g}, which is 5% shared among the compared cells."
     )
     labels = [m.label for m in METRICS.values() if any(m.label in rows for _, rows in cells)]
-    return CellGrid(cells, labels, headline, legend, warnings)
+    return CellGrid(
+        cells, labels, headline, _grounds([rows for _, rows in cells]), legend, warnings
+    )
+
+
+def _grounds(cells: Sequence[Mapping[str, Json]]) -> str:
+    sentences = []
+    for verdict in ("worse", "better"):
+        moved = Counter(
+            label for rows in cells for label, row in rows.items() if row["Verdict"] == verdict
+        )
+        sentences += [
+            f"{label} is {verdict} in {counted(n, 'cell')}." for label, n in moved.items()
+        ]
+    return " ".join(sentences)
 
 
 def print_cells(result: Json) -> None:
@@ -90,7 +108,7 @@ def print_cells(result: Json) -> None:
         | {"State": ", ".join([cell["state"], *cell["marks"]])}
         for cell, rows in grid.cells
     )
-    print("", grid.headline, grid.legend, sep="\n")
+    print("", f"{grid.headline} {grid.grounds}".rstrip(), grid.legend, sep="\n")
     for kind, texts in (("Note", result["notes"]), ("Warning", grid.warnings)):
         for text in texts:
             print(one_line(f"{kind}: {text}"))
@@ -152,7 +170,7 @@ def print_runs(result: Json) -> None:
             | {s.upper(): clip(json.dumps(setting[s], ensure_ascii=False), 40) for s in "ab"}
             for setting in result["settings"]
         )
-    flipped = sorted(result["flipped"], key=lambda flip: flip["change"] != "lost")
+    flipped = lost_first(result["flipped"])
     if flipped:
         print()
         print_table(
@@ -160,8 +178,8 @@ def print_runs(result: Json) -> None:
                 "Flipped": flip["change"],
                 "Id": clip(flip["question_id"], 40),
                 "Gold": clip(short_gold(flip["gold"]), 16),
-                "A": clip(flip["answer_a"], 16),
-                "B": clip(flip["answer_b"], 16),
+                "A": clip(flip["as_written_a"], 16),
+                "B": clip(flip["as_written_b"], 16),
                 "Question": clip(flip["question"], 40),
             }
             for flip in flipped[:SHOWN]

@@ -13,6 +13,8 @@ from .compare import Html, write_page
 
 log = logging.getLogger(__name__)
 
+_SHOWN_PROBLEMS = 5
+
 
 def history(
     folder: Annotated[
@@ -25,7 +27,7 @@ def history(
     as_json: Json = False,
 ) -> None:
     """List the runs under a folder with their scores, oldest first."""
-    from ...analysis.compare.history import count_states, latest_rows, problem_of, read_history
+    from ...analysis.compare.history import count_states, problem_of, read_history
     from ...analysis.sources import folder_of
 
     rows = read_history(folder_of(folder))
@@ -42,6 +44,5 @@ def history(
             for row in rows
         )
         log.info(count_states(rows))
-        for row in latest_rows(rows):
-            if problem := problem_of(row):
-                log.info(one_line(f"{row['run']}: {problem}"))
+        for row in list(filter(problem_of, rows))[-_SHOWN_PROBLEMS:]:
+            log.info(one_line(f"{row['run']}: {problem_of(row)}"))

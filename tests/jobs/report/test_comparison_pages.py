@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from manyvote import InputError, compare
 from manyvote.cli.cells import print_cells
 from manyvote.jobs.results.comparison.regression import GateSpec, check_regression
 from manyvote.jobs.store.contents.status import Status, write_status
@@ -134,4 +135,18 @@ def test_a_comparison_of_sweeps_tells_failed_cells_from_unfinished_ones(pair, tm
     for shown in (printed, page.inner_text("main")):
         for words in ("failed in B", "unfinished in B", "crashed: Out of memory."):
             assert shown.count(words) == 1
+        assert "Vote accuracy is worse in 1 cell." in shown
     assert not page.locator("html, .scroll").evaluate_all(OVERFLOWING)
+    with pytest.raises(InputError, match=r"crashed failed, .*: Out of memory"):
+        compare(tmp_path / "a/crashed", tmp_path / "b/crashed")
+
+
+def test_flips_show_answers_as_the_models_wrote_them(tmp_path):
+    a, b = (
+        finished(tmp_path / name, [[says(answer)]], ["0.375"])
+        for name, answer in (("a", r"\frac{5}{16}"), ("b", r"\frac{3}{8}"))
+    )
+    (flip,) = compare(a, b)["flipped"]
+    assert (flip["answer_b"], flip["as_written_b"]) == ("0.375", r"\frac{3}{8}")
+    shutil.rmtree(tmp_path / "b/samples")
+    assert str(compare(a, b)).split("gained  ")[-1].split()[2:4] == [r"\frac{5}{16}", "0.375"]
