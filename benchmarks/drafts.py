@@ -23,11 +23,13 @@ from tokenizers import Tokenizer
 from benchmarks.drafting.replay import Counts, OurRule, Recording, replay
 from benchmarks.drafting.suffix_rule import SuffixRule
 from manyvote.jobs.model.files import locate
-from manyvote.workers.engines.speculation.drafter import LEAST_ODDS, Drafter, number_tokens
+from manyvote.workers.engines.speculation.drafter import Drafter, number_tokens
 
 TOKENIZER = "HuggingFaceTB/SmolLM3-3B"
 TURN, END = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n", "<|im_end|>"
 OVER_SUFFIX = 1.08
+LEAST_ODDS = 0.01
+"""A draft that is less likely to be kept is not worth its row on any device."""
 
 Questions = list[list[Recording]]
 

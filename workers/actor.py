@@ -48,7 +48,7 @@ class Worker:
         self._engine: Engine | None = None
         self._model: tuple[str | None, str | None] | None = None
         """The name and the revision of the model that the engine holds."""
-        self._sessions: WorkerRuns | None = None
+        self._runs: WorkerRuns | None = None
         self._engine_lock = asyncio.Lock()  # the next run may come while the engine still loads
         self._log = WorkerLog()
         os.environ[WORKER_NUMBER] = str(number)
@@ -87,8 +87,8 @@ class Worker:
                 log.exception("The engine did not start")
                 await self.close()
                 raise as_ours(error) from None
-            self._sessions = WorkerRuns(self._engine, self._enter, self._leave)
-            reply = await self._sessions.open(run)
+            self._runs = WorkerRuns(self._engine, self._enter, self._leave)
+            reply = await self._runs.open(run)
             await asyncio.to_thread(self._log.save)
             return reply
 
@@ -122,7 +122,7 @@ class Worker:
                 print(f"Loaded {config.model} in place.", flush=True)
                 return engine
             await engine.close()
-            engine = self._engine = self._sessions = None
+            engine = self._engine = self._runs = None
             gc.collect()  # or two models would share the device
         return await _start(config, load.threads)
 
@@ -142,23 +142,23 @@ class Worker:
         return self._log.last_stage()
 
     async def step(self, call: Call) -> Reply:
-        assert self._sessions
+        assert self._runs
         self._expected_by = time.monotonic()
-        reply = await self._sessions.step(call)
+        reply = await self._runs.step(call)
         if reply.crash or reply.errors:
             await asyncio.to_thread(self._log.save)
         return reply
 
     async def stop(self) -> None:
-        if self._sessions:
-            self._sessions.stop()
+        if self._runs:
+            self._runs.stop()
 
     async def leave(self) -> None:
         """End the worker's runs, and keep the engine for as long as the driver lives."""
         async with self._engine_lock:
             self._expected_by = math.inf
-            if self._sessions:
-                await self._sessions.close()
+            if self._runs:
+                await self._runs.close()
 
     async def close(self) -> None:
         engine, self._engine = self._engine, None

@@ -44,7 +44,7 @@ class BatchSlots:
 
     @property
     def seconds_per_token(self) -> float:
-        return self._recent_tokens and self._recent_seconds / self._recent_tokens
+        return self._recent_seconds / self._recent_tokens if self._recent_tokens else 0.0
 
     def ask(self, draw: Draw, start: Callable[[Draw], None]) -> None:
         self._backlog[draw] = start

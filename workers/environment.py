@@ -24,8 +24,8 @@ _PREFIXES = (
     "VLLM_",
     "MANYVOTE_FUNCTION_",
 )
-_OF_ONE_NODE = ("VLLM_HOST_IP", "VLLM_PORT", "VLLM_API_KEY")
-_OF_A_SERVICE: dict["Service", tuple[str, ...]] = {
+_NODE_VARIABLES = ("VLLM_HOST_IP", "VLLM_PORT", "VLLM_API_KEY")
+_SERVICE_PREFIXES: dict["Service", tuple[str, ...]] = {
     "aws": ("AWS_",),
     "google": ("GOOGLE_", "CLOUD_STORAGE_"),
     "hub": ("HF_TOKEN", "HF_API_", "HUGGING_FACE_HUB_TOKEN"),
@@ -48,7 +48,7 @@ def shared_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(_PREFIXES) and name not in _OF_ONE_NODE
+        if name.startswith(_PREFIXES) and name not in _NODE_VARIABLES
     }
 
 
@@ -65,8 +65,8 @@ class Environment:
 
         if job.functions:  # the user's own may call any service
             return cls()
-        unused = _OF_A_SERVICE.keys() - services_of(job) - stores_of(location)
-        withheld = tuple(prefix for service in unused for prefix in _OF_A_SERVICE[service])
+        unused = _SERVICE_PREFIXES.keys() - services_of(job) - stores_of(location)
+        withheld = tuple(prefix for service in unused for prefix in _SERVICE_PREFIXES[service])
         return cls(
             {n: value for n, value in shared_variables().items() if not n.startswith(withheld)}
         )

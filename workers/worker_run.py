@@ -173,15 +173,16 @@ class WorkerRun:
         elif self._regular_checkpoint_due:
             draws += (d for d in self._sampler.running.values() if d.seconds >= _YOUNG_SECONDS)
         self._regular_checkpoint_due = False
-        news = {draw: new for draw in draws if (new := draw.unsaved(self._facts))}
-        if news:
-            segments = await asyncio.to_thread(write_checkpoint, self._folder, news.values())
+        unsaved = {draw: new for draw in draws if (new := draw.unsaved(self._facts))}
+        if unsaved:
+            segments = await asyncio.to_thread(write_checkpoint, self._folder, unsaved.values())
             self._segments += segments.items()
-            for draw in news:
+            for draw in unsaved:
                 draw.saved = segments[draw.key]
         for draw in handed_back:
             self._release(draw)
-        self._last_checkpoint_due &= not last
+        if last:
+            self._last_checkpoint_due = False
 
     def _clear_news(self) -> None:
         self._finished: dict[SampleKey, Ballot | None] = {}

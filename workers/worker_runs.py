@@ -41,9 +41,9 @@ class WorkerRuns:
         self._pools: dict[tuple[bool, str], InterpreterPool] = {}
         """By the kind of sandbox."""
         self._open: dict[str, WorkerRun] = {}
-        self._wanted: dict[str, asyncio.Event] = {}
+        self._end_events: dict[str, asyncio.Event] = {}
         """An event for each opening or open run, set when the driver ends that run here."""
-        self._lives: set[asyncio.Task[None]] = set()
+        self._run_tasks: set[asyncio.Task[None]] = set()
         self._opened: dict[str, EngineFacts] = {}
         self._errors: dict[str, ManyvoteError] = {}
         self._stopping = False
@@ -56,7 +56,7 @@ class WorkerRuns:
 
     async def step(self, call: Call) -> Reply:
         """Take tasks, which may be empty, and reply as soon as there is news."""
-        for name in self._wanted.keys() - call.tasks.keys():
+        for name in self._end_events.keys() - call.tasks.keys():
             self._end(name)
         for run in call.joins:
             self._begin(run)
@@ -81,24 +81,24 @@ class WorkerRuns:
             worker_run.stop()
 
     async def close(self) -> None:
-        for name in list(self._wanted):
+        for name in list(self._end_events):
             self._end(name)
-        await asyncio.gather(*self._lives)
+        await asyncio.gather(*self._run_tasks)
         while self._pools:
             self._pools.popitem()[1].close()
 
     def _begin(self, run: RunContext) -> None:
-        self._wanted[run.name] = ended = asyncio.Event()
-        self._lives.add(life := asyncio.create_task(self._live(run, ended)))
-        life.add_done_callback(self._lives.discard)
+        self._end_events[run.name] = ended = asyncio.Event()
+        self._run_tasks.add(serving := asyncio.create_task(self._serve(run, ended)))
+        serving.add_done_callback(self._run_tasks.discard)
 
     def _end(self, name: str) -> None:
-        self._wanted.pop(name).set()
+        self._end_events.pop(name).set()
         self._open.pop(name, None)
         self._opened.pop(name, None)
         self._errors.pop(name, None)
 
-    async def _live(self, run: RunContext, ended: asyncio.Event) -> None:
+    async def _serve(self, run: RunContext, ended: asyncio.Event) -> None:
         job = run.manifest.job
         settings, tools = Settings.of(job), None
         try:

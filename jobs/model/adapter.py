@@ -76,11 +76,12 @@ class Adapter:
         own, base = matrix_shapes(folder), matrix_shapes(model)
         for name in sorted(filter(lambda name: name.endswith(".lora_A.weight"), own)):
             module = name.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
-            second, theirs = own.get(name.replace("lora_A", "lora_B")), base.get(f"{module}.weight")
+            lora_b, theirs = own.get(name.replace("lora_A", "lora_B")), base.get(f"{module}.weight")
             # A vocabulary may have been padded, and bitsandbytes packs a matrix into one column.
-            if not second or not theirs or 1 in theirs or module in _EMBEDDINGS:
+            if not lora_b or not theirs or 1 in theirs or module in _EMBEDDINGS:
                 continue
-            if sorted(ours := [second[0], own[name][1]]) != sorted(theirs):  # GPT-2's are turned
+            ours = [lora_b[0], own[name][1]]
+            if sorted(ours) != sorted(theirs):  # GPT-2's matrices are transposed
                 raise self.refusal(f"its {module} has the shape {ours}, and the model's {theirs}")
 
     def refusal(self, cause: str) -> InputError:

@@ -14,7 +14,7 @@ Feature = Literal["capture", "bans", "penalties", "grammar"]
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _VLLM_USUAL_RANK = 16
-_OF_WORKERS = {"tensor_parallel_size", "pipeline_parallel_size", "gpus"}
+_WORKER_KEYS = {"tensor_parallel_size", "pipeline_parallel_size", "gpus"}
 _SUMMED_RANKS = 128  # each slot takes the GPU memory of an adapter of the largest rank
 _LEAST_SLOTS, _MOST_SLOTS = 2, 8
 
@@ -85,7 +85,7 @@ class EngineConfig:
         config = cls(
             **job.engine.model_dump(),
             **job.model_dump(include={"model", "revision"}),
-            **job.workers.model_dump(include=_OF_WORKERS),
+            **job.workers.model_dump(include=_WORKER_KEYS),
             max_logprobs=max(20, job.logits.top_k),
             max_ban_bytes=max(512, bans),
             features=features_of(job.sampling, job.logits.top_k, job.answers.has_form),

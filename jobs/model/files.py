@@ -164,9 +164,11 @@ def _download(name: str, revision: str | None, patterns: list[str], key: str) ->
                 "model that you may read. Check the name, or set HF_TOKEN if it is private."
             ) from None
         offline = isinstance(cause, errors.OfflineModeIsEnabled) or cause is error
-        passing = ManyvoteError if status else NoRouteError
-        raise (InputError if offline and isinstance(error, FileNotFoundError) else passing)(
+        kind = ManyvoteError if status else NoRouteError
+        if offline and isinstance(error, FileNotFoundError):
+            kind = InputError
+        first_line = str(cause).strip().partition("\n")[0]
+        raise kind(
             f"{key}={name} is not a folder here and could not be downloaded "
-            f"({str(cause).strip().partition(chr(10))[0]}). Check the name, the network and "
-            "HF_HUB_OFFLINE, or give a folder."
+            f"({first_line}). Check the name, the network and HF_HUB_OFFLINE, or give a folder."
         ) from None

@@ -59,5 +59,5 @@ def _load(folder: Path, trust_remote_code: bool) -> Any:
     files = (read_json(path) for path in folder.glob("*processor_config.json"))
     whole = getattr(transformers, next(filter(None, (f.get("processor_class") for f in files))))
     parts = [part for part in whole.get_attributes() if part != "video_processor"]
-    still = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
-    return still.from_pretrained(folder)  # type: ignore[attr-defined]
+    without_video = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
+    return without_video.from_pretrained(folder)  # type: ignore[attr-defined]

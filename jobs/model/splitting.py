@@ -74,9 +74,8 @@ def check_split(engine: EngineConfig, shape: Shape) -> None:
             f"workers.pipeline_parallel_size={stages} is more than the model's "
             f"{counted(shape.layers, 'layer')}. Lower it."
         )
-    if shape.heads and engine.args.get(CONTEXT_SPLIT, 1) not in (
-        splits := shape.context_splits(size)
-    ):
+    splits = shape.context_splits(size)
+    if shape.heads and engine.args.get(CONTEXT_SPLIT, 1) not in splits:
         raise InputError(
             f"engine.args.{CONTEXT_SPLIT}={engine.args[CONTEXT_SPLIT]} does not fit this model at "
             f"workers.tensor_parallel_size={size}. It takes {', '.join(map(str, splits))}."

@@ -60,7 +60,8 @@ class FunctionScorer(Scorer):
         if is_grader and not self.grades(question):
             return [None] * len(samples)
         shared: Inputs = {"question": question.text}
-        shared["gold"] = question.golds if question.golds[1:] else next(iter(question.golds), None)
+        golds = question.golds
+        shared["gold"] = golds if len(golds) > 1 else next(iter(golds), None)
         if "row" in takes:
             shared["row"] = (
                 question.row_json if is_grader or self.sees_gold else question.blind_row_json

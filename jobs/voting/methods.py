@@ -17,7 +17,7 @@ from ..spec.sections.vote import Method, VoteSpec, Weighting
 from .ballots import Ballot, field_classes
 from .stopping.auto import length_fade
 
-_PAPERS: dict[str, Weighting] = {
+_PAPER_WEIGHTINGS: dict[str, Weighting] = {
     "logprob": "softmax",
     "entropy": "softmax",
     "self_certainty": "borda",
@@ -29,7 +29,7 @@ _PAPERS: dict[str, Weighting] = {
 
 _PLAIN = VoteSpec()
 PICK_ONE = ("best_of_n", "similarity", "judge")
-_SHORTEST = 100  # a trace below this many tokens has skipped its reasoning, and earns no more
+_SHORT_TRACE = 100  # a trace below this many tokens has skipped its reasoning, and earns no more
 
 
 class Winner(NamedTuple):
@@ -73,8 +73,8 @@ def vote(
     by_field = ballots[first].fields is not None and method not in PICK_ONE
     if by_field and len({*classes} - {None}) > 1:
         return _vote_by_field(ballots, method, signal, spec)
-    takes_best = signal and (signal not in _PAPERS or ballots[first].outputs)
-    if signal and takes_best and (scores := _filled(ballots, signal)):
+    takes_best = signal and (signal not in _PAPER_WEIGHTINGS or ballots[first].outputs)
+    if signal and takes_best and (scores := _filled_scores(ballots, signal)):
         members = (place for place, b in enumerate(ballots) if b.answer_class == winning)
         first = max(members, key=scores.__getitem__)
     return Winner(first, winner.votes, winner.tied)
@@ -151,8 +151,8 @@ def _class_weights(
         return weights
     if method == "length":
         power = -length_fade(fmean(ballot.tokens for ballot in ballots)) / 2
-        weights = _by_class(classes, [max(b.tokens, _SHORTEST) ** power for b in ballots])
-    elif signal and (scores := _filled(ballots, signal)):
+        weights = _by_class(classes, [max(b.tokens, _SHORT_TRACE) ** power for b in ballots])
+    elif signal and (scores := _filled_scores(ballots, signal)):
         if method in PICK_ONE:
             return _best(classes, scores)
         weights = _weighted(classes, scores, signal, spec)
@@ -195,7 +195,9 @@ def _weighted(
         count = max(math.ceil(round(spec.keep * len(kept), 9)), 1)
         cut = sorted(score for _, score in kept)[-count]
         kept = [voter for voter in kept if voter[1] >= cut]
-    weighting = _PAPERS.get(signal, "linear") if spec.weighting == "auto" else spec.weighting
+    weighting = (
+        _PAPER_WEIGHTINGS.get(signal, "linear") if spec.weighting == "auto" else spec.weighting
+    )
     weights = _weights([score for _, score in kept], scores, weighting, spec.temperature)
     return _by_class([answer for answer, _ in kept], weights)
 
@@ -208,7 +210,7 @@ def _best(classes: Sequence[int | None], scores: list[float]) -> dict[int | None
     return best
 
 
-def _filled(ballots: Sequence[Ballot], signal: str) -> list[float] | None:
+def _filled_scores(ballots: Sequence[Ballot], signal: str) -> list[float] | None:
     """Give each sample without a score the question's lowest. Return None if no voter has one."""
     if all(b.scores[signal] is None or b.answer_class is None for b in ballots):
         return None

@@ -43,7 +43,9 @@ class RunningVote:
 
     def forget(self, indices: Iterable[int]) -> None:
         """Forget samples that were lost before they were stored. A redraw may answer otherwise."""
-        if [self._known.pop(index) for index in indices if index in self._known]:
+        if lost := self._known.keys() & indices:
+            for index in lost:
+                del self._known[index]
             self._pooled = Ballots(self._kind, self._rule, self._cap)
             self._count()
 

@@ -79,7 +79,7 @@ def supported_methods(
             continue
         if signal and (lack := why_unsupported(signal, job, facts)):
             lacking[method] = lack
-        elif signal == "deepconf" != chosen and job.vote.pooling != "mean":
+        elif signal == "deepconf" and signal != chosen and job.vote.pooling != "mean":
             lacking[method] = REREAD
         else:
             methods[method] = signal

@@ -19,7 +19,7 @@ _SLACK = 1.25  # a few wait inside, so that a freed place is taken in the very n
 _MEMORY = 512  # finished samples that the estimate looks back on
 _SHARERS = 4  # how many samples are assumed to share a prompt's cache
 _ROOMY, _FULL = 0.9, 0.95  # shares of the cache
-_STRETCH_A_BATCH = 0.5  # the stretch changes by this much each time the whole batch turns over
+_STRETCH_STEP = 0.5  # the stretch changes by this much each time the whole batch turns over
 _MOST_STRETCH = 2  # in a batch of all ages, the mean sample is half drawn
 
 
@@ -30,7 +30,7 @@ class Lengths:
     planned: int
     """Until some have been drawn, samples are taken to be half as long as this."""
     max_tokens: int
-    samples_a_question: int
+    samples_per_question: int
     in_flight: dict[int, Request] = field(default_factory=dict)
     prompt: float = 0
     _finished: float = 0
@@ -51,7 +51,7 @@ class Lengths:
         return min(tokens / (1 + self._finished), self.max_tokens)
 
     def cache_tokens(self) -> float:
-        return self.mean() + self.prompt / min(self.samples_a_question, _SHARERS)
+        return self.mean() + self.prompt / min(self.samples_per_question, _SHARERS)
 
 
 class Capacity:
@@ -102,9 +102,9 @@ class Capacity:
         self._fitting = running / cache_used
         turnover, self._ended = self._ended / running, 0
         if waiting and cache_used > _FULL:
-            self._stretch = max(self._stretch - _STRETCH_A_BATCH * turnover, 1)
+            self._stretch = max(self._stretch - _STRETCH_STEP * turnover, 1)
         elif turnover and not waiting and cache_used < _ROOMY and self._is_at_its_limit(running):
-            self._stretch = min(self._stretch + _STRETCH_A_BATCH * turnover, _MOST_STRETCH)
+            self._stretch = min(self._stretch + _STRETCH_STEP * turnover, _MOST_STRETCH)
 
     def _is_at_its_limit(self, running: int) -> bool:
         return running >= 0.9 * self.capacity() - 1

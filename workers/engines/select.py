@@ -32,7 +32,7 @@ _JOB_KEYS = {
     "generation_config": "the sampling section",
     "override_generation_config": "the sampling section",
 }
-_OF_THE_MEETING = ("node_rank", "master_addr", "master_port")
+_MEETING_ARGS = ("node_rank", "master_addr", "master_port")
 _MODEL_CONFIG = ("rope_scaling", "rope_parameters", "rope_theta")
 
 
@@ -61,7 +61,7 @@ def select_engine(job: Job, gpus: bool | None = None, stored: Job | None = None)
             reason = "the installed vLLM needs a GPU, and there is none"
     if problem := _cannot_honour(job, name):
         raise InputError(problem)
-    return _on(job, name), reason
+    return _with_engine(job, name), reason
 
 
 def is_cpu_vllm() -> bool:
@@ -153,7 +153,7 @@ def _vllm_cannot_honour(job: Job) -> str | None:
         return (
             "Drop engine.args.prefill_context_parallel_size: it needs more GPUs than a worker has."
         )
-    if given := [key for key in _OF_THE_MEETING if key in args]:
+    if given := [key for key in _MEETING_ARGS if key in args]:
         return f"manyvote joins a worker's nodes itself. Drop engine.args.{given[0]}."
     if job.workers.pipeline_parallel_size > 1 and EngineConfig.of(job).insists_on_drafts:
         return (
@@ -211,5 +211,5 @@ def checkable_here(job: Job) -> Job:
     return job
 
 
-def _on(job: Job, name: str) -> Job:
+def _with_engine(job: Job, name: str) -> Job:
     return job.model_copy(update={"engine": job.engine.model_copy(update={"name": name})})

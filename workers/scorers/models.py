@@ -30,7 +30,7 @@ _POOLINGS: dict[str, Pooling] = {
 }
 
 
-def _alike(lengths: list[int], tokens: int) -> Iterator[list[int]]:
+def _batches(lengths: list[int], tokens: int) -> Iterator[list[int]]:
     """Group the places of texts of like length, in batches of at most `tokens` or of one text."""
     waiting = sorted(range(len(lengths)), key=lambda place: -lengths[place])
     while waiting:
@@ -85,12 +85,12 @@ class RewardModel:
         encoded = [self._encode(inputs) for inputs in batch]
         lengths = [len(tokens["input_ids"]) for tokens, _ in encoded]
         scores = {}
-        for places in _alike(lengths, 0 if self._padding is None else _BATCH_TOKENS):
+        for places in _batches(lengths, 0 if self._padding is None else _BATCH_TOKENS):
             rows = self._logits([encoded[place][0] for place in places], lengths[places[0]])
             for place, logits in zip(places, rows, strict=True):
-                value, status = reward_of(logits, self._spec.label), encoded[place][1]
+                value, is_cut = reward_of(logits, self._spec.label), encoded[place][1]
                 scores[place] = (
-                    Score(value, status="cut" if status else "scored")
+                    Score(value, status="cut" if is_cut else "scored")
                     if math.isfinite(value)
                     else Score(output=f"its output was {value}", status="failed")
                 )
@@ -156,7 +156,7 @@ class EmbeddingModel:
         replies = [self._text(row["reply"]) for row in batch]
         lengths = [len(ids) for ids in self._tokenizer(replies, verbose=False)["input_ids"]]
         scores = {}
-        for places in _alike([min(length, self._longest) for length in lengths], _BATCH_TOKENS):
+        for places in _batches([min(length, self._longest) for length in lengths], _BATCH_TOKENS):
             tokens = self._tokenizer(
                 [replies[place] for place in places],
                 padding=True,

@@ -42,8 +42,8 @@ def served_reward_model(scorer: RewardScorer) -> Work:
     )
     def post(body: dict[str, Any]) -> httpx.Response:
         response = client.post(url, json=body | {"model": spec.model, "use_activation": False})
-        is_passing = response.is_server_error or response.status_code == 429
-        return response.raise_for_status() if is_passing else response
+        is_transient = response.is_server_error or response.status_code == 429
+        return response.raise_for_status() if is_transient else response
 
     def score(inputs: Inputs) -> Score:
         body: dict[str, Any] = {"text_1": inputs["question"], "text_2": inputs["reply"]}

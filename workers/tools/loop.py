@@ -21,7 +21,7 @@ from ..draw import Draw
 from ..engines.protocol import Request
 from .calls import Call
 from .trace import Trace
-from .turns import Asking, Turns
+from .turns import CallingTurn, Turns
 
 _NO_OUTPUT = "The code ran and printed nothing."
 _NO_CALLS_LEFT = "The call was not run: no calls are left. Give your final answer now."
@@ -34,7 +34,7 @@ class ToolLoop:
     def __init__(self, job: Job, model: Model, pool: InterpreterPool) -> None:
         self._job, self._pool, self._turns = job, pool, Turns(job, model)
         self.settings = self._turns.settings
-        self._broken = {
+        self._limit_reasons = {
             "time": f"it ran for more than {job.answers.time_limit:g} s",
             "memory": f"it used more than {job.answers.memory_limit} MiB of memory",
             "processes": f"it started more than {MOST_PROCESSES} processes or threads",
@@ -57,25 +57,25 @@ class ToolLoop:
         try:
             while True:
                 turn = trace.waiting = await slots.engine.generate(request)
-                asking = self._turns.asking(turn, request.prompt, not request.history.turns)
-                if not asking:
+                calling = self._turns.read_calls(turn, request.prompt, not request.history.turns)
+                if not calling:
                     return turn if turn.void else trace.ending_with(turn)
                 if turn.generated_tokens >= request.limit:
                     return trace.ending_with(_cut_short(turn, "max_tokens"))
                 if trace.calls and trace.calls[-1].status == "refused":  # it called after a refusal
-                    refused: list[Outcome] = [("", "refused")] * len(asking.calls)
-                    last = replace(turn, text=asking.text)
-                    return trace.ending_with(_with_calls(last, asking, refused, request, trace))
+                    refused: list[Outcome] = [("", "refused")] * len(calling.calls)
+                    last = replace(turn, text=calling.text)
+                    return trace.ending_with(_with_calls(last, calling, refused, request, trace))
                 request.waits_because = "a tool call is running"
                 with slots.lent():
-                    outcomes = await self._run(asking.calls, interpreter, len(trace.calls))
+                    outcomes = await self._run(calling.calls, interpreter, len(trace.calls))
                 request.waits_because = None
                 outputs = [output for output, _ in outcomes]
-                answered = self._turns.answered(turn, asking, outputs, request.prompt, facts)
+                answered = self._turns.answered(turn, calling, outputs, request.prompt, facts)
                 held = len(request.prompt.token_ids or ()) + trace.length + answered.length
                 if facts.context and held >= facts.context:
                     return trace.ending_with(_cut_short(turn, "context"))
-                trace.add(_with_calls(answered, asking, outcomes, request, trace))
+                trace.add(_with_calls(answered, calling, outcomes, request, trace))
         finally:
             interpreter.close()
 
@@ -92,7 +92,9 @@ class ToolLoop:
                 output, limit = await interpreter.run(call.code)
                 output = self._turns.readable(output.strip("\n"))
                 if limit:
-                    stopped = f"{output}\nError: the call was stopped, as {self._broken[limit]}."
+                    stopped = (
+                        f"{output}\nError: the call was stopped, as {self._limit_reasons[limit]}."
+                    )
                     outcomes.append((f"{stopped} {_UNDONE}".lstrip("\n"), "undone"))
                 else:
                     outcomes.append((output or _NO_OUTPUT, "completed"))
@@ -105,12 +107,12 @@ def _cut_short(turn: Sample, ending: Ending) -> Sample:
 
 
 def _with_calls(
-    turn: Sample, asking: Asking, outcomes: Sequence[Outcome], request: Request, trace: Trace
+    turn: Sample, calling: CallingTurn, outcomes: Sequence[Outcome], request: Request, trace: Trace
 ) -> Sample:
     before = len(request.history.text)
-    places = before + asking.start, before + len(asking.text), before + len(turn.text)
+    places = before + calling.start, before + len(calling.text), before + len(turn.text)
     calls = [
-        ToolCall(call.code, output, status, asking.role, *places, trace.length + turn.length)
-        for call, (output, status) in zip(asking.calls, outcomes, strict=True)
+        ToolCall(call.code, output, status, calling.role, *places, trace.length + turn.length)
+        for call, (output, status) in zip(calling.calls, outcomes, strict=True)
     ]
     return replace(turn, calls=calls)

@@ -40,7 +40,7 @@ _NO_PROGRAM = Call("", "No ```python block stands right before this, so nothing 
 _NO_START = Call("", "The call does not begin with <tool_call>, so nothing was run.")
 
 
-class Asking(NamedTuple):
+class CallingTurn(NamedTuple):
     """A turn that calls the tool."""
 
     text: str
@@ -79,14 +79,14 @@ class Turns:
             Settings.of(job), sampling=sampling, functions=self._offer.functions
         )
 
-    def asking(self, turn: Sample, prompt: Prompt, is_first: bool) -> Asking | None:
+    def read_calls(self, turn: Sample, prompt: Prompt, is_first: bool) -> CallingTurn | None:
         """Return the calls that a turn makes, or None if it ends its sample."""
         if turn.ended_by != "stop_token" and turn.stop_reason not in (OUTPUT_FENCE, *CALL_ENDS):
             return None
         if turn.messages and (parsed := turn.messages[0].get("tool_calls")):
             written = [json.dumps(each["function"], ensure_ascii=False) for each in parsed]
             text = turn.text + "".join(f"\n<tool_call>\n{each}\n</tool_call>" for each in written)
-            return Asking(text, len(turn.text), list(map(call_of, parsed, written)), "tool")
+            return CallingTurn(text, len(turn.text), list(map(call_of, parsed, written)), "tool")
         prefill = (self._job.prompt.prefill or "") if is_first else ""
         if not (found := self._find(prefill + turn.text, turn, prompt)):
             return None
@@ -96,7 +96,7 @@ class Turns:
             text, role = turn.text, "user"
         elif self._has_ids(turn):
             text = self._coder.text(turn.tokens["token_ids"].tolist())
-        return Asking(text, max(start - len(prefill), 0), calls, role)
+        return CallingTurn(text, max(start - len(prefill), 0), calls, role)
 
     def _find(
         self, text: str, turn: Sample, prompt: Prompt
@@ -121,38 +121,38 @@ class Turns:
     def answered(
         self,
         turn: Sample,
-        asking: Asking,
+        calling: CallingTurn,
         outputs: Sequence[str],
         prompt: Prompt,
         facts: EngineFacts,
     ) -> Sample:
         """Return the turn with the outputs inserted after it."""
-        results = _results(turn, asking, outputs, self._template)
-        if asking.role == "assistant":
-            inserted = ("" if asking.text.endswith("\n") else "\n") + f"{outputs[0]}\n```\n"
+        results = _results(turn, calling, outputs, self._template)
+        if calling.role == "assistant":
+            inserted = ("" if calling.text.endswith("\n") else "\n") + f"{outputs[0]}\n```\n"
         elif turn.messages or not self._tokenizer:
-            inserted = "".join(f"\n{_framed(output, asking.role)}\n" for output in outputs)
+            inserted = "".join(f"\n{_framed(output, calling.role)}\n" for output in outputs)
         else:
-            inserted = self._through_template(turn, asking, results, prompt)
-        columns = self._inserted_columns(turn, asking, inserted, facts)
+            inserted = self._through_template(turn, calling, results, prompt)
+        columns = self._inserted_columns(turn, calling, inserted, facts)
         return replace(
             turn,
-            text=asking.text + inserted,
+            text=calling.text + inserted,
             tokens=join_columns([with_mask(turn, facts).tokens, columns]),
             inserted_tokens=len(columns["inserted"]),
             messages=[*turn.messages, *results] if turn.messages else (),
         )
 
     def _through_template(
-        self, turn: Sample, asking: Asking, results: list[dict[str, Any]], prompt: Prompt
+        self, turn: Sample, calling: CallingTurn, results: list[dict[str, Any]], prompt: Prompt
     ) -> str:
         """Return what the template writes between the model's turn and its next."""
         # Whether its text has the token that ends a turn.
         has_ended = self._has_ids(turn) and turn.ended_by == "stop_token"
-        if self._offer.format == "harmony" and asking.role == "tool":
+        if self._offer.format == "harmony" and calling.role == "tool":
             # The template has only functions' results. This is how its built-in tool answers.
             channel = (
-                "commentary" if "commentary" in asking.text[asking.start :][:60] else "analysis"
+                "commentary" if "commentary" in calling.text[calling.start :][:60] else "analysis"
             )
             header = f"<|start|>python to=assistant<|channel|>{channel}<|message|>"
             reply = "".join(f"{header}{result['content']}<|end|>" for result in results)
@@ -160,7 +160,7 @@ class Turns:
         asked = list(prompt.messages or ())
         if asked[-1]["role"] == "assistant":
             asked.pop()
-        chat = [*asked, calling_turn(len(results) if asking.role == "tool" else 0), *results]
+        chat = [*asked, calling_turn(len(results) if calling.role == "tool" else 0), *results]
         arguments = self._offer.template_arguments
         (whole,) = apply_template(self._tokenizer, self._job.prompt, [chat], arguments)
         after = whole.partition(MARK)[2]
@@ -168,7 +168,7 @@ class Turns:
         return after[end.end() if has_ended else end.start() :] if end else after
 
     def _inserted_columns(
-        self, turn: Sample, asking: Asking, inserted: str, facts: EngineFacts
+        self, turn: Sample, calling: CallingTurn, inserted: str, facts: EngineFacts
     ) -> dict[str, Any]:
         """Return the columns of inserted text. Without a tokenizer, it counts as one token."""
         columns: dict[str, Any] = {}
@@ -179,7 +179,7 @@ class Turns:
             ids = ids[len(lead) :] if ids[: len(lead)] == lead else self._coder.encode(inserted)
             columns["token_ids"] = np.array(ids, np.int32)
         elif facts.token_bytes:
-            written = asking.text[len(turn.text) :] + inserted
+            written = calling.text[len(turn.text) :] + inserted
             columns["token_bytes"] = np.array([written.encode(errors="replace")], object)
         count = len(columns["token_ids"]) if "token_ids" in columns else 1
         return columns | {"inserted": np.ones(count, bool)}
@@ -196,9 +196,9 @@ def with_mask(turn: Sample, facts: EngineFacts) -> Sample:
 
 
 def _results(
-    turn: Sample, asking: Asking, outputs: Sequence[str], template: object
+    turn: Sample, calling: CallingTurn, outputs: Sequence[str], template: object
 ) -> list[dict[str, Any]]:
-    if asking.role != "tool":
+    if calling.role != "tool":
         return [{"role": "user", "content": "\n".join(map(fenced_output, outputs))}]
     if not turn.messages:
         contents = (result_text(output, template) for output in outputs)

@@ -10,7 +10,7 @@ from ...spec.sections.engine import EngineSpec
 from ...spec.sections.scores import JudgeSpec
 from .servers import gets_env_key, server_of
 
-_OF_A_SERVER = ("base_url", "api_key", "headers", "concurrency", "retries", "timeout", "server")
+_SERVER_ARGS = ("base_url", "api_key", "headers", "concurrency", "retries", "timeout", "server")
 """The `engine.args` that hold for every model of one server."""
 
 _VERDICT_LINE = r"(?i)\b(?:verdict|score|rating|choice)\W{0,4}:.{0,80}"
@@ -85,7 +85,7 @@ def _engine(job: Job, spec: JudgeSpec) -> EngineSpec:
     if is_same_place and _is_own_model(job, spec):
         engine = ours.model_copy(update={"args": ours.args | engine.args})
     elif is_same_place and ours.name == "openai":
-        shared = {key: value for key, value in ours.args.items() if key in _OF_A_SERVER}
+        shared = {key: value for key, value in ours.args.items() if key in _SERVER_ARGS}
         engine = ours.model_copy(update={"args": shared | engine.args})
     args = {key: value for key, value in engine.args.items() if value is not None}
     engine = engine.model_copy(update={"args": args})

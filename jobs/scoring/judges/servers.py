@@ -44,6 +44,7 @@ def gets_env_key(job: Job, base_url: str | None) -> bool:
         return server == server_of({})
     if sampling and "api_key" not in job.engine.args:
         return server == server_of(job.engine.args)
-    if any(args.get("api_key") == os.environ.get("OPENAI_API_KEY", "") != "" for args in others):
+    env_key = os.environ.get("OPENAI_API_KEY")
+    if env_key and any(args.get("api_key") == env_key for args in others):
         return False
     return not any(args.get("api_key") in _NO_KEY for args in judges if args in others)

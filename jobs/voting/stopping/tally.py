@@ -48,7 +48,10 @@ class Tally:
         """Count a sample. An answer of None abstains. Higher evidence speaks for it."""
         self.samples += 1
         answer = None if answer_class is None else self._vote(answer_class)
-        self.streak = 0 if answer is None else self.streak + 1 if answer == self._latest else 1
+        if answer is None:
+            self.streak = 0
+        else:
+            self.streak = self.streak + 1 if answer == self._latest else 1
         self._latest = answer
         if evidence is not None:
             self._rank(answer, evidence)

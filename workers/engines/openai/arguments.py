@@ -11,7 +11,7 @@ from ....jobs.naming import misspelt
 from ....jobs.spec import Job
 from ....jobs.spec.keys.section import Section
 
-_ITS_OWN = "To send the server a field of its own, use engine.args.extra_body."
+_USE_EXTRA_BODY = "To send the server a field of its own, use engine.args.extra_body."
 
 
 class ServerArgs(Section):
@@ -34,7 +34,7 @@ class ServerArgs(Section):
 
 def read_args(args: Mapping[str, Any]) -> ServerArgs:
     for key in args.keys() - ServerArgs.model_fields.keys():
-        hint = misspelt(key, list(ServerArgs.model_fields)) or f" {_ITS_OWN}"
+        hint = misspelt(key, list(ServerArgs.model_fields)) or f" {_USE_EXTRA_BODY}"
         raise InputError(f"engine.args.{key} is not a setting of the openai engine.{hint}")
     try:
         parsed = ServerArgs.model_validate(args)
@@ -69,5 +69,5 @@ def check_job(job: Job) -> None:
     if job.sampling.bad_words:  # vLLM's server lets a word through where a space splits it anew
         raise InputError(
             f"A server does not ban every form of sampling.bad_words. Use the vllm or "
-            f"transformers engine. {_ITS_OWN}"
+            f"transformers engine. {_USE_EXTRA_BODY}"
         )

@@ -20,7 +20,7 @@ from ....jobs.errors import ManyvoteError
 from ....jobs.masking import secrets_in, without_secrets
 from ..protocol import Request
 from .arguments import ServerArgs
-from .errors import BusyError, PassingError, ServerError, SilenceError, read_error
+from .errors import BusyError, ServerError, SilenceError, TransientError, read_error
 from .reply import Reply
 
 FIRST_TOKEN_TIMEOUTS = 6
@@ -79,11 +79,11 @@ class Client:
             try:
                 return await self._watched(path, body, Reply(request))
             except httpx.RequestError as error:
-                raise PassingError(f"{type(error).__name__}: {error}".rstrip(": ")) from error
+                raise TransientError(f"{type(error).__name__}: {error}".rstrip(": ")) from error
 
         def gives_up(state: RetryCallState) -> bool:
             error = state.outcome and state.outcome.exception()
-            assert isinstance(error, PassingError)
+            assert isinstance(error, TransientError)
             request.waits_because = f"a request is tried again ({error.masked(self.secrets)})"
             busy = isinstance(error, BusyError)
             failures[busy] += 1
@@ -92,7 +92,7 @@ class Client:
             return failures[busy] > retries and not hopeful
 
         retrying = AsyncRetrying(
-            retry=retry_if_exception_type(PassingError),
+            retry=retry_if_exception_type(TransientError),
             wait=wait_random_exponential(multiplier=0.5, max=min(30, self._timeout)),
             stop=gives_up,
             reraise=True,
@@ -126,7 +126,7 @@ class Client:
             post.cancel()
             await asyncio.gather(post, return_exceptions=True)
         if reply.last_token:
-            raise PassingError(f"its reply stalled for {self._timeout:g} s")
+            raise TransientError(f"its reply stalled for {self._timeout:g} s")
         raise SilenceError(f"no token in {time.monotonic() - reply.sent:.0f} s")
 
     async def _post(
@@ -146,13 +146,15 @@ class Client:
             if not reply.ends_with(error, body):
                 raise
         if reply.broke_off:
-            raise PassingError(f"its reply broke off: {reply.finish_reason or 'no finish_reason'}")
+            raise TransientError(
+                f"its reply broke off: {reply.finish_reason or 'no finish_reason'}"
+            )
         return reply
 
     async def _refusal(self, response: httpx.Response) -> Exception:
         delay = _delay(response.headers)
         error = read_error(await response.aread(), response.status_code, bool(delay))
-        if delay and isinstance(error, PassingError):
+        if delay and isinstance(error, TransientError):
             asked = f"asks for a wait of {delay:,.0f} s ({error.masked(self.secrets)})"
             if delay > LONGEST_RETRY_AFTER:
                 return ManyvoteError(f"The server at {self.url} {asked}. Run the job again then.")
@@ -168,7 +170,7 @@ def _take(payload: bytes, reply: Reply) -> None:
             raise read_error(payload)
         reply.take(chunk)
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise PassingError("its reply is not that of the OpenAI API") from None
+        raise TransientError("its reply is not that of the OpenAI API") from None
 
 
 async def _payloads(

@@ -75,10 +75,10 @@ class ServerEngine:
         self._adapted: dict[Settings, Dialect] = {}
         """Each run's dialect. What the server refuses one run must not change another's."""
         self._context = args.max_model_len or card.get("max_model_len")
-        self._client, self._model, self._places = client, model, asyncio.Semaphore(self.capacity)
+        self._client, self._model, self._slots = client, model, asyncio.Semaphore(self.capacity)
         is_ollama = "library" in owners and "top_k" not in args.extra_body
         self._warnings = [_OLLAMA_CUTS] if is_ollama else []
-        self._probing, self._well_at = asyncio.Lock(), 0.0
+        self._probing, self._probe_passed_at = asyncio.Lock(), 0.0
 
     async def prepare(self, settings: Settings) -> EngineFacts:
         self._dialect.check(settings)
@@ -124,7 +124,7 @@ class ServerEngine:
         if request.continues:
             raise RequestError("A server cannot continue a sample.")
         queued, has_called = time.monotonic(), request.history.turns > 0
-        async with self._places:
+        async with self._slots:
             try:
                 reply = await self._draw(request)
             except (AccountError, BusyError) as error:
@@ -176,12 +176,12 @@ class ServerEngine:
         """Probe the server. One probe serves all the requests that failed before it ended."""
         failed = time.monotonic()
         async with self._probing:
-            if self._well_at < failed:
+            if self._probe_passed_at < failed:
                 try:
                     await self._probe(settings, self._dialect.args.retries)
                 except ServerError as error:
                     raise self._fatal(error) from None
-                self._well_at = time.monotonic()
+                self._probe_passed_at = time.monotonic()
 
     def _blame_prompt(self, error: ServerError) -> RequestError:
         cause = error.masked(self._client.secrets)

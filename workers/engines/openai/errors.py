@@ -34,11 +34,11 @@ class ServerError(Exception):
         return str(without_secrets(text))[:500]
 
 
-class PassingError(ServerError):
+class TransientError(ServerError):
     """The server is down, or broke off."""
 
 
-class BusyError(PassingError):
+class BusyError(TransientError):
     """A rate limit, which is no fault of any prompt."""
 
 
@@ -72,8 +72,8 @@ def read_error(
         return RefusalError(message, status)
     if status == 429 or (asks_to_wait and status in (402, 503, 529)):
         return BusyError(message, status)
-    passes = status in (408, 409, 425) or status >= 500
-    return (PassingError if passes else RefusalError)(message, status)
+    is_transient = status in (408, 409, 425) or status >= 500
+    return (TransientError if is_transient else RefusalError)(message, status)
 
 
 def _fault(content: bytes) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .logprobs import Logprobs
 
 _STOPPED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
 _TOOL_CALLS = ("tool_calls", "function_call", "tool_use")
-_OF_A_PIECE = ("index", "function")
+_NOT_COPIED = ("index", "function")
 _CUT_SHORT = ("length", "model_length", "max_tokens")
 _BROKE_OFF = (None, "abort", "aborted", "error", "insufficient_system_resource")
 _FILTERED = r"content.?filter|safety|recitation|refusal|sensitive|prohibited|moderat|flagged"
@@ -86,7 +86,7 @@ class Reply:
         call = self._calls.setdefault(
             index, {"id": f"call{index:05d}", "type": "function", "function": begun}
         )
-        call |= {key: value for key, value in part.items() if value and key not in _OF_A_PIECE}
+        call |= {key: value for key, value in part.items() if value and key not in _NOT_COPIED}
         arguments = function.get("arguments") or ""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
         call["function"]["name"] = function.get("name") or call["function"]["name"]

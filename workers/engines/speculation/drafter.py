@@ -52,8 +52,6 @@ CONTEXTS = (
     *(Context(ENGINE, length, any_number=True) for length in (3, 6, 10)),
 )
 TAIL = max(context.length for context in CONTEXTS)
-LEAST_ODDS = 0.01
-"""A draft that is less likely to be kept is not worth its row on any device."""
 
 _CANDIDATES = 6
 _PREFIX_TOKENS = 1 << 16  # counted in one step, which bounds its memory
@@ -75,7 +73,7 @@ class Drafts(NamedTuple):
     odds: Tensor
     """The chance that each token is right, if those before it are."""
 
-    def lengths(self, least_odds: float = LEAST_ODDS) -> Tensor:
+    def lengths(self, least_odds: float) -> Tensor:
         """Return how many of each row's tokens are at least that likely to be kept."""
         return (self.odds.cumprod(1) >= least_odds).sum(1)
 

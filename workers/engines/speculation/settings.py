@@ -12,7 +12,7 @@ _SHORTHANDS = {
 }
 DRAFTER_ARGS = ("speculative_config", *_SHORTHANDS)
 # These replace the scheduler, or draw in a way that our verifier cannot repeat for each position.
-_OWN_WAYS = (
+_INCOMPATIBLE_ARGS = (
     "scheduler_cls",
     "logits_processors",
     "watermark_config",
@@ -32,7 +32,7 @@ def names_drafter(args: Mapping[str, Any]) -> bool:
 
 
 def rules_out_drafts(args: Mapping[str, Any]) -> str | None:
-    return next((key for key in _OWN_WAYS if args.get(key)), None)
+    return next((key for key in _INCOMPATIBLE_ARGS if args.get(key)), None)
 
 
 def contradiction(engine: EngineSpec, name: EngineName) -> str | None:

@@ -26,12 +26,12 @@ class BeamSearch:
         self._waiting += arrivals
         if not self._waiting:
             return []
-        decoders = self._model.config._attn_implementation
-        if decoders == self._attention:
+        decoder_attention = self._model.config._attn_implementation
+        if decoder_attention == self._attention:
             return self._finish(self._waiting.pop(0))
         self._model.set_attn_implementation(self._attention)  # `generate` keeps its own cache
         finished = self._finish(self._waiting.pop(0))
-        self._model.set_attn_implementation(decoders)
+        self._model.set_attn_implementation(decoder_attention)
         return finished
 
     def _finish(self, row: Generation) -> list[Generation]:

@@ -18,7 +18,7 @@ from .batch import last_logits
 from .kv_cache import KVCache, Layers
 
 _PREFILL_CHUNK = 256
-_PARKED_A_ROW = 2
+_PARKED_PER_ROW = 2
 
 
 class PrefixBatch:
@@ -85,7 +85,7 @@ class PrefixBatch:
         """Drop the oldest parked rows. Most were a sample's last turn, which nothing follows."""
         free = self._tokens - self._prompts.room - self._own.room
         while self._parked and (
-            len(self._parked) > _PARKED_A_ROW * self._most_rows
+            len(self._parked) > _PARKED_PER_ROW * self._most_rows
             or sum(map(len, self._parked)) > free
         ):
             del self._parked[next(iter(self._parked))]
