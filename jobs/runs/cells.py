@@ -121,24 +121,24 @@ def _with_deleted(
     listed, and its run lies in an earlier tick.
     """
     by_name = {cell.name: cell for cell in cells}
-    lost = {cell.name for cell in cells if cell.state == "failed" and _is_gone(cell)}
+    failed = {cell.name for cell in cells if cell.state == "failed"}
     series = {_series(record) for record in records.values()} - {None}
     listed = {(_series(records[cell.name]), cell.model) for cell in cells}
 
     def is_wanted(row: CellRecord) -> bool:
-        return row["cell"] in lost or (row["cell"] not in by_name and _series(row) in series)
+        return row["cell"] in failed or (row["cell"] not in by_name and _series(row) in series)
 
-    here = ((folder, {"cell": name}) for name in sorted(lost))
+    here = ((folder, {"cell": name}) for name in sorted(failed))
     for parent, row in chain(here, _earlier_rows(folder, is_wanted)):
         name = row["cell"]
         old = found_cell(parent, name, row)
         if old.state != "finished" or not old.job:
             continue
-        if name in lost:
+        if name in failed:
+            failed.remove(name)
             planned = records[name].get("job")
-            if planned and changes(old.job, planned, *_MAY_CHANGE_IN_PLACE):
+            if not _is_gone(old) or (planned and changes(old.job, planned, *_MAY_CHANGE_IN_PLACE)):
                 continue
-            lost.remove(name)
             old = replace(old, labels=by_name[name].labels, error=by_name[name].error)
         elif (_series(row), old.model) in listed:  # the same checkpoint, under another cell's name
             continue

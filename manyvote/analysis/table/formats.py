@@ -153,9 +153,9 @@ def as_latex(view: View) -> str:
         value, ends = shown.score.value, shown.score.interval
         if shown.interval and value is not None and ends:
             text += f"$^{{+{100 * (ends[1] - value):.1f}}}_{{-{100 * (value - ends[0]):.1f}}}$"
-        lines = [
-            rf"{{\scriptsize {_latex(line)}}}" for line in (shown.rerun, *shown.score.marks) if line
-        ]
+        small = [shown.rerun] if shown.rerun else []
+        small += [part for mark in shown.score.marks for part in re.split(r" (?=\d)", mark)]
+        lines = [rf"{{\scriptsize {_latex(line)}}}" for line in small]
         text += rf"\,{{\scriptsize {shown.letters}}}" if shown.letters else ""
         if not lines:
             return text
@@ -163,11 +163,13 @@ def as_latex(view: View) -> str:
         stacked = r"\\[-1ex]".join([text, *lines])
         return r"\begin{tabular}[t]{@{}r@{}}" + stacked + r"\end{tabular}"
 
-    blocks = [[list(map(_latex, view.heads))], *(view.lines(m, _latex, cell) for m in view.blocks)]
     lines = [r"{\renewcommand{\arraystretch}{1.3}"]
-    lines += [rf"\begin{{tabular}}{{ll{'r' * len(view.columns)}}}", r"\hline"]
-    for block in blocks:
-        lines += [*(rf"{' & '.join(line)} \\" for line in block), r"\hline"]
+    lines += [rf"\begin{{tabular}}{{l{'r' * len(view.columns)}}}", r"\hline"]
+    for metric in view.blocks:
+        heads = [rf"\textit{{{_latex(metric_label(metric))}}}", *map(_latex, view.heads[2:])]
+        rows = [[label, *cells] for label, _, *cells in view.lines(metric, _latex, cell)]
+        for block in ([heads], rows):
+            lines += [*(rf"{' & '.join(line)} \\" for line in block), r"\hline"]
     lines += [r"\end{tabular}}", r"\par\smallskip{\footnotesize"]
     notes = view.notes("Bold", "Underlined", "Raised and lowered")
     lines += [*(rf"\noindent {_latex(note)}\par" for note in notes), "}"]

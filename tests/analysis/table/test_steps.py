@@ -121,11 +121,13 @@ def test_a_sweep_that_runs_again_keeps_a_deleted_checkpoint(here):
 
 def test_a_named_checkpoint_that_is_gone_keeps_its_score_unless_the_job_changed(here):
     keep_only(here, 100, 200)
-    axes = {"model": [str(here / f"ckpt/checkpoint-{step}") for step in (100, 200)]}
+    axes = {"model": [f"./ckpt/checkpoint-{step}" for step in (100, 200)]}
     run_by_hand(file := sweep_file(here, axes), "out")
     close(file, Folder("out"), "sweep.json", failed={"checkpoint-100"})
     assert [row["state"] for row in rows_of("out")] == ["failed", "finished"]
     keep_only(here, 200)
+    record_cells(Folder("out"), load_grid(str(file)).cells())
+    close(file, Folder("out"), "sweep.json", failed={"checkpoint-100"})
     assert kept("out") == [(100, True), (200, False)]
     assert "No such folder." in rows_of("out")[0]["notes"][1]
 
