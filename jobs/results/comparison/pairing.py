@@ -1,5 +1,10 @@
 """Which questions of two runs are the same. A position never pairs two different texts.
 
+Questions with one text and the same options, in any order, pair. If others share that text, their
+ids or golds must match too. Different texts pair by id, if the golds agree. A question without a
+text pairs by id or row number, unless the golds differ. If ten or more golds differ, and those are
+over a third, the ids are taken to be of different data sets and pair nothing.
+
 The questions lie on disk. Memory holds only a few hashes for each.
 """
 
