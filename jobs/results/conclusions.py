@@ -50,7 +50,8 @@ def ensemble_verdict(s: Summary) -> tuple[str, str] | None:
 def enough_for_the_vote(s: Summary) -> str | None:
     """Say from how many samples on maj@k gains at most a point, as far as the run can show."""
     curve = {point["k"]: point["accuracy"] for point in s["maj_at_k"]}
-    if len(curve) < 2 or s["estimates"]["note"] or not any(curve.values()):
+    # A curve leaves out each k at which it is incomplete, and then k=1 is the first to go.
+    if len(curve) < 2 or 1 not in curve or s["estimates"]["note"] or not any(curve.values()):
         return None
     most, best = max(curve), max(curve.values())
     enough = min(k for k, accuracy in curve.items() if best - accuracy <= ONE_POINT)

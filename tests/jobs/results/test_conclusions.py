@@ -47,6 +47,11 @@ def test_samples_are_enough_where_doubling_them_adds_at_most_a_point(curve, sent
     assert enough_for_the_vote({"maj_at_k": points, "estimates": {"note": "Stopped."}}) is None
 
 
+def test_an_incomplete_curve_says_nothing_of_enough_samples():
+    points = [{"k": k, "accuracy": 0.5} for k in (3, 4)]
+    assert enough_for_the_vote({"maj_at_k": points, "estimates": {"note": None}}) is None
+
+
 def test_the_samples_for_a_rerun_within_a_point():
     summary = {"estimates": {"note": None}, "stopping": {"mean_samples": 64}}
     assert "about 162 samples" in enough_for_a_rerun(
