@@ -30,11 +30,11 @@ QUANTITIES: tuple[Kind, ...] = ("number", "math", "auto")
 
 @dataclass(frozen=True)
 class AnswerFormat:
-    """It follows from all the golds together, never from a question's own."""
+    """How a run reads its samples. All the golds together decide it, never a question's own."""
 
     kind: Kind = "auto"
     kind_was_set: bool = False
-    """By the job. It then holds for questions with options too."""
+    """Whether the job set the kind. The kind then holds for questions with options too."""
     odd_golds: bool = False
     """A few golds are of another kind, so a stated answer of another kind is kept."""
     several_options: bool = False
@@ -42,7 +42,8 @@ class AnswerFormat:
     starts_in_thinking: bool = False
     """The prompt opens a think block, which a sample has to close."""
     may_start_in_thinking: bool = False
-    """Nothing shows whether it does: a server applies the template, or no sample is finished."""
+    """The prompt may open a think block, and nothing shows whether it does. Either a server applies
+    the template, or no sample is finished."""
     or_in_golds: bool = False
     """Whether "Trick or Treat" is an answer. Where no gold has an "or", it is a hedge."""
     units_in_golds: bool | None = None

@@ -68,10 +68,10 @@ def clip(text: str | None, most: int) -> str | None:
 
 
 def short_gold(gold: str | None) -> str | None:
-    """A gold that is a worked solution ends with its value."""
+    """Return the value after a worked solution's `####`, or else the whole gold."""
     return gold and gold.rpartition("####")[2].lstrip()
 
 
 def listed(*parts: str | float | None) -> str:
-    """Those that are not empty."""
+    """Join the parts that are not empty with commas."""
     return ", ".join(str(part) for part in parts if part)

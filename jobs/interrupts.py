@@ -21,7 +21,7 @@ class Terminated(SystemExit):
 
 
 class Cancelled(BaseException):
-    """The command was interrupted. It is to another thread what the signal is to the main one."""
+    """Stops another thread's work when a signal has interrupted the main thread."""
 
 
 cancel_event: ContextVar[threading.Event | None] = ContextVar("cancel_event", default=None)
@@ -68,7 +68,10 @@ def sigterm_raises() -> AbstractContextManager[None]:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[Callable[[], bool]]:
-    """Yield a test for whether a signal came. It is raised on leaving, and a second one at once."""
+    """Hold back Ctrl-C and SIGTERM, and yield a function that says whether one came.
+
+    The first signal is raised when the block ends. A second signal is raised at once.
+    """
     received: list[int] = []
 
     def note(number: int) -> None:

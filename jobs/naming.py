@@ -10,23 +10,25 @@ from rapidfuzz.distance import OSA
 
 
 def nearest(name: str, names: list[str], cutoff: float = 0.6) -> str:
-    """A sentence that suggests one of `names`, with a space before it; empty if none is near."""
+    """Return " Did you mean NAME?" for the nearest of `names`, or "" if none is near."""
     by_case = {other.casefold(): other for other in names}
     close = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_case[close[0]]}?" if close else ""
 
 
 def misspelt(key: str, keys: list[str]) -> str:
-    """`nearest` for settings, where a name with another word in it is another setting: min_tokens
-    is no misspelling of max_tokens. Only a slip of the fingers, or a word cut short, is one."""
+    """Suggest one of `keys` as `nearest` does, but only for a typo or a word that is cut short.
+
+    A key with another word in it is another setting: min_tokens is no misspelling of max_tokens.
+    """
 
     def is_slip(typed: str, meant: str) -> bool:
-        if min(len(typed), len(meant)) >= 3 and (
-            meant.startswith(typed) or typed.startswith(meant)
-        ):
+        shorter = min(len(typed), len(meant))
+        if shorter < 2:
+            return typed == meant
+        if shorter >= 3 and (meant.startswith(typed) or typed.startswith(meant)):
             return True
-        allowed = 0 if min(len(typed), len(meant)) < 2 else 1 if len(meant) < 8 else 2
-        return OSA.distance(typed, meant) <= allowed
+        return OSA.distance(typed, meant) <= (1 if len(meant) < 8 else 2)
 
     def is_meant(other: str) -> bool:
         typed, meant = (re.split(r"[-_. ]+", name.casefold()) for name in (key, other))
@@ -38,7 +40,7 @@ def misspelt(key: str, keys: list[str]) -> str:
 
 
 def natural(name: str) -> str:
-    """A sort key that puts part-2 before part-10, so a new file's rows come last."""
+    """Return a sort key that puts part-2 before part-10, so a new file's rows come last."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 

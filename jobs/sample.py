@@ -15,7 +15,7 @@ Ending = Literal[
 ]
 TRUNCATED: tuple[Ending, ...] = ("max_tokens", "context", "repetition")
 VOID: tuple[Ending, ...] = ("filtered", "nan")
-"""A server's filter ended it, or its logits held NaN. It has no text, and so no answer."""
+"""A server's filter ended the sample, or its logits held NaN. It has no text, and so no answer."""
 TIMES = ("queue_seconds", "prefill_seconds", "decode_seconds")
 SampleKey = tuple[int, int]
 """A question's row, and a sample's index."""
@@ -32,9 +32,9 @@ class Prompt(NamedTuple):
     messages: Sequence[dict[str, str]] | None = None
     choices: Sequence[str] | None = None
     question: str | None = None
-    """As the data has it. It says how some answers are to be read."""
+    """The question as the data has it, which decides how some answers are read."""
     images: Sequence[str] | None = None
-    """Their paths in the run folder, in the order that the prompt shows them."""
+    """The images' paths in the run folder, in the order that the prompt shows them."""
 
 
 CallStatus = Literal["completed", "undone", "unreadable", "refused"]
@@ -49,12 +49,12 @@ class ToolCall(NamedTuple):
     output: str
     status: CallStatus
     role: str
-    """Of the message that holds the result: `tool`, `user`, or `assistant` if the turn goes on."""
+    """The role of the result's message: `tool`, `user`, or `assistant` if the turn goes on."""
     start: int
-    """In the sample's text, the turn's calls begin here."""
+    """Where the turn's calls begin in the sample's text."""
     inserted_start: int
     inserted_end: int
-    """Between these two stand the results, with the chat template's text around them."""
+    """The results, and the chat template's text around them, run from `inserted_start` to here."""
     token_end: int
     """The sample's length in tokens at `inserted_end`."""
 
@@ -66,10 +66,10 @@ class ToolCall(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Sample:
     text: str
-    """Without the stop string and the final EOS; other special tokens are kept."""
+    """The text, without the stop string and the final EOS. Other special tokens are kept."""
     ended_by: Ending
     generated_tokens: int
-    """The model's own, without `inserted_tokens`."""
+    """How many tokens the model wrote, which leaves out `inserted_tokens`."""
     stop_reason: str | None = None
     """The string or the token, as text, that ended it."""
     prompt_tokens: int | None = None
@@ -80,13 +80,13 @@ class Sample:
     decode_seconds: float | None = None
     reward: float | None = None
     forced: bool = False
-    """Its think block was closed for it, at `sampling.thinking_budget`."""
+    """Whether the engine closed its think block, at `sampling.thinking_budget`."""
     tokens: dict[str, "NDArray[Any]"] = field(default_factory=dict)
     """The per-token columns that the engine has, by name: shape (tokens,), or (tokens, k)."""
     calls: Sequence[ToolCall] = ()
     inserted_tokens: int = 0
     messages: Sequence[dict[str, Any]] = ()
-    """The same as a chat server has it, if tools are offered. Only checkpoints store these."""
+    """The sample as a chat server's messages, if tools are offered. Only checkpoints store them."""
 
     @property
     def length(self) -> int:
@@ -121,12 +121,15 @@ def between_calls(
 
 
 def as_drawn(temperature: float) -> float:
-    """vLLM's floor, which the other engines keep too."""
+    """Raise a temperature above 0 to vLLM's floor of 0.01, which the other engines keep too."""
     return max(temperature, 0.01) if temperature else 0.0
 
 
 def sample_seed(job_seed: int | None, question_id: str, index: int) -> int | None:
-    """A 63-bit hash of what the sample is, never of where it is drawn. Resuming depends on it."""
+    """Return a 63-bit hash of the job's seed, the question's id and the sample's index.
+
+    Resuming relies on the seed being the same wherever and whenever the sample is drawn.
+    """
     if job_seed is None:
         return None
     identity = [job_seed, question_id, index]

@@ -1,4 +1,4 @@
-"""Lines and tables for the terminal, which users' and models' text cannot drive."""
+"""Lines and tables for the terminal. Text from users and models cannot send control codes."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ def harmless(text: str) -> str:
 
 
 class StderrHandler(logging.Handler):
-    """Prints manyvote's log while no run has the screen. Results alone go to stdout."""
+    """Prints manyvote's log to stderr while no run shows its progress. Stdout is for results."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(harmless(record.getMessage()), file=sys.stderr, flush=True)

@@ -66,8 +66,10 @@ def decide_format(
         else:  # slow to judge, so past a point they are sampled
             slow += 1
             wording.see(gold)
-            if slow % (stride := 1 if slow <= _JUDGED_IN_FULL else 101) == 0:
-                seen[looks := _looks_like(gold)] += stride
+            stride = 1 if slow <= _JUDGED_IN_FULL else 101
+            if slow % stride == 0:
+                looks = _looks_like(gold)
+                seen[looks] += stride
                 several = several or ("choice" in (looks, spec.kind) and _names_several(gold, ()))
     for golds in other_golds:
         for other in filter(None, golds):
@@ -90,7 +92,7 @@ def decide_format(
 
 @dataclass
 class _Wording:
-    """What some gold holds."""
+    """Records whether any gold has an "or", and whether any has a unit."""
 
     has_or: bool = False
     has_unit: bool = False
@@ -148,7 +150,9 @@ def _looks_like(gold: str) -> str:
     if _LETTERS.fullmatch(text):
         return "choice"
     if re.fullmatch("e|[K-Z]|(?=..)A?B?C?D?E?F?G?H?", text):
-        return "e" if text == "e" else "letters" if text[1:] else "letter"
+        if text == "e":
+            return "e"
+        return "letters" if len(text) > 1 else "letter"
     if DATE.fullmatch(text):
         return "text"
     if _is_number(text):
@@ -179,7 +183,7 @@ def _is_number(text: str) -> bool:
 
 
 def matches_odd_gold(value: str, gold: str, kind: Kind) -> bool:
-    """Whether an answer matches a gold that is not of its data set's `kind`, read as its own."""
+    """Whether an answer matches a gold of another kind than `kind`, read as that other kind."""
     own = _looks_like(gold)
     if kind == "text" and own == "choice":
         return value.strip("()") == gold.strip("()").lower()

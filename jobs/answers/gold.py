@@ -1,4 +1,4 @@
-"""Golds as data sets ship them: their value, and who matches it."""
+"""Reading golds as data sets ship them, and grading an answer against a gold."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from .math.formula import read_formula
 
 
 def stated_in(gold: str) -> str:
-    """The value after `####`, the boxed value or the stated answer; else the whole gold."""
+    """Return the value after `####`, the boxed value or the stated answer, or else all the gold."""
     if "####" in gold:
         return gold.rpartition("####")[2].strip().partition("\n")[0]
     found = list(statements(gold))
@@ -36,7 +36,7 @@ def stated_in(gold: str) -> str:
 def normalise_gold(
     gold: str | None, kind: Kind, choices: Sequence[str] | None = None
 ) -> str | None:
-    """`gold` in the form of a normalised answer, or None if it holds no answer of that kind."""
+    """Return `gold` as a normalised answer, or None if it holds no answer of that kind."""
     if gold is None:
         return None
     options = tuple(map(str, choices)) if choices is not None else ()

@@ -4,11 +4,11 @@ import hashlib
 import threading
 
 LONGEST = 4000
-"""Characters in an answer. Python refuses to convert integers only a little longer."""
+"""The most characters in an answer. Python refuses to convert integers only a little longer."""
 DEEPEST = 40
-"""Levels of nesting in a formula."""
+"""The most levels of nesting in a formula."""
 CPU_SECONDS = 1.0
-"""For evaluating one formula, or matching a user's pattern against one sample."""
+"""The most time for evaluating one formula, or for matching a user's pattern against one sample."""
 
 _this_thread = threading.local()
 
@@ -22,12 +22,12 @@ def give_up() -> None:
 
 
 def given_up() -> int:
-    """How many answers and comparisons this thread has abandoned as too costly."""
+    """Return how many answers and comparisons this thread has abandoned as too costly."""
     return int(getattr(_this_thread, "count", 0))
 
 
 def abridged(answer: str) -> str:
-    """A short stand-in for an answer that is too costly to read, equal only to its own copies."""
+    """Return a short stand-in for an answer that is too costly to read. Only copies share it."""
     give_up()
     whole = "".join(answer.replace(",", "").split()).strip("$*.").lstrip("0")
     digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()

@@ -50,7 +50,7 @@ _REWRITES = [
 
 @lru_cache(maxsize=512)
 def plain(text: str) -> str:
-    """`text` on one line, undecorated. `\\text{}` stays, since it tells units from letters."""
+    """Return `text` on one line, undecorated. `\\text{}` stays, as it tells units from letters."""
     if not _PLAIN.fullmatch(text):
         if not text.isascii():
             text = _fold_characters(text)
@@ -63,7 +63,7 @@ def plain(text: str) -> str:
 
 
 def bare(text: str) -> str:
-    """`plain`, with `\\text{}` opened as well."""
+    """Return `text` as `plain` does, with each `\\text{}` replaced by its content."""
     text = plain(text)
     if "\\" in text:
         for _ in range(2):
@@ -73,12 +73,12 @@ def bare(text: str) -> str:
 
 
 def text_groups(text: str) -> list[str]:
-    """`text` split so that the odd pieces are what stood inside `\\text{}`."""
+    """Split `text` so that the odd pieces are what stood inside `\\text{}`."""
     return _TEXT_GROUP.split(text)
 
 
 def closing_brace(text: str, start: int, most: int = 5000) -> int | None:
-    """Where the group that opened just before `start` closes, within `most` braces."""
+    """Return where the group that opened just before `start` closes, within `most` braces."""
     depth = 1
     for _, brace in zip(range(most), _BRACE.finditer(text, start), strict=False):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)

@@ -89,7 +89,7 @@ REMARK = re.compile(
     r"|in (?:the|\S+ form(?:at)?)|above|below|see|final$|an? (?:integer|number|fraction)|one of)\b",
     re.I,
 )
-"""After "the answer is", words about the answer rather than the answer."""
+"""After "the answer is", these words talk about the answer and do not give it."""
 CODE = re.compile(
     r"(?:\A|[\n`])\s*(?:(?:SELECT|INSERT|UPDATE|DELETE|CREATE|DROP|ALTER|WITH) .*\b[A-Z]{2,}\b"
     r"|select .* from |insert into |update \w+ set |delete from |def \w+\(|class \w+[:(]"
@@ -100,6 +100,14 @@ CODE = re.compile(
 CALCULATION = re.compile(
     r"[\d)}] ?(?:[-+*/×÷x]|\\times|\\cdot|\\div) ?\W{0,2}\d|[=≈]\s?\W{0,3}\d|\\frac"
 )
+
+
+def sentence_end(stop: re.Match[str]) -> int:
+    """Return where a `SENTENCE_END` match ends its sentence.
+
+    A lone mark is left out. A mark that quotes or emphasis follow is kept, with them.
+    """
+    return stop.end() if len(stop[0]) > 1 else stop.start()
 
 
 def without_filler(text: str) -> str:

@@ -40,7 +40,7 @@ from .spool import Spool, Stored
 
 HEAD_ROWS = 100
 LARGEST_UNUSED_ROW = 1 << 16
-"""A run that has no use for its rows keeps those up to this size, for a later vote that has."""
+"""A run that does not need its rows still keeps those up to this size, as a later vote may."""
 _MANY_REPEATS = 0.02
 """Published benchmarks repeat a few questions, which hardly narrows an interval."""
 
@@ -54,7 +54,8 @@ class Dataset:
         self.warnings: list[str] = []
         """What may make a score wrong. A run's summary repeats them."""
         self.has_choices = self.has_rewards = self.has_messages = self.has_other_golds = False
-        self.row_bytes = self.graded = 0
+        self.row_bytes = 0
+        self.graded = 0
         """How many questions have gold."""
         self.examples: list[Example] = []
         self.kept = KeepColumns(reading)
@@ -84,10 +85,8 @@ class Dataset:
         joins = reading.recorded and reading.spec.join
         self._joined = _joined(reading, joined_filter) if joins else None
         if self._joined:
-            self.layout, self.kept = (
-                Layout((), None, columns.pick_one("id", names.ID), ()),
-                self._joined.kept,
-            )
+            self.layout = Layout((), None, columns.pick_one("id", names.ID), ())
+            self.kept = self._joined.kept
             self.warnings += self._joined.warnings
         else:
             self.layout = columns.layout(taken, self._gathers)
@@ -119,7 +118,7 @@ class Dataset:
         self._review(head[0].file)
 
     def __iter__(self) -> Iterator[tuple[int, str, Question]]:
-        """Yield each question after its row and its id."""
+        """Yield each question's row and id, and the question."""
         for row, question_id, question in self._spool.questions():
             yield row, question_id, self._settled(question, question_id)
 
@@ -143,7 +142,7 @@ class Dataset:
         return bool(self._reading.spec.filter) and not self._spool.find(question_id)
 
     def _settled(self, question: Question, question_id: str) -> Question:
-        if self._joined:  # it has settled them
+        if self._joined:  # the joined data set has settled its own questions
             return question
         return settled(question, question_id, self.gold_as, self.layout, self._reading.spec)
 
@@ -203,8 +202,8 @@ class Dataset:
 
     def _take(self, row: Row, gathers: bool) -> None:
         spec, layout = self._reading.spec, self.layout
-        samples = read_recorded(row, self._recorded, spec.decimal) if self._recorded else []
-        if (samples_of_model := self._models.pick(row, samples)) is None:
+        in_row = read_recorded(row, self._recorded, spec.decimal) if self._recorded else []
+        if (samples := self._models.pick(row, in_row)) is None:
             return
         question = self._question(row)
         given = read_id(row, layout.id, self._reading.key) if layout.id else None
@@ -236,7 +235,6 @@ class Dataset:
             place = f"{row.file}, {row.place}" if self._reading.files > 1 else row.place
             self._spool.add(key, question_id, place, question)
         if self._recorded:
-            samples = samples_of_model
             self.has_rewards |= any(sample.reward is not None for sample in samples)
             index = get(row, self._recorded.sample_index)
             rank: float | str = natural(given or "") if spec.id_pattern else ""
@@ -250,7 +248,7 @@ class Dataset:
             self._spool.add_samples(stored.row if stored else self._spool.count - 1, rank, samples)
 
     def _kept(self, row: Row) -> dict[str, Any]:
-        """Read the kept columns. Where a row is one sample, that sample is not the question's."""
+        """Read the kept columns. Where a row is one sample, `*` leaves out the sample's column."""
         if self._joined or not self._reading.spec.keep:
             return {}
         return self.kept.read(row, self._recorded_columns if self._gathers else ())
@@ -308,7 +306,7 @@ class Dataset:
         self.has_choices |= bool(question.choices)
         self.has_messages |= bool(question.messages)
         self.has_other_golds |= bool(question.other_golds)
-        if not self._recorded:  # no model is to see them
+        if not self._recorded:  # recorded samples need no images
             self.images.count_fault(question, row)
         if (gold := question.gold) is None:
             return
@@ -327,7 +325,7 @@ class Dataset:
                     self._decimals[name].see(text, row)
 
     def _see_options(self, question: Question, row: Row) -> None:
-        if question.gold and question.choices and not self._joined:  # it has settled its own
+        if question.gold and question.choices and not self._joined:  # a join settles its own golds
             for gold in (question.gold, *question.other_golds):
                 self._gold.see(gold, question.choices, row, get(row, self.layout.gold))
 
@@ -398,7 +396,7 @@ def _dialogue(question: Question) -> str | None:
 
 
 def _plain(text: str | None) -> str | None:
-    """Remove what differs between two people who type a text: full-width forms, spaces and `.0`."""
+    """Remove what two people may type differently: full-width forms, outer spaces and `.0`."""
     return text and re.sub(r"(?<=\d)\.0+$", "", unicodedata.normalize("NFKC", text).strip())
 
 

@@ -32,7 +32,7 @@ class RowFilter:
         self._is_at_end = False
 
     def kept(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Yield the rows that meet every condition. Refuse an unknown column, or no such row."""
+        """Yield the rows that meet every condition. Refuse an unknown column, or keeping no row."""
         for row in rows:
             check_cancelled()
             self._first = self._first or row
@@ -99,7 +99,10 @@ class _Condition:
         self._is_of_dates = any(as_period(str(end)) for end in self._range.values())
 
     def is_met(self, row: Row) -> bool | None:
-        """Return None for a cell that a range cannot read. A list meets it if any item does."""
+        """Whether the row meets the condition, or None for a cell that a range cannot read.
+
+        A list meets the condition if any of its items does.
+        """
         cell = find(row.values, self.column)
         self.has_column |= cell is not MISSING
         texts = _texts(cell)
@@ -147,7 +150,8 @@ class _Condition:
         for end, given in self._range.items():
             bound: Any = as_period(str(given)) or as_number(str(given))
             part = cell[: len(bound)] if self._is_of_dates else cell
-            if part < bound if end == "min" else part > bound:
+            is_outside = (part < bound) if end == "min" else (part > bound)
+            if is_outside:
                 return False
         return True
 

@@ -34,7 +34,7 @@ class Models:
         self._seen: dict[tuple[str, ...], None] = {}
 
     def choose(self, model: str, rows: Iterable[Row]) -> bool:
-        """Read only the job's model from now on, if any of `rows` is by it."""
+        """Read only `model`'s samples from now on, if `rows` have any. Return whether they do."""
         cells = (unpack(get(row, column)) for row in rows for column in self.columns)
         if any(
             _name(model) in map(_name, cell if isinstance(cell, list) else [cell]) for cell in cells
@@ -85,10 +85,7 @@ class Models:
         return max(zip(self.columns, values, strict=True), key=lambda pair: len(pair[1]))
 
     def _of(self, row: Row, count: int = 1) -> list[tuple[str, ...]]:
-        """Return each sample's model.
-
-        A cell names one for the whole row, or lists one for each sample.
-        """
+        """Return each sample's model. A cell names the row's model, or lists one per sample."""
         cells = [unpack(get(row, column)) for column in self.columns]
         count = max([count, *(len(cell) for cell in cells if isinstance(cell, list))])
         lists = (c if isinstance(c, list) and len(c) == count else [c] * count for c in cells)

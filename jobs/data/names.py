@@ -37,7 +37,7 @@ GOLD_OF_QUESTIONS = folded("correct correct_option answer_index gold_label label
 """Beside recorded samples, these names describe the samples instead."""
 ID = folded("question_id qid problem_id unique_id id uid uuid task_id")
 POSITION = folded("question_index question_idx problem_index problem_idx doc_id idx index")
-"""Ids only where nothing else tells which samples belong together."""
+"""These serve as ids only where nothing else tells which samples belong together."""
 CHOICES = folded("choices options answer_choices endings 보기 선택지 選択肢 选项")
 WRONG_CHOICE = re.compile(
     r"(?:(?:incorrect|wrong)(?:answer|option|choice)|distractor)(?:s|\d\d?|[a-j])?"
@@ -49,7 +49,7 @@ TESTS = folded(
     "private_test_cases hidden_tests"
 )
 PUBLIC_TESTS, PRIVATE_TESTS = folded("public_test_cases private_test_cases")
-"""LiveCodeBench's, which grade together."""
+"""LiveCodeBench's two columns of tests, which grade together."""
 TEST_SETUP = folded("test_imports test_setup_code")
 ENTRY_POINT = folded("entry_point function_name fn_name func_name")
 INPUTS = folded("inputs calls")
@@ -59,7 +59,7 @@ GIVES_AWAY = (
     *folded("plus_input base_input generated_tests public_tests public_test_cases assertion"),
     *folded("graded_list pass@1"),
 )  # fmt: skip
-"""What a score that weighs a vote is not shown."""
+"""The columns that are hidden from a score that weighs a vote, since they give the answer away."""
 
 SAMPLES = folded(
     "samples responses completions generations outputs texts predictions output_list code_list "
@@ -70,7 +70,7 @@ SAMPLE = folded(
     "model_outputs model_response model_responses code"
 )
 PROGRAM = folded("solution")
-"""For code, a sample where no other column holds any. Elsewhere it is a worked answer."""
+"""In a code job, this column holds the sample if no other does. Elsewhere it is a worked answer."""
 TOKENS = folded("tokens generated_tokens completion_tokens output_tokens num_tokens lengths")
 REWARDS = folded("rewards reward")
 FINISH_REASON = folded("finish_reason finish_reasons truncated is_truncated was_truncated")

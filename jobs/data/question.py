@@ -35,7 +35,8 @@ class Question:
     earlier: list[Message] = field(default_factory=list)
     """The system message and the earlier turns that other columns give."""
     images: list[str] = field(default_factory=list)
-    """Their names in a run folder: the columns' by number, with gaps, and then the messages'."""
+    """The images' names in a run folder. The columns' images come first, in the order of their
+    numbers and with "" for a gap. The messages' images follow."""
     fault: str | None = None
     """Why one of its images cannot be shown."""
 
@@ -138,14 +139,10 @@ def _golds(row: Row, layout: Layout, reading: Reading, has_choices: bool) -> lis
     golds = list(dict.fromkeys(filter(None, (_gold(v, row, column, reading) for v in values))))
     if len(golds) > 1:
         are_options = has_choices or all(re.fullmatch("[A-Z]", gold) for gold in golds)
-        reading.note(
-            f"{column} lists several golds, and any one of them is right."
-            + (
-                " Where all of several options must be given, write them as AC."
-                if are_options
-                else ""
-            )
-        )
+        note = f"{column} lists several golds, and any one of them is right."
+        if are_options:
+            note += " Where all of several options must be given, write them as AC."
+        reading.note(note)
     return golds
 
 

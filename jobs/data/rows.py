@@ -37,7 +37,7 @@ class Row:
     dropped_before: int = 0
     """How many earlier rows `data.filter` has dropped."""
     image_parts: tuple[Any, ...] = ()
-    """Those of its messages' parts that are images, as they are met."""
+    """The parts of its messages that are images, in the order that they were read."""
 
     def refuse(self, problem: str) -> InputError:
         return InputError(f"{self.file}, {self.place}, {problem}")
@@ -45,7 +45,7 @@ class Row:
 
 @dataclass
 class Reading:
-    """One source being read: what the job says about it, and what the user should hear."""
+    """One source that is being read: the job's settings for it, and the notes for the user."""
 
     spec: DataSpec
     key: str = "data"
@@ -65,7 +65,7 @@ class Reading:
     objects: bool = False
     """Whether answers are JSON objects. A gold is then an object, or a column for each field."""
     graded_otherwise: bool = False
-    """By tests or a function, which need no gold."""
+    """Whether tests or a function grade the samples, so that no gold is needed."""
     needs_rows: bool = False
     """Whether even a huge row is kept whole."""
     needs_tests: bool = False
@@ -73,7 +73,7 @@ class Reading:
     whole_replies: bool = False
     """Whether any reply can serve as a gold: for a judge, or where answers are prose or code."""
     model: str | None = None
-    """The job's model, whose samples are read from a file of several models'."""
+    """The job's model, whose samples are picked from a file that mixes several models."""
     column_types: dict[str, Any] = field(default_factory=dict)
     """The Arrow types that the source declares. None for a column whose files disagree."""
 
@@ -88,7 +88,8 @@ class Reading:
 
     def choose_split(self, splits: list[str], source: str) -> str:
         asked = self.spec.split
-        for split in [asked] if asked else splits if len(splits) == 1 else self.default_splits:
+        usual = splits if len(splits) == 1 else self.default_splits
+        for split in [asked] if asked else usual:
             if split in splits:
                 if not asked and len(splits) > 1:
                     self.note(f"Using {self.key}.split={split}, of {', '.join(splits)}.")
@@ -129,9 +130,10 @@ def fold_name(name: str) -> str:
 
 
 def find(values: Any, name: str) -> Any:
-    """Return the value at a name or dotted path, in which a number picks from a list.
+    """Return the value at a name or a dotted path, or else `MISSING`.
 
-    A name after a list of objects gives that of each.
+    A number in the path picks an item of a list. A name after a list of objects gives a list, with
+    that field of each object.
     """
     values = unpack(values)
     if isinstance(values, dict):
@@ -210,7 +212,7 @@ def _encodable(text: str) -> str:
 
 
 def paths(values: dict[str, Any], depth: int = 3) -> Iterator[str]:
-    """Return the dotted name of every column, outermost first."""
+    """Yield the dotted name of every column, outermost first."""
     yield from values
     for key, value in values.items():
         if isinstance(value, dict) and depth > 1:

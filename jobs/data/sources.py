@@ -77,7 +77,7 @@ def is_hub_name(source: str) -> bool:
 
 
 def source_version(spec: DataSpec) -> object:
-    """Return something that changes whenever a source does, without reading its rows.
+    """Return a value that changes whenever the source does, without reading its rows.
 
     None means that nothing shows whether it has changed, as with a pipe.
     """

@@ -51,11 +51,10 @@ class Spool:
         found = self._db.execute(query, (key,)).fetchone()
         return Stored(found[0], found[1], Question(*pickle.loads(found[2]))) if found else None
 
-    def add(self, key: str, question_id: str, place: str, question: Question) -> int:
+    def add(self, key: str, question_id: str, place: str, question: Question) -> None:
         values = (self.count, key, question_id, ascii(place)[1:-1], _packed(question))
         self._insert("questions", (*values, question.digest()))
         self.count += 1
-        return self.count - 1
 
     def replace(self, row: int, question: Question) -> None:
         self._db.execute(
@@ -93,7 +92,7 @@ class Spool:
         return model
 
     def number(self, key: str) -> int:
-        """Return how many other keys were given to this method before `key` first was."""
+        """Return the key's number. Keys are numbered from 0, in the order that they first come."""
         if found := self._db.execute("select rowid from numbers where key = ?", (key,)).fetchone():
             return int(found[0]) - 1
         self._insert("numbers", (key,))

@@ -1,6 +1,6 @@
 """How two jobs differ, and what each difference affects, by the tags of `effects.py`.
 
-Resuming, sharing samples, voting again, skipping a night's run and tracking all ask here.
+Resuming, sharing samples, voting again, skipping a scheduled run and tracking all use this module.
 """
 
 import json

@@ -52,7 +52,7 @@ class Job(Section):
     @field_validator("log_to", mode="before")
     @classmethod
     def _each_tracker_once(cls, value: Any) -> Any:
-        """Also takes `mlflow,wandb`, which is easier to type in a shell than brackets."""
+        """Drop repeats. Also take `mlflow,wandb`, which is easy to type in a shell."""
         names = [value] if isinstance(value, str) else value
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             return value
@@ -111,26 +111,26 @@ class Job(Section):
 
     @property
     def vote_score(self) -> str | None:
-        """The one of `scores` that weighs a vote."""
+        """The name of the score that weighs the vote."""
         vote, others = self.vote, [name for name in self.scores if name != self.vote.pool_by]
         wanted = vote.method == "score" or (vote.method, vote.best_by) == ("best_of_n", "auto")
         return vote.score or (others[0] if wanted and len(others) == 1 else None)
 
     @property
     def best_score(self) -> str | None:
-        """The one of `scores` that `best_of_n` ranks by."""
+        """The name of the score that `best_of_n` ranks by."""
         if self.vote.best_by == "auto":
             return self.vote_score
         return next((n for n in self.scores if as_papers_spell_it(n) == self.vote.best_by), None)
 
     @property
     def pools_by_output(self) -> bool:
-        """Samples are one answer if they do the same, however they are written."""
+        """Whether samples count as one answer when their outputs agree, whatever their text."""
         return self.answers.kind == "code" or bool(self.vote.pool_by)
 
     @property
     def grades_by_sample(self) -> bool:
-        """Samples of one class may differ in their grade, so a vote has its winning sample's."""
+        """Whether a class's samples may differ in grade. The winning sample's grade counts."""
         return self.pools_by_output or bool(self.answers.grader)
 
     @property
@@ -146,7 +146,7 @@ class Job(Section):
 
     @property
     def functions(self) -> dict[str, str]:
-        """The user's own, by key."""
+        """The user's own functions, by job key."""
         grader = self.answers.grader if self.answers.grader != "judge" else None
         named = {"answers.function": self.answers.function, "answers.grader": grader}
         named |= {f"scores.{name}.function": spec.function for name, spec in self.scores.items()}
@@ -154,7 +154,7 @@ class Job(Section):
 
     @property
     def judges(self) -> dict[str, JudgeSpec]:
-        """Those that are asked, by key."""
+        """The judges that the job asks, by job key."""
         named = {f"scores.{name}.judge": spec.judge for name, spec in self.scores.items()}
         named["answers.judge"] = self.answers.judge if self.answers.grader == "judge" else None
         named["vote.judge"] = self.vote.judge if self.vote.method == "judge" else None

@@ -1,4 +1,4 @@
-"""What a run is called in a table. A run stores this, so its neighbours do not rename it."""
+"""What a run is called in a table. The run stores its labels, so other runs cannot change them."""
 
 import re
 from collections.abc import Collection
@@ -37,8 +37,8 @@ def labels_of(job: Job) -> Labels:
 def benchmark_of(job: Job, name: str | None = None, varied: Collection[str] = ()) -> str:
     """Name the job's questions after their source and their part of it, as in `mgsm/ja`.
 
-    The job's own `benchmark`, or else `name`, takes the source's place. That gains only the parts
-    whose keys a sweep has `varied`.
+    The job's own `benchmark`, or else `name`, replaces the source's name. Such a name is followed
+    only by the parts whose keys a sweep has `varied`.
     """
     data, (preset_name, preset) = job.data, _presets().get(job.data.source, (None, None))
     parts = {"data.config": data.config, "data.split": data.split, "data.sheet": data.sheet}
@@ -67,10 +67,7 @@ def file_stem(name: str) -> str:
 
 
 def _source_name(source: str) -> str:
-    """Name a source.
-
-    A file that is named after its split, or by a wildcard, takes its folder's name.
-    """
+    """Return a source's name. A file that is named by a split or a wildcard takes its folder's."""
     shown = without_secrets(source)
     path = PurePosixPath(shown.partition("?")[0] if "://" in shown else shown)
     name = file_stem(path.name)

@@ -34,7 +34,7 @@ PATH_KEYS = (
         for key in ((), ("model",))
     ),
 )
-"""`*` stands for any name."""
+"""The keys whose value may be a path. `*` stands for any name."""
 
 
 def load_job(source: str | Path | dict[str, Any] | Job, overrides: Sequence[str] = ()) -> Job:
@@ -76,9 +76,11 @@ def _find(source: str) -> tuple[Path, bool]:
     if source in presets():
         return presets()[source], True
     siblings = [str(p) for kind in ("yaml", "yml", "json") for p in path.parent.glob(f"*.{kind}")]
-    problem = "is a folder, not" if os.path.isdir(path) else "is neither"
+    problem = "is neither a job file nor a preset"
+    if os.path.isdir(path):
+        problem = "is a folder, not a job file or a preset"
     raise InputError(
-        f"{source} {problem} a job file {'or' if os.path.isdir(path) else 'nor'} a preset."
+        f"{source} {problem}."
         f"{nearest(source, [*presets(), *siblings])} The presets are {', '.join(presets())}."
     )
 

@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 
 from ...answer_format import QUANTITIES
-from .code.languages import GROUPS_WITH_POINTS
+from .languages import GROUPS_WITH_POINTS
 
 _DOTTED = r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![\d.,]?\d)"
 _PRICE = re.compile(rf"[$€] ?{_DOTTED} (?![^$]*\S\$)|{_DOTTED} ?(?:€|(?i:euro|dollar))")
@@ -17,7 +17,7 @@ _IN_DOZENS = re.compile(r"(?i)\b(?:how many|number of|in) dozens?\b")
 
 
 def as_asked(reply: str, question: str, kind: str) -> str:
-    """Return `reply`, of the same length, with such numbers written as they are read elsewhere."""
+    """Respell the numbers whose meaning depends on the question. The reply keeps its length."""
     if kind not in QUANTITIES or not question:
         return reply
     groups_with_points, counts_dozens = _habits(question[-2000:], kind)
@@ -33,6 +33,7 @@ def without_grouping_points(text: str) -> str:
 @lru_cache(maxsize=64)
 def _habits(question: str, kind: str) -> tuple[bool, bool]:
     # Beside formulas, any language may write a decimal point.
+    """Return whether the question groups thousands with points, and whether it counts dozens."""
     shown = kind == "number" or bool(re.search(_DOTTED, question))
     is_foreign = len(set(GROUPS_WITH_POINTS.findall(question))) > 1
     groups = (is_foreign and shown and not _DECIMAL.search(question)) or _PRICE.search(question)

@@ -21,6 +21,7 @@ from ..prose import (
     SENTENCE_END,
     Parsed,
     Void,
+    sentence_end,
     without_explanation,
 )
 
@@ -71,7 +72,10 @@ _RESULT = re.compile(
 def conclusion(
     reply: str, kind: str, choices: Choices, firm: bool = False
 ) -> tuple[Parsed, tuple[int, int] | None]:
-    """The concluding value and its sentence. A `firm` one follows "is" or "=", or the like."""
+    """Return the value that the reply concludes with, and the span of its sentence.
+
+    With `firm`, the value must follow "is", "=" or the like.
+    """
     listed = kind == "choice" and lists_options(reply)
     for count, (start, end) in enumerate(_sentences(reply)):
         if listed and _OPTION_LINE.match(reply, reply.rfind("\n", 0, start) + 1):
@@ -94,7 +98,10 @@ def conclusion(
 
 
 def _is_passing(value: str, sentence: str, reply: str) -> bool:
-    """Where no gold says that answers are numbers: whether a summary or a query only holds one."""
+    """Whether the number is only mentioned, as in a summary or a query, and is no result.
+
+    This matters only under kind `auto`, where no gold says that answers are numbers.
+    """
     if not re.search(r"\d", value) or DATE.fullmatch(value):
         return False
     if CODE.search(reply[-LONGEST:].rpartition("\n\n")[2]):
@@ -110,7 +117,7 @@ def lists_options(reply: str) -> bool:
 
 
 def _sentences(reply: str) -> list[tuple[int, int]]:
-    """The last few sentences, the last first."""
+    """Return the spans of the last few sentences, the last first."""
     end = len(reply.rstrip())
     first = max(0, end - LONGEST)
     displays = [m.span() for m in _MATH.finditer(reply, first, end) if m[1] or m[2]]
@@ -119,11 +126,11 @@ def _sentences(reply: str) -> list[tuple[int, int]]:
         counts = stop[0] == "." and re.fullmatch(r"[\s*#]*\d{1,2}", reply[start : stop.start()])
         numbering = counts and stop.end() < end and reply[start - 1 : start] in ("", "\n")
         if not numbering and not any(a < stop.start() < b for a, b in displays):
-            spans.append((start, stop.end() if stop[0][1:] else stop.start()))
+            spans.append((start, sentence_end(stop)))
             start = stop.end()
     spans.append((start, end))
     spans = [(a, b) for a, b in spans if re.search(r"""\w|''|""|\[\]|\{\}""", reply[a:b])]
-    spans = spans[: -_SENTENCES - 1 : -1]
+    spans = spans[-_SENTENCES:][::-1]
     for count, (a, b) in enumerate(spans):  # the bare equations under "Check:" belong to it
         if _ASIDE.match(reply, a, b):
             return spans[count:]
@@ -252,7 +259,7 @@ def _number_in(sentence: str, firm: bool) -> Parsed:
 
 
 def _rank(text: str, start: int, end: int, priced: set[str]) -> int:
-    """Lower for a number that only sets the scene, as the 7 in "84 pages in 7 days"."""
+    """Rank a number as a result. One that only sets the scene, like "in 7 days", ranks lower."""
     before, after = text[:start], text[end:]
     if re.search(r"(?:\bnot|n't|rather than|instead of) $", before):
         return -1
@@ -271,8 +278,6 @@ def _rank(text: str, start: int, end: int, priced: set[str]) -> int:
     if scene and not total and text[start:end] not in priced:
         return 1
     # What a calculation comes to outranks the rest of its clause.
-    return (
-        3
-        if before.rstrip().endswith("=") and not re.search(r"[=,;]\s|\b(?:so|and|or|is)\b", after)
-        else 2
-    )
+    if before.rstrip().endswith("=") and not re.search(r"[=,;]\s|\b(?:so|and|or|is)\b", after):
+        return 3
+    return 2

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from .code.languages import PHRASES
 from .json_replies import documents
+from .languages import PHRASES
 from .run_on import Progress
 
 _NOUNS = (

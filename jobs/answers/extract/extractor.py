@@ -20,7 +20,7 @@ from .confidence import without_confidence
 from .finding import Answer, answer_of, find_answer, hedge_as_name, progress_of
 from .marked import read_given
 from .own.custom import Found, FunctionFailed, by_function, by_pattern
-from .reply import final_tool_call, reply_of, reply_span
+from .reply import Reply, final_tool_call, reply_of
 from .run_on import own_part
 from .structured import MISFIT, LabelReader, ObjectReader
 
@@ -72,12 +72,11 @@ class Extractor:
     ) -> Answer:
         if self._custom:
             return self._read_custom(self._custom, text, self._format.kind, ())
-        reply, (start, end) = reply_of(text), reply_span(text)
-        never_left = self._format.starts_in_thinking and not reply.closed
-        if (never_left and truncated) or (reply.ends_thinking and start == end):
-            return Answer(None, "truncated" if truncated else "thinking", unclosed=True)
-        may_be_thinking = truncated and self._format.may_start_in_thinking and not reply.closed
-        if may_be_thinking and not _BEGINS_AS_CODE.match(text):
+        reply = reply_of(text)
+        start, end = reply.span
+        if (truncated and self._never_left(reply)) or (reply.ends_thinking and start == end):
+            return _still_thinking(truncated)
+        if truncated and self._may_not_have_left(reply) and not _BEGINS_AS_CODE.match(text):
             return Answer(None, "truncated")
         if self._format.kind == "code":
             value, found_by = read_code(text[start:end], entry_point, tested_names), "code"
@@ -101,17 +100,20 @@ class Extractor:
         if is_object and not is_thought and (bare := self._objects.bare(text)):
             return bare
         reply = reply_of(text)
-        never_left = self._format.starts_in_thinking and not reply.closed
-        thinking = Answer(None, "truncated" if truncated else "thinking", unclosed=True)
+        never_left = self._never_left(reply)
         if never_left and truncated:
-            return thinking
+            return _still_thinking(truncated)
         if not is_object:
-            return self._labels.stated(reply, truncated) or self._label_in_prose(text, truncated)
+            return self._read_label(text, reply, truncated)
         answer = self._objects.read(reply, truncated)
-        return thinking if answer.value is None and (never_left or reply.ends_thinking) else answer
+        if answer.value is None and (never_left or reply.ends_thinking):
+            return _still_thinking(truncated)
+        return answer
 
-    def _label_in_prose(self, text: str, truncated: bool) -> Answer:
-        answer = self._read_as("text", text, (), truncated)
+    def _read_label(self, text: str, reply: Reply, truncated: bool) -> Answer:
+        if stated := self._labels.stated(reply, truncated):
+            return stated
+        answer = self._read_reply("text", text, reply, (), truncated)
         if answer.value is None:
             return answer
         label = self._labels.label(answer.value)
@@ -120,31 +122,41 @@ class Extractor:
     def _read_as(self, kind: str, text: str, choices: Choices, truncated: bool) -> Answer:
         if self._custom:
             return self._read_custom(self._custom, text, kind, choices)
-        reply = reply_of(text)
-        thinking = Answer(None, "truncated" if truncated else "thinking", unclosed=True)
-        never_left = self._format.starts_in_thinking and not reply.closed
+        return self._read_reply(kind, text, reply_of(text), choices, truncated)
+
+    def _read_reply(
+        self, kind: str, text: str, reply: Reply, choices: Choices, truncated: bool
+    ) -> Answer:
+        never_left = self._never_left(reply)
         if never_left and truncated:
-            return thinking
+            return _still_thinking(truncated)
         progress = partial(progress_of, kind=kind, choices=choices)
         call = final_tool_call(text, reply.start)
         own = own_part(reply.text[: None if call is None else call - reply.start], progress)
-        # One that went on to invent a question had finished its reply.
-        may_be_thinking = self._format.may_start_in_thinking and not reply.closed
-        tags_only = truncated and may_be_thinking and len(own) == len(reply.text)
+        # A sample that went on to invent a question had finished its reply.
+        tags_only = truncated and self._may_not_have_left(reply) and len(own) == len(reply.text)
         own = without_confidence(own, progress)
         cut_at = len(text) - reply.start if truncated else None
         answer = self._completed(find_answer(own, kind, choices, cut_at, tags_only), own, kind)
         if reply.start and (span := answer.span):
             answer = replace(answer, span=(reply.start + span[0], reply.start + span[1]))
         if answer.value is None and (never_left or reply.ends_thinking):
-            return thinking
+            return _still_thinking(truncated)
         if call is not None and (not answer.marked or answer.found_by == "opening"):
             return Answer(None, "tool_call")
         if never_left:  # it may have skipped its thinking, or its file may not say how it ended
             rest = text[answer.span[1] :].rstrip() if answer.span else ""
             cut_off = len(rest.split()) > 1 and (rest[-1].isalnum() or rest[-1] == ",")
-            return thinking if cut_off else replace(answer, unclosed=True)
+            return _still_thinking(truncated) if cut_off else replace(answer, unclosed=True)
         return answer
+
+    def _never_left(self, reply: Reply) -> bool:
+        """Whether the prompt opened a think block that the sample never closed."""
+        return self._format.starts_in_thinking and not reply.closed
+
+    def _may_not_have_left(self, reply: Reply) -> bool:
+        """Whether the prompt may have opened a think block, and the sample closed none."""
+        return self._format.may_start_in_thinking and not reply.closed
 
     def _completed(self, answer: Answer, reply: str, kind: str) -> Answer:
         """Add the answer's unit, or read it as one name if golds show names with an "or"."""
@@ -173,3 +185,8 @@ class Extractor:
         if found and answer.value and kind in QUANTITIES:
             return replace(answer, unit=unit_in(found[0], answer.value))
         return answer
+
+
+def _still_thinking(truncated: bool) -> Answer:
+    """Return the abstention of a sample that ended inside a think block."""
+    return Answer(None, "truncated" if truncated else "thinking", unclosed=True)

@@ -24,17 +24,17 @@ _INFERS = re.compile(r"(?i)\b(?:so|thus|therefore|hence)\b")
 @dataclass(frozen=True)
 class Answer:
     value: str | None
-    """Normalised. None abstains."""
+    """The normalised answer. None if the sample abstains."""
     found_by: str
-    """The kind of marker that it stood in, or why there is none."""
+    """The kind of marker that held the answer, or why there is no answer."""
     marked: bool = False
     """False for a concluding value, which `answers.strict` rejects."""
     span: tuple[int, int] | None = None
-    """Where it stands in the sample's text."""
+    """Where the answer stands in the sample's text."""
     unclosed: bool = False
     """The sample never closed a think block, and gave no answer outside it."""
     unit: str | None = None
-    """The unit that it states, which `value` leaves out."""
+    """The unit that the answer states, which `value` leaves out."""
 
 
 def answer_of(
@@ -56,7 +56,10 @@ def progress_of(reply: str, kind: str, choices: Choices) -> Progress:
 def find_answer(
     reply: str, kind: str, choices: Choices, cut_at: int | None = None, tags_only: bool = False
 ) -> Answer:
-    """`cut_at` is where a truncated reply ends. With `tags_only`, only a closed tag counts."""
+    """Return the last answer that the reply states, or else the value that it concludes with.
+
+    `cut_at` is where a truncated reply ends. With `tags_only`, only a closed tag counts.
+    """
     budget = _BUDGET
     unanswered = [each for each in documents(reply) if _lacks_answer(each, kind)]
     wholes = [each for each in unanswered if not each.is_commentary]
@@ -102,7 +105,7 @@ def find_answer(
 
 
 def hedge_as_name(reply: str) -> Answer | None:
-    """The last statement's words, or the whole of a short reply, if they hold an "or"."""
+    """Read words with an "or" as one name: the last statement, or the whole of a short reply."""
     statement = next(statements(reply), None)
     if statement is None:
         is_name = len(reply.split()) < 10
@@ -119,7 +122,7 @@ def _lacks_answer(document: Document, kind: str) -> bool:
 
 
 def _stated_document(reply: str, statement: Statement, wholes: list[Document]) -> Document | None:
-    """The one that a statement begins with. It may run past the line that the statement ends on."""
+    """Return the document that the statement holds. It may run past the statement's line."""
     if not wholes or statement.decoded is not None:
         return None
     fence = _FENCE_OPENS.match(reply, statement.start)
@@ -138,7 +141,7 @@ def _document_answer(document: Document, found_by: str, kind: str, choices: Choi
 def _unmarked_document(
     reply: str, document: Document, kind: str, choices: Choices, cut_at: int | None
 ) -> Answer | None:
-    """A document is the reply's answer, unless the reply goes on to work something out."""
+    """Take the document as the answer, unless the reply goes on to work something out."""
     after = reply[document.end :]
     in_a_sentence = _GOES_ON.match(after)
     goes_on = in_a_sentence or CALCULATION.search(after) or _INFERS.search(after)
@@ -179,9 +182,10 @@ def _first_line_choice(reply: str, first: str, choices: Choices) -> str | None:
 def _concluding(
     reply: str, empty: list[Statement], attempt: int, kind: str, choices: Choices
 ) -> Answer:
-    """`empty` are the statements that said nothing, the last first.
+    """Return the answer of a reply in which no statement gave one.
 
-    `attempt` is where one that cannot be read begins: no value before it may stand in.
+    `empty` are the statements that said nothing, the last first. `attempt` is where an unreadable
+    statement begins, and no value before that place may stand in for it.
     """
     first = reply.lstrip()[:300].partition("\n")[0]
     if kind == "choice" and (letter := _first_line_choice(reply, first, choices)):

@@ -21,7 +21,7 @@ _CLOSERS = re.compile(
 
 
 def with_earlier(reply: str, opens: int, value: str, kind: str, read: Reader) -> Parsed:
-    """`value`, which is in a box or tag at `opens`, together with those just before it.
+    """Combine `value`, from the box or tag at `opens`, with the boxes or tags just before it.
 
     Boxes joined by "and" are a list. Joined by "or" they hedge, unless each solves for a name.
     """
@@ -46,7 +46,8 @@ def with_earlier(reply: str, opens: int, value: str, kind: str, read: Reader) ->
 
 
 def _enclosures_before(reply: str, opens: int) -> Iterator[tuple[str, re.Match[str]]]:
-    for earlier in list(_ENCLOSURE.finditer(reply, max(0, opens - 600), opens))[:-21:-1]:
+    found = list(_ENCLOSURE.finditer(reply, max(0, opens - 600), opens))
+    for earlier in reversed(found[-20:]):
         start = earlier.end()
         end = closing_brace(reply, start) if earlier[0][0] == "\\" else reply.find("</", start)
         if end is None or not start <= end < opens:

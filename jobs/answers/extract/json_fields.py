@@ -14,7 +14,7 @@ _NO_ESCAPE = re.compile(
 
 
 def json_ends(reply: str, start: int) -> tuple[int | None, int | None]:
-    """Where the value at `start` ends, and where the object that holds it does."""
+    """Return where the value at `start` ends, and where the object that holds it ends."""
     depth, value_end = 0, None
     for piece in islice(_JSON_PIECE.finditer(reply, start, start + 25 * LONGEST), LONGEST // 2):
         depth += (piece[0] in "[{") - (piece[0] in "]}")
@@ -26,7 +26,7 @@ def json_ends(reply: str, start: int) -> tuple[int | None, int | None]:
 
 
 def json_string(reply: str, start: int) -> tuple[str, int] | None:
-    """The text of the string at `start`, and where it ends."""
+    """Return the text of the string at `start`, and where the string ends."""
     string = _JSON_PIECE.match(reply, start) if reply.startswith('"', start) else None
     if string is None:
         return None

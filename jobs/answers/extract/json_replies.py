@@ -48,7 +48,7 @@ class Document:
 
     @property
     def has_answer_field(self) -> bool:
-        """One that speaks for the whole of it: at its top level, or inside a mere wrapper."""
+        """Whether it has an answer field at its top level, or inside a wrapper of one item."""
         if not _ANSWER_FIELD.search(self.source):
             return False
         value = self.value
@@ -57,7 +57,7 @@ class Document:
         return value is None or _has_answer_key(value)
 
     def whole(self, kind: str) -> Parsed:
-        """One spelling, whatever the order of its keys and its spacing."""
+        """Spell the whole document in one way, whatever the order of its keys and its spacing."""
         value = self.value
         if value is None or kind in ("choice", "boolean"):
             return Void.UNREADABLE
@@ -65,7 +65,7 @@ class Document:
         return text if len(text) <= LONGEST else abridged(text)
 
     def only_result(self, kind: str) -> str | None:
-        """The text of its one field beside reasoning and the like, if that can be the answer."""
+        """Return the only field that is not commentary, if that field can be the answer."""
         value = self.value
         if kind == "literal" or not isinstance(value, dict):
             return None
@@ -86,7 +86,7 @@ class Document:
 
     @cached_property
     def value(self) -> Any:
-        """None if it is malformed. Objects on consecutive lines are a list."""
+        """The parsed value, or None if it is malformed. Consecutive objects make a list."""
         for source in self.source, "[" + re.sub(r"\}\s*,?\s*\{", "},{", self.source) + "]":
             try:
                 return _bounded(json.loads(source, strict=False))
@@ -101,13 +101,13 @@ def _has_answer_key(value: Any) -> bool:
 
 
 def _bounded(value: Any) -> Any:
-    """Raises RecursionError here, where it is caught, for a value too deep to spell."""
+    """Return `value`. If it is too deep to spell, raise RecursionError while that is caught."""
     spelled(value)
     return value
 
 
 def documents(reply: str) -> list[Document]:
-    """In order. One that is never closed runs to the end of the reply."""
+    """Return the reply's JSON documents, in order. An unclosed one runs to the reply's end."""
     found: list[Document] = []
     if "{" not in reply and "[" not in reply:
         return found
@@ -128,7 +128,7 @@ def documents(reply: str) -> list[Document]:
 
 
 def document_of(content: str) -> Document | None:
-    """The document that `content` is, perhaps in a fence."""
+    """Return the document, if `content` is nothing else. It may stand in a fence."""
     content = re.sub(r"(?i)\A`+(?:json\w?|python)?", "", content).rstrip("`").strip()
     if _OPENS.match(content) and not content[_end(content, 0) :].strip(" ."):
         return Document(0, len(content), content.rstrip(" ."))

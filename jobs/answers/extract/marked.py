@@ -1,4 +1,4 @@
-"""What one statement says."""
+"""Reading the answer in one statement: a tag, a box, a field or a phrase."""
 
 import re
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ _WORD_LIST = re.compile(
     r"[a-z']+\b,? ?)+"
 )
 _LABEL = re.compile(r"(?:not|wrong|incorrect|verified)(?: [a-z]+){1,5}\.?")  # not hate speech
-# Unreadable, and no attempt at an answer: the instructions again, in other words.
+# Unreadable text that matches this repeats the instructions, and is no attempt at an answer.
 _ECHO = re.compile(r"(?i)answer|\byour\b|\bhere\b|^\W*(?:[XN]|something|ans|integer|\w+_\w+)\W*$")
 
 
@@ -50,7 +50,7 @@ class StatedAnswer:
     value: Parsed
     span: tuple[int, int]
     doubtful: bool = False
-    """Perhaps only a remark, as in "the answer is even": any other answer outranks it."""
+    """It may be only a remark, as in "the answer is even". Any other answer outranks it."""
     attempted: bool = False
     """It has no value, yet it was meant as the answer: no number before it may stand in."""
 
@@ -100,7 +100,7 @@ def read_statement(reply: str, statement: Statement, kind: str, choices: Choices
 
 
 def _by_number(reply: str, statement: Statement, content: str, choices: Choices) -> str | None:
-    """The option that a bare number names, unless it is a result, or begins a numbered list."""
+    """Return the option that a bare number names, unless it is a result or begins a list."""
     letter = numbered_choice(content, choices)
     if letter is None or read_value(content, "choice", choices, False) not in (None, Void.HEDGED):
         return None
@@ -114,13 +114,13 @@ def _by_number(reply: str, statement: Statement, content: str, choices: Choices)
 
 
 def read_document(document: Document, kind: str, choices: Choices) -> Parsed:
-    """The answer of a JSON value that has no answer field. It is never a fragment of it."""
+    """Read a JSON value that has no answer field. The answer is never a stray fragment of it."""
     result = document.only_result(kind)
     return (result and _json_answer(result, kind, choices)) or document.whole(kind)
 
 
 def _json_answer(decoded: str, kind: str, choices: Choices) -> Parsed:
-    """The field is all that the reply answers, so even an empty one is not passed over."""
+    """Read an answer field. Even an empty field counts, since the reply gives no other answer."""
     content = decoded.strip()
     if kind == "literal":
         return (literal_in(decoded) if content == decoded else None) or repr(decoded)
@@ -141,7 +141,7 @@ def _without_value(
     kind: str,
     choices: Choices,
 ) -> StatedAnswer:
-    """Whether a statement that cannot be read makes the sample abstain, or is only talk."""
+    """Decide whether an unreadable statement makes the sample abstain, or is only talk."""
     form, words = statement.form, len(content.split())
     if is_placeholder(content, kind) or _ECHO.search(content):
         return StatedAnswer(None, span)
@@ -161,13 +161,13 @@ def _without_value(
 
 
 def read_given(content: str, kind: str, choices: Choices) -> Parsed:
-    """The answer in a field, or in what a custom extraction found."""
+    """Read the answer in a field, or in what the user's pattern or function found."""
     value = read_content(content, Form.ENCLOSED, kind, choices)
     return value or (numbered_choice(content, choices) if kind == "choice" else None)
 
 
 def read_content(content: str, form: Form, kind: str, choices: Choices) -> Parsed:
-    """The answer in the words of a statement, a gold or a custom extraction."""
+    """Read the answer in the words of a statement, a gold or a custom extraction."""
     if kind in QUANTITIES and not choices and _WHOLE_NUMBER.fullmatch(content):
         return content  # most answers are one, and nothing below would change it
     exact = form is Form.ENCLOSED
@@ -230,7 +230,7 @@ def _is_doubtful(content: str, value: Parsed, kind: str) -> bool:
 def _in_solution(
     reply: str, statement: Statement, content: str, kind: str, choices: Choices
 ) -> Parsed:
-    """After "Answer:", the value that a sentence or a closing paragraph arrives at."""
+    """Return the value that a sentence or a closing paragraph after "Answer:" arrives at."""
     if kind in ("text", "literal") or " " not in content or len(content) > LONGEST:
         return None
     emphasised = re.search(r"\w [^*]*\*\*[^*]*\d[^*]*\*\*", content) and content[0].isdigit()
@@ -249,7 +249,7 @@ def _in_solution(
 
 
 def _in_prose(content: str, words: str, exact: bool, kind: str, choices: Choices) -> Parsed:
-    """The answer in a statement that does not lead with a value."""
+    """Read the answer in a statement that does not lead with a value."""
     numeric, length = bool(re.search(r"\d", words)), len(words.split())
     open_ended = kind in ("math", "auto")
     first, _, rest = content.partition("\n")

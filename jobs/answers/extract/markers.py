@@ -8,9 +8,9 @@ from itertools import islice
 
 from ..limits import LONGEST
 from ..markup import closing_brace
-from ..prose import CODE, SENTENCE_END
-from .code.languages import PHRASES
+from ..prose import CODE, SENTENCE_END, sentence_end
 from .json_fields import json_ends, json_string
+from .languages import PHRASES
 from .models import BOXES
 from .search import Search
 
@@ -31,9 +31,9 @@ class Statement:
     start: int
     end: int
     closes: int
-    """The marker spans `opens` to `closes`, and what it says `start` to `end`."""
+    """The marker runs from `opens` to `closes`, and its content from `start` to `end`."""
     decoded: str | None = None
-    """What it says, if it is a value in JSON."""
+    """The decoded content, if the statement is a field of a JSON object."""
     groups_with_points: bool = False
 
 
@@ -68,17 +68,8 @@ _FOREIGN = "|".join(
 _GROUPING_WITH_POINTS = tuple(w.answer for w in PHRASES.values() if w.groups_with_points)
 # How any marker starts, in lower case. Only there is the slow expression tried.
 _OPENINGS = (
-    *(
-        r"<\s{0,3}[fa]",
-        r"\\boxed",
-        r"\\fbox",
-        r"\\framebox",
-        "boxed",
-        "####",
-        "a:",
-        "is the ",
-        "ans",
-    ),
+    *(r"<\s{0,3}[fa]", r"\\boxed", r"\\fbox", r"\\framebox", "boxed", "####", "a:", "is the "),
+    "ans",
     *("correct ", "right ", "best ", "final ", '"(?=ans|final|correct)', *"정답答正故应解回所因"),
     *(noun for words in PHRASES.values() for noun in words.answer.split("|")),
     *(re.escape(opens.lower()) for opens in BOXES),
@@ -273,7 +264,7 @@ def _phrase(reply: str, marker: re.Match[str]) -> Statement | None:
         stop = SENTENCE_END.search(reply, stop.start() + 1)
     if stop and stop[0].startswith(("?", "？", "؟")) and reply.count(" ", start, stop.start()) > 2:
         return None
-    end = stop.end() if stop and stop[0][1:] else stop.start() if stop else len(reply)
+    end = sentence_end(stop) if stop else len(reply)
     labelled = marker["label"] is not None or re.search("[:：ঃ\n]", reply[marker.end() - 1 : start])
     form = Form.LABELLED if labelled or marker["cjk"] else Form.PHRASED
     points = marker[0].lower().startswith(_GROUPING_WITH_POINTS)

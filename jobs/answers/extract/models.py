@@ -1,4 +1,4 @@
-"""How models mark their thinking and their answers. A new model is a new line.
+"""How models mark their thinking and their answers. To add a model, add a line.
 
 vLLM's reasoning parsers are the reference. A pattern must suit `search.Search`.
 """
@@ -71,10 +71,8 @@ MARKERS = {
 BOXES = dict(markers.box for markers in MARKERS.values() if markers.box)
 
 TOOL_CALLS = (
-    *(
-        r"<(?:\||\w{1,20}:)?(?i:tool_?calls?)(?:_section_begin|_begin)?\|?>",
-        "<｜tool▁calls?▁begin｜>",
-    ),
+    r"<(?:\||\w{1,20}:)?(?i:tool_?calls?)(?:_section_begin|_begin)?\|?>",
+    "<｜tool▁calls?▁begin｜>",
     *(r"\[TOOL_CALLS\]", r"<\|python_tag\|>", r"<function(?:=|_calls?>)", r"<\|START_ACTION\|>"),
     r"=(?<= to=)(?:python|functions\.|browser\.)",
 )

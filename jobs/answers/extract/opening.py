@@ -36,7 +36,7 @@ _CHANGE_OF_MIND = re.compile(
 
 
 def opening_verdict(reply: str, kind: str) -> Opening | None:
-    """A reply that opens with yes or no has answered, unless it ends on the other."""
+    """Return the yes or no that a reply opens with, unless the reply concludes otherwise."""
     start = len(reply) - len(reply.lstrip())
     first = reply[start : start + 80].partition("\n")[0]
     value = read_boolean(first)
@@ -51,7 +51,7 @@ def opening_verdict(reply: str, kind: str) -> Opening | None:
 
 
 def opening_label(reply: str) -> Opening | None:
-    """A few words that stand alone before a reason, unless the reply ends by taking them back."""
+    """Return the few words that stand before a reason, unless the reply takes them back."""
     lead = _LEAD.match(reply)
     start = lead.end() if lead else 0
     end = _label_end(reply, start)

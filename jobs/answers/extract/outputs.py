@@ -19,7 +19,7 @@ def defused(output: str, tokens: Iterable[str] = ()) -> str:
 
 
 class OwnText:
-    """A sample's text without its calls and their results. Its answer is read from this alone.
+    """A sample's text without its tool calls and their results. The answer is read from this.
 
     A think marker that the chat template wrote after a result stays.
     """
@@ -36,7 +36,7 @@ class OwnText:
         self.text += text[done:]
 
     def in_sample(self, span: tuple[int, int]) -> tuple[int, int]:
-        """Return where a part of this text stands in the sample's."""
+        """Convert a span of this text to the same span in the whole sample."""
         start, end = span
         first, last = (bisect_right(self._starts, at) - 1 for at in (start, max(start, end - 1)))
         return start + self._shifts[first], end + self._shifts[last]

@@ -1,6 +1,7 @@
 """The part of a sample that is addressed to the reader.
 
-Thinking is left out or blanked, and an invented next turn cut off, so positions can be traced back.
+Thinking is left out, and an invented next turn is cut off. Thinking in the middle of a reply is
+blanked instead, so that a position in the reply can be traced back to the sample.
 """
 
 import re
@@ -32,15 +33,22 @@ class Reply(NamedTuple):
     start: int
     """Where `text` begins in the sample."""
     open_block: str | None
-    """The marker of a think block that it opened and never closed."""
+    """The marker of a think block that the sample opened and never closed."""
     closed: bool
-    """It closed a think block."""
+    """Whether the sample closed a think block."""
     closed_unopened: bool
-    """It closed one that it had not opened, so its prompt must have."""
+    """Whether it closed a block that it had not opened, which its prompt must have opened."""
 
     @property
     def ends_thinking(self) -> bool:
+        """Whether the sample ends inside a think block that it opened."""
         return self.open_block is not None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where `text` stands in the sample, without its leading line breaks and trailing space."""
+        first = len(self.text) - len(self.text.lstrip("\r\n"))
+        return self.start + first, self.start + max(len(self.text.rstrip()), first)
 
 
 def reply_of(text: str) -> Reply:
@@ -94,14 +102,16 @@ def marker_starts(text: str) -> set[int]:
 
 
 def reply_span(text: str) -> tuple[int, int]:
-    """Where the reply stands, so that code and prose keep what only looks like a special token."""
-    reply = reply_of(text)
-    first = len(reply.text) - len(reply.text.lstrip("\r\n"))
-    return reply.start + first, reply.start + max(len(reply.text.rstrip()), first)
+    """Return where the reply stands in the sample.
+
+    Code and prose are cut from the sample by this span, so that they keep any text that only looks
+    like a special token.
+    """
+    return reply_of(text).span
 
 
 def final_tool_call(text: str, start: int) -> int | None:
-    """Where the tool calls that end a sample begin, if that is past `start`."""
+    """Return where the tool calls that end a sample begin, if that is past `start`."""
     calls = _TOOL_CALL.matches(text[start:])
     if not calls:
         return None
@@ -115,7 +125,7 @@ def opens_thinking(prompt: str, prefill: str = "") -> bool:
 
 
 def open_marker(prompt: str, prefill: str, sample: str) -> str | None:
-    """What opened the think block that a sample is in. None if it is in none.
+    """Return the marker that opened the sample's unclosed think block, or None.
 
     An instruction may speak of the markers, so of the prompt only its end and the prefill count.
     """
@@ -125,7 +135,7 @@ def open_marker(prompt: str, prefill: str, sample: str) -> str | None:
 
 
 def closing_marker(prompt: str, prefill: str, sample: str) -> str | None:
-    """What closes the think block that a sample is in. None if it is in none."""
+    """Return the marker that would close the sample's unclosed think block, or None."""
     if not (opening := open_marker(prompt, prefill, sample)):
         return None
     known = (m.closing for m in MARKERS.values() if m.opens and re.fullmatch(m.opens, opening))

@@ -1,4 +1,8 @@
-"""A base model answers, and then invents the next question. A chat model may only restate one."""
+"""Cutting a reply where it runs on to another question.
+
+A base model answers, and then invents the next question. A chat model may only restate the question
+that it was asked, and such a reply is kept whole.
+"""
 
 import re
 from collections.abc import Callable
@@ -44,7 +48,7 @@ _MOST = 20
 
 
 def own_part(reply: str, progress: Callable[[str], Progress]) -> str:
-    """`reply` up to a question that follows its answer."""
+    """Return `reply`, cut before any new question that follows its answer."""
     restated, earlier = False, ""
     for start, heading in _questions(reply)[:_MOST]:
         above, below = reply[:start].rstrip(), reply[start:].strip()
@@ -64,7 +68,7 @@ def own_part(reply: str, progress: Callable[[str], Progress]) -> str:
 
 
 def _questions(reply: str) -> list[tuple[int, str]]:
-    """Where each begins, and its heading."""
+    """Return the position and the heading of each question in the reply."""
     found = [(heading.start(), heading[1]) for heading in _NEW_LINE.finditer(reply)]
     if first := _FIRST_LINE.match(reply):
         found.append((0, first[1]))
@@ -76,9 +80,9 @@ def _questions(reply: str) -> list[tuple[int, str]]:
 
 
 def _is_new(above: str, below: str, is_sure: bool) -> bool:
-    """Whether the question that opens `below` is another, where `above` marks no answer.
+    """Whether `below` opens with a new question, given that `above` marks no answer.
 
-    `is_sure`: its heading can mean nothing but a question.
+    `is_sure` says that its heading can mean nothing but a question.
     """
     worked = _WORKED.match(below[:1000])
     if _LEAD_IN.search(above[-200:]):

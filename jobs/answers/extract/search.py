@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 
 class Search:
-    """One expression for each first character, which `re` can skip to.
+    """Groups patterns into one expression for each first character, which `re` can skip to.
 
     On a long text that is about ten times as fast as one expression of them all.
     """
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        """Each begins with a plain character or `\\A`, and has no `|` outside brackets."""
+        """Each pattern must begin with a plain character or `\\A`, with no `|` outside brackets."""
         groups = defaultdict(list)
         for pattern in patterns:
             first = "" if pattern.startswith(r"\A") else pattern.removeprefix("\\")[0]
@@ -20,7 +20,7 @@ class Search:
         self._each = [(first, re.compile("|".join(group))) for first, group in groups.items()]
 
     def matches(self, text: str) -> list[re.Match[str]]:
-        """In order. Those that begin with different characters may overlap."""
+        """Return the matches in order. Those with different first characters may overlap."""
         found: list[re.Match[str]] = []
         for first, expression in self._each:
             if first in text and (match := expression.search(text)):

@@ -13,7 +13,7 @@ from .reply import Reply
 
 MISFIT = Answer(None, "misfit")
 OPENING, CLOSING = "<finalanswer>", "</finalanswer>"
-_TAGGED = re.compile(f"{OPENING}([^<]*(?:<(?!/?finalanswer>)[^<]*)*){CLOSING}")
+_TAGGED = re.compile(f"{OPENING}([^<]*(?:(?!{OPENING}|{CLOSING})<[^<]*)*){CLOSING}")
 _CLOSES = re.compile(rf"[\s`]*{CLOSING}")
 
 
@@ -44,7 +44,7 @@ class ObjectReader:
         self._fits = _checker(schema) if schema else None
 
     def bare(self, text: str, offset: int = 0, found_by: str = "json") -> Answer | None:
-        """Read a text that is nothing but an object. Its strings may then hold any marker."""
+        """Read a text that is nothing but an object. Markers inside its strings are only text."""
         stripped = text.strip()
         if stripped[:1] + stripped[-1:] != "{}" or (value := parse_object(stripped)) is None:
             return None
@@ -52,7 +52,7 @@ class ObjectReader:
         return self._answer(value, found_by, (start, start + len(stripped)))
 
     def read(self, reply: Reply, truncated: bool) -> Answer:
-        """Read the last object: the last in answer tags, if there are any."""
+        """Read the last object in answer tags, or else the last object of the reply."""
         text = reply.text
         start, tagged = max(text.rfind(OPENING), 0), _last_tagged(text)
         if tagged and (bare := self.bare(tagged[1], reply.start + tagged.start(1), "tag")):
@@ -97,7 +97,7 @@ class LabelReader:
         return self._labels.get(value_key(text))
 
     def stated(self, reply: Reply, truncated: bool) -> Answer | None:
-        """Read a reply that is a label as it is written, or has one in its last tags."""
+        """Read the label that the reply's last tags hold, or that is the whole reply."""
         if tagged := _last_tagged(reply.text):
             found_by, (start, end) = "tag", tagged.span(1)
         elif truncated:  # "bill" may have been going to be "billing"

@@ -33,7 +33,7 @@ _SUPPOSED = re.compile(r"\b(?:if|whether|while|although)\b[^,]*$", re.I)
 
 
 def read_boolean(content: str, exact: bool = False) -> Parsed:
-    """The yes or no that `content` leads with. An `exact` one may be as short as "T" or "0"."""
+    """Return the yes or no that `content` leads with. If `exact`, "T" or "0" is enough."""
     text = without_filler(bare(content))
     text = re.sub(r"^a (?:\w+ )?(?=(?:yes|no)\W*$)", "", text)  # "a clear no"
     found = _VERDICT.match(text)
@@ -49,15 +49,15 @@ def read_boolean(content: str, exact: bool = False) -> Parsed:
 
 
 def whole_boolean(content: str) -> str | None:
-    """The yes or no, if `content` is nothing else."""
+    """Return the yes or no, if `content` is nothing else."""
     found = _VERDICT.fullmatch(bare(content).rstrip(".!)\"'”"))
     return _verdict(found) if found and found[0].isascii() else None
 
 
 def concluding_boolean(sentence: str, claims: bool = True) -> Parsed:
-    """The yes or no in "So, yes" and, with `claims`, in "The statement is false"."""
+    """Return the yes or no in "So, yes" and, with `claims`, in "The statement is false"."""
     text = bare(sentence)
-    for word in list(_WORD.finditer(text))[:-4:-1]:
+    for word in reversed(list(_WORD.finditer(text))[-3:]):
         if value := read_boolean(text[word.end() :]):
             return value
     found = _CLAIM.search(text) if claims else None

@@ -61,13 +61,13 @@ _RULED_OUT = re.compile(
 
 
 def letter_of(index: int) -> str:
-    """A to Z, then AA, AB and so on."""
+    """Return an option's letter: A to Z, then AA, AB and so on."""
     return (letter_of(index // 26 - 1) if index >= 26 else "") + ascii_uppercase[index % 26]
 
 
 @lru_cache(maxsize=1024)
 def option_texts(choices: Choices) -> Choices:
-    """The options without the labels that some data sets put before them."""
+    """Return the options without the labels that some data sets put before them."""
     labels = [
         re.match(rf"\s*\(?{letter_of(index)} ?[).:]\s*", choice, re.I)
         for index, choice in enumerate(choices)
@@ -103,20 +103,19 @@ def read_choice(content: str, choices: Choices) -> Parsed:
 
 
 def named_choice(line: str, choices: Choices) -> str | None:
-    """The letter, if `line` is only a letter or a letter and its option's text."""
+    """Return the letter, if `line` is only a letter or a letter and its option's text."""
     text = as_letters(bare(line).rstrip(". "), choices)
     found = _LETTER.match(text)
-    letter = found[found.lastindex or 0].upper() if found else ""
-    if found is None or letter not in _letters(choices):
+    if found is None or (letter := _letter_in(found)) not in _letters(choices):
         return None
     rest = text[found.end() :].lstrip(").:- ")
     return letter if not rest or _by_text(rest, choices) == letter else None
 
 
 def numbered_choice(content: str, choices: Choices) -> str | None:
-    """The options that `content` names by bare numbers, which count from 1.
+    """Return the letters of the options that `content` names by bare numbers, counted from 1.
 
-    A number that is an option's own value names no place.
+    A number that is some option's own value is not read as a position.
     """
     text = COPULA.sub("", without_filler(bare(content)).rstrip(".。 "))
     first = _BARE_NUMBER.match(text)
@@ -141,7 +140,7 @@ def has_values(choices: Choices) -> bool:
 
 
 def concluding_choice(sentence: str, choices: Choices) -> Parsed:
-    """The one option that `sentence` speaks for."""
+    """Return the one option that `sentence` argues for."""
     text = bare(sentence)
     if whole := _by_text(text, choices) or named_choice(text, choices):
         return whole
@@ -150,7 +149,7 @@ def concluding_choice(sentence: str, choices: Choices) -> Parsed:
     text = ", ".join(clause for clause in clauses if not _RULED_OUT.search(clause))
     if listed := _ALL_RIGHT.search(text):
         return _several(listed[1] or listed[2], choices)
-    letters = {found[found.lastindex or 0].upper() for found in _MENTION.finditer(text)}
+    letters = set(map(_letter_in, _MENTION.finditer(text)))
     named = letters & set(_letters(choices)) or _by_mention(text, choices)
     if len(named) > 1:
         return Void.HEDGED if OR.search(text) else None
@@ -162,12 +161,17 @@ def _letters(choices: Choices) -> Choices:
     return tuple(map(letter_of, range(len(choices) or 26)))
 
 
+def _letter_in(found: re.Match[str]) -> str:
+    """Return the letter that a match of `_LETTER` or `_MENTION` holds, in upper case."""
+    return found[found.lastindex or 0].upper()
+
+
 def is_several(answer: str, choices: Choices) -> bool:
     return len(answer) > 1 and answer.isalpha() and answer.isupper() and len(choices) <= 26
 
 
 def _several(text: str, choices: Choices) -> str | None:
-    """The letters, if `text` is nothing but a list of options."""
+    """Return the letters, if `text` is nothing but a list of options."""
     text = re.sub(
         r"""(?i:^(?:options|choices) )|[\[\]{}"'“”]|\\(?=[{}])"""
         r"""| are (?:both |all )?(?:correct|right|true)$|です$|입니다$""",
@@ -208,14 +212,13 @@ def _leading(text: str, choices: Choices) -> Parsed:
 
 def _by_letter(text: str, choices: Choices) -> Parsed:
     found = _LETTER.match(text)
-    letter = found[found.lastindex or 0].upper() if found else ""
-    if found is None or letter not in _letters(choices):
+    if found is None or (letter := _letter_in(found)) not in _letters(choices):
         return None
     rest = text[found.end() :]
     joint = _AND.match(rest)
     other = _LETTER.match(rest, joint.end()) if joint else None
     if other and not re.match(r" (?:is|are|was|does|would)\b", rest[other.end() :]):
-        second = other[other.lastindex or 0].upper()
+        second = _letter_in(other)
         if second != letter and second in _letters(choices):
             return Void.HEDGED
     return letter

@@ -34,7 +34,7 @@ _REPEATED = re.compile(r"(?<![A-Za-z])([A-Z])\1{3,}(?![A-Za-z])|^([A-HJ-Za-h])(?
 
 
 def as_letters(text: str, choices: Sequence[str]) -> str:
-    """`text` with each such label written as (B), unless an option holds those very words."""
+    """Rewrite each label such as "option 2" to (B), unless an option holds those very words."""
 
     def unless_quoted(found: re.Match[str], label: str) -> str:
         return found[0] if any(found[0] in option for option in choices) else label
@@ -47,7 +47,7 @@ def as_letters(text: str, choices: Sequence[str]) -> str:
 
 
 def label_of(number: re.Match[str], choices: Sequence[str]) -> str:
-    """(B) for a match whose last group is 2. One that counts past the options stays as it is."""
+    """Return (B) for a match whose last group is 2. A number past the options stays as it is."""
     written = number[number.lastindex or 0].lower()
     place = int(written) if written.isdecimal() else _PLACES.get(written, 0)
     return f"({ascii_uppercase[place - 1]})" if 0 < place <= len(choices[:26]) else number[0]

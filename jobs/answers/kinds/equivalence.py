@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from string import ascii_uppercase
 
 from ..limits import TooCostly, give_up
 from ..math.matching import Comparison
@@ -16,7 +17,7 @@ from .text import SNAKE_CASE, fold, text_key, trivia_key
 from .units import split_unit, units_agree
 
 _SPELLED_ONE_WAY = ("choice", "boolean", "literal", "label", "code", "free")
-_OPTION_LETTERS = re.compile("".join(f"{chr(letter)}?" for letter in range(65, 91)))
+_OPTION_LETTERS = re.compile("".join(f"{letter}?" for letter in ascii_uppercase))
 _FORMULA = "formula"
 _CODE_VALUE = re.compile(r"""[\[({].*['"]""")
 
@@ -37,7 +38,7 @@ class Classes:
         self._filed: dict[Hashable, list[int]] = defaultdict(list)
 
     def add(self, value: str | None) -> int | None:
-        """The class of `value`. None abstains."""
+        """Return the number of the class that `value` joins or starts. None gives None."""
         if value is None:
             return None
         if value not in self._known:
@@ -68,7 +69,7 @@ class Classes:
 
 
 def _keys(value: str, kind: str) -> tuple[list[Hashable], list[Hashable]]:
-    """The keys that a class of `value` is filed under, and those of any that it could join."""
+    """Return the keys to file a new class of `value` under, and the keys to look for one by."""
     if kind in _SPELLED_ONE_WAY:
         return [(value,)], [(value,)]
     value = _unquoted(value)
@@ -92,7 +93,10 @@ def _keys(value: str, kind: str) -> tuple[list[Hashable], list[Hashable]]:
 
 
 def same(a: str, b: str, kind: str) -> bool:
-    """Whether two normalised answers are equal. One too costly to tell is counted, and is not."""
+    """Whether two normalised answers are equal. A comparison that costs too much says no.
+
+    `given_up` counts such comparisons.
+    """
     if a == b:
         return True
     if kind in _SPELLED_ONE_WAY or (_is_integer(a) and _is_integer(b)):
@@ -126,13 +130,14 @@ def _shape(value: str) -> Shape | None:
 
 
 def _is_product(formula: str, number: str, unit: str | None) -> bool:
-    """In a formula, 5m is a product. Beside 5 metres, its letter is that unit."""
+    """Whether `formula` is `number` with its unit, parsed as a product: 5m beside 5 metres."""
     return unit is not None and re.sub("[{}]", "", formula) == number + unit
 
 
 def _unquoted(value: str) -> str:
-    """Beside plain words, a string literal is only its words."""
-    return fold(text) or value if (text := string_in(value)) else value
+    """Return a string literal's words, to compare with plain words. Other values are kept."""
+    text = string_in(value)
+    return (fold(text) or value) if text else value
 
 
 @lru_cache(maxsize=16384)

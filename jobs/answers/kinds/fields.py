@@ -18,7 +18,7 @@ from .text import fold, text_key
 
 Object = dict[str, Any]
 Fields = Mapping[str, Hashable]
-"""By path, a key that equivalent values share. That of null is None."""
+"""Maps each path to a key that equivalent values share. The key of null is None."""
 
 _REASONING = re.compile(
     r"(?i)reasoning|explanation|rationale|justification|thoughts?|thinking"
@@ -144,9 +144,9 @@ def _has_inner(fields: Fields, path: str) -> bool:
 
 
 def with_fields(answer: str, sources: Mapping[str, str]) -> str:
-    """Return `answer` with each of some fields as another answer has it.
+    """Return `answer` with some fields replaced. `sources` gives the answer to take each from.
 
-    Where one field lies inside another, the earlier of `sources` holds.
+    Where one field lies inside another, the one that comes first in `sources` wins.
     """
     whole = json.loads(answer)
     values = {path: dict(leaves(json.loads(source))).get(path) for path, source in sources.items()}
@@ -163,7 +163,7 @@ def with_fields(answer: str, sources: Mapping[str, str]) -> str:
 
 
 def _place(whole: Object, path: str) -> tuple[Object, str]:
-    """Return the object that holds a field, made if need be, and the field's key in it."""
+    """Return the object that holds a field, creating it if it is missing, and the field's key."""
     *parents, name = _names(path)
     for parent in parents:
         if not isinstance(whole.get(parent), dict):

@@ -51,7 +51,7 @@ def literal_in(content: str) -> str | None:
 
 
 def read_literal(content: str, exact: bool) -> str | None:
-    """Read a literal. Text that is none is taken for a string that has lost its quotes."""
+    """Read a literal. Any other text is taken for a string that has lost its quotes."""
     if found := literal_in(content):
         return found
     content = _undressed(content)

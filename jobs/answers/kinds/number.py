@@ -80,20 +80,20 @@ def _offers_another(number: Numeral, rest: str) -> bool:
         return False
     unit = _unit(rest, 0)
     joint = _SECOND.match(rest) or OR.search(rest[:60])
-    if joint is None or len(without_explanation(rest).split()) > 4 < len(
-        rest[: joint.start()].split()
-    ):
+    if joint is None:
         return False
-    if re.search(r"\d|because|since", rest[: joint.start()]):
+    before_joint = rest[: joint.start()]
+    if len(without_explanation(rest).split()) > 4 and len(before_joint.split()) > 4:
+        return False
+    if re.search(r"\d|because|since", before_joint):
         return False
     other = numeral_at(rest, joint.end(), words=joint.re is OR, k_is_thousand=True)
     if other is None:
         return False
-    if joint.re is _SECOND and "," in joint[0] and re.match(r" ?[^\s.,;\d]", rest[other.end :]):
-        return bool(re.match(r" (?:and|or) ", rest[other.end :]))  # else a new clause begins
-    if joint.re is _SECOND and re.match(
-        r" (?:\w+ )?(?:is|are|were|remain|left)", rest[other.end :]
-    ):
+    after_other = rest[other.end :]
+    if joint.re is _SECOND and "," in joint[0] and re.match(r" ?[^\s.,;\d]", after_other):
+        return bool(re.match(r" (?:and|or) ", after_other))  # else a new clause begins
+    if joint.re is _SECOND and re.match(r" (?:\w+ )?(?:is|are|were|remain|left)", after_other):
         return False
     first, second = unit_at(rest, 0), unit_at(rest, other.end)
     if first and second and number.value == other.value:  # no conversion leaves the number as it is

@@ -27,7 +27,7 @@ _LONGEST = 600
 
 
 def unit_in_reply(reply: str, span: tuple[int, int], value: str, marked: bool) -> str | None:
-    """The unit in the answer's own words, or just outside its box."""
+    """Return the unit in the answer's own words, or just outside its box."""
     start, end = span
     words = reply[start:end]
     if closes := _BOX_CLOSES.match(reply, end):
@@ -38,15 +38,21 @@ def unit_in_reply(reply: str, span: tuple[int, int], value: str, marked: bool) -
 
 
 def unit_in(words: str, value: str, marked: bool = True) -> str | None:
-    """If the value stands twice, the first counts when `marked`. Otherwise the two must agree."""
+    """Return the unit that stands beside `value` in `words`.
+
+    If the value stands there twice, a `marked` answer takes the first unit. For any other answer,
+    the stated units must agree.
+    """
     if len(words) > _LONGEST or not (_MAY_HOLD_ONE.search(words) and re.search(r"\d|\\pi", value)):
         return None
     text = bare(_with_currencies_named(words.strip()))
     result = text.rpartition("=")[2]
     units = _units_of(result, value) or _units_of(text, value)
     if units:
+        if marked:
+            return units[0]
         stated = set(units) - {None}
-        return units[0] if marked else stated.pop() if len(stated) == 1 else None
+        return stated.pop() if len(stated) == 1 else None
     for place in list(_LAST_WORDS.finditer(result))[-4:]:
         unit = unit_at(result, place.end())
         if unit and unit[1] <= 1 and _ends_in(result[: place.end()], value):
@@ -59,13 +65,13 @@ def _ends_in(text: str, value: str) -> bool:
 
 
 def _with_currencies_named(words: str) -> str:
-    """Each sign is also spelled after a ¤, since `bare` drops the signs themselves."""
+    """Spell out each currency sign after a ¤, since `bare` drops the signs themselves."""
     words = _DOLLARS.sub(lambda found: r"\$" if found[1] else found[0], words)
     return _SIGN.sub(lambda sign: f" ¤{_SIGN_NAMES.get(sign[2], 'USD')} {sign[1]}$", words)
 
 
 def _units_of(text: str, value: str) -> list[str | None]:
-    """For each place where `value` is written as a number."""
+    """Return the unit, or None, at each place where `value` is written as a number."""
     units, done = [], 0
     for found in _NUMERAL.finditer(text):
         if found.start() < done:

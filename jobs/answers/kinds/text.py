@@ -43,7 +43,7 @@ _EMPHASISED = re.compile(r"\s*(?:\*\*([^*]+)\*\*|\*([^*]+)\*|\"([^\"]+)\"|“([^
 
 
 def read_text(content: str, exact: bool) -> Parsed:
-    """The words of `content`. Unless it is `exact`, an explanation may follow them."""
+    """Read `content` as words. Unless it is `exact`, an explanation may follow them."""
     if dated := _read_date(bare(content), exact):
         return dated
     quoted = _EMPHASISED.match(content)
@@ -74,7 +74,7 @@ def _read_date(text: str, exact: bool) -> Parsed:
 
 
 def concluding_date(sentence: str) -> Parsed:
-    """The last date, unless it is only where a count of days starts from."""
+    """Return the last date, passing over one that a count of days only starts from."""
     dates = list(DATE.finditer(sentence))
     main = [date for date in dates if not _ORIGIN.search(sentence[: date.start()][-30:])] or dates
     for first, second in itertools.pairwise(main):
@@ -85,7 +85,7 @@ def concluding_date(sentence: str) -> Parsed:
 
 
 def fold(text: str) -> str:
-    """`text` without case, accents, quotes, a leading article or a final full stop."""
+    """Return `text` without case, accents, quotes, a leading article or a final full stop."""
     text = COPULA.sub("", bare(text).rstrip("。"))
     if date := DATE.fullmatch(text.strip(" .\"'")):
         return spell_date(date)
@@ -101,8 +101,10 @@ def fold(text: str) -> str:
 
 
 def text_key(folded: str) -> str:
-    """What two spellings of one text share, spacing and light punctuation aside."""
-    folded = IN_WORDS.sub(_in_digits, _BETWEEN_WORDS.sub(" ", folded) if folded[3:] else folded)
+    """Return a key that two spellings of a text share, spacing and light punctuation aside."""
+    folded = IN_WORDS.sub(
+        _in_digits, _BETWEEN_WORDS.sub(" ", folded) if len(folded) > 3 else folded
+    )
     folded = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", folded)
     folded = re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
     folded = re.sub(r"(?<=[^\W\d])[-.](?=[^\W\d]| )|,", " ", folded)
@@ -114,13 +116,13 @@ def _in_digits(words: re.Match[str]) -> str:
 
 
 def trivia_key(folded: str) -> str:
-    """As TriviaQA's own script compares texts: without any punctuation, or any article."""
+    """Return a key without punctuation or articles, as TriviaQA's own script compares texts."""
     words = _PUNCTUATION.sub(" ", folded).split()
     return text_key(" ".join(word for word in words if word not in ("a", "an", "the")) or folded)
 
 
 def spell_date(date: re.Match[str]) -> str:
-    """MM/DD/YYYY. Numbers with slashes keep their order, so DD/MM/YYYY is compared as written."""
+    """Return MM/DD/YYYY. Numbers with slashes keep their order, so DD/MM/YYYY stays as written."""
     parts = [part for part in date.groups() if part]
     order = (1, 0, 2) if date[7] else (1, 2, 0) if date[10] else (0, 1, 2)
     month, day, year = (parts[place] for place in order)
@@ -129,7 +131,7 @@ def spell_date(date: re.Match[str]) -> str:
 
 
 def read_time(text: str) -> str | None:
-    """The time of day that `text` leads with."""
+    """Return the time of day that `text` leads with."""
     time = _TIME.match(text)
     if time is None:
         return None

@@ -144,7 +144,7 @@ _QUANTITY = re.compile(rf"({_PLAIN_NUMBER}) ([^\s\d]\S*)|(.+)\\text\{{ (\S+)\}}"
 
 
 def unit_at(text: str, start: int) -> tuple[str, int] | None:
-    """The unit that stands at `start` in undecorated text, and how many characters follow it."""
+    """Return the unit at `start` in undecorated text, and how many characters follow it."""
     rest = text[start : start + 60]
     for pattern, replacement in _RESPELLINGS:
         rest = pattern.sub(replacement, rest)
@@ -180,7 +180,7 @@ def _power(factor: re.Match[str]) -> int:
 
 
 def units_agree(first: str | None, second: str | None) -> bool:
-    """A unit that is not stated agrees with any."""
+    """Whether two units may be the same. A unit that is not stated agrees with any."""
     if not first or not second or first == second:
         return True
     return _includes(first, second) or _includes(second, first)
@@ -201,7 +201,7 @@ def with_unit(value: str, unit: str | None) -> str:
 
 @lru_cache(maxsize=16384)
 def split_unit(answer: str) -> tuple[str, str | None]:
-    """The value and the unit of what `with_unit` spelled. Any other answer has no unit."""
+    """Split what `with_unit` spelled into its value and unit. Any other answer has no unit."""
     if " " in answer and (found := _QUANTITY.fullmatch(answer)):
         value, unit = found[1] or found[3], found[2] or found[4]
         if unit_at(unit, 0) == (unit, 0):

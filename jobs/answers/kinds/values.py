@@ -23,7 +23,7 @@ _MORE_THAN_A_UNIT = re.compile(r"(?:[^\W\d]{2,}\W+){3}[^\W\d]{2}|: [^\W\d]")
 
 @lru_cache(maxsize=8192)
 def read_value(content: str, kind: str, choices: Choices, exact: bool) -> Parsed:
-    """The value that `content` is or leads with. Unless it is `exact`, prose may follow."""
+    """Return the value that `content` is or leads with. Unless it is `exact`, prose may follow."""
     if kind == "number":
         return read_number(content)
     if kind == "choice":
@@ -91,14 +91,14 @@ def _unbracketed(clause: str) -> str:
 
 
 def _number_first(content: str) -> Parsed:
-    """Prose that the grammar cannot follow, after a plain number: "12 (3 rows of 4)"."""
+    """Read a plain number before prose that the grammar cannot follow: "12 (3 rows of 4)"."""
     if re.match(r"-?[\d.,/]+ (?!.*\b(?:mod|than|and)\b)(?:\(|[a-z]{3,} )", bare(content)):
         return read_number(content, words=False)
     return None
 
 
 def as_words(content: str, exact: bool) -> Parsed:
-    """What is left of a mathematical answer that is no formula: a name, or unknown notation."""
+    """Read a mathematical answer that is no formula, such as a name or unknown notation."""
     if re.search(r"[\\^_=]", bare(content)):
         return re.sub(r"(?<=[\^_])\{(\w)\}", r"\1", bare(content).rstrip(". ")) or None
     return read_text(content, exact) if fold(content) else None

@@ -35,7 +35,7 @@ _RATIOS = {"sin": (0, 2), "cos": (1, 2), "tan": (0, 1), "cot": (1, 0), "sec": (2
 
 
 class _Point:
-    """One value for every variable, the same in every process."""
+    """Gives each variable a value, which is the same in every process."""
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -101,7 +101,7 @@ def _afford(argument: Any) -> None:
 
 
 def _chopped(value: Any, scale: Any = None) -> Any:
-    """`value` without the rounding error that stands where an exact zero belongs."""
+    """Return `value` without the rounding error that stands where an exact zero belongs."""
     if not mp.isfinite(value):
         return value
     floor = _NOISE * (abs(value) if scale is None else scale)
@@ -119,7 +119,10 @@ def _whole(value: Any) -> int | None:
 
 
 def _encoded(value: Any, exact: Fraction | int | None) -> list[Any]:
-    """[real, imaginary, power of two, a digest if it is known exactly]: floats alone overflow."""
+    """Encode a value as [real, imaginary, power of two, digest], since a float may overflow.
+
+    The digest is None unless the value is known exactly.
+    """
     if mp.isinf(value):
         return [float(mp.sign(mp.re(value))), 0.0, 0, f"{mp.re(value)}"]
     scale = int(mp.mag(value)) if value else 0
@@ -131,7 +134,7 @@ def _encoded(value: Any, exact: Fraction | int | None) -> list[Any]:
 
 
 def evaluate(tree: Tree) -> list[list[Any] | None]:
-    """The value at each point, or None where there is none."""
+    """Return the value at each point, or None where there is none."""
     exact = rational(tree, _BITS)
     if exact is not None:
         value = mp.mpf(exact.numerator) / exact.denominator

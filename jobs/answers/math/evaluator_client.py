@@ -23,7 +23,7 @@ _PATIENCE = 60  # seconds; only a process that is stopped or starved gets this f
 
 
 class Value(NamedTuple):
-    """mantissa × 2^scale."""
+    """A number that equals mantissa × 2^scale."""
 
     mantissa: complex
     scale: int
@@ -40,12 +40,12 @@ class _Evaluator:
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: str) -> bytes:
-        """The reply, or nothing if the formula used up its time."""
+        """Return the evaluator's reply, or no bytes if the formula used up its time."""
         with self._lock:
             for _ in range(2):  # the process may have been killed from outside since its last use
                 try:
                     reply = self._exchange(request)
-                except BaseException:  # or the next caller would read this one's reply
+                except BaseException:  # otherwise the next caller would read this one's reply
                     self.stop()
                     raise
                 if reply or self.stop() == -signal.SIGPROF:
@@ -93,20 +93,23 @@ os.register_at_fork(after_in_child=_evaluator.forget)
 
 
 class Meter:
-    """The evaluator as one comparison uses it: a long list gets no more time than one formula."""
+    """Evaluates formulas for one comparison. A long list gets no more time than one formula."""
 
     def __init__(self) -> None:
         self._seconds = 0.0
         self._paid: set[Tree] = set()
 
     def values(self, tree: Tree) -> tuple[Value | None, ...]:
-        """The value of `tree` at each test point, None where it has none. May raise TooCostly."""
+        """Return the value of `tree` at each point, or None where it has none.
+
+        Raises TooCostly once the comparison has used up its time.
+        """
         if self._seconds > CPU_SECONDS:
             raise TooCostly
         values, seconds = _evaluated(tree)
         if values is None:
             raise TooCostly
-        if tree not in self._paid:  # charged though cached, so that history changes no verdict
+        if tree not in self._paid:  # charged even if cached, so the cache changes no verdict
             self._paid.add(tree)
             self._seconds += seconds
         return values

@@ -8,7 +8,7 @@ from .parser import Tree
 
 
 def rational(tree: Tree, bits: int) -> Fraction | None:
-    """The value of `tree`, or None if plain arithmetic does not give it.
+    """Return the value of `tree`, or None if plain arithmetic does not give it.
 
     Raises TooCostly rather than make a number of more than `bits`.
     """

@@ -8,7 +8,7 @@ from .evaluator_client import Meter, Value
 from .parser import ONE, Tree
 from .shapes import Condition, Group, Named, Scalar, Shape, renamed, scalar
 
-_TOLERANCE = 10**9  # one part in
+_TOLERANCE = 10**9  # two values match within one part in this many
 _STEPS = 20_000
 _UNORDERED = ("list", "set", "union", "all")
 
@@ -103,7 +103,7 @@ class Comparison:
         return len(shared) > 1 and all(_close(p, q) for p, q in shared)
 
     def _proportional(self, a: Condition, b: Condition) -> bool:
-        """Whether one is the other times a constant, a positive one for an inequality."""
+        """Whether `a` is `b` times a constant, which must be positive for an inequality."""
         for side in a, b:  # a costly side is then paid for once, not once a pair
             self._meter.values(side.difference)
         ratios = list(filter(None, self._meter.values(("/", a.difference, b.difference))))
@@ -131,13 +131,13 @@ def _as_condition(shape: Named | Condition) -> Condition | None:
 
 
 def _unknowns(group: Group) -> set[Tree]:
-    """The names in "x = 1, y = 2"; nothing for any other group."""
+    """Return the names in a group such as "x = 1, y = 2", and none for any other group."""
     names = {item.name for item in group.items if isinstance(item, Named)}
     return names if len(names) == len(group.items) > 1 else set()
 
 
 def _coordinates(group: Group) -> tuple[Shape, ...] | None:
-    """The items of whatever can stand for a point."""
+    """Return the group's items, if the group can stand for a point."""
     if group.kind == "matrix":
         rows = [row.items for row in group.items if isinstance(row, Group)]
         flat = len(rows) == 1 or all(len(row) == 1 for row in rows)

@@ -1,4 +1,4 @@
-"""An equation whose left side only names a quantity is an answer of its right side."""
+"""An equation whose left side only names a quantity is read as its right side."""
 
 import re
 
@@ -20,7 +20,7 @@ _OPERATOR = re.compile(r"\w[-+]|'|\\(?:prime|d+ot|partial|nabla|Delta)|d\^?\{?\d
 
 
 def named_value(content: str) -> tuple[str | None, bool]:
-    """The right side, and whether the left is surely a name, though it may parse as a product."""
+    """Return the right side, and whether the left is surely a name and not a product."""
     if "=" not in content:
         return None, False
     text = bare(content)
@@ -43,7 +43,7 @@ def named_value(content: str) -> tuple[str | None, bool]:
 
 
 def _is_applied(term: str) -> bool:
-    """P(X > 2) and q^d(p), but not x(x + 1) or a(b - c)."""
+    """Whether the term applies a function: P(X > 2) or q^d(p), but not x(x + 1) or a(b - c)."""
     found = _APPLIED.fullmatch(term)
     if found is None:
         return False

@@ -137,7 +137,7 @@ class _Word(str):
 
 
 def tokens_of(content: str) -> list[str]:
-    """Raises Unreadable if `content` is prose."""
+    """Return the parser's tokens for `content`. Raises Unreadable if it is prose."""
     text = re.sub(r"(?<!\.\.)\.$", "", plain(content)).rstrip("。,; ").lstrip(":= ")
     if system := re.fullmatch(r"\\begin\{cases\}(.*)\\end\{cases\}", text):
         text = ",".join(filter(None, (row.strip(", ") for row in system[1].split("\\\\"))))
@@ -162,7 +162,7 @@ def is_word(letters: str) -> bool:
 
 
 def _ungrouped(found: re.Match[str], text: str) -> str:
-    """1,250 is one number, except between brackets, where (1,250) is a pair."""
+    """Drop the comma of 1,250, except between brackets, where (1,250) is a pair."""
     before = text[: found.start()]
     bracketed = len(re.findall(r"[(\[]|\\\{", before)) > len(re.findall(r"[)\]]|\\\}", before))
     listed = bracketed and ",0" not in found[0] and ", " not in text
@@ -223,7 +223,7 @@ def _without_words(tokens: list[str]) -> list[str]:
 
 
 def _after_label(tokens: list[str], at: int) -> int:
-    """Skips "Maximum =" and "Case 2:"."""
+    """Return the position after a label such as "Maximum =" or "Case 2:"."""
     while at < len(tokens) and isinstance(tokens[at], _Word):
         at += 1
     if tokens[at + 1 : at + 2] == [":"]:
@@ -234,7 +234,7 @@ def _after_label(tokens: list[str], at: int) -> int:
 
 
 def _after_unit(tokens: list[str], at: int, kept: list[str]) -> int:
-    """Skips "km/h", "square feet in 3 days" and "for all x"."""
+    """Return the position after words such as "km/h", "square feet in 3 days" or "for all x"."""
     if kept[-1] == "(" and len(kept) > 1 and ")" in tokens[at:]:  # a remark in brackets
         if any(token == r"\lor" or token in _OPERATIONS for token in tokens[at:]):
             raise Unreadable

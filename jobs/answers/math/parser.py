@@ -32,7 +32,7 @@ class Unreadable(Exception):
 
 
 def parse(formula: str) -> Tree:
-    """Raises Unreadable, or TooCostly for a formula nested too deeply."""
+    """Return the formula's tree. Raises Unreadable, or TooCostly if it is nested too deeply."""
     parser = _Parser(_TOKEN.findall(formula))
     tree = parser.listing()
     parser.expect("")
@@ -82,7 +82,7 @@ class _Parser:
         return ("relation", " ".join(signs), *sides) if signs else sides[0]
 
     def defined(self) -> Tree | None:
-        """The f(x) of "f(x) = 2x". Anywhere else that is a product."""
+        """Parse the f(x) of "f(x) = 2x". Anywhere else, f(x) is a product."""
         match self._ahead[:-6:-1]:
             case [name, "(", argument, ")", "="] if _NAME.fullmatch(name):
                 del self._ahead[-4:]
@@ -149,7 +149,7 @@ class _Parser:
         return ("^", tree, self._nested(self.exponent)) if self.take("^") else tree
 
     def argument(self) -> Tree:
-        """One group, or as in \\frac12 one character."""
+        """Parse one group, or one character as in \\frac12."""
         token = self.peek()
         if token.isdigit() and len(token) > 1:
             self._ahead[-1:] = [token[1:], token[0]]

@@ -1,4 +1,4 @@
-"""What a formula is an answer of: one value, a named value, a collection or a condition."""
+"""The shape of a formula: one value, a named value, a collection or a condition."""
 
 import itertools
 import re
@@ -43,7 +43,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class Named:
-    """x = 3, f(t) = 2t."""
+    """A value with a name, as in x = 3 or f(t) = 2t."""
 
     name: Tree
     value: "Shape"
@@ -54,7 +54,7 @@ Shape = Scalar | Group | Condition | Named
 
 @lru_cache(maxsize=16384)
 def shape_of(value: str) -> Shape | None:
-    """The shape of a normalised answer, or None if it is words. May raise TooCostly."""
+    """Return the shape of a normalised answer, or None if it is words. May raise TooCostly."""
     if _NO_FORMULA.search(value) or any(map(is_word, _LETTERS.findall(value))):
         return None
     try:
@@ -130,7 +130,7 @@ def _collection(kind: str, trees: tuple[Tree, ...]) -> Shape:
 
 
 def _overlap(rays: Sequence[Shape]) -> Group | None:
-    """x > 1, x < 6 as (1, 6)."""
+    """Read two rays such as x > 1, x < 6 as the interval (1, 6)."""
     for above, below in itertools.permutations(rays if len(rays) == 2 else [], 2):
         match above, below:
             case (
@@ -147,7 +147,7 @@ def _is_inequality(tree: Tree) -> bool:
 
 
 def _is_name(tree: Tree) -> bool:
-    """x, AB, f(x), dy/dx and A^{-1}, but not 2x or xy."""
+    """Whether the tree is a name: x, AB, f(x), dy/dx or A^{-1}, but not 2x or xy."""
     match tree:
         case ("of", *_) | ("/", ("*", ("name", "d"), _), ("*", ("name", "d"), _)):
             return True
@@ -189,7 +189,7 @@ def _relation(signs: list[str], sides: list[Tree]) -> Shape:
 
 
 def _interval(signs: list[str], sides: list[Tree]) -> Group | None:
-    """2 < x ≤ 5 as (2, 5]."""
+    """Read an inequality such as 2 < x ≤ 5 as the interval (2, 5]."""
     if len(sides) == 2 and variables(sides[0]):
         signs, sides = ["<", *signs], [("neg", _INFINITY), *sides]
     elif len(sides) == 2:

@@ -100,7 +100,7 @@ def _numbers(gold: str) -> list[int]:
 
 @dataclass
 class GoldMeaning:
-    """Whether a data set's gold counts options from 0, from 1, or quotes them.
+    """Decides whether a data set's golds count options from 0, count from 1, or quote them.
 
     One row cannot say: "2" beside the options 1, 2, 3 and 4 could be any of the three.
     """
@@ -165,7 +165,7 @@ class GoldMeaning:
 
 
 def settle_gold(gold: str | None, choices: list[str] | None, meaning: str) -> str | None:
-    """Return the gold, or its letter if it would be mistaken for an index or another letter."""
+    """Return the gold, or its option's letter if grading would take it for another option."""
     if gold is None or not choices:
         return gold
     is_lettered_text = meaning == "text" and re.fullmatch(r"\(?[A-Za-z]\)?", gold)

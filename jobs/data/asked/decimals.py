@@ -19,7 +19,10 @@ def with_decimal_point(gold: str) -> str:
 
 
 class DecimalDoubt:
-    """Watches a table's gold. Only a column of numbers is doubted: elsewhere, 1,2 is a list."""
+    """Refuses a table's golds if their decimal mark can be read in two ways.
+
+    Only a column of numbers is doubted. In any other column, 1,2 is a list.
+    """
 
     def __init__(self, key: str) -> None:
         self._key = key

@@ -1,8 +1,8 @@
 """A conversation in a cell, in OpenAI's, Anthropic's, Gemini's or ShareGPT's spelling.
 
 A message is a role and a text, so that any engine can send it. A tool call is written into the
-text, in the tags that most open models are trained on. An image leaves its number among the row's
-`image_parts` there.
+text, in the tags that most open models are trained on. An image is replaced in the text by its
+index in the row's `image_parts`.
 """
 
 import re

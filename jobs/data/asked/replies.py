@@ -1,7 +1,8 @@
 """Whether the replies that end a data set's chats are answers to grade by, or only talk.
 
 With no other gold, the replies are the gold if most of them state an answer or are a few words.
-They also are if the job has a grader, or its answers are prose or code. Talk stays in the prompt.
+They are also the gold if the job has a grader, or if its answers are prose or code. Replies that
+are only talk stay in the prompt.
 """
 
 import re

@@ -12,7 +12,7 @@ from .tests import LAYOUTS
 _INPUT = ("input", "inputs", "stdin")
 _OUTPUT = ("output", "outputs", "stdout", "expected_output", "expected")
 _LONGEST_CHECKED = 1 << 16
-"""A longer input is parsed only as it is run."""
+"""A longer input is not checked in advance. It is parsed only when it is run."""
 
 
 class Style(NamedTuple):
@@ -32,7 +32,7 @@ class Case(NamedTuple):
 
 
 def items_of(cell: Any) -> Iterator[Any]:
-    """Yield what a cell holds, be it one item, a list, a list as text, or packed tests."""
+    """Yield the items in a cell, which holds one item, a list, a list as text, or packed tests."""
     if is_packed(cell):
         yield from packed_tests(cell)
         return
@@ -49,7 +49,8 @@ def cases_of(test: Any) -> Iterator[Case]:
     if isinstance(test, dict):
         given, expected = _field(test, _INPUT), _field(test, _OUTPUT)
         is_call = test.get("fn_name") or test.get("testtype") == "functional"
-        style = Style(test.get("fn_name") or "" if is_call else None, bool(test.get("testtype")))
+        function = (test.get("fn_name") or "") if is_call else None
+        style = Style(function, is_exact=bool(test.get("testtype")))
     if not isinstance(given, list) or (style.function is not None and "inputs" not in test):
         given, expected = [given], [expected]
     if None in given or not isinstance(expected, list) or len(expected) != len(given):

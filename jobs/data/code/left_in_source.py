@@ -83,7 +83,7 @@ def _hash(cell: Any) -> str:
 
 
 class CellReader:
-    """Finds the cells that a row's notes stand for. Rows asked for in order cost one pass."""
+    """Finds the cells that a row's notes stand for. Rows that are read in order take one pass."""
 
     def __init__(self, spec: DataSpec) -> None:
         self._spec, self._source = spec, spec.join or spec.source

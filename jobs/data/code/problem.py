@@ -46,7 +46,7 @@ class Cases:
 
     style: Style
     pairs: list[tuple[str, str]]
-    """Each input with what is expected, where the row holds them."""
+    """Each input and its expected result, for the cases that the row holds."""
     notes: list[Note]
     """The cells that are left in the source."""
     count: int
@@ -74,7 +74,7 @@ class Problem:
 
 
 def code_columns(row: Mapping[str, Any], spec: DataSpec) -> dict[str, list[str]]:
-    """Return, by key of `data`, the columns that it names, or else the likeliest ones."""
+    """Return the columns of `tests`, `entry_point` and `inputs`: the job's, or else a guess."""
     filled = {fold_name(name): name for name, value in row.items() if value not in (None, "", [])}
     usual = {"tests": names.TESTS, "entry_point": names.ENTRY_POINT, "inputs": names.INPUTS}
     found = {}
@@ -83,9 +83,8 @@ def code_columns(row: Mapping[str, Any], spec: DataSpec) -> dict[str, list[str]]
         guessed = [filled[name] for name in guesses if name in filled][:1]
         if key == "tests":
             guessed = _benchmark_tests(row) or guessed
-        found[key] = (
-            guessed if given is None else [given] if isinstance(given, str) else given or []
-        )
+        named = [given] if isinstance(given, str) else given or []
+        found[key] = guessed if given is None else named
     found["inputs"] = [name for name in found["inputs"] if fold_name(name) != names.PUBLIC_TESTS]
     if both := {*map(fold_name, found["tests"])} & {*map(fold_name, found["inputs"])}:
         raise InputError(
@@ -148,7 +147,7 @@ def _with_cases(row: Mapping[str, Any], named: str, cases: Cases | None) -> Prob
     if not cases or cases.style.function is None:
         return Problem(None, [], cases=cases)
     starter = _text(row, "starter_code")
-    in_starter = re.findall(r"^[ 	]*def (?!__)(\w+)\(", starter, re.M)[-1:]
+    in_starter = re.findall(r"^[ \t]*def (?!__)(\w+)\(", starter, re.M)[-1:]
     guesses = (cases.style.function, _text(row, "metadata.func_name"), named, *in_starter)
     if not (name := next(filter(None, guesses), None)):
         raise ValueError(
@@ -235,7 +234,7 @@ def _is_test(item: Any) -> bool:
 
 
 def naming_sentence(row: Mapping[str, Any], shown: str, spec: DataSpec) -> str:
-    """Return what a prompt needs beside `shown`, so that it names what the tests call."""
+    """Return a sentence that names the function that the tests call, unless `shown` names it."""
     try:
         problem = read_problem(row, "", "", spec)
     except InputError:  # only the question has the name, or a later check refuses the row

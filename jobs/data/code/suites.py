@@ -39,11 +39,8 @@ def unsupported_part(tree: ast.Module) -> str | None:
             case ast.Name("pytestmark" as name) | ast.Attribute(attr="usefixtures" as name):
                 return name
             case ast.Call(ast.Name("fixture") | ast.Attribute(attr="fixture" | "parametrize")):
-                if other := {each.arg or "" for each in node.keywords} & {
-                    "indirect",
-                    "params",
-                    "name",
-                }:
+                keywords = {each.arg or "" for each in node.keywords}
+                if other := keywords & {"indirect", "params", "name"}:
                     return f"{min(other)}= of a fixture"
             case ast.FunctionDef(args=ast.arguments(args=taken)) if _is_fixture(node):
                 if other := {each.arg for each in taken} - {"self", *_fixtures(tree)}:
@@ -86,7 +83,7 @@ def _fixtures(tree: ast.Module) -> set[str]:
 
 
 def _can_be_called(test: Function, holders: list[ast.ClassDef], tree: ast.Module) -> bool:
-    """Whether each of its arguments is `self`, a mock, a parameter or a fixture."""
+    """Whether each of the test's arguments is `self`, a mock, a parameter or a fixture."""
     taken = [each.arg for each in test.args.args]
     taken = taken[len(holders) : len(taken) - len(test.args.defaults)]
     decorators = [*test.decorator_list, *(d for each in holders for d in each.decorator_list)]

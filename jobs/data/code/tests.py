@@ -91,7 +91,7 @@ def _outline(script: str) -> str:
 
 
 def _is_left_to_a_runner(suite: ast.AST, run: list[ast.AST]) -> bool:
-    """Whether to run it. If the script runs it, a runner or a `try` there may hide its failure."""
+    """Whether manyvote must run the suite, as the script does not, or may hide its failure."""
     may_hide = any(isinstance(node, ast.Try) and _swallows(node) for node in run)
     return isinstance(suite, ast.ClassDef) or suite not in run or may_hide
 
@@ -173,7 +173,7 @@ def _unrun_tests(tree: ast.Module, run: list[ast.AST], entry_point: str) -> Iter
 
 
 def called_from_outside(source: str) -> list[str]:
-    """Return the functions that it calls and does not define, outermost first."""
+    """Return the functions that `source` calls and does not define, outermost first."""
     tree, outside = parsed(_outline(source)), names_from_outside(source)
     calls = (node.func for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.Call))
     return [call.id for call in calls if isinstance(call, ast.Name) and call.id in outside]
@@ -181,10 +181,7 @@ def called_from_outside(source: str) -> list[str]:
 
 @lru_cache(maxsize=4)
 def names_from_outside(source: str) -> tuple[str, ...]:
-    """Return the names that it uses and does not define.
-
-    Those that it imports from `solution` count.
-    """
+    """Return the names that `source` uses and does not define, or imports from `solution`."""
     if not (tree := parsed(_outline(source))):
         return ()
     used, bound = set(), set()
@@ -206,22 +203,17 @@ def imported_by(script: str) -> list[str]:
     tree = parsed(_outline(script)) if "import" in script else None
     run = _run_by(tree) if tree else []
     optional = {each for node in run if isinstance(node, ast.Try) for each in ast.walk(node)}
-    modules = [
-        node.module or ""
-        for node in run
-        if isinstance(node, ast.ImportFrom) and node not in optional
-    ]
-    modules += [
-        a.name
-        for node in run
-        if isinstance(node, ast.Import) and node not in optional
-        for a in node.names
-    ]
+    modules: list[str] = []
+    for node in set(run) - optional:
+        if isinstance(node, ast.ImportFrom):
+            modules.append(node.module or "")
+        elif isinstance(node, ast.Import):
+            modules += (alias.name for alias in node.names)
     return sorted({module.partition(".")[0] for module in modules if module})
 
 
 def caseless_words(question: str) -> list[str]:
-    """Return the words that an output may have in any case: the question's own, if it says so."""
+    """Return the words whose case an output may change, if the question allows any case."""
     sentences = [each.strip() for each in re.split(r"(?<=[.!?。])\s|\n\s*\n", question.lower())]
     for sentence in sentences:
         is_about_output = _PERMITS.search(sentence) or not _ABOUT_INPUT.search(sentence)

@@ -17,7 +17,7 @@ from ..rows import Label, Reading, Row, as_text, characters, fold_name, get
 EVERY_COLUMN = "*"
 _VALUES_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1 << 22
 _MOST_KEYS = 1000
-"""In an object. Beyond that its keys are data, and a column for each would be mostly empty."""
+"""An object with more keys uses them as data, and a column for each would be mostly empty."""
 _MISFITS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -108,7 +108,7 @@ def _array(values: list[Any], kind: pa.DataType | None = None) -> pa.Array | Non
 
 
 def _can_be_stored(kind: pa.DataType) -> bool:
-    """Parquet has no object without keys."""
+    """Whether every object in the type has some keys, as Parquet needs, and not too many."""
     structs = (inner for inner in _nested(kind) if pa.types.is_struct(inner))
     return all(0 < inner.num_fields <= _MOST_KEYS for inner in structs)
 

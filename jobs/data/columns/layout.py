@@ -1,4 +1,4 @@
-"""Which column holds what: as the job says, else by the usual names, and then we say so."""
+"""Which column holds what. The job may say so, or else the usual names give a reported guess."""
 
 import re
 import string
@@ -45,7 +45,10 @@ class Layout:
 
 
 def other_form(row: Row, layout: Layout) -> str | None:
-    """In a file of both chats and plain questions, return the column of the kind not guessed."""
+    """Return the column with the row's question, where a file mixes chats and plain questions.
+
+    That is a chat column if a plain one was guessed, and a plain column if a chat was guessed.
+    """
     main_is_chat = fold_name(layout.question[-1]) in names.CHAT
     usual = [name for name in names.QUESTION if (name in names.CHAT) != main_is_chat]
     return next((name for name in usual if name not in layout.question and get(row, name)), None)
@@ -66,7 +69,7 @@ class Columns:
         return [value for row in self.head if (value := get(row, name)) is not None]
 
     def add_late(self, row: Row) -> bool:
-        """Take in a context, system or history column that the first rows lack."""
+        """Add any context, system or history column that is new in `row`, and say if one was."""
         late = [key for key in row.values if fold_name(key) in SURROUNDINGS]
         late = [key for key in late if key not in self.names and row.values[key]]
         if late:
@@ -126,9 +129,9 @@ class Columns:
     def pick(
         self, key: str, guess: Callable[[], Sequence[str | None]], read: Reader | None = None
     ) -> tuple[str, ...]:
-        """Return the column that the job names, or a guess.
+        """Return the columns that the job names under `key`, or else the guessed ones.
 
-        A guess that `read` mostly refuses is dropped.
+        A guess is dropped if `read` refuses most of the first rows.
         """
         if getattr(self._reading.spec, key) is not None:
             return self.given(key)
@@ -170,9 +173,10 @@ class Columns:
         return []
 
     def layout(self, taken: Sequence[str] = (), gathers: bool = False) -> Layout:
-        """Decide what each column is.
+        """Decide what each column holds.
 
-        `taken` hold recorded samples, which may be gathered by question.
+        `taken` are the columns of recorded samples. With `gathers`, several rows may belong to one
+        question.
         """
         reading, bare = self._reading, self._bare_table()
         if reading.code:
@@ -233,9 +237,9 @@ class Columns:
             raise row.refuse("shares its id.")
 
     def _prints_golds(self, gold: str | None) -> bool:
-        """Whether every cell prints a list of golds.
+        """Whether every cell of the gold column is a list of acceptable golds, written as text.
 
-        A lone `['a', 'b']` may be a program's output.
+        Every cell must be, because a lone `['a', 'b']` may be a program's output.
         """
         may = self.head[0].from_table or self._reading.prints_lists or (gold or "").endswith("s")
         cells = [unpack(cell) for cell in self.values(gold)] if gold and may else []

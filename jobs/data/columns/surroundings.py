@@ -14,7 +14,7 @@ _PROSE = re.compile(r"\S\s+\S+\s+\S|\s\w+[.!?]|[^\0-\u2e7f]{6}")
 
 
 class Surroundings:
-    """Guesses them from the first rows, among the columns that are free and beside `main`."""
+    """Guesses those columns from the first rows, among the `free` columns beside `main`."""
 
     def __init__(self, main: str, free: Sequence[str], head: list[Row], reading: Reading) -> None:
         self._main, self._head, self._reading = main, head, reading
@@ -81,7 +81,7 @@ class Surroundings:
         return fits and not is_inside(self._head, name, self._main)
 
     def _adds(self, name: str) -> bool:
-        """Whether it is more than a copy of the question, or the prompt that was made from it."""
+        """Whether the column is neither a copy of the question nor a prompt made from it."""
         rows = [row for row in self._head if get(row, name)]
         prompts = sum(_words(row, self._main) in _words(row, name) for row in rows)
         is_text = all(isinstance(value, str) for value in self._values(name))

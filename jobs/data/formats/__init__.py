@@ -1,1 +1,1 @@
-"""One reader a file format. Each yields rows, and refuses a broken file by its line."""
+"""A reader for each file format. Each yields rows, and names the line where a file is broken."""

@@ -78,7 +78,7 @@ def file_rows(opener: Callable[[], IO[bytes]], name: str, reading: Reading) -> I
 
 
 def local_rows(paths: dict[str, str], reading: Reading) -> Iterator[Row]:
-    """Yield the rows of files. `paths` has each under the name that messages give it."""
+    """Yield the rows of local files. `paths` maps the name that messages show to each path."""
     for name, path in paths.items():
         yield from file_rows(functools.partial(io.FileIO, path), name, reading)
 

@@ -19,7 +19,7 @@ def is_batch_output(row: Row) -> bool:
 
 
 def harness_rows(rows: Iterator[Row], reading: Reading) -> Iterator[Row]:
-    """lm-evaluation-harness's `--log_samples`, which repeats each question for each filter."""
+    """Read lm-evaluation-harness's `--log_samples`, which repeats a question for each filter."""
     reading.note("Reading a sample log of lm-evaluation-harness.")
     reading.prints_lists = True
     file, seen = "", set[bytes]()
@@ -53,7 +53,7 @@ def harness_rows(rows: Iterator[Row], reading: Reading) -> Iterator[Row]:
 
 
 def batch_rows(rows: Iterator[Row], reading: Reading) -> Iterator[Row]:
-    """The output file of OpenAI's Batch API, one row per request."""
+    """Read the output file of OpenAI's Batch API, which has one row for each request."""
     reading.note("Reading OpenAI batch output.")
     failed = 0
     for row in rows:

@@ -14,7 +14,7 @@ from ..rows import Reading, Row
 from .files import BATCH_ROWS, arrow_rows, local_rows
 
 _CONFIG_COUNTS = {"lukaemon/bbh": 27}
-"""For a preset's data set, in a cache that was copied without the card."""
+"""How many configurations a preset's data set has, for a cache that was copied without its card."""
 _FILES_BEHIND_A_SCRIPT = {"livecodebench/code_generation_lite": "test*.jsonl"}
 """`datasets` runs no loading script. These data sets' scripts only read these files."""
 
@@ -35,7 +35,7 @@ def hub_rows(name: str, reading: Reading) -> Iterator[Row]:
     if config == "all":
         with _datasets(name, reading) as datasets:
             configs = datasets.get_dataset_config_names(name, revision=reading.spec.revision)
-            # Without the hub, it gives that name for any data set.
+            # Without the hub, `datasets` answers "default" for any data set.
             if configs == ["default"] and not os.path.isdir(name):
                 configs = _cached_configs(name, datasets, reading) or configs
         if config not in configs:
@@ -87,7 +87,7 @@ def _cached_configs(name: str, datasets: Any, reading: Reading) -> list[str]:
 
 
 def _declared_configs(name: str, revision: str | None) -> list[str]:
-    """Return those that the data set's card lists, if the cache has the card."""
+    """Return the configurations that the data set's card lists, if the cache has the card."""
     from huggingface_hub import constants, metadata_load
 
     # `datasets` fetches the card by its commit, so the cache may not know the branch.

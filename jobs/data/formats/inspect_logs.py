@@ -20,7 +20,7 @@ _HEADERS = ("header.json", "_journal/start.json")
 """A log that is not finished has only the second."""
 _ZSTANDARD = 93
 _LOCAL_HEADER = struct.Struct("<26xHH")
-"""Before a member's data. It ends with the lengths of the two fields that follow it."""
+"""The header before a member's data. It ends with the lengths of the two fields that follow it."""
 
 
 def is_inspect_log(whole: dict[str, Any]) -> bool:

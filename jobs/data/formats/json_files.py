@@ -25,8 +25,8 @@ _DECODER = json.JSONDecoder()
 def json_rows(pieces: Iterator[str], name: str, reading: Reading) -> Iterator[Row]:
     values = _Scanner(pieces, name).values()
     first = list(itertools.islice(values, 2))
-    if len(first) == 1 and not first[0][2] and isinstance(first[0][0], dict):
-        whole = first[0][0]
+    whole, _, in_array = first[0] if len(first) == 1 else (None, "", False)
+    if isinstance(whole, dict) and not in_array:
         if reading.recorded and not reading.spec.samples and is_inspect_log(whole):
             yield from log_rows(whole, whole.get("samples") or (), name, reading)
             return
@@ -156,7 +156,7 @@ class _Scanner:
     def _advance(self, to: int) -> None:
         self._line += self._text.count("\n", self._at, to)
         self._at = to
-        if to > max(len(self._text) // 2, _LONG_TEXT):  # or a huge row would be held twice
+        if to > max(len(self._text) // 2, _LONG_TEXT):  # so a huge row is not held twice
             self._text, self._at = self._text[to:], 0
 
     def _peek(self) -> str:

@@ -17,7 +17,7 @@ _ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>", re.S)
 
 
 def is_a(value: Any, module: str, kind: str) -> bool:
-    """Nothing is imported to ask: whoever holds one has imported its module."""
+    """Check a value's class with no import. Whoever made such a value has imported its module."""
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 

@@ -20,7 +20,7 @@ _UNIT = re.compile(r"(?i)\([^()\d]{1,12}\)|\[[^\[\]\d]{1,12}\]|-")
 
 
 def header_score(cells: list[str], reading: Reading) -> int:
-    """Count the cells that name a known column. 0 unless one names what is asked or sampled."""
+    """Count the cells that name a known column. Return 0 unless one names questions or samples."""
     spec = reading.spec
     asked = [
         name
@@ -112,7 +112,7 @@ def _find_header(head: list[Line], name: str, reading: Reading) -> tuple[int, li
     if header or (header is None and all(map(_could_be_a_name, head[first][1]))):
         return first + 1, head[first][1]
     reading.note(f"{name} has no header: its columns are column_1, column_2 and so on.")
-    return first if header is None else 0, None
+    return (first if header is None else 0), None
 
 
 def _could_be_a_name(cell: str) -> bool:

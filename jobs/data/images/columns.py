@@ -24,7 +24,7 @@ class ImageColumns:
     def __init__(
         self, columns: Columns, layout: Layout, reading: Reading, taken: tuple[str, ...] = ()
     ) -> None:
-        """`taken` hold recorded samples."""
+        """`taken` are the columns of recorded samples."""
         self.names = list(columns.given("images"))
         self._reading, self._is_guessed = reading, reading.spec.images is None
         used = (*layout.question, *layout.choices, *layout.wrong_choices, *taken)

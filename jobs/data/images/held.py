@@ -34,10 +34,10 @@ class HeldImages:
         """The local files that were read. Each has the place that its path leads to from the data
         file, or None if that path is absolute."""
         self.may_change = False
-        """Whether any lies outside the data, and so can change while the data does not."""
+        """Whether any image lies outside the data, and so can change while the data does not."""
         self.failed, self._first_fault = 0, ""
         self._by_path: dict[tuple[str, str], str] = {}
-        """Names, by data file and path; for an image in base64, by no file and the text's hash."""
+        """Each image's name, by its data file and path. For base64, the key is ("", its hash)."""
 
     def __bool__(self) -> bool:
         return bool(self.names)
@@ -81,7 +81,7 @@ class HeldImages:
         return [f"{warning} {self._first_fault}{if_none}"]
 
     def in_place_of_bytes(self, row_json: str) -> str:
-        """Take the images that a row spells out in base64 out of its JSON, as they are stored."""
+        """Replace each base64 image in a row's JSON with the name of its stored file."""
         if not self._by_path:
             return row_json
         return re.sub(

@@ -20,7 +20,7 @@ _OWN_KEYS = {
     "rewards": ("reward",),
     "finish_reason": ("finish_reason", "truncated", "is_truncated"),
 }
-"""Where a sample that is an object says these of itself."""
+"""The keys under which a sample that is an object gives its own length, reward and ending."""
 
 
 class Recorded(NamedTuple):
@@ -36,13 +36,13 @@ class Recorded(NamedTuple):
 class RecordedLayout:
     samples: tuple[str, ...]
     tokens: tuple[str, ...]
-    """One column, or one for each column of samples; so are the next two."""
+    """One column, or one for each column of samples. The same holds for the next two fields."""
     rewards: tuple[str, ...]
     finish_reason: tuple[str, ...]
     sample_index: str | None
     one_a_row: bool
     reads_endings: bool = True
-    """`data.finish_reason=false` also turns off those inside the samples."""
+    """`data.finish_reason=false` also ignores the finish reasons inside the samples."""
 
 
 def recorded_layout(columns: Columns, file: str, reading: Reading) -> RecordedLayout:
@@ -128,7 +128,10 @@ def _samples(row: Row, layout: RecordedLayout) -> list[Any]:
             cells.pop()
     elif not layout.one_a_row:
         listed = unpack(cells[0])
-        return listed if isinstance(listed, list) else [] if listed is None else cells
+        if listed is None:
+            return []
+        if isinstance(listed, list):
+            return listed
     return cells
 
 

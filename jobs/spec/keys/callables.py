@@ -1,8 +1,8 @@
 """A Python callable as a job names it.
 
-One that cannot be imported, such as a lambda or a notebook's, is held by this process under a name
-that changes with its code and with every value that it refers to. It is held only for as long as
-its user keeps it, or a job or a call that was given it.
+Some callables cannot be imported, such as a lambda or a function in a notebook. This process holds
+such a callable under a name that changes with its code and with every value that it refers to. The
+callable is released once no user, job or call keeps it.
 """
 
 import functools
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 held: MutableMapping[str, Function] = weakref.WeakValueDictionary()
 _references: dict[str, str] = {}
-"""By digest."""
+"""The names that callables have been given, by their digests."""
 
 
 def importable_name(function: Function) -> str | None:
@@ -42,6 +42,7 @@ def reference_to(function: Function, owner: object) -> str:
     if not type(function).__weakrefoffset__:
         function = functools.partial(function)
     # An equal function that is held already stays, since other jobs may depend on it.
+    # The finalizer only holds its argument until `owner` is gone, so `id` serves as a no-op.
     weakref.finalize(owner, id, held.setdefault(reference, function))
     return reference
 
@@ -56,7 +57,7 @@ def with_reference(key: str, values: Any, validate: Callable[[Any], T]) -> T:
 
 
 def keep_name(reference: str) -> None:
-    """Keep the name of a callable that has run, though it may have filled a cache of its own."""
+    """Keep a callable's name after it has run, though filling its own cache changed its hash."""
     _references[_digest(held[reference])] = reference
 
 

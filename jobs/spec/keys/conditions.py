@@ -45,7 +45,7 @@ def as_number(text: str) -> Decimal | None:
 
 
 def as_time(text: str) -> str | None:
-    """Return a date or a time that starts with its year as ISO text in UTC, of a fixed width."""
+    """Convert a date or time that starts with its year to fixed-width ISO text in UTC."""
     if not (found := _DATE.fullmatch(text)):
         return None
     year, _, month, day, clock = found.groups("")
@@ -58,7 +58,7 @@ def as_time(text: str) -> str | None:
 
 
 def as_period(text: str) -> str | None:
-    """Return the start that `as_time` gives every moment of a month, a day or a time."""
+    """Return the prefix that `as_time` gives to every moment of that month, day or time."""
     if _MONTH.fullmatch(text):
         return text
     time = as_time(text)

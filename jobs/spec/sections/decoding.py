@@ -8,7 +8,7 @@ from ..keys.effects import Drawing, Extent, Samples
 from ..keys.section import Section
 
 LONGEST_SAMPLE = 32_768
-"""In tokens, where `sampling.max_tokens` is unset."""
+"""The most tokens in a sample, where `sampling.max_tokens` is unset."""
 _PLANNED_TOKENS = 2048
 
 

@@ -10,7 +10,7 @@ from .vote import Signal, as_papers_spell_it
 
 RuleName = Literal["none", "decided", "window", "beta", "certified", "auto"]
 PLAIN_RULES = ("decided", "certified")
-"""Those that vouch only for a plain majority."""
+"""The rules that vouch only for a plain majority."""
 Evidence = Literal["length", Signal]
 
 

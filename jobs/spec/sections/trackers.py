@@ -8,7 +8,7 @@ from typing import Literal
 from ...errors import InputError
 
 Tracker = Literal["mlflow", "wandb"]
-"""Also the name of its package, and of manyvote's extra."""
+"""A tracker's name is also the name of its package, and of manyvote's extra."""
 
 
 def require_trackers(trackers: Collection[Tracker]) -> None:

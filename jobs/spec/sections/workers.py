@@ -57,7 +57,7 @@ class WorkersSpec(Section):
         return self.nodes or next(n for n in self.possible_spans if self.ranks <= n * node_gpus)
 
     def copies_within(self, gpus_each: int) -> int | None:
-        """Return how many copies of another model fit in these workers' GPUs. None: no limit."""
+        """Return how many copies of another model fit in these workers' GPUs. None is no limit."""
         count = self.max_count or (None if self.count == "auto" else self.count)
         return count and max(int(count * (self.gpus or self.ranks) / gpus_each), 1)
 

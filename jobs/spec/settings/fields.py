@@ -15,7 +15,7 @@ def members_of(field: Any) -> list[Any]:
 
 
 def kinds_of(field: Any) -> set[Any]:
-    """The types that a field takes, with `False` for `Literal[False]`."""
+    """Return the types that a field takes, with `False` for `Literal[False]`."""
     kinds: set[Any] = set()
     for member in members_of(field):
         if get_origin(member) is Literal:
@@ -35,12 +35,12 @@ def section_of(field: Any) -> type[BaseModel] | None:
 
 
 def entry_of(field: Any) -> type[BaseModel] | None:
-    """The section that a field holds under each of the user's own names."""
+    """Return the section that a field holds under each of the user's own names."""
     return section_of(get_args(field)[1]) if get_origin(field) is dict else None
 
 
 def child_of(field: Any, key: str | None) -> Any:
-    """The type of a section's key, or with no key, of a list's items."""
+    """Return the type of a section's key. With no key, return the type of a list's items."""
     if key is None:
         return next((get_args(m)[0] for m in members_of(field) if get_origin(m) is list), Any)
     if entry := entry_of(field):

@@ -3,20 +3,20 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from ...errors import InputError
 from ...masking import without_secrets
 from ...naming import misspelt
-from .fields import child_of, entry_of, kinds_of, members_of, section_of, takes_text
+from .fields import child_of, entry_of, kinds_of, section_of, takes_text
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
-    """`values` as a `model`, or one `InputError` that names every wrong key."""
+    """Return `values` as a `model`, or raise one `InputError` that names every wrong key."""
     wrong: list[str] = []
     tidy = _tidy(values, model, [], model, wrong)
     if wrong:
@@ -33,7 +33,10 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
 
 
 def _tidy(value: Any, field: Any, path: list[str], root: Any, wrong: list[str]) -> Any:
-    """Forgives an empty value, a lone item for a list and a number for text; lists wrong keys."""
+    """Forgive an empty value, a lone item for a list, and a number for a text.
+
+    A message for each wrong key is added to `wrong`.
+    """
     section, kinds = section_of(field), kinds_of(field)
     if (entry := entry_of(field)) and isinstance(value, Mapping):
         return {k: _tidy(item, entry, [*path, str(k)], root, wrong) for k, item in value.items()}
@@ -46,7 +49,7 @@ def _tidy(value: Any, field: Any, path: list[str], root: Any, wrong: list[str]) 
                 if section.model_config.get("extra") == "forbid":
                     wrong.append(_unknown_key([*path, str(key)], section, root))
                 tidy[key] = item
-            elif item is not None or kinds_of(child) & {type(None), Any} or _takes_none(child):
+            elif item is not None or kinds_of(child) & {type(None), Any}:
                 tidy[key] = _tidy(item, child, [*path, key], root, wrong)
         return tidy
     if isinstance(value, bool) and kinds & {int, float} and bool not in kinds:
@@ -58,10 +61,6 @@ def _tidy(value: Any, field: Any, path: list[str], root: Any, wrong: list[str]) 
     if takes_text(field) and (type(value) in (int, float) or isinstance(value, Path)):
         return str(value)
     return value
-
-
-def _takes_none(field: Any) -> bool:
-    return any(get_origin(m) is Literal and None in get_args(m) for m in members_of(field))
 
 
 def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
@@ -77,7 +76,8 @@ def _unknown_key(path: list[str], section: type[BaseModel], root: type[BaseModel
         return f"{key} is written as one key. In a file, nest it, one name to a level."
     # A judge's keys are named like the job's own, and are seldom the ones that were meant.
     elsewhere = [k for k in _keys(root) if k.split(".")[-1] == path[-1] and ".judge." not in k]
-    elsewhere *= not {"judge", "scores"} & {*path[:-1]}
+    if "judge" in path[:-1] or "scores" in path[:-1]:
+        elsewhere = []
     hint = (
         (f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else "")
         or misspelt(path[-1], list(section.model_fields)).replace("mean ", f"mean {prefix}")
@@ -88,7 +88,7 @@ def _unknown_key(path: list[str], section: type[BaseModel], root: type[BaseModel
 
 
 def _key_of(model: type[BaseModel], location: tuple[int | str, ...]) -> str:
-    """The dotted key in an error's location, which also names the members of unions."""
+    """Return the dotted key in an error's location, without the names of union members."""
     field: Any = model
     path = []
     for name in location:

@@ -30,7 +30,7 @@ class Statement:
     binds: frozenset[str]
     uses: frozenset[str]
     updates: frozenset[str]
-    """Those that it binds anew from their old value, as `n += 1` and `xs = sorted(xs)` do."""
+    """The names that it binds anew from their old value, as `n += 1` and `xs = sorted(xs)` do."""
 
     @property
     def is_definition(self) -> bool:
@@ -118,6 +118,7 @@ def completed(code: str, blocks: Sequence[Block], place: int, wanted: Iterable[s
 def _needed(
     own: Block, blocks: Sequence[Block], place: int, wanted: Iterable[str]
 ) -> set[Statement]:
+    """Return the other blocks' statements that define `wanted` and the names that `own` uses."""
     bound: set[str] = set()
     rebound: set[str] = set()
     for statement in own:
@@ -165,7 +166,7 @@ def _providers(name: str, blocks: Sequence[Block], place: int) -> Block:
 
 
 def _fills(statement: Statement, name: str, block: Block) -> bool:
-    """Whether it may change a table, as `table[0] = 1`, `table.append(1)` and `fill()` do."""
+    """Whether a statement may change `name`, as `name[0] = 1`, `name.append(1)` or `fill()` do."""
     if statement.is_definition or re.match(r"if __name__|assert |print\(", statement.text):
         return False
     changes = re.compile(rf"\b{name}(?:\[.*]|\.\w+)+ \S?\S?= |^ *(?:global .*\b{name}\b)", re.M)
@@ -189,7 +190,7 @@ def _runs_on(statement: Statement, later: Block, own: Block) -> bool:
 
 
 def _corrections(own: Block, later: Sequence[Block]) -> dict[Statement, Statement]:
-    """Find the functions of `own` that a later block, which adds nothing, rewrites in full."""
+    """Map each function of `own` to its full rewrite, in a later block that adds nothing else."""
     functions = {each.text.partition("\n")[0]: each for each in own if _is_full_function(each)}
     found: dict[Statement, Statement] = {}
     for block in later:

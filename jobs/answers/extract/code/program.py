@@ -33,18 +33,19 @@ def read_code(
 ) -> str | None:
     """Return the last block that defines `entry_point`, with what it needs from other blocks.
 
-    With no entry point, it is the last that reads its input. A reply that is code is one block.
+    With no entry point, return the last block that reads standard input. A reply that is nothing
+    but code counts as one block.
     """
     fallback = None
     for part in between_markers(reply):
         for find in (python_blocks, other_blocks):
             if blocks := [block for block in find(part) if len(block) <= LONGEST_PROGRAM]:
-                code, is_it = (
+                code, is_program = (
                     _function(blocks, entry_point, tested_names)
                     if entry_point
                     else _script(blocks, tested_names)
                 )
-                if is_it:
+                if is_program:
                     return code
                 fallback = fallback or code
     return fallback
@@ -123,7 +124,7 @@ def _is_python(code: str) -> bool:
 
 
 def _is_body(code: str) -> bool:
-    """Whether it returns outside any function of its own."""
+    """Whether the code has a `return` outside any function, and so is a function's body."""
     if "return" in (compiling_start(textwrap.dedent(code)) or ""):
         return False
     starts = (compiling_start(f"def _():\n{body}") for body in _aligned(code, "    "))
@@ -131,7 +132,7 @@ def _is_body(code: str) -> bool:
 
 
 def _flush(block: str) -> str:
-    """Dedent a whole program, as found in a list. A function's body stays indented."""
+    """Dedent a whole program, as in a Markdown list. A function's body stays indented."""
     if not re.match(r"\s+(?:(?:def|class|import|from) |@|[A-Z_]+ = )", block):
         return block
     flush = [textwrap.dedent(block), *([block.lstrip()] if re.match(r" \S", block) else [])]

@@ -7,7 +7,7 @@ import warnings
 _FILE = "<sample>"
 _NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
 _HUGE_NUMBER = re.compile(r"\d{4000,}")
-"""This process refuses such a literal, and the sandbox takes it."""
+"""This process cannot parse so long a literal, but the sandbox can."""
 _PROSE = re.compile(
     r"""\s*(?:["']{3}|[\W\d]{0,6}(?:[A-Z][a-z']*[^\w=]{0,3}(?: [A-Za-z`]|$)|[^\0-\x7f]))"""
 )

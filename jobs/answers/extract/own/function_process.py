@@ -36,7 +36,10 @@ def time_limit() -> float:
 
 
 class FunctionProcess:
-    """Starts when first needed. A function that a new process cannot import is called here."""
+    """Calls a function in a child process, which starts when it is first needed.
+
+    If a new process cannot import the function, the function is called in this process.
+    """
 
     def __init__(
         self, function: Callable[..., Any], home: tuple[str, str] | None, role: Role, seconds: float
@@ -47,7 +50,7 @@ class FunctionProcess:
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def outcomes(self, batch: Sequence[dict[str, Any]]) -> Iterator[Outcome | None]:
-        """In order, with a None several times a second while a call lasts.
+        """Yield the outcomes in order. While a call lasts, yield None several times a second.
 
         A call that kills its process is tried once more, since the cause may lie elsewhere.
         """
@@ -81,7 +84,7 @@ class FunctionProcess:
                     else:
                         crashed_on = done
         finally:
-            if done < len(batch):  # or the next batch would be given this one's outcomes
+            if done < len(batch):  # otherwise the next batch would get this one's outcomes
                 self._kill()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""How "the answer is" goes in the languages of MGSM and MMMLU. A new one is a new line.
+"""How to say "the answer is" in the languages of MGSM and MMMLU. To add one, add a line.
 
 English, Korean, Japanese and Chinese have richer rules in `markers`.
 """
