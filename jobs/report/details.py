@@ -21,7 +21,8 @@ from ..store.schemas import PER_TOKEN
 from ..store.storage.folder import Folder
 from . import tokens
 from .page import pack
-from .samples import LONGEST_REPLY, Json, add_typesetting, read_columns, read_questions
+from .samples import LONGEST_REPLY, Json, add_typesetting, read_questions
+from .stored_samples import read_columns
 from .survey import Survey
 from .thumbnails import thumbnails
 

@@ -26,7 +26,7 @@ def bytes_each(top_k: int) -> int:
 
 def strip_bytes(lengths: NDArray[Any]) -> NDArray[Any]:
     """Estimate what the strips of samples of these lengths add to the page."""
-    return 12 * _bars(lengths)
+    return np.asarray(12 * _bars(lengths))
 
 
 def _bars(lengths: int | NDArray[Any]) -> NDArray[Any]:

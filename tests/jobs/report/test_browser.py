@@ -309,11 +309,12 @@ def test_code_stands_with_its_test_result_and_scores_and_members_beside_it(visit
     page = visit(report_of(run))
     expect(page.locator("#members tr").nth(2)).to_contain_text("100.0%")
     expect(page.locator("#scores")).to_contain_text("size")
+    page.get_by_role("button", name="Members disagree 1", exact=True).click()
     open_question(page, "f")
     chosen = page.locator(".sample").first
     raised = page.locator(".sample", has_text="ValueError")
     expect(chosen).to_contain_text(
-        re.compile(r"Sample \d:.*chosen.*run 1.*Tests passed.*size 16", re.S)
+        re.compile(r"Sample \d:.*b.*chosen.*Tests passed.*size 16", re.S)
     )
     assert chosen.locator("mark").inner_text() in bodies["b"]
     expect(raised.locator(".result")).to_contain_text(f"ValueError: {HOSTILE}")

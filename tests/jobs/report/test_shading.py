@@ -1,10 +1,13 @@
 """Shading, strips and peaks, in real Chromium."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from manyvote.jobs.sample import Sample
+from manyvote.jobs.sample import Sample, ToolCall
+from manyvote.jobs.store.schemas import SAMPLES, TOOLS
 from tests.jobs.report.pages import report_of
 from tests.jobs.results.runs import BYTES, VOCAB, captured, with_logits
 from tests.jobs.runs.runs import finished
@@ -83,3 +86,27 @@ def test_typeset_text_is_shaded_token_by_token_and_a_formula_by_its_least_sure(r
     ):
         token.hover()
         expect(page.locator("#alternatives caption")).to_contain_text(f"Step {step} ")
+
+
+def test_words_around_tool_calls_keep_their_own_tokens(tmp_path, visit, monkeypatch):
+    monkeypatch.setattr("tests.jobs.results.runs.SAMPLES", [*SAMPLES, *TOOLS])
+    text, calls, inserted = "", [], []
+    for words, written, codes in (
+        ("First Q.", '{"name": "python", "code": "a = Q"}', ["a = Q"]),
+        ("Then a.", r'{"code": "f(\"a\")"}{"code": "g()"}', ['f("a")', "g()"]),
+    ):
+        start, text = len(text + words), text + words + written
+        places = start, len(text), len(text + "<tool>a 7</tool>")
+        calls += [ToolCall(code, "a 7", "completed", "tool", *places, places[2]) for code in codes]
+        text, inserted = text + "<tool>a 7</tool>", [*inserted, *range(*places[1:])]
+    text += "a Q: the answer is 7"
+    drawn = with_logits(text, [0 if c == "Q" else 20 for c in text])
+    drawn.tokens["inserted"] = np.isin(np.arange(len(text)), inserted)
+    sampling = {"n": 1, "tools": ["python"]}
+    run = finished(tmp_path, [[replace(drawn, calls=calls)]], ["7"], sampling=sampling)
+    page = visit(report_of(run), "#question=q0")
+    expect(page.locator("figure samp")).to_have_text(["a 7"] * 3)
+    assert page.locator(".sample .shade-4").all_text_contents() == ["Q"] * 3
+    for token, step in (("pre .token", "a = Q"), ("figure + p:last-child .token", "a Q:")):
+        page.locator(token).first.hover()
+        expect(page.locator("#alternatives caption")).to_contain_text(f"Step {text.index(step)} ")

@@ -1,7 +1,7 @@
 // A sample's text, shaded by uncertainty: as it was written, or typeset.
 
 const SHADES = [0.25, 0.75, 1.5, 2.5]; // nats
-const MOST_HIDDEN_LETTERS = 80; // of markup between two words, such as a chat template's markers
+const MOST_HIDDEN_LETTERS = 80; // of markup between two words
 
 // The text of the steps from `from` up to `to`. A glyph is a token, or the tokens that share a character.
 function glyphsOf(steps, measure, from, to) {
@@ -111,9 +111,25 @@ function shadedTypeset(view, glyphs, steps, measure) {
     const own = owners.slice(at, (at += Number(math.dataset.length)));
     return own.length > 0 && spans.push(shade(math, own.reduce((most, glyph) => (glyph.nats > most.nats ? glyph : most)), steps));
   };
+  // A tool call's code is shaded unless the model wrote it with JSON's escapes. Its output has no logits.
+  const shadeCall = (figure) => {
+    const code = figure.firstChild.firstChild;
+    let output = at;
+    while (output < owners.length && !steps.isInserted(owners[output].last)) output++;
+    const call = source.slice(at, output);
+    const isSameTurn = figure.previousSibling?.localName === "figure" && !call.includes(code?.data.match(/\w+/)?.[0]);
+    if (isSameTurn) return true;
+    if (code && call.includes(code.data)) {
+      at += call.lastIndexOf(code.data);
+      shadeText(code);
+    }
+    for (at = output; at < owners.length && steps.isInserted(owners[at].last); ) at++;
+    return true;
+  };
   const walk = (node) => {
     if (node instanceof Text) return shadeText(node);
     if (node.matches("math")) return shadeFormula(node);
+    if (node.matches("figure")) return shadeCall(node);
     if (node.matches("li")) skip(/[\s*`|]*?(?:[-+*]|\d+[.)])(?=\s)/y);
     if (node.matches("pre")) skip(/[\s*`]*?(?:```[a-z+#]* *\n|\[asy\])/y);
     const isShaded = [...node.childNodes].every(walk);
