@@ -110,16 +110,18 @@ def _from_rows(rows: list[Row], reading: Reading, job: Job, data: Dataset) -> li
         gold_as = meaning.decide(reading)
     for number, question in enumerate(questions):
         settled(question, f"example {number}", gold_as, layout, job.data)
+    labels = LabelReader(job.answers.labels) if job.answers.kind in STRUCTURED else None
     return [
-        Example(question, _reply(_answer(question, job), composed(get(row, worked)) or "", job))
+        Example(question, _reply(_answer(question, labels), composed(get(row, worked)) or "", job))
         for row, question in zip(rows, questions, strict=True)
     ]
 
 
-def _answer(question: Question, job: Job) -> str:
+def _answer(question: Question, labels: LabelReader | None) -> str:
+    """Return the gold as a model should write it. `labels` is given for structured answers."""
     gold = question.gold or ""
-    if job.answers.kind in STRUCTURED:
-        return LabelReader(job.answers.labels).label(gold) or gold
+    if labels:
+        return labels.label(gold) or gold
     if question.choices and re.fullmatch(r"\d+|\[[\d, ]+\]", gold):
         return normalise_gold(gold, "choice", question.choices) or gold
     return {"true": "yes", "false": "no"}.get(gold, gold)

@@ -26,8 +26,9 @@ class Stack:
             own[field.name].append(field.type)
         kept: dict[str, dict[RunFolder, pa.DataType]] = defaultdict(dict)
         for run in runs:
-            for name in run.manifest.kept:
-                kept[name][run] = without_views(read_part(run, 0, [name]).schema).field(name).type
+            if run.manifest.kept:
+                for field in without_views(read_part(run, 0, run.manifest.kept).schema):
+                    kept[field.name][run] = field.type
         self._names = _kept_names(kept, own)
         self.own, self.kept = list(own), list(self._names.values())
         self.schema = pa.schema(
