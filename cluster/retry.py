@@ -14,6 +14,7 @@ RETRIES = 3
 
 
 def run_with_retries(command: list[str], pause: float = 10) -> int:
+    """Run the command, and retry it after exit status 1. Return its status as a shell would."""
     for attempt in range(RETRIES + 1):
         if attempt:
             print(f"Resuming: retry {attempt} of {RETRIES}.", file=sys.stderr, flush=True)

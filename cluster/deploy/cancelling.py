@@ -32,7 +32,7 @@ def cancel(target: str, address: str | None) -> None:
         with visiting(address) as cluster:
             if job := _find(list_jobs(cluster), target):
                 _cancel_on(cluster, job)
-    if not (job or _cancel_here(target)):
+    if not (job or _cancel_local_driver(target)):
         where = "The cluster" if names_cluster(address) else "This machine"
         raise InputError(
             f"{where} has no job {without_secrets(target)!r}. Give an id or a folder that "
@@ -41,7 +41,7 @@ def cancel(target: str, address: str | None) -> None:
 
 
 def _find(jobs: list[Listed], target: str) -> Listed | None:
-    """Return the job of that id, or the latest on that folder. A tick stands for its root."""
+    """Return the job with that id, or the latest on that folder. A tick stands for its root."""
     folder = _without_tick(
         target if "://" in target else os.path.abspath(os.path.expanduser(target))
     )
@@ -63,7 +63,7 @@ def _cancel_on(cluster: Cluster, job: Listed) -> None:
     elif job["submitted"] and isinstance(cluster, JobsServer):
 
         def has_stopped() -> bool:
-            cluster.stop(name)  # again and again: one that is still starting may not hear
+            cluster.stop(name)  # repeated, since a job that is starting may miss it
             return cluster.details(name)["status"] in ENDED
 
         _wait(has_stopped, name)
@@ -74,8 +74,8 @@ def _cancel_on(cluster: Cluster, job: Listed) -> None:
         _report_stopped(name, job["out"])
 
 
-def _cancel_here(target: str) -> bool:
-    """Stop the driver that works on a folder, if it runs on this machine."""
+def _cancel_local_driver(target: str) -> bool:
+    """Stop the folder's driver if it runs on this machine, and return whether it did."""
     drivers, location = [], None
     with suppress(InputError):
         found = cells_in(Folder(target))

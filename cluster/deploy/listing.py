@@ -14,7 +14,7 @@ from .submit.server import ENDED, JobsServer, UnreachableError, named_server
 Listed = dict[str, Any]
 ACTIVE = ("running", "waiting")
 _HAS_RESULTS = (0, 3, 4)
-"""Exit statuses: some questions may have failed, or a gate may have tripped."""
+"""The exit statuses of a finished job. Questions may have failed, or a gate may have tripped."""
 
 
 class Cluster(Protocol):

@@ -30,14 +30,14 @@ class Compute:
         self.finishing = threading.RLock()
         """Runs score and aggregate one at a time, so that the driver holds one part in memory."""
         self.given_up_verdicts: set[str] = set()
-        """Those that this command has asked for again in vain. Its other runs leave them be."""
+        """The verdicts that this command has retried in vain. Its other runs skip them."""
         self._ray, self._ray_lock = ExitStack(), threading.Lock()
         self._head: Head | None = None
         self._seat: Seat | None = None
         self._actors: ScoringActors | None = None
 
     def start_ray_early(self) -> None:
-        """Let a private Ray start beside other work, where it is sure to be needed."""
+        """Start a private Ray in the background. Call this only if Ray is sure to be needed."""
         self._head = self._head or self._ray.enter_context(start_head_early(self.address))
 
     def need_ray(self) -> None:
@@ -55,7 +55,7 @@ class Compute:
             self._ray.callback(atexit.unregister, self.close)
 
     def scoring_actors(self, scorer: Scorer, job: Job) -> "ScoringActors":
-        """Return actors for the scorer. Those that hold its model already are used again."""
+        """Return actors for the scorer, reusing those that already hold its model."""
         from ..ray.scoring_actors import ScoringActors
 
         if not (self._actors and self._actors.scorer == scorer):
@@ -72,7 +72,7 @@ class Compute:
             actors.close()
 
     def end_command(self) -> None:
-        """Let go of all but Ray and a held engine, which a session keeps."""
+        """Release everything except Ray and a held engine, which a session keeps."""
         self.end_scoring_actors()
         self.given_up_verdicts.clear()
         self.overview.end()
@@ -86,9 +86,10 @@ class Compute:
 
 @contextmanager
 def command(address: str | None = None, kept: Compute | None = None) -> Iterator[Compute]:
-    """Give a command its compute, its screen and its handling of SIGTERM. An outer call's win.
+    """Give a command its compute, its screen and its handling of SIGTERM.
 
-    `kept` is a session's compute, which outlasts the command.
+    A nested call reuses those of the outer call. `kept` is a session's compute, which outlasts the
+    command.
     """
     if outer := _current.get():
         yield outer
@@ -102,7 +103,7 @@ def command(address: str | None = None, kept: Compute | None = None) -> Iterator
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """Let a batch's objects die young, or the collector takes a quarter of the driver's time."""
+    """Collect garbage less often. By default that takes a quarter of the driver's time."""
     young, *older = gc.get_threshold()
     gc.set_threshold(young and max(young, 20_000), *older)
     try:

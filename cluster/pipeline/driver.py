@@ -1,8 +1,8 @@
 """The pipeline: prepare, fill, score, aggregate, publish.
 
 Every run takes these steps: a lone job, a sweep's cell, a tick, a judge, a new vote and an
-ensemble. Only the source of its samples differs. A finished run folder comes out, whatever state it
-was in.
+ensemble. Only the source of its samples differs. The steps finish the run folder, whatever state
+they find it in.
 """
 
 import logging

@@ -26,7 +26,7 @@ from .fill.import_file import ImportFile
 from .fill.join import JoinRuns
 
 _OF_CODE = ("execute", "sandbox", "time_limit", "memory_limit", "packages")
-"""The keys of `answers` that a member which is voted on first needs too."""
+"""The keys of `answers` that also apply to a member's own vote, which comes first."""
 
 
 def revote(
@@ -74,7 +74,7 @@ def vote_together(
 
 
 def _decides_ballots(key: str) -> bool:
-    """Whether a key has each member read anew. Refuse one that no vote can honour."""
+    """Whether the key changes the members' ballots. Refuse a key that no vote can change."""
     section = key.partition(".")[0]
     if section in ("data", "sampling", "stopping"):
         return True

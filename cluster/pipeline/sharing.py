@@ -14,7 +14,7 @@ Siblings = Callable[[RunFolder], list[Folder]]
 @dataclass(eq=False)
 class Sharing:
     name: str = ""
-    """Stands before the run's lines on the screen."""
+    """The prefix of the run's lines on the screen."""
     engine: EngineConfig | None = None
     """An engine that is wide enough for all the runs of its model."""
     hold: Hold | None = None
@@ -24,5 +24,5 @@ class Sharing:
     on_drawn: Callable[[], None] = field(default=lambda: None)
     """Called once the run has no more use for its own engine."""
     postpones_other_models: bool = False
-    """If another model is to score the run, it stops short of that, to be finished later."""
+    """Whether the run pauses before another model scores it, to be finished later."""
     is_postponed: bool = False

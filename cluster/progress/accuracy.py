@@ -1,4 +1,4 @@
-"""The accuracy so far: a plain majority over the questions that are finished. Only for looking.
+"""The vote accuracy so far: a plain majority over the finished questions, for display only.
 
 Grading can take a second, so a thread does it, and skips questions if it falls far behind.
 """

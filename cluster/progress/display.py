@@ -1,8 +1,8 @@
 """What the driver prints: live lines on a terminal, plain ones elsewhere, and the runs' logs.
 
-A message about one run goes to that run's log, and any other to the log of every run. A thread
-does the drawing, so the screen moves whatever the driver waits for. This module imports nothing
-slow, since it also covers the time that the others take.
+A message about one run goes to that run's log, and any other to the log of every run. A thread does
+the drawing, so the screen updates while the driver waits. This module imports nothing slow, since
+it shows progress while the slow modules are imported.
 """
 
 import logging
@@ -79,7 +79,7 @@ class Screen(logging.Handler):
         # Most of a cell's notes are those of the cells before it.
         if is_warning or (record.levelno == logging.INFO and message not in self._shown_messages):
             self._shown_messages.add(message)
-            style = "yellow" if record.levelno >= logging.WARNING else ""
+            style = "yellow" if is_warning else ""
             self.print(owner.label + message if owner else message, style)
 
     def print(self, line: str, style: str = "") -> None:
@@ -146,7 +146,7 @@ class Display:
     def enter(self, phase: str | None, checks_input: bool = False) -> None:
         """Begin a phase.
 
-        One that `checks_input` prints its line later, so a refusal stands alone.
+        A phase that `checks_input` delays its line, so that a refusal is the only thing printed.
         """
         if phase != self.phase:
             self._since = time.monotonic()
@@ -197,7 +197,7 @@ class Display:
 
 @contextmanager
 def phase(name: str) -> Iterator[Display | None]:
-    """Show what the active run, or else the command, is doing meanwhile."""
+    """Show a phase on the active run's display, or else on the command's, for this block."""
     stderr = _screen.get()
     if not (display := _active.get() or (stderr.own if stderr else None)):
         yield None

@@ -33,7 +33,7 @@ class Overview:
         return self.own_priority if self.ordered_priority is None else self.ordered_priority
 
     def begin(self, folder: Folder, runs: int = 1) -> None:
-        """Say where the command writes. A later call is for a run inside that, and is ignored."""
+        """Record where the command writes. Later calls are for runs inside it, and are ignored."""
         if not self.out:
             self.out, self.runs = without_secrets(folder.location), runs
 

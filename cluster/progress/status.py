@@ -76,7 +76,7 @@ class Progress:
     def note_saved(self, everything: bool, checkpointed: Sequence[int]) -> None:
         """Note what an interrupted run has saved.
 
-        `checkpointed` has its unfinished samples' lengths.
+        `checkpointed` has the length of each unfinished sample that has a checkpoint.
         """
         unfinished = f"{len(checkpointed):,} more ({sum(checkpointed):,} tokens) are checkpointed"
         if not everything:
@@ -136,7 +136,7 @@ class Progress:
 
 @contextmanager
 def heartbeat(folder: Folder, progress: Progress, overview: Overview) -> Iterator[None]:
-    """Keep `status.json` and the driver's log current, and leave in them how the attempt ended."""
+    """Keep `status.json` and the driver's log current, and record there how the attempt ended."""
     status, ended = progress.status, threading.Event()
 
     def beat() -> None:

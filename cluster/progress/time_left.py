@@ -1,7 +1,7 @@
-"""How long sampling will take, said only where it is likely to be within a factor of two.
+"""The time left to sample. It is given only when it is likely to be within a factor of two.
 
-The samples that finish first are the short ones, so their mean misleads. A low and a high guess are
-made instead. Where those are close, their geometric mean is near anything between them.
+The samples that finish first are the short ones, so their mean misleads. This module makes a low
+and a high guess instead. If the two are close, their geometric mean is near any value between them.
 """
 
 import math
@@ -37,8 +37,8 @@ def seconds_left(
 ) -> float | None:
     """Estimate the time left, or return None while the estimate is too uncertain.
 
-    The queue began with `questions` and `samples`, and `tokens` have been made, by `running`
-    samples at a time. Under a stopping rule, `samples` is unknown.
+    The queue began with `questions` and `samples`. Under a stopping rule, `samples` is unknown.
+    `tokens` have been made so far, and `running` samples are being drawn now.
     """
     total, begun, done = questions, queue.questions_begun, queue.questions_ended
     if samples:
@@ -47,7 +47,7 @@ def seconds_left(
         return None
     seen, unseen = questions * done / total, questions * (1 - done / total)
     doubt = math.exp(_QUESTIONS_VARY * math.sqrt(1 / seen + 1 / unseen))
-    # Low: what has begun costs no more. High: it costs as much again as a new one.
+    # Low: unfinished work that has begun costs nothing more. High: it costs as much as new work.
     low, high = tokens * (total / begun - 1) / doubt, tokens * (total / done - 1) * doubt
     # The last samples run on in an emptying batch, no faster than now.
     high += running * (min(longest, _LONGEST_IN_MEANS * tokens / done) if samples else longest)

@@ -14,7 +14,7 @@ class Node:
 
 
 def live_nodes() -> list[Node]:
-    """Return the nodes that are alive, but none that is draining, as a reclaimed spot node is."""
+    """Return the live nodes, except those that are draining, such as a reclaimed spot node."""
     import ray
     from ray._private.state import available_resources_per_node
 

@@ -18,7 +18,7 @@ SLIVER_OF_A_CPU = 0.001
 
 @dataclass(frozen=True)
 class Resources:
-    """What one worker reserves: these GPUs, or else these CPUs, on each of its nodes."""
+    """What one worker reserves on each of its nodes: its GPUs, or its CPUs if it has no GPU."""
 
     gpus: float
     cpus: float = 0

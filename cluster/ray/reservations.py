@@ -1,8 +1,8 @@
 """The placement groups of one kind of worker: asked for, waited for, and given up.
 
 Each worker has a group of its own, which Ray places whole or not at all. A group for GPUs goes on
-the nodes that the allocator names. A group that no present node may take is what asks the
-autoscaler for one, and unlike a resource request it dies with the driver.
+the nodes that the allocator names. To ask the autoscaler for a node, a group rules out every
+present node. Unlike a resource request, such a group dies with the driver.
 """
 
 import logging
@@ -60,7 +60,7 @@ class Reservations:
     def __init__(self, seat: Seat, resources: Resources) -> None:
         self.resources, self.turns = resources, Turns()
         self.lacking = 0
-        """How many of the wanted reservations it does not have."""
+        """How many of the wanted reservations are missing."""
         self._seat, self._key = seat, uuid.uuid4().hex
         self._held: list[Reservation] = []
         self._pending: list[Reservation] = []
@@ -162,7 +162,8 @@ class Reservations:
     def _ask_autoscaler(self, wanted: int, present: set[str]) -> None:
         """Keep a group waiting for a new node, for each worker that has no place.
 
-        It may take no present node, or it would take GPUs that were freed for another job.
+        The group rules out the present nodes, or it would take GPUs that were freed for another
+        job.
         """
         asking = [each for each in self._pending if not each.nodes]
         count = max(wanted - self._in_use() - (len(self._pending) - len(asking)), 0)
@@ -190,8 +191,8 @@ class Reservations:
         elapsed = elapsed if self._waited else 1e-3  # the wait has only just begun
         self._waited += elapsed
         overview.waited_seconds += elapsed
-        said, overview.waits_for = overview.waits_for, self._awaited(grant, nodes)
-        is_news = said != overview.waits_for and now - self._explained_at > _REPEAT_SECONDS
+        before, overview.waits_for = overview.waits_for, self._awaited(grant, nodes)
+        is_news = before != overview.waits_for and now - self._explained_at > _REPEAT_SECONDS
         is_known = grant.holders or not self.resources.room(nodes)
         if is_known and self._waited > _QUIET_SECONDS and (is_news or self._explained_at < 0):
             log.warning("Waiting for %s.", overview.waits_for)

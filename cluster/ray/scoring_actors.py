@@ -51,7 +51,10 @@ class ScoringActor:
         self._work = load_scorer(scorer)
 
     def score(self, batch: Sequence[Inputs]) -> tuple[list[Score], float]:
-        """Score a batch. If a case lasts, return the scores so far; an empty batch goes on."""
+        """Score a batch, and return the scores and the seconds that they took.
+
+        If a case is slow, return the scores so far. A call with an empty batch then continues.
+        """
         began, scores = time.monotonic(), []
         if batch:
             self._running = iter(self._work(batch))
@@ -84,7 +87,7 @@ def actor_limit(job: Job, loads_model: bool, gpus: int, nodes: int, cpus: int) -
 
 
 class ScoringActors:
-    """Actors without a model are added one by one, for as long as the work lasts."""
+    """One scorer's actors. Those without a model are added one by one while the work lasts."""
 
     def __init__(self, scorer: Scorer, job: Job, seat: Seat) -> None:
         self.scorer, has_model = scorer, loads_model(scorer)
@@ -107,7 +110,7 @@ class ScoringActors:
         """By actor."""
         self._reserved_at = -math.inf
         self._lock = threading.Lock()
-        """Held while they score. At other times the seat's thread tends them."""
+        """Held while the actors score. At other times the seat's thread tends them."""
         if has_model:
             where = f" on up to {counted(self._most, 'GPU')}" if self.need_gpus else ""
             log.info("Loading the model of %s%s.", scorer.title, where)
@@ -132,7 +135,7 @@ class ScoringActors:
             try:
                 while batches.any_left() or any(batch for _, batch in self._calls.values()):
                     self._hand_out(batches)
-                    if not self._calls:  # it waits for a GPU
+                    if not self._calls:  # no actor has a GPU yet
                         time.sleep(_POLL_SECONDS)
                         yield batches.waiting[0][0].place, None
                         continue
@@ -172,7 +175,10 @@ class ScoringActors:
         return inputs | {BULK: self._shared(inputs[BULK])} if BULK in inputs else inputs
 
     def _share(self, bulk: Bulk) -> Bulk:
-        """Put it in the object store once for all its samples. No node needs to see its source."""
+        """Put the bulk in the object store, once for all its samples.
+
+        No node then needs to see its source.
+        """
         return replace(bulk, fetch=partial(ray.get, ray.put(self._read_bulk(bulk.place))))
 
     def _load(self, actor: Any) -> None:

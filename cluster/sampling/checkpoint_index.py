@@ -1,4 +1,4 @@
-"""What the driver knows of `checkpoints/`: each sample's chain, and the files that none uses."""
+"""What the driver knows of `checkpoints/`: each sample's chain, and the files that are unused."""
 
 from collections import Counter, defaultdict
 

@@ -31,7 +31,7 @@ class Hold:
     """Keeps the loaded engine for a run that is still to come."""
 
     is_imminent: bool = False
-    """That run is being prepared, so the others do not fill the batches with uncertain samples."""
+    """That run is being prepared, so other runs do not draw ahead."""
     is_released: bool = False
 
 
@@ -42,19 +42,22 @@ class Dispatcher:
         self._preload: Hold | None = None
         self._pool: Pool | None = None
         self._thread: threading.Thread | None = None
-        """While there is one, it alone uses the pool."""
+        """While this thread exists, no other uses the pool."""
         self._lock = threading.RLock()
         self._is_interrupted = self._is_closed = False
 
     def connect(self, seat: "Seat") -> None:
-        """Call it once Ray is up, before any run is sampled."""
+        """Create the pool. Call this once Ray is up, before any run is sampled."""
         from ..ray.workers.pool import Pool
 
         self._pool = Pool(seat)
         seat.idle_chores.append(self._tend_idle_pool)
 
     def preload(self, job: Job, engine: EngineConfig, environment: Environment, hold: Hold) -> bool:
-        """Load an engine for the next run, which releases `hold`. False if the workers are busy."""
+        """Load an engine for the next run, which releases `hold`.
+
+        Return False if the workers are busy.
+        """
         with self._lock:
             if not self._pool or self._thread or self._preload or hold.is_released:
                 return False

@@ -27,7 +27,7 @@ class Upcoming(Enum):
 class Multiplexer:
     def __init__(self, runs: list[RunSampler]) -> None:
         self.runs = runs
-        """In the order that they came."""
+        """In order of arrival."""
         self.worker_count = 1
         """How many workers the work is shared among."""
         self.expects_more = False

@@ -37,7 +37,7 @@ from .queue.question import OpenQuestion
 
 log = logging.getLogger(__name__)
 
-# Saving goes on while it makes headway, and ends before Kubernetes' 30 s of grace do.
+# Saving goes on while it makes progress, and ends within Kubernetes' 30 s of grace.
 _QUIET_SECONDS, _SAVING_SECONDS = 5, 25
 _STOPS_SECONDS = 10
 _STOPS_A_SECOND = 100_000
@@ -66,7 +66,7 @@ class RunSampler:
         self.runs_alone = self.queue.has_crashed_before
         """The run may harm an engine, so it waits until it is first, and then draws by itself."""
         self.takes_new_workers = plan.can_continue
-        """Whether one more worker could take over running samples. False once one was spare."""
+        """Whether one more worker could take over running samples. False once one was left idle."""
         self.stopping = False
         """The run draws no more, and its workers are saving what they hold."""
         self.open_on: set[int] = set()
@@ -135,7 +135,7 @@ class RunSampler:
     def admit(self, worker: int, facts: EngineFacts, cluster: str) -> None:
         """Open the run on a worker.
 
-        Raise if its engine would not draw the samples that it needs.
+        Raise if the worker's engine would not draw the samples that the run needs.
         """
         first, stored = not self.starts.any_succeeded, self.manifest.engine
         check_memory(facts, stored, self.plan.longest_sequence)
@@ -188,11 +188,11 @@ class RunSampler:
             checkpoints.note_file(segment.file)
             if queue.holds(worker, key):
                 checkpoints.extend(key, segment)
-        if not update.crash:  # what was saved from a crash may well lead to the next
+        if not update.crash:  # tokens saved from a crash may cause the next crash
             queue.progressed(worker, [k for k, _ in update.segments if queue.holds(worker, k)])
         queue.finished(worker, update.finished)
         committed = [receipt for receipt in update.receipts if self._commit(worker, receipt)]
-        if not update.crash:  # or its samples would escape the blame
+        if not update.crash:  # released samples would escape the blame for the crash
             for key, drawn, refusal in update.released:
                 if refusal:  # the sample's checkpoint may be the cause
                     checkpoints.forget(key)
@@ -216,7 +216,10 @@ class RunSampler:
         return Task(assignments, self.queue.take_recalls(worker))
 
     def show_progress(self, starting: Sequence[str], waiting: int) -> None:
-        """Update the run's status, with what loading workers do and how many are unplaced."""
+        """Update the run's status.
+
+        `starting` has the activity of each loading worker, and `waiting` counts the unplaced ones.
+        """
         queue = self.queue
         counts = QueueCounts(
             queue.questions_begun,

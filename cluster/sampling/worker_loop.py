@@ -124,7 +124,7 @@ class WorkerLoop:
                 if error and is_new:
                     self._supervisor.failed(worker, error)
                     return False
-                if error:  # the run waits to be a worker's first, where a fault can be judged
+                if error:  # the run waits to be alone on a worker, where the cause can be found
                     log.debug("Worker %d did not take %s: %s", worker.number, run.folder, error)
                     run.runs_alone = True
         if is_new:
@@ -207,8 +207,8 @@ class WorkerLoop:
     def _account_for_time(self) -> float:
         """Divide the time since the last call among the runs, show their progress, and return it.
 
-        Runs divide it by their parts of the batches, so each one's speed reads like a lone run's.
-        The time returned is capped, since a pause of the driver itself is no worker's fault.
+        A run's part of the time is its share of the batches, so its speed is comparable to a lone
+        run's. The time returned is capped, since a pause of the driver itself is no worker's fault.
         """
         now, pool = time.monotonic(), self._pool
         elapsed, self._ticked = now - self._ticked, now
@@ -229,9 +229,9 @@ class WorkerLoop:
         return min(elapsed, 4 * _TICK_SECONDS)
 
     def _weigh_workers(self) -> None:
-        """Tell the multiplexer who shares the work.
+        """Tell the multiplexer how many workers share the work, and how fast each is.
 
-        At first, workers that are loading count too.
+        Early in the run, workers that are still loading count too.
         """
         early = self._sampling_seconds < _HEAD_START_SECONDS
         staying = [worker for worker in self._pool.workers if not worker.stopping]

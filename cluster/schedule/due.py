@@ -62,7 +62,7 @@ _STATUS = {"tripped": 4, INCOMPLETE: 3}
 
 
 def run_due(schedule: Schedule, now: datetime, cancelled: str = "") -> list[Tick]:
-    """Work on an interrupted tick, on the latest one, on both or on neither, and return those.
+    """Run the ticks that are due, and return them: any interrupted tick, then the latest.
 
     No tick up to the one named `cancelled` is resumed.
     """
@@ -88,7 +88,7 @@ def run_due(schedule: Schedule, now: datetime, cancelled: str = "") -> list[Tick
 
 
 def exit_status(ticks: list[Tick]) -> int:
-    """Return the worst status. An overtaken tick's 1 is never retried, so it hides no other."""
+    """Return the worst status. An overtaken tick's 1 is not retried, so other statuses beat it."""
     statuses = [tick["exit_status"] for tick in ticks]
     return worst([*(s for s in statuses[:-1] if s != 1), *statuses[-1:]]) or worst(statuses)
 

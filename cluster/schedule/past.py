@@ -38,7 +38,7 @@ class PastRun:
 
     @property
     def is_good(self) -> bool:
-        """Whether it may be a baseline."""
+        """Whether the run may be a baseline."""
         passed = self.is_kept and gate_verdict(self.folder) in (None, "passed")
         return passed and not has_gaps(RunFolder(self.folder))
 

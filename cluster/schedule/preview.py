@@ -37,7 +37,7 @@ def timing(schedule: Schedule, now: datetime) -> dict[str, Any]:
 
 
 def has_nothing_new(schedule: Schedule, grid: Grid, now: datetime) -> bool:
-    """Whether this machine sees that a tick would run nothing. If it cannot tell, it says no."""
+    """Whether a tick would run nothing. False if this machine cannot tell."""
     try:
         plan = timing(schedule, now)
         if not plan["due"]:

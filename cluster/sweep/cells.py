@@ -62,7 +62,7 @@ def check_for_cluster(cell: Cell) -> None:
 
 
 def check_cells(cells: list[Cell], check: Callable[[Cell], object]) -> dict[str, ManyvoteError]:
-    """Log and return the cells that cannot run, now and not hours in. Raise if none can."""
+    """Log and return the cells that cannot run, before any begins. Raise if no cell can run."""
     problems: dict[str, ManyvoteError] = {}
     for cell in cells:
         try:

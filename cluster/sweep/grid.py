@@ -55,7 +55,7 @@ class Cell:
 class Grid:
     name: str
     series: list[Cell]
-    """With checkpoint globs still open: only the machine that runs them sees the matches."""
+    """The cells, with checkpoint globs unexpanded: only the machine that runs them sees matches."""
     is_sweep: bool
 
     @property
@@ -130,7 +130,7 @@ def grid_of(
 
 
 def _axis(key: str, items: Any, overridden: list[str]) -> list[_AxisValue]:
-    """Return an axis's values, without what an override replaces. Those left equal become one."""
+    """Return an axis's values, without overridden keys. Values that are then equal are merged."""
     items = items if isinstance(items, list) else [items]
     if not items:
         raise InputError(f"sweep.{key} is an empty list. Give it values, or leave it out.")
@@ -200,7 +200,7 @@ def _name_of_base(job: Job, base: str | None) -> str | None:
 
 
 def _with_distinct_benchmarks(series: list[Cell]) -> list[Cell]:
-    """Add their folders to the benchmarks of two files of one name, such as `2024/aime.csv`."""
+    """Add folder names to the benchmarks of files that share a name, such as `2024/aime.csv`."""
     sources = defaultdict(set)
     for each in series:
         sources[each.job.model, each.labels.benchmark].add(without_secrets(each.job.data.source))
@@ -217,7 +217,7 @@ def _with_distinct_benchmarks(series: list[Cell]) -> list[Cell]:
 
 
 def _checkpoints(series: Cell) -> Iterator[Cell]:
-    """Yield a cell for each match of the series' globs. A glob without one fails as a cell."""
+    """Yield a cell for each match of the series' globs. An unmatched glob is a failing cell."""
     matches = {}
     for key in ("model", "lora"):
         if is_glob(pattern := getattr(series.job, key)):

@@ -66,7 +66,7 @@ def slug(text: str, longest: int = _LONGEST_NAME) -> str:
 
 
 def path_end(path: str, others: Sequence[str]) -> list[str]:
-    """Return as many of a path's last parts, before any wildcard, as tell it from the others."""
+    """Return the fewest last parts of a path, before any wildcard, that tell it from `others`."""
     own = _fixed_parts(path)
     rivals = [parts for parts in map(_fixed_parts, others) if parts != own]
     for depth in range(1, len(own)):

@@ -22,13 +22,13 @@ from .grid import Cell
 @dataclass(frozen=True)
 class Family:
     engine: EngineConfig
-    """Wide enough for all the families that share it, for which it is the same object."""
+    """An engine that is wide enough for every family that shares it. They hold the same object."""
     drawing: list[Cell]
-    """These may need the engine, to draw or to judge."""
+    """The cells that may need the engine, to draw or to judge."""
     covered: list[Cell]
-    """These will find all their samples drawn, so no GPU is held for them."""
+    """The cells that will find all their samples drawn, so no GPU is held for them."""
     repeat: int
-    """Without a seed, equal cells are independent repeats, and only the nth of each share."""
+    """Which repeat this is. Unseeded equal cells are independent repeats, and share no samples."""
 
 
 def route(job: Job) -> str:

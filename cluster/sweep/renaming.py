@@ -29,7 +29,7 @@ from .naming import distinct, slug
 log = logging.getLogger(__name__)
 
 _TELLING_CHARACTERS = 20
-"""Of a secret, in a name that may have been cut short."""
+"""This many characters of a secret count as a leak, since a name may have been cut short."""
 
 
 def with_existing_names(cells: list[Cell], existing: list[FoundCell]) -> list[Cell]:
@@ -103,7 +103,10 @@ def _leaks(name: str, cell: Cell) -> bool:
 
 
 def _move(out: Folder, old_name: str, name: str) -> bool:
-    """Move a run, unless another has the name. `run.json` goes last, so a cut move is redone."""
+    """Move a run, unless another has the name.
+
+    `run.json` goes last, so an interrupted move is done again.
+    """
     old, new = out.child(old_name), out.child(name)
     if holds_run(new) and new.read_bytes(MANIFEST_FILE) != old.read_bytes(MANIFEST_FILE):
         return False
@@ -121,7 +124,7 @@ def _move(out: Folder, old_name: str, name: str) -> bool:
 
 
 def _clean(folder: Folder, old_name: str, cell: Cell) -> None:
-    """Write again, masked as they are today, the files that may quote the name or a URL."""
+    """Rewrite, with today's masking, the files that may quote the old name or a URL."""
     old_series = read_manifest(folder).job.name
     _write_again(RunFolder(folder), cell.job.name)
     for name in folder.names("judges"):

@@ -11,7 +11,7 @@ from ..naming import nearest
 from ..spec import Job
 from .chat_template import uses_chat
 
-# `enable_thinking` and `thinking` are both real, of different models, and come to 0.7.
+# `enable_thinking` and `thinking` are real arguments of different models, with a similarity of 0.7.
 _TYPO = 0.85
 _SUPPLIED = re.compile(
     r"messages|add_generation_prompt|raise_exception|strftime_now|(bos|eos|pad|unk)_token"

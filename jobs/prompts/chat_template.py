@@ -35,7 +35,7 @@ def apply_template(
             )
         )
     except Exception as error:  # a template may raise anything
-        if len(chats) > 1:  # find the one to name
+        if len(chats) > 1:  # find the chat at fault, so that the error can name it
             return [t for chat in chats for t in apply_template(tokenizer, spec, [chat], tools)]
         raise InputError(
             f"The model's chat template refuses the prompt that ends "

@@ -66,7 +66,7 @@ def with_processor(job: Job, model: Model) -> Model:
 def add_image_tokens(records: list[dict[str, Any]], images: HeldImages, processor: Any) -> None:
     """Give records that have images their token ids, with the tokens that the images take.
 
-    Without a processor those are the server's to count, and the records have no ids.
+    Without a processor, the server counts those tokens, and the records have no ids.
     """
 
     def add(values: dict[str, Any]) -> None:

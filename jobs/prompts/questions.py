@@ -75,11 +75,11 @@ def read_questions(job: Job) -> Dataset:
             "Set data.choices, or take the field out."
         )
     questions.examples = read_examples(job, reading.fields, questions)
-    questions.notes.extend(_doubts(job, questions, fields))
+    questions.notes.extend(_prompt_notes(job, questions, fields))
     return questions
 
 
-def _doubts(job: Job, questions: Dataset, fields: list[str]) -> Iterator[str]:
+def _prompt_notes(job: Job, questions: Dataset, fields: list[str]) -> Iterator[str]:
     prompt, layout = job.prompt, questions.layout
     if layout.gold and fold_name(layout.gold) in map(fold_name, fields):
         yield f"The prompt shows the model the gold, in {{{layout.gold}}}."
@@ -162,7 +162,7 @@ def _batches(questions: Dataset, part_rows: int) -> Iterator[list[_Entry]]:
 
 
 def _size(question: Question) -> int:
-    """Guess a question's bytes. Only a vast one lacks its row."""
+    """Estimate a question's bytes. Only a very large question lacks `row_json`."""
     row = len(question.row_json) if question.row_json else LARGEST_UNUSED_ROW
     return row + characters(question.keep)
 
@@ -204,7 +204,7 @@ def _with_text_hashes(records: _Records) -> _Records:
 
 
 def _count_images(records: _Records, questions: Dataset, processor: Any) -> None:
-    """Make the tokens and the hash of each prompt with images take account of them."""
+    """Include its images in the token ids and the hash of each prompt that has any."""
     if records := [v for v in records if v["prompt_images"] or v["prompt_fault"]]:
         add_image_tokens(records, questions.images, processor)
     for values in records:
@@ -218,7 +218,7 @@ def _has_several_right(questions: Dataset, job: Job) -> bool:
     if questions.most_samples or not (questions.has_choices and questions.graded):
         return False
     golds = ((q.gold, q.choices) for _, _, q in questions if q.gold and q.choices)
-    first = list(itertools.islice(golds, 1))  # with no gold at all, it would allow several
+    first = list(itertools.islice(golds, 1))  # with no gold, `decide_format` allows several
     return bool(first) and decide_format(job.answers, itertools.chain(first, golds)).several_options
 
 
@@ -237,13 +237,10 @@ def _recorded_columns(question: Question, samples: list[Recorded]) -> dict[str, 
 
 
 def _hash(seen: Any) -> str:
-    """Hash a prompt.
-
-    A resume compares this with the stored hash, so its recipe can never change.
-    """
+    """Hash a prompt. A resume compares this with the stored hash, so the recipe must not change."""
     return hashlib.sha256(json.dumps(seen).encode()).hexdigest()[:32]
 
 
 def _hash_of_ids(ids: list[int]) -> str:
-    """Return `_hash(ids)`, several times sooner."""
+    """Return `_hash(ids)`, computed several times faster."""
     return hashlib.sha256(to_json(ids).replace(b",", b", ")).hexdigest()[:32]

@@ -40,7 +40,7 @@ class Rendered(NamedTuple):
     text: str | None
     """None where a server applies the chat template."""
     images: list[str] | None = None
-    """The names of those that the messages mark, in order."""
+    """The names of the images that the messages mark, in order."""
 
 
 class Prompter:
@@ -69,7 +69,7 @@ class Prompter:
                 f"{job.model} has no chat template, and prompt.chat is true. "
                 "Set prompt.chat=false, or use an instruction-tuned model."
             )
-        self._taken_roles: dict[str, bool] = {}
+        self._shown_roles: dict[str, bool] = {}
         self._offer = offer_of(job, tokenizer) if job.sampling.tools else None
         if self._offer and self._offer.functions and job.answers.kind not in WHOLE:
             self._instruction = f"{_USE_THE_TOOL} {self._instruction}"
@@ -95,7 +95,10 @@ class Prompter:
         return marked((message["content"] for message in chat), names) or None
 
     def _word(self, question: Question) -> tuple[tuple[str, str], list[Message]]:
-        """Return the system message with any instruction that goes before the turns, and those."""
+        """Return the preamble and the turns. The preamble is the system message and an instruction.
+
+        The instruction is empty unless it goes before the turns, as it does in plain text.
+        """
         spec, values = self._spec, self._values(question)
         conversation = self._conversation(question, values)
         own = (message["content"] for message in conversation if message["role"] == "system")
@@ -191,7 +194,7 @@ class Prompter:
         known: list[Message] = []
         for turn in turns:
             role, text = turn["role"], turn["content"]
-            if role in ("user", "assistant") or (role != "tool" and self._takes(role)):
+            if role in ("user", "assistant") or (role != "tool" and self._shows_role(role)):
                 known.append(turn)
                 continue
             text = tool_response(text) if role == "tool" else f"{role}: {text}"
@@ -200,23 +203,23 @@ class Prompter:
             known.append({"role": "user", "content": text})
         return known
 
-    def _takes(self, role: str) -> bool:
+    def _shows_role(self, role: str) -> bool:
         """Whether the chat template shows a message in this role."""
         if self._tokenizer is None or not self._chat:
             return role == "system"
-        if role not in self._taken_roles:
+        if role not in self._shown_roles:
             probe = [{"role": role, "content": "§§"}, {"role": "user", "content": "?"}]
             try:
-                self._taken_roles[role] = "§§" in self._apply_template([probe])[0]
+                self._shown_roles[role] = "§§" in self._apply_template([probe])[0]
             except InputError:
-                self._taken_roles[role] = False
-        return self._taken_roles[role]
+                self._shown_roles[role] = False
+        return self._shown_roles[role]
 
     def _with_system(self, system: str, turns: list[Message]) -> list[Message]:
         """Add the system message, in the first user message if the template has no such role."""
         if not system:
             return turns
-        if self._takes("system"):
+        if self._shows_role("system"):
             return [{"role": "system", "content": system}, *turns]
         return [{**turns[0], "content": f"{system}\n\n{turns[0]['content']}"}, *turns[1:]]
 

@@ -20,14 +20,14 @@ QuestionKey = tuple[str, int]
 class QuestionSize(NamedTuple):
     key: QuestionKey
     samples: int
-    """At most."""
+    """The most samples that the question may get."""
     prompt_tokens: int | None
     room: int
     """The most tokens that a sample may have. 0 if the prompt fills the context."""
 
 
 def question_keys(table: pa.Table) -> list[QuestionKey]:
-    """Ids are often mere positions, so a key also has the question's text, or else its gold."""
+    """Return each question's key. Ids are often positions, so it also has the text or gold."""
     columns = (table[name].to_pylist() for name in ("question_id", "question", "gold"))
     return [(name, hash(text or gold)) for name, text, gold in zip(*columns, strict=True)]
 

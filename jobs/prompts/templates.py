@@ -17,5 +17,5 @@ def fields_of(template: str | None) -> list[str]:
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
-    """One pass, so that braces in a question are never taken for fields."""
+    """Fill in the fields in one pass, so that braces in a question are never taken for fields."""
     return _PIECE.sub(lambda found: values.get(found["field"], found[0]), template)

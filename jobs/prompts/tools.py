@@ -102,7 +102,7 @@ def only_offers_tools(template: object) -> bool:
 
 
 def result_text(output: str, template: object) -> str:
-    """Return a tool message's content. A model takes a result with no mark for the user's words."""
+    """Return a tool message's content. A model takes an unmarked result for the user's words."""
     return tool_response(output) if only_offers_tools(template) else output
 
 

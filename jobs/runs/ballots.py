@@ -78,8 +78,9 @@ def starts_in_thinking(job: Job, questions: pa.Table) -> bool | None:
         )
         if not cut
     )
+    # One stray closing marker shows nothing, so a tenth of the samples must have one.
     closing = list(map(closes_unopened, itertools.islice(finished, _THINKING_SAMPLES)))
-    return 10 * sum(closing) >= len(closing) if closing else None  # a stray marker shows nothing
+    return 10 * sum(closing) >= len(closing) if closing else None
 
 
 def read_ballots(
@@ -201,7 +202,7 @@ def part_ballots(part: Part) -> StoredBallots:
 
 
 def samples_used(part: Part) -> list[int]:
-    """Return, for each row, after how many stored samples the job's rule fires; else 0."""
+    """Return, for each row, the number of samples at which the job's rule fires, or 0."""
     return stops_of(part.run, part.number, part_ballots(part))
 
 

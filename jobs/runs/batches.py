@@ -30,7 +30,7 @@ class Batches:
     def _next_batch(self) -> Iterator[Case]:
         for case in itertools.islice(self._cases, self._size):
             yield case
-            if BULK in case.inputs:  # so that no batch needs two in memory
+            if BULK in case.inputs:  # so that a batch holds at most one bulk in memory
                 return
 
     def record_time(self, size: int, seconds: float) -> None:

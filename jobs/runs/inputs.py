@@ -45,9 +45,9 @@ def run_inputs(manifest: Manifest) -> list[str]:
 
 
 def _found_here(names: Iterable[str]) -> Iterator[str]:
-    """Yield the names that exist here.
+    """Yield, as absolute paths, the names that exist on this machine.
 
-    A relative one starts from the working folder, as in a run.
+    A relative name starts from the working folder, as it does in a run.
     """
     for path in (os.path.expanduser(name.removeprefix("file://")) for name in names):
         if os.path.exists(path):

@@ -14,7 +14,7 @@ from ..store.stops import read_stops
 
 @dataclass(frozen=True)
 class Part:
-    """It carries its own slice of the run's errors and stops, so no part reads those whole."""
+    """A part holds its own slice of the errors and stops, so that it never reads them whole."""
 
     run: RunFolder
     number: int
@@ -48,5 +48,5 @@ def parts_of(run: RunFolder, index: SampleIndex) -> Iterator[Part]:
 
 
 def bare_part(run: RunFolder, index: SampleIndex, number: int) -> Part:
-    """Return a part with its samples alone."""
+    """Return a part with its sample files, and without its failures and stops."""
     return Part(run, number, index.files_of(run.manifest.rows(number)))

@@ -1,4 +1,4 @@
-"""What is still to draw. A first run, a resume and a larger `n` are all just this."""
+"""What a run has still to draw. A first run, a resume and a larger `n` are planned the same way."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ class PendingQuestion(NamedTuple):
     """`sampling.n`, or all that were recorded."""
     missing: list[int]
     ballots: Mapping[int, Ballot]
-    """Under a stopping rule: those of its stored samples, by index."""
+    """Under a stopping rule, the ballots of the question's stored samples, by index."""
 
 
 class Inherited(NamedTuple):
@@ -57,6 +57,7 @@ def set_aside(folder: Folder, name: str, why: str) -> None:
 
 
 def sound_index(folder: Folder) -> SampleIndex:
+    """Return the index, after setting aside the files that are damaged or repeat samples."""
     index = read_index(folder)
     for name in index.damaged:
         set_aside(folder, name, "is truncated or damaged")
@@ -67,7 +68,7 @@ def sound_index(folder: Folder) -> SampleIndex:
 
 
 class Plan:
-    """Holds a few bytes per question; indices and prompts are made as they are asked for."""
+    """The missing samples, in a few bytes per question. Indices and prompts are made on demand."""
 
     def __init__(
         self,
@@ -80,8 +81,8 @@ class Plan:
     ) -> None:
         """`source` is the run that this one continues.
 
-        With `any_reading`, a question that the rule has stopped stays so, though its answers are
-        now read another way.
+        With `any_reading`, a question that the rule has stopped stays stopped, even if its answers
+        are now read another way.
         """
         folder, manifest, job = run.folder, run.manifest, run.job
         self.run, self.folder, self.manifest, self._context = run, folder, manifest, context
@@ -131,6 +132,7 @@ class Plan:
     def _drop_settled(
         self, missing: np.ndarray, counts: np.ndarray, stops: Stops, any_reading: bool
     ) -> None:
+        """Clear `missing` for each question that the rule has stopped, and fill in `used`."""
         manifest, used = self.manifest, self.used
         if stops.rule == manifest.rule and (any_reading or stops.reading == manifest.reading):
             used[: len(stops.used)] = stops.used[: len(used)]

@@ -74,17 +74,17 @@ class QuestionScores:
     by_name: dict[str, list[Score | None]] = field(default_factory=dict)
     """One for each sample."""
     paid: dict[str, list[Score]] = field(default_factory=dict)
-    """What is stored for them, each once."""
+    """The distinct stored scores behind `by_name`."""
     grades: StoredGrades | None = None
     has_no_outputs: bool = False
     failed: dict[str, list[int]] = field(default_factory=dict)
     """By signal: the samples whose score failed or could not be read."""
     pooling_failed: bool = False
-    """What some sample does is unknown, so it is in no class."""
+    """Some sample's output is unknown, so that sample is in no class."""
 
 
 class StoredScores:
-    """Those of some rows of one part."""
+    """The stored scores of some rows of one part."""
 
     def __init__(self, run: RunFolder, rows: range, texts: Texts) -> None:
         self._folder, self._vote, self._texts = run.folder, run.job.vote, texts
@@ -94,7 +94,7 @@ class StoredScores:
         ]
 
     def annotate(self, row: int, ballots: Sequence[Ballot]) -> QuestionScores:
-        """Put on the ballots the scores that saw no gold and no test, and return all the scores."""
+        """Return the question's scores. Those that saw no gold or test also go on the ballots."""
         question, samples = self._questions[row], _scoring_samples(self._texts, row, ballots)
         found = QuestionScores()
         for scorer, table in self._tables:
@@ -150,7 +150,7 @@ def end_of(output: str | None) -> str | None:
 
 
 def _verdict(score: Score | None) -> bool | None:
-    """Return a sample's grade. One with no score had no answer to grade, and is wrong."""
+    """Return a sample's grade. A sample with no score had no answer to grade, and is wrong."""
     if score is None:
         return False
     return None if score.value is None else bool(score.value)

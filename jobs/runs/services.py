@@ -60,7 +60,7 @@ def _rewards(job: Job) -> list[RewardModelSpec]:
 
 
 def _model_names(job: Job) -> Iterator[str]:
-    """Return the models whose files it reads. Of a server's `org/name`, that is the tokenizer."""
+    """Yield the models whose files the job reads. Of a server's model, it reads the tokenizer."""
     args, traits = job.engine.args, job.engine.traits
     if traits.recorded:
         return

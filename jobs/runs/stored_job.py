@@ -1,8 +1,8 @@
 """What a stored job may do: which functions it may load, and where its scorers may send answers.
 
-A run folder may be someone else's, and its samples are a function's arguments: `os:system` would
-run them. So it may name the user's own code, and nothing that is there on every machine or that
-came with the folder.
+A run folder may be someone else's. Its samples become a function's arguments, so `os:system` would
+run them. A stored job may therefore name only the user's own code: nothing that every machine has,
+and nothing that came with the folder.
 """
 
 import json
@@ -55,7 +55,7 @@ def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str]) ->
         if reference.startswith(IN_MEMORY):
             continue
         stored, module = not is_typed(key, overrides), module_of(reference, key)
-        if stored and (why := _why_not(folder, module)):
+        if stored and (why := _why_untrusted(folder, module)):
             raise _refusal(folder, key, reference, why)
         if key != "answers.function" and is_absent(reference):  # its scores may all be stored
             continue
@@ -66,7 +66,7 @@ def load_stored_functions(folder: Folder, job: Job, overrides: Sequence[str]) ->
         function = import_function(reference, key)
         function = function.func if isinstance(function, partial) else function
         home = getattr(function, "__module__", None) or "builtins"
-        if stored and (why := _why_not(folder, home)):
+        if stored and (why := _why_untrusted(folder, home)):
             raise _refusal(folder, key, reference, why)
 
 
@@ -103,7 +103,7 @@ def without_stored_trust(job: Job, overrides: Sequence[str]) -> Job:
 
 
 def why_unconfirmed(scorer: Scorer, manifest: Manifest, overrides: Sequence[str]) -> str | None:
-    """Say why a scorer of a stored job may not be given work, if the overrides leave a reason."""
+    """Return why a stored job's scorer may not be called, or None if the user has confirmed it."""
     is_allowed = not manifest.members or is_typed("answers.execute", overrides)
     if isinstance(scorer, ProgramScorer) and not is_allowed:
         return (
@@ -141,7 +141,8 @@ def access_overrides(job: Job, overrides: Sequence[str]) -> list[str]:
     return [f"{key}={json.dumps(value)}" for key, value in typed.items() if value]
 
 
-def _why_not(folder: Folder, module: str) -> str | None:
+def _why_untrusted(folder: Folder, module: str) -> str | None:
+    """Return why a stored job may not name this module, or None if it may."""
     top, places = module.partition(".")[0], _places(module)
     installed = any({"site-packages", "dist-packages"} & set(place.parts) for place in places)
     standard = not installed and any(p.is_relative_to(sysconfig.get_path("stdlib")) for p in places)

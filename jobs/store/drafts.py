@@ -29,9 +29,8 @@ def latest_state(folder: Folder) -> Folder:
 def drafting(folder: Folder, kind: str) -> Iterator[Folder]:
     """Yield a draft of the folder, or the folder itself if it has no results to lose.
 
-    Hold its claim.
-
-    A run's draft outlasts a failure, since it says which questions the new samples answer.
+    The caller must hold the folder's claim. A run's draft outlasts a failure, since it says which
+    questions the new samples answer.
     """
     if folder.draft:
         yield folder

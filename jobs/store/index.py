@@ -16,7 +16,7 @@ FOOTER_KEY = "manyvote"
 
 
 class SampleIndex:
-    """A few dozen bytes for each stored range of samples."""
+    """The ranges of samples that each file holds. A range takes a few dozen bytes of memory."""
 
     def __init__(self, footers: Iterable[tuple[str, bytes | None]]) -> None:
         self.files: list[str] = []

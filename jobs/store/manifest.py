@@ -29,14 +29,14 @@ class EngineFacts(BaseModel, frozen=True):
     dtype: str | None = None
     capture: Literal["raw_logits", "logprobs", "synthetic", "off"] = "off"
     token_bytes: bool = False
-    """Its tokens come spelled out, with no ids, so `samples/` has the `TOKEN_BYTES` columns."""
+    """The engine spells its tokens out, with no ids, so `samples/` has `TOKEN_BYTES` columns."""
     device: str | None = None
     vocab_size: int | None = None
     context: int | None = None
     short_of_memory: bool = False
     """The context is less than the model's, because no more of its device's memory was free."""
     drafts: bool = False
-    """It has a drafter, so a step may give a sample several tokens."""
+    """The engine has a drafter, so a step may give a sample several tokens."""
     versions: dict[str, str] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
@@ -65,9 +65,9 @@ class Member(BaseModel, frozen=True):
     model: str | None
     method: str
     shuffled: bool
-    """It was shown some options in another order than the ensemble has."""
+    """The member was shown some options in another order than the ensemble has."""
     stopped_early: bool = False
-    """It had a stopping rule, so some of its questions have fewer samples than its `n`."""
+    """The member had a stopping rule, so some questions have fewer samples than its `n`."""
 
 
 class Manifest(BaseModel):
@@ -84,12 +84,9 @@ class Manifest(BaseModel):
     labels: Labels | None = None
     """What tables call the run. Without them, its sweep's listing or its job names it."""
     prepared_from: str | None = None
-    """A hash of `questions/` and of all that it was made from.
-
-    While it fits, a resume reads no data.
-    """
+    """A hash of `questions/` and its inputs. While it still matches, a resume reads no data."""
     warnings: list[str] = Field(default_factory=list)
-    """About the questions."""
+    """The warnings about the questions."""
     questions: int
     """How many rows of `questions/` the job uses. A lowered `data.limit` leaves more stored."""
     most_recorded: int = 0
@@ -107,7 +104,7 @@ class Manifest(BaseModel):
     continued_from: str | None = None
     """The run that this one continues, until this one has finished."""
     continued: bool = False
-    """It holds tokens that another run drew."""
+    """The run holds tokens that another run drew."""
     tempered: bool = False
     """Its samples have the column `tempered_logsumexp`."""
     has_images: bool = False
@@ -116,7 +113,7 @@ class Manifest(BaseModel):
     kept: list[str] = Field(default_factory=list)
     """The names of the `data.keep` columns in `questions/` and `results/`."""
     pins: dict[str, str] = Field(default_factory=dict)
-    """The version of each function and model that scores it."""
+    """The version of each function and model that scores the run."""
     members: list[Member] = Field(default_factory=list)
     inputs: list[str] = Field(default_factory=list)
     """The absolute paths and globs that the job read, so that an export can spare them."""

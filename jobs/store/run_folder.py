@@ -88,7 +88,7 @@ class RunFolder:
     def samples(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Return a row for each stored sample, in order.
 
-        On a large run, name the columns you need.
+        On a large run, name the columns that you need.
         """
         schema = self.manifest.samples_schema
         names = schema.names if columns is None else list(columns)
@@ -102,7 +102,7 @@ class RunFolder:
         order = pc.sort_indices(order, [(name, "ascending") for name in order.column_names])
         table = table.select(names)
         return (
-            pa.concat_tables(_taken(table, order.to_numpy().astype(np.int64)))
+            pa.concat_tables(_take_in_chunks(table, order.to_numpy().astype(np.int64)))
             if len(table)
             else table
         )
@@ -128,7 +128,7 @@ def result_groups(
     """Read `results/`, or some parts of it, a row group at a time."""
     names = None if columns is None else list(columns)
     if names and "pass_rate" in names:
-        names.append("samples_correct")  # which old results have it worked out from
+        names.append("samples_correct")  # old results derive `pass_rate` from it
     has_verdicts = names is None or bool({*names} & {*upgrade.VERDICTS})
     is_old = has_verdicts and upgrade.has_old_verdicts(run._stored_summary)
     if is_old and names:
@@ -150,8 +150,8 @@ def _read_group(folder: Folder, name: str, group: int, columns: list[str] | None
     )
 
 
-def _taken(table: pa.Table, order: NDArray[Any]) -> Iterator[pa.Table]:
-    """Do `table.take(order)` in chunks. Arrow's own first joins each column, in 2 GiB at most."""
+def _take_in_chunks(table: pa.Table, order: NDArray[Any]) -> Iterator[pa.Table]:
+    """Yield `table.take(order)` in chunks. Arrow first joins each column, and fails past 2 GiB."""
     batches = [batch for batch in table.to_batches() if len(batch)]
     starts = np.cumsum([0, *map(len, batches)])
     source = starts.searchsorted(order, "right") - 1

@@ -7,7 +7,7 @@ import pyarrow as pa
 _ints, _floats, _strings = pa.list_(pa.int32()), pa.list_(pa.float32()), pa.list_(pa.string())
 
 TEMPERED = "tempered_logsumexp"
-"""Of the logits divided by the job's temperature. The files of a run begun without it lack it."""
+"""The logsumexp of the logits divided by the job's temperature. An old run lacks the column."""
 
 TOKENS = pa.schema(
     [

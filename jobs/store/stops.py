@@ -1,6 +1,7 @@
 """`stops.json`: where the stopping rule fired, and the tokens that were drawn and not stored.
 
-The stops only spare reading the samples again. One counts while every sample below it is stored.
+The stops only save reading the samples again. A stop counts only while every sample below it is
+stored.
 """
 
 from pydantic import BaseModel, Field

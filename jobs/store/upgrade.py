@@ -173,7 +173,7 @@ def summary(stored: Json, retryable_failures: int) -> Json:
     if stored["kind"] == "free" and GRADER not in scores:
         return _without_scores(stored) | {"graded": 0}
     lacking = {name: score["failed"] + score["unreadable"] for name, score in scores.items()}
-    # It counts samples and not questions, so each sample is taken to have decided a question.
+    # The summary counts samples, not questions, so each is taken to have decided a question.
     counted_wrong = lacking.pop(GRADER, 0) + lacking.pop(TESTS, 0)
     counted_wrong += retryable_failures
     methods, own_bounds = dict(stored["methods"]), None

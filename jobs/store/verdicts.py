@@ -7,7 +7,7 @@ OUTPUTS, SIMILARITY, CHOICE = "vote.outputs", "vote.similarity", "vote.judge"
 """The built-in tables. A user's name has no dot."""
 
 MOST_UNGRADED = 0.005
-"""Missing verdicts may be able to move a score this far, before the score is withheld."""
+"""A score is withheld if missing verdicts could move it by more than this."""
 
 
 def is_too_wide(bounds: Sequence[float] | None) -> bool:

@@ -15,7 +15,7 @@ class Payload:
     """The same for every sending of one run."""
     name: str
     labels: dict[str, str]
-    """`model`, `benchmark`, `cell`, `group` and `location`, where the run has them."""
+    """`model`, `benchmark`, `cell`, `group`, `marks` and `location`, where the run has them."""
     job: dict[str, Any]
     settings: dict[str, Any]
     """The keys of `job` that are set, by dotted path."""

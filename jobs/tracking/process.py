@@ -19,11 +19,11 @@ LIMIT_SECONDS = 60
 
 
 class NotSentError(Exception):
-    """Its text is the cause."""
+    """The payload was not sent. The message is the cause."""
 
 
 def send(tracker: str, folder: Path, environment: dict[str, str]) -> str | None:
-    """Send the payload in `folder`. Returns where it now is; None if the tracker is turned off."""
+    """Send the payload in `folder`, and return where it went, or None if the tracker is off."""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, tracker, folder],
         stdin=subprocess.PIPE,
@@ -47,7 +47,7 @@ def send(tracker: str, folder: Path, environment: dict[str, str]) -> str | None:
 
 
 def _end_with_driver(folder: Path) -> None:
-    os.read(0, 1)  # the driver writes nothing, so this returns as it goes
+    os.read(0, 1)  # the driver writes nothing, so this returns when the driver ends
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 

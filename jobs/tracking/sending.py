@@ -42,10 +42,7 @@ _sending = threading.Semaphore(4)  # each sending is a process, and a sweep has 
 
 
 class Record(BaseModel):
-    """`tracking.json`.
-
-    It is written before a sending too, so one that is cut short keeps its id.
-    """
+    """`tracking.json`. It is also written before a sending, so an interrupted one keeps its id."""
 
     key: str = Field(default_factory=lambda: uuid.uuid4().hex)
     location: str = ""

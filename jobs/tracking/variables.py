@@ -65,7 +65,7 @@ def destination(tracker: Tracker) -> str:
 
 
 def needed_to_outlast(tracker: Tracker) -> str | None:
-    """Return the unset variable, if any, that would keep runs out of the current folder."""
+    """Return the variable to set if the tracker would write into the current folder, or None."""
     if tracker == "wandb" and os.environ.get("WANDB_MODE") != "offline":
         return None
     name = "MLFLOW_TRACKING_URI" if tracker == "mlflow" else "WANDB_DIR"

@@ -57,7 +57,7 @@ def ray_job(grid: Grid, out: str | None, site: Site) -> list[Object]:
             "rayStartParams": {"dashboard-host": "0.0.0.0"},
             "template": pods.template(4, 16),
         },
-        # From zero: no GPU is rented until the job has passed its checks, or while it aggregates.
+        # Groups start empty, so no GPU is rented while the job is checked or aggregated.
         "workerGroupSpecs": [
             {
                 "groupName": f"gpu-{gpus}" if gpus else "cpu",
@@ -83,7 +83,8 @@ def ray_job(grid: Grid, out: str | None, site: Site) -> list[Object]:
 def cron_job(name: str, schedule: Schedule, grid: Grid, site: Site) -> list[Object]:
     """Return a schedule's CronJob.
 
-    With an address its pod submits each tick, and without one it holds the GPUs itself.
+    If the schedule has an address, the pod submits each tick there. Otherwise the pod holds the
+    GPUs itself.
     """
     gate = schedule.gate
     if gate and gate.webhook and not webhook_variable(gate.webhook):
@@ -203,7 +204,7 @@ def _kubernetes_cron(cron: str) -> str:
     fields = cron.split()
     if len(fields) != 5 or re.search(r"#|(?<![A-Z])L", cron.upper()):
         raise InputError(f"Kubernetes cannot read cron {cron!r}. Use five fields, without L or #.")
-    if "7" in fields[4]:  # its Sunday is 0 alone
+    if "7" in fields[4]:  # Kubernetes takes only 0 for Sunday
         days = CronSim(cron, datetime.min).weekdays
         fields[4] = ",".join(sorted({str(day % 7) for day in days if isinstance(day, int)}))
     return " ".join(fields)

@@ -13,7 +13,7 @@ Object = dict[str, Any]
 
 @dataclass(frozen=True)
 class Site:
-    """What one Kubernetes cluster calls things."""
+    """The image, secret and volume that manyvote uses on one Kubernetes cluster."""
 
     image: str
     secret: str
@@ -42,7 +42,7 @@ class Pods:
 
     @property
     def _keys(self) -> dict[str, str]:
-        """A ConfigMap's keys cannot hold a slash."""
+        """Each file's key in the ConfigMap, by path. A key cannot hold a slash."""
         return {
             path: path if re.fullmatch(r"\w+\.\w+", path, re.ASCII) else f"file-{number}"
             for number, path in enumerate(self.files)

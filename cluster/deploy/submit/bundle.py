@@ -55,7 +55,7 @@ class Bundle:
         self.files[SCHEDULE_FILE] = _encode({**content, "job": JOB_FILE})
 
     def without_priority(self) -> dict[str, bytes]:
-        """Return the files, less the one key that may change while the job runs."""
+        """Return the files without `workers.priority`, which may change while the job runs."""
         content = json.loads(self.files[JOB_FILE])
         for job in content["sweep"]["cases"] if "sweep" in content else [content]:
             job.get("workers", {}).pop("priority", None)
@@ -80,6 +80,7 @@ class Bundle:
         return values
 
     def _leave(self, path: str) -> str:
+        """Note a path that stays out of the bundle, and return it as an absolute path."""
         path = os.path.abspath(path)
         if path not in self.left_behind and not self._is_shared(path):
             self.left_behind.append(path)
@@ -110,7 +111,7 @@ class Bundle:
         return str(target.joinpath(*parts[kept:]))
 
     def _pack_module(self, name: str) -> None:
-        """Add a module that lies beside the job. An installed one is the cluster's to install."""
+        """Add a module that lies beside the job. The cluster must install any installed package."""
         folders = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
         spec = importlib.machinery.PathFinder.find_spec(name, folders)
         if spec is None or "site-packages" in (spec.origin or "") or name == "manyvote":
@@ -121,7 +122,10 @@ class Bundle:
             self._leave(str(path))
 
     def _add(self, files: dict[Path, Path], base: Path, target: PurePosixPath) -> bool:
-        """`files` has each file by the place under `base` that it is to take."""
+        """Add the files if they fit, and return whether they did.
+
+        `files` maps a place under `base` to the file that goes there.
+        """
         named = {str(target / place.relative_to(base)): file for place, file in files.items()}
         new = {name: file for name, file in named.items() if name not in self.files}
         if (size := _size(new.values())) > self._bytes_left:

@@ -1,7 +1,7 @@
 """A submitted job's entry point, run as a script by whichever `python3` the cluster's PATH has.
 
-That need not be the Python that runs Ray, which is the one with the dependencies, so this uses
-the standard library alone and hands over to it.
+The dependencies belong to the Python that runs Ray, which may be another. So this script uses only
+the standard library, and hands over to Ray's Python.
 """
 
 import os

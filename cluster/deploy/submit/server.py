@@ -31,7 +31,7 @@ _EXAMPLE = "Give the address of Ray's dashboard, as in --address http://HOST:826
 
 
 class UnreachableError(ManyvoteError):
-    """The server did not answer. It may again."""
+    """The server did not answer. A later request may succeed."""
 
 
 class NotReadyError(UnreachableError):
@@ -78,16 +78,16 @@ class JobsServer:
         return [job for job in jobs if job["submission_id"]]
 
     def details(self, submission_id: str) -> dict[str, Any]:
-        return dict(self._about("GET", submission_id))
+        return dict(self._job_request("GET", submission_id))
 
     def logs(self, submission_id: str) -> str:
-        return str(self._about("GET", submission_id, "/logs")["logs"])
+        return str(self._job_request("GET", submission_id, "/logs")["logs"])
 
     def stop(self, submission_id: str) -> None:
-        self._about("POST", submission_id, "/stop")
+        self._job_request("POST", submission_id, "/stop")
 
     def reports(self) -> list[Report]:
-        """Return what the drivers last told the allocator, which leaves it among Ray's logs."""
+        """Return the drivers' latest reports, from the allocator's file among Ray's logs."""
         for actor in self._list("actors", name=ACTOR, state="ALIVE"):
             place = {"node_id": actor["node_id"], "filename": LISTING_FILE}
             if (answer := self._request("GET", "api/v0/logs/file", params=place)).is_success:
@@ -123,7 +123,7 @@ class JobsServer:
         self._expect(response)
         return True
 
-    def _about(self, method: str, submission_id: str, path: str = "") -> Any:
+    def _job_request(self, method: str, submission_id: str, path: str = "") -> Any:
         response = self._request(method, f"api/jobs/{quote(submission_id, safe='')}{path}")
         if response.status_code == 404 or not submission_id.strip("."):
             raise InputError(
@@ -162,7 +162,11 @@ class JobsServer:
         return self._expect(response) if response.status_code in (502, 503, 504) else response
 
     def _offer_token(self) -> bool:
-        """Look where Ray looks. Its own header leaves `Authorization` to a proxy in between."""
+        """Send Ray's token from now on, and return whether there is one.
+
+        The token is looked for where Ray looks. It goes in Ray's own header, which leaves
+        `Authorization` free for a proxy.
+        """
         token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
         path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token")
         if not token and path.is_file():

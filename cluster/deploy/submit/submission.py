@@ -112,7 +112,7 @@ def _priority(grid: Grid) -> int | None:
 def submit_tick(
     server: JobsServer, schedule: Schedule, grid: Grid, now: datetime
 ) -> Submission | None:
-    """Have the cluster do what is due, since it is sure to see the root and the checkpoints.
+    """Submit the due tick. The cluster decides what to run, as it sees the root and the models.
 
     No job is started if the tick was cancelled, or if this machine can tell that nothing is new.
     """
@@ -191,7 +191,10 @@ def _submit(
     about: dict[str, str],
     variables: dict[str, str],
 ) -> Submission:
-    """`about` is what the server is to remember of the job. It names the folder, as `out`."""
+    """Start the job, or return the one that is already running on its folder.
+
+    `about` is the metadata that the server keeps. Its `out` names the folder.
+    """
     digest = hashlib.sha256(_zipped(bundle.without_priority())).hexdigest()
     files = _own_code()
     if variables.get(_GOOGLE_KEY) == _GOOGLE_KEY_FILE:
@@ -209,7 +212,7 @@ def _submit(
         log.info(f"Credentials and variables sent to {server.address}: {names}.")
         working_dir = server.patiently(partial(server.upload, _zipped({**bundle.files, **files})))
         request = {
-            # Two who submit at once choose one id, and the server gives it to one of them.
+            # Two simultaneous submissions choose the same id, and the server accepts only one.
             "submission_id": f"{_id_prefix(about['out'])}{max(earlier, default=0) + 1}",
             "entrypoint": shlex.join(["python3", _LAUNCHER, *arguments]),
             "runtime_env": {"working_dir": working_dir, "env_vars": settings | variables},
@@ -287,4 +290,6 @@ def _exit_status(job: dict[str, Any]) -> int:
     elif code is None and job["status"] == "FAILED":
         cause = (job.get("message") or "no cause given").strip().splitlines()[-1]
         log.info(f"Ray could not run {job['submission_id']}: {cause}")
-    return 0 if job["status"] == "SUCCEEDED" else code if code in (2, 3, 4) else 1
+    if job["status"] == "SUCCEEDED":
+        return 0
+    return code if code in (2, 3, 4) else 1

@@ -43,7 +43,10 @@ log = logging.getLogger(__name__)
 
 
 class CopyRun(Source):
-    """Samples never change once they are published, so the run that is copied needs no claim."""
+    """Copies a run, or votes on it in place.
+
+    Samples never change once they are published, so the run that is copied needs no claim.
+    """
 
     def __init__(self, original: Folder, overrides: Sequence[str], out: Folder | None) -> None:
         self._original, self._overrides = original, overrides

@@ -43,7 +43,7 @@ class JobSource(Source):
 
     @abstractmethod
     def settled_job(self, earlier: Manifest | None) -> tuple[Job, str | None]:
-        """Return the job with its engine named, and why that engine."""
+        """Return the job with its engine named, and the reason for choosing that engine."""
 
     def resolve(self, earlier: Manifest | None) -> ResolvedJob:
         return resolve_job(*self.settled_job(earlier), earlier)
@@ -79,7 +79,7 @@ class JobSource(Source):
         return has_current_results(RunFolder(self.folder, self._reused))
 
     def preparing(self, job: Job, share: float) -> None:
-        """Called as each part of the questions is ready, with the share that is."""
+        """Act on a newly prepared part. `share` is the share of the questions that is ready."""
 
     def prepare(self, draft: Folder) -> Manifest:
         if self._reused and stored_manifest(draft) != self._stored:

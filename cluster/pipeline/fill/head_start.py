@@ -1,7 +1,7 @@
-"""Loads a run's model while its questions are still being worded and tokenized.
+"""Loading a run's model while its questions are still being worded and tokenized.
 
-By then the data is checked. The load begins only when preparing is slow and its end is in sight,
-so a small job is refused before any model loads, and a vast one keeps no GPU idle.
+By then the data is checked. The load begins only when preparing is slow and will end soon. So a
+small job is refused before any model loads, and a large job keeps no GPU idle.
 """
 
 import logging

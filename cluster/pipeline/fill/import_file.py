@@ -28,7 +28,7 @@ class ImportFile(JobSource):
         super().__init__(job, out or Folder(f"runs/{job.name}"), labels)
 
     def settled_job(self, earlier: Manifest | None) -> tuple[Job, str | None]:
-        """Unless the job sets `sampling.n`, it uses as many samples as any question has."""
+        """Return the job. Unless it sets `sampling.n`, it uses every recorded sample."""
         if not earlier or "n" in self.job.sampling.model_fields_set:
             return self.job, None
         every = max(earlier.most_recorded, 1)

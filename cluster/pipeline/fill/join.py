@@ -38,7 +38,7 @@ class JoinRuns(Source):
         overrides: Sequence[str],
         out: Folder,
     ) -> None:
-        """`names` are the members as the user gave them. `overrides` are those of the whole."""
+        """`names` are the members as the user gave them. `overrides` apply to the ensemble."""
         self._members, self._names, self._overrides, self.folder = members, names, overrides, out
 
     def check(self) -> None:

@@ -1,7 +1,7 @@
 """A run takes the samples that another has drawn, and ends up as if it had drawn them itself.
 
-It takes only those that it would use, and only of questions with the same id and prompt. They are
-staged and published like any others, with no model.
+The run takes only samples that it would use, from questions with the same id and prompt. The
+samples are staged and published like any others, and no model is loaded.
 """
 
 import json
@@ -121,7 +121,7 @@ def _stops(part: Part, source: Folder, files: list[str]) -> list[int]:
 def _lacking(
     plan: Plan, index: SampleIndex, wanted: NDArray[np.int32]
 ) -> Iterator[tuple[str, list[SampleKey], bool]]:
-    """Yield each file that has samples to take, those samples, and whether it has no others."""
+    """Yield each file with samples to take, their keys, and whether they are the whole file."""
     for file in index.files:
         ranges = index.ranges_in(file)
         keys = [
@@ -144,7 +144,7 @@ def _stage(
 ) -> str:
     """Stage some samples of a file, or all of them, and return the staged file's name.
 
-    With `reread`, this run reads answers another way, which moves the margin that is stored.
+    With `reread`, this run reads answers another way, so the stored margin is worked out again.
     """
     folder, manifest = run.folder, run.manifest
     if keys is None:

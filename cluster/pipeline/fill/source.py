@@ -33,7 +33,7 @@ class Source(ABC):
         return False
 
     def warming_up(self, compute: Compute, sharing: Sharing) -> AbstractContextManager[None]:
-        """Surround `prepare` and `fill`, so that what `fill` needs can start meanwhile."""
+        """Return a context around `prepare` and `fill`, in which the engine can start early."""
         return nullcontext()
 
     @abstractmethod

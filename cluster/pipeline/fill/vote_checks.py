@@ -23,7 +23,7 @@ _OF_ANY_VOTE = "answers.*, scores.*, vote.*, stopping.*, sampling.n, workers.*, 
 
 
 def refuse_other_samples(before: Job, after: Job, reads_data: bool = False) -> None:
-    """Refuse a key that only drawing could honour. A vote that `reads_data` may set how."""
+    """Refuse a key that needs new samples. With `reads_data`, `data.*` and `model` may change."""
     for key, _, _, effect in changes(before, after):
         is_of_data = key.startswith("data.") and effect is not Effect.SCORES
         if reads_data and (is_of_data or key == "model"):
@@ -49,7 +49,7 @@ def refuse_other_ballots(ensemble: Folder, before: Job, after: Job) -> None:
 
 
 def check_new_scorers(scorers: Sequence[Scorer], *folders: Folder) -> None:
-    """Check the scorers that none of these runs has used. The others may have nothing to do."""
+    """Check the scorers that none of these runs has used. A used scorer may have no work left."""
     finished = (read_manifest(folder) for folder in folders if folder.exists(SUMMARY_FILE))
     used = {scorer.table(folders[0]) for manifest in finished for scorer in scorers_of(manifest)}
     check_scorers(scorer for scorer in scorers if scorer.table(folders[0]) not in used)
@@ -58,8 +58,8 @@ def check_new_scorers(scorers: Sequence[Scorer], *folders: Folder) -> None:
 def unconfirmed_scorers(run: RunFolder, overrides: Sequence[str]) -> list[Scorer]:
     """Return the scorers that must not be called, since a stored job may not choose an address.
 
-    The vote can do without those: each of their scores is stored, or has had its try. A scorer that
-    it cannot do without is refused.
+    The vote can do without a scorer whose scores are all stored or were already tried. If the vote
+    needs any other score from such a scorer, it is refused.
     """
     left_out = []
     for scorer in scorers_of(run.manifest):

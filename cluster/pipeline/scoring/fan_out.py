@@ -19,16 +19,17 @@ _WORTH_RAY_SECONDS = 15
 
 
 def work_through(scorer: Scorer, run: RunFolder, compute: Compute, cases: Cases) -> ScoreStream:
+    """Yield a score for each case."""
     batches = Batches(cases())
     if not batches.any_left():
         return
     if isinstance(scorer, FunctionScorer) and scorer.reference in held:
         try:
-            yield from _here(scorer, batches, None)
+            yield from _score_locally(scorer, batches, None)
         finally:
             keep_name(scorer.reference)
     elif not (ray_is_up() or compute.address or loads_model(scorer)):
-        yield from _here(scorer, batches, run.manifest.questions)
+        yield from _score_locally(scorer, batches, run.manifest.questions)
     if not batches.any_left():
         return
     compute.need_ray()
@@ -38,11 +39,14 @@ def work_through(scorer: Scorer, run: RunFolder, compute: Compute, cases: Cases)
         if loads_model(scorer):
             raise
         log.warning("A node cannot work out %s, so the driver does. %s", scorer.title, error)
-        yield from _here(scorer, batches, None)
+        yield from _score_locally(scorer, batches, None)
 
 
-def _here(scorer: Scorer, batches: Batches, questions: int | None) -> ScoreStream:
-    """Score in this process. Given the run's `questions`, stop once the rest is worth Ray."""
+def _score_locally(scorer: Scorer, batches: Batches, questions: int | None) -> ScoreStream:
+    """Score in this process.
+
+    Given the run's number of `questions`, stop once the work looks long enough to be worth Ray.
+    """
     work, first, spent = load_scorer(scorer), batches.waiting[0][0].place.row, 0.0
     while batches.any_left():
         batch, began = batches.waiting.popleft(), time.monotonic()
@@ -50,7 +54,8 @@ def _here(scorer: Scorer, batches: Batches, questions: int | None) -> ScoreStrea
         yield batch[0].place, None
         for score in work([case.inputs for case in batch]):
             yield batch[done].place, score
-            done += score is not None
+            if score is not None:
+                done += 1
         batches.record_time(len(batch), seconds := time.monotonic() - began)
         spent += seconds
         share = (batch[-1].place.row + 1 - first) / ((questions or 0) - first or 1)

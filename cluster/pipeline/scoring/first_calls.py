@@ -33,7 +33,7 @@ def spread_first(cases: Iterator[Case]) -> Iterator[Case]:
 
 
 def unless_all_fail(scores: ScoreStream) -> ScoreStream:
-    """Pass the scores on, and raise `AllFailedError` if none of the first is a score."""
+    """Pass the scores on. Raise `AllFailedError` if the first `FIRST_CALLS` all fail."""
     failures = 0
     with closing(scores):
         for place, score in scores:

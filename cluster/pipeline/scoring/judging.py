@@ -60,7 +60,7 @@ class JudgeRuns:
         self._files_read: set[str] = set()
 
     def ask(self, cases: Cases) -> ScoreStream:
-        """Yield a score for each case. A new judge settles a few before the rest are paid for."""
+        """Yield a score for each case. A new judge is tried on a few cases before the rest."""
         if self._judge.table(self._folder).has_any_score():
             yield from self._settle(cases)
             return
@@ -92,7 +92,7 @@ class JudgeRuns:
             yield case.place, case.earlier
 
     def _first_scores(self, cases: Cases) -> Iterator[tuple[Case, Score]]:
-        """Ask about each new case. One that is stored as unreadable only has its reply reread."""
+        """Ask about each new case. For a case stored as unreadable, only reread its reply."""
         judge = self._judge
         prompts = ((_first_id(c), judge.prompt(c.inputs)) for c in cases() if not c.earlier)
         errors = self._draw(judge.job, prompts)
@@ -115,7 +115,7 @@ class JudgeRuns:
             self._draw(
                 job, ((_retry_id(c), f"{judge.prompt(c.inputs)} {_REMINDER}") for c in cases)
             )
-        except ManyvoteError as error:  # the run can do without these few
+        except ManyvoteError as error:  # a few missing verdicts need not stop the run
             log.warning("Unreadable verdicts cannot be asked for again. %s", error)
             self._can_retry = False
 
@@ -164,7 +164,7 @@ class JudgeRuns:
                 errors[name] = str(error)
         except ManyvoteError as error:
             kind = InputError if isinstance(error, InputError) else ManyvoteError
-            raise kind(f"{self._judge.key}: {error}{self._about_key(error)}") from None
+            raise kind(f"{self._judge.key}: {error}{self._api_key_hint(error)}") from None
         self._read_replies(own)
         return errors
 
@@ -177,7 +177,8 @@ class JudgeRuns:
                         self._replies[reply["question_id"]] = reply
                 self._files_read.add(folder.path(file))
 
-    def _about_key(self, error: ManyvoteError) -> str:
+    def _api_key_hint(self, error: ManyvoteError) -> str:
+        """Return a hint if the error may come from withholding OPENAI_API_KEY."""
         is_withheld = self._judge.job.engine.args.get("api_key") == ""
         if not (isinstance(error, InputError) and is_withheld and os.environ.get("OPENAI_API_KEY")):
             return ""
@@ -205,6 +206,6 @@ def _first_id(case: Case) -> str:
 
 
 def _retry_id(case: Case) -> str:
-    """Name a retry. The tokens spent so far grow with each, so each has its own id and seed."""
+    """Return a retry's id. It holds the tokens spent so far, so each retry has its own seed."""
     assert case.earlier
     return f"{_first_id(case)}-{case.earlier.generated_tokens}"

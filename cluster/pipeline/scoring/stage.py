@@ -1,6 +1,6 @@
-"""The scoring stage: between the samples and the vote, whatever is missing from `scores/`.
+"""The scoring stage: it works out what `scores/` lacks, after sampling and before the vote.
 
-Scores are stored every few seconds, and on the way out for any reason.
+Scores are stored every few seconds, and when the stage ends for any reason.
 """
 
 import logging

@@ -59,7 +59,7 @@ class Allocator:
 
 
 def _publish(listing: bytes) -> None:
-    """Put the listing where a laptop can read it. A full disk must not stop the queue."""
+    """Write the listing where the dashboard serves it. A full disk must not stop the queue."""
     path = Path(ray._private.worker.global_worker.node.get_logs_dir_path(), LISTING_FILE)
     try:
         (draft := path.with_suffix(".tmp")).write_bytes(listing + b"\n")
@@ -76,7 +76,7 @@ def find_allocator() -> Any:
 
 
 def start_allocator() -> Any:
-    """Start it beside this driver, whose node is sure to have the code, unless another just has."""
+    """Start the allocator, unless it exists. It runs on this driver's node, which has the code."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"name": ACTOR, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
     return ray.remote(Allocator).options(num_cpus=0, scheduling_strategy=here, **options).remote()

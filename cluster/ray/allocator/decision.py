@@ -22,7 +22,7 @@ _ROUNDING = 1e-6
 
 
 class _Reason(IntEnum):
-    """Why a worker may be evicted. The first is the best."""
+    """Why a worker may be evicted. An earlier reason is preferred."""
 
     IDLE, SHARE, TURN = range(3)
 
@@ -34,7 +34,7 @@ class _Job:
     queued_at: float
     is_due: bool
     workers: list["_Worker"] = field(default_factory=list)
-    """Those that count towards its share: neither idle nor leaving."""
+    """The workers that count towards the job's share: neither idle nor leaving."""
     leaving: int = 0
     yields: list[str] = field(default_factory=list)
 
@@ -47,11 +47,11 @@ class _Job:
         return not self.claim.is_finishing and len(self.workers) + self.leaving < self.claim.wanted
 
     def need(self) -> tuple[float, ...]:
-        """The least is the neediest."""
+        """Return a sort key. The neediest job has the smallest."""
         return -self.owner.priority, self.owner.gpus, self.gpus, self.queued_at
 
     def go_to_the_back(self) -> None:
-        """Do now what its driver will, once it has given up its last worker."""
+        """Move to the back of the queue, as the job's driver will once its last worker is gone."""
         self.queued_at, self.is_due = math.inf, False
 
 
@@ -77,7 +77,7 @@ class _Worker:
     nodes: tuple[str, ...]
     is_idle: bool = False
     is_planned: bool = False
-    """It has not started. Only a higher priority takes its place, which costs nothing."""
+    """The worker has not started. Only a higher priority takes its place, which costs nothing."""
     device: str | None = None
 
 
@@ -87,9 +87,10 @@ def allocate(
     earlier: Mapping[str, Grant],
     names: Iterator[str],
 ) -> dict[str, Grant]:
-    """Return each claim's grant. `capacity` has the GPUs of each node that are manyvote's to use.
+    """Return each claim's grant. `capacity` has the GPUs of each node that manyvote may use.
 
-    What is still to do of the `earlier` grants stands, so GPUs go to the job they were freed for.
+    Whatever the `earlier` grants have not yet done still holds, so GPUs go to the job that they
+    were freed for.
     """
     plan = _Plan(capacity)
     jobs = dict(_jobs_of(reports))
@@ -153,7 +154,7 @@ class _Plan:
                 self._add(worker)
 
     def place(self, worker: _Worker) -> bool:
-        """Give the worker its nodes, evicting others if need be. Return False if it cannot be."""
+        """Give the worker its nodes, evicting others if need be. Return whether it has them."""
         claim = worker.job.claim
         nodes: list[str] = []
         victims: list[_Worker] = []
@@ -258,13 +259,14 @@ class _Plan:
             job.go_to_the_back()
 
     def _note_leaving(self, worker: _Worker) -> None:
-        worker.job.leaving += not worker.is_idle
+        if not worker.is_idle:
+            worker.job.leaving += 1
         for node in worker.nodes:
             self._leaving[node] += worker.job.claim.gpus
 
 
 def _reason(taker: _Job, worker: _Worker, gone: Sequence[_Worker] = ()) -> _Reason | None:
-    """Say why `taker` may evict the worker, on top of those that are `gone`, if it may."""
+    """Return why `taker` may evict the worker as well as those that are `gone`, or None."""
     holder, size = worker.job, worker.job.claim.worker_gpus
     if worker.is_idle:
         return _Reason.IDLE

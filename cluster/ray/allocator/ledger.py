@@ -1,7 +1,7 @@
 """The drivers' latest reports, and the decision on them. No Ray.
 
-The next reports rebuild all that it holds, so a new ledger can take over at any time. GPUs that are
-in use and that nobody reports are left alone, whoever holds them.
+The next reports rebuild a ledger's whole state, so a new ledger can take over at any time. GPUs
+that are in use and that nobody reports are left alone, whoever holds them.
 """
 
 import math
@@ -27,26 +27,28 @@ class Ledger:
         self.reports: dict[str, Report] = {}
         """By driver."""
         self.foreign_gpus = 0
-        self._heard: dict[str, float] = {}
+        self._reported_at: dict[str, float] = {}
         self._grants: dict[str, Grant] = {}
         self._unreported: dict[str, deque[float]] = {}
         self._names = iter(lambda: uuid.uuid4().hex[:12], None)
 
     def note(self, driver: str, report: Report, now: float) -> None:
-        self.reports[driver], self._heard[driver] = report, now
+        self.reports[driver], self._reported_at[driver] = report, now
 
     def forget(self, driver: str) -> None:
         self.reports.pop(driver, None)
-        self._heard.pop(driver, None)
+        self._reported_at.pop(driver, None)
 
     def decide(self, nodes: Sequence[Node], now: float) -> None:
-        for driver in [name for name, at in self._heard.items() if now - at > SILENCE_SECONDS]:
+        for driver in [
+            name for name, at in self._reported_at.items() if now - at > SILENCE_SECONDS
+        ]:
             self.forget(driver)
         capacity = self.capacity(nodes)
         self._grants = allocate(capacity, self.reports.values(), self._grants, self._names)
 
     def capacity(self, nodes: Sequence[Node]) -> dict[str, int]:
-        """Return the GPUs of each node that nothing but manyvote holds.
+        """Return, for each node, how many GPUs are free or held by manyvote.
 
         Reports and Ray's own count lag by different amounts, so this takes the median of several
         readings.

@@ -32,24 +32,24 @@ class Claim:
     """What a job's workers, or its scoring models, hold and want."""
 
     gpus: float = 1
-    """Of one worker, on each of its nodes."""
+    """The GPUs that one worker takes on each of its nodes."""
     nodes: int = 1
     wanted: int = 0
-    """Workers, those that it holds included."""
+    """How many workers the job wants, including those that it holds."""
     held: tuple[Held, ...] = ()
     """Oldest first."""
     avoids: tuple[str, ...] = ()
     """Nodes that have failed this job."""
     queued_at: float = 0
-    """When it last began to wait with no worker."""
+    """When the job last began to wait with no worker."""
     is_due: bool = False
-    """It may end another job's turn, since it has had none, or has waited long."""
+    """The job may end another job's turn, since it has had no turn or has waited long."""
     had_turn: bool = False
-    """It has worked long enough to pay for loading its model."""
+    """The job has worked long enough to pay for loading its model."""
     is_finishing: bool = False
-    """It will end sooner than a model loads."""
+    """The job will end sooner than a model loads."""
     yields_often: bool = False
-    """It has had to give up workers more than once of late."""
+    """The job has recently had to give up workers more than once."""
 
     @property
     def shape(self) -> tuple[float, int]:
@@ -88,7 +88,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Grant:
-    """What a claim is to do. It is repeated until the claim shows that it is done."""
+    """What a claim must do. The grant is repeated until the claim shows that it is done."""
 
     starts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The nodes of each worker to start, by the name that it will be held under."""
@@ -111,5 +111,5 @@ GRANTS, ORDER = TypeAdapter(dict[str, Grant]), TypeAdapter(Order)
 
 
 def mailbox(job: str) -> str:
-    """Name the package that holds a job's order: a Jobs server lets clients write nothing else."""
+    """Name the package that holds a job's order. A Jobs server lets clients write only packages."""
     return f"_ray_pkg_manyvote-order-{hashlib.sha256(job.encode()).hexdigest()[:16]}.zip"

@@ -1,8 +1,8 @@
 """A driver's place in the cluster's queue. A thread reports to the allocator, and takes its grants.
 
-Without an allocator the driver decides alone, by the same rules. All that others hold is then
-foreign to it, so it keeps what it has and takes only free GPUs. It does so on a private Ray, while
-it is the cluster's first job, and once the allocator has been silent for some seconds.
+Without an allocator the driver decides alone, by the same rules. It cannot then see other jobs, so
+it keeps what it has and takes only free GPUs. This happens on a private Ray, while the job is the
+cluster's first, and once the allocator has been silent for some seconds.
 """
 
 import logging
@@ -51,7 +51,7 @@ class Seat:
         self._alone_from = self._opened_at + (SILENCE_SECONDS if self._allocator else 0)
         self._call: Any = None
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._take_part, daemon=True)
+        self._thread = threading.Thread(target=self._run_rounds, daemon=True)
         self._thread.start()
 
     def ask(self, key: str, claim: Claim, nodes: Sequence[Node]) -> Grant:
@@ -81,7 +81,7 @@ class Seat:
             with suppress(ray.exceptions.RayError):
                 ray.get(self._allocator.leave.remote(self._name), timeout=1)
 
-    def _take_part(self) -> None:
+    def _run_rounds(self) -> None:
         while not self._closed.wait(ROUND_SECONDS) and self.is_open:
             for step in (self._exchange, *self.idle_chores):
                 try:
@@ -98,7 +98,7 @@ class Seat:
         if not self._call:
             self._take_order()
             self._allocator = self._allocator or start_allocator()
-            report = REPORT.dump_json(self._described())
+            report = REPORT.dump_json(self._current_report())
             self._call, self._asked_at = self._allocator.report.remote(self._name, report), now
         self._take_answer(now)
 
@@ -132,7 +132,7 @@ class Seat:
             log.warning("The job is cancelled, by `manyvote cancel`.")
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def _described(self) -> Report:
+    def _current_report(self) -> Report:
         overview = self.overview
         return replace(
             self._report,

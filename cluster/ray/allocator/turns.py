@@ -1,4 +1,4 @@
-"""A job's standing in the queue: since when it waits, and whether it has had its turn. No Ray.
+"""A job's standing in the queue: how long it has waited, and whether it has had its turn. No Ray.
 
 Taking a GPU back costs a model load, so every span here is measured in loads.
 """
@@ -10,9 +10,9 @@ from .messages import Claim
 
 LOADS_A_TURN = 10
 TURN_SECONDS = 5, 3600
-"""The shortest and the longest turn. A job that has had one waits for the longest."""
+"""The shortest and the longest turn. After its turn, a job waits for the longest to pass."""
 FINISHING_SECONDS = 5, 300
-"""The least and the most that a load is taken to last, when a job may end sooner than that."""
+"""The bounds on a model's load time, for deciding whether a job will end sooner than that."""
 
 
 class Turns:
@@ -24,13 +24,13 @@ class Turns:
         self._queued_at, self._working_since = 0.0, math.inf
         self._finishing_since = math.inf
         self._yielded_at = -math.inf, -math.inf
-        """The last two times."""
+        """When the job gave up workers, the last two times."""
 
     def yielded(self, now: float) -> None:
         self._yielded_at = self._yielded_at[1], now
 
     def loaded(self, seconds: float, now: float) -> None:
-        """Note that a worker is ready, after loading for so long."""
+        """Note that a worker is ready, and that its load took `seconds`."""
         self._load_seconds = max(self._load_seconds, seconds)
         self._working_since, self._has_worked = min(self._working_since, now), True
 
@@ -54,7 +54,10 @@ class Turns:
         )
 
     def _is_finishing(self, now: float) -> bool:
-        """Believe the estimate for twice its limit, so that a wrong one holds nobody up."""
+        """Whether the job will end sooner than a model loads.
+
+        The estimate is believed for at most twice the load time, so a wrong one holds nobody up.
+        """
         limit = _within(self._load_seconds, *FINISHING_SECONDS)
         if self.seconds_left is None or self.seconds_left > 2 * limit:
             self._finishing_since = math.inf

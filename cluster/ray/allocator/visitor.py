@@ -1,4 +1,4 @@
-"""The queue as a command sees it that has joined the Ray, and has no Jobs server to ask."""
+"""The cluster's queue, for a command that has joined its Ray and has no Jobs server to ask."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,7 @@ from .messages import ORDER, REPORTS, Order, Report, mailbox
 
 class Visitor:
     def submissions(self) -> list[dict[str, Any]]:
-        """Return none: only the Jobs server lists them."""
+        """Return an empty list, since only the Jobs server knows the submissions."""
         return []
 
     def reports(self) -> list[Report]:

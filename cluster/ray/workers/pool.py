@@ -41,7 +41,7 @@ def _check_folder_is_shared(run: RunContext, nodes: list[Node]) -> None:
 
 
 class Pool:
-    """A run that needs other settings or other GPUs gets new workers."""
+    """One engine's workers. A run that needs other settings or other GPUs gets new ones."""
 
     def __init__(self, seat: Seat) -> None:
         self.workers: list[WorkerHandle] = []
@@ -61,7 +61,7 @@ class Pool:
         return self.reservations.resources
 
     def begin(self, run: RunContext, engine: EngineConfig) -> None:
-        # First, as it outlasts any node that has died and that Ray still calls alive.
+        # This goes first: by the time that it returns, Ray has noticed any node that has died.
         _check_folder_is_shared(run, live_nodes())
         self.switch_to(job := run.manifest.job, engine, run.environment)
         if warning := placement_warning(job, self.resources, self.nodes):

@@ -1,4 +1,4 @@
-"""When workers that fail to start mean a bad node, and when a bad set-up. Pure policy."""
+"""Telling a bad node from a bad set-up, when workers fail to start. Pure policy."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -21,7 +21,10 @@ class Starts:
         self._strikes.pop(node, None)
 
     def failed(self, node: str, error: ManyvoteError, died: bool) -> bool:
-        """Count a failed start, and return whether to give up on the node. A death counts less."""
+        """Count a failed start, and return whether to give up on the node.
+
+        A worker that died counts for less than one that reported an error.
+        """
         refused = isinstance(error, InputError)
         if refused and not self.any_succeeded:
             raise error
@@ -43,7 +46,8 @@ class Starts:
 def check_memory(facts: EngineFacts, stored: EngineFacts | None, longest: int) -> None:
     """Refuse a worker whose GPU has too little memory for the run's samples.
 
-    This is no `InputError`: another process may hold this GPU, and other workers may do well.
+    This is not an `InputError`, since another process may hold this GPU while other workers do
+    well.
     """
     needed = min(longest, stored.context) if stored and stored.context else longest
     if facts.short_of_memory and facts.context and facts.context < needed:

@@ -1,7 +1,7 @@
-"""Keeps the right number of workers alive, and tells a lost worker from a broken set-up.
+"""Keeping the right number of workers alive, and telling a lost worker from a broken set-up.
 
-A worker that dies, or makes no token for too long, is killed and forgotten before anyone hears of
-it, so nothing that it writes afterwards is ever published.
+A worker that dies, or makes no token for too long, is killed and forgotten before its loss is
+reported. So nothing that it writes afterwards is ever published.
 """
 
 import logging
@@ -72,13 +72,14 @@ class Supervisor:
         self._on_loss(worker.number, cause if blames_question else None)
 
     def _blame_drafts(self, worker: WorkerHandle) -> bool:
-        """If drafts may have broken this worker, start the later ones without. Return whether."""
+        """Return whether drafts may have broken this worker. If so, later workers do not draft."""
         if worker.may_draft and not self._pool.drafts_failed:
             log.warning("Speculation may be the cause, so new workers run without it.")
             self._pool.drafts_failed = True
         return worker.may_draft
 
     def check_pulses(self, elapsed: float) -> None:
+        """Give up the workers that have been silent for too long, or have lost a node."""
         spec = self._job.workers
         for worker in list(self._pool.workers):
             worker.silent_seconds += elapsed
@@ -97,7 +98,10 @@ class Supervisor:
                 self._pool.remove(worker)
 
     def _follower_failed(self, worker: WorkerHandle, fault: Exception) -> None:
-        """The first node has every token of its samples, and can save them without the others."""
+        """Handle a fault on one of the worker's other nodes.
+
+        The first node has every token of its samples, and can save them without the others.
+        """
         if worker.phase is Phase.READY and self._is_node_gone(worker, fault):
             log.warning("Worker %d hands over its work: one of its nodes is gone.", worker.number)
             worker.stop()
@@ -124,9 +128,8 @@ class Supervisor:
     def staff(self, waiting: int, shareable: int, batch: int) -> None:
         """Start as many workers as there are samples for.
 
-        Past the usual number, each needs a batch.
-
-        `shareable` samples are those that wait, and those that another worker could take over.
+        Each worker past the usual number needs a full batch of waiting samples. `shareable` counts
+        the samples that wait, and those that another worker could take over.
         """
         pool, enough = self._pool, min(self._job.sampling.n, _WORTH_A_WORKER)
         ready = sum(w.phase is Phase.READY and not w.stopping for w in pool.workers)
@@ -140,12 +143,12 @@ class Supervisor:
 
     def _did_not_start(self, worker: WorkerHandle, cause: Exception | str) -> None:
         self._pool.remove(worker)
-        if worker.kept_from and not isinstance(cause, InputError):  # a new one may well start
+        if worker.kept_from and not isinstance(cause, InputError):  # a new worker may start
             log.debug("Worker %d did not last between runs: %s", worker.number, cause)
             return
         if isinstance(cause, InputError) and worker.opens != self._run.name:
-            return  # of a run that has ended since
-        # A worker on one node starts again by itself after any fault that it outlives.
+            return  # the error belongs to a run that has since ended
+        # A worker on one node retries without drafts by itself, unless the fault killed it.
         if worker.may_draft and (isinstance(cause, str) or worker.followers):
             log.warning("Worker %d did not start: %s", worker.number, cause)
             self._blame_drafts(worker)

@@ -86,7 +86,7 @@ class WorkerHandle:
         return self.reservation.nodes
 
     def activity(self) -> str:
-        """Return the worker's latest reply, without blocking, and ask again."""
+        """Return what the worker last said it was doing, without blocking, and ask it again."""
         if self._asking and _is_done(self._asking):
             with suppress(ray.exceptions.RayError):  # its call for work will say so too
                 self.doing = ray.get(self._asking) or self.doing
@@ -104,7 +104,10 @@ class WorkerHandle:
         return _outcome(self.call)
 
     def take_follower_fault(self) -> Exception | None:
-        """Return why the ranks on another node have ended, if they have. It is returned once."""
+        """Return why the ranks on another node have ended, if they have.
+
+        Each fault is returned only once.
+        """
         if not (ended := next(filter(_is_done, self.following), None)):
             return None
         self.following = []
@@ -115,7 +118,10 @@ class WorkerHandle:
         self.call = self.actor.step.remote(call)
 
     def stop(self, at_once: bool = True) -> None:
-        """Give it no more work. `at_once`, it also checkpoints its samples and hands them back."""
+        """Give the worker no more work.
+
+        With `at_once`, it also checkpoints its samples and hands them back.
+        """
         self.stopping = self.reservation.is_leaving = True
         if at_once:
             self.actor.stop.remote()

@@ -1,8 +1,8 @@
 """Which question is to blame for a crash or a refusal, and when none is. Pure policy.
 
-A crash cannot say which sample caused it. Those that are in two crashes with no progress between
-them are run apart from the rest, in groups that shrink with each further crash, until the cause
-is alone and its question is failed.
+A crash does not show which sample caused it. Samples that are in two crashes, with no progress
+between them, are run apart from the rest. Their groups shrink with each further crash, until the
+guilty sample is alone and its question fails.
 """
 
 from collections import Counter
@@ -27,7 +27,7 @@ class BrokenSetupError(ManyvoteError):
 
 
 class NaNWatch:
-    """NaN logits in one sample cost its vote. In every sample, they are the model's fault."""
+    """Stops a run whose every sample has NaN logits. A single such sample only loses its vote."""
 
     def __init__(self) -> None:
         self._rows: set[int] = set()

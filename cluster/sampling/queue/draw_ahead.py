@@ -16,11 +16,11 @@ WASTE_WEIGHT = 0.15
 """A needless sample only slows its batch, while one that is started late holds up the whole run.
 In benchmarks/long_traces.py, 1 makes close votes slower than the full vote and 0.03 wastes time."""
 _AWAY_FROM_SIBLINGS = 0.7
-"""What a chance counts for on another worker than the question's own. Less costs time."""
+"""The weight of a chance on a worker other than the question's home. A lower weight costs time."""
 
 
 class _Offer(NamedTuple):
-    """A question's next sample. The least is the first to be taken."""
+    """A question's next sample. The smallest offer is taken first."""
 
     rank: float
     run: int

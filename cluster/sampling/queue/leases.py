@@ -26,7 +26,7 @@ class Room(NamedTuple):
     """What a worker could take."""
 
     demand: int
-    """Samples, of which a few may have to wait for a place in the batch."""
+    """How many samples it asks for. A few may have to wait for a place in the batch."""
     cheap_capacity: float = math.inf
     """The batch at which a step takes twice as long as for one sample."""
 
@@ -36,10 +36,10 @@ class _Lease(IntEnum):
 
 
 def left_to_faster(paces: Mapping[int, float], capacity: int) -> dict[int, int]:
-    """Return, for each slow worker, how few waiting samples the others would finish sooner.
+    """Return, for each slow worker, the number of waiting samples below which it gets none.
 
-    `paces` are seconds per token. The last batch's longest sample, taken as twice the mean, is what
-    the whole run would wait for.
+    The faster workers would finish so few samples sooner. `paces` are seconds per token. The whole
+    run would wait for the last batch's longest sample, which is taken as twice the mean.
     """
     fastest = min(paces.values(), default=0)
     slow = {w: pace / fastest for w, pace in paces.items() if pace > SLOW_WORKER * fastest > 0}
@@ -71,7 +71,7 @@ class Queue:
         """By row, as last counted: its samples that wait, those that are due, and its home."""
         self._waiting = self._due = 0
         self._due_at: dict[int | None, dict[int, OpenQuestion]] = defaultdict(dict)
-        """By home: the questions that have a sample due, which is one that waits and is needed."""
+        """By home: the questions that have a sample due. A due sample waits, and is needed."""
         self._last_leased: dict[int, OpenQuestion] = {}
         self._leases: dict[int, dict[SampleKey, _Lease]] = {}
         self._states: Counter[_Lease] = Counter()
@@ -194,7 +194,7 @@ class Queue:
         self._recount_all(keys)
 
     def commit(self, worker: int, keys: Collection[SampleKey]) -> bool:
-        """Take a receipt. False if its leases are not current: then its file must be dropped."""
+        """Mark samples as stored. Return False if a lease is not current: then drop their file."""
         if not all(self.holds(worker, key) for key in keys):
             return False
         for key in keys:
@@ -240,17 +240,17 @@ class Queue:
         self._recount_all(keys)
 
     def _next_due(self, worker: int) -> OpenQuestion | None:
-        """Choose a question: one that came back, the worker's own, a new one, or another's."""
+        """Prefer a question that came back, then the worker's own, a new one, and another's."""
         while not (due := self._due_at[None] or self._due_at[worker]):
             if not self._open_next(worker):
                 return self._due_elsewhere(worker)
         return next(iter(due.values()))
 
     def _due_elsewhere(self, worker: int) -> OpenQuestion | None:
-        """Choose one of the others' questions, so as to part as few siblings as possible.
+        """Choose another worker's question, so that as few siblings as possible are separated.
 
         Siblings on one worker share their prompt, and are each other's drafts. So a worker keeps to
-        its last question, and otherwise takes the one that has the most samples due.
+        its last question, and otherwise takes the question that has the most samples due.
         """
         last = self._last_leased.get(worker)
         if last and last.row in self._due_at[last.home]:

@@ -13,7 +13,7 @@ class OpenQuestion:
     waiting: list[int]
     """The indices that are neither stored nor leased, ascending."""
     vote: RunningVote | None = None
-    """Under a stopping rule."""
+    """The vote so far. None without a stopping rule."""
     holders: dict[int, int] = field(default_factory=dict)
     """The worker of each leased index."""
     home: int | None = None
@@ -27,7 +27,9 @@ class OpenQuestion:
     @property
     def needed(self) -> int:
         """Every sample below this index is certain to be used."""
-        return 0 if self.failed else self.vote.needed if self.vote else self.cap
+        if self.failed:
+            return 0
+        return self.vote.needed if self.vote else self.cap
 
     @property
     def limit(self) -> int:

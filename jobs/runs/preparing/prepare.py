@@ -44,11 +44,11 @@ from .stored_prompts import KEPT_PROMPTS, with_stored_prompts
 _PART_BYTES, _PART_TOKENS, _PART_PAIRS, _ENOUGH_PARTS = 2**25, 2**23, 2**21, 256
 _BEFORE_THE_MANIFEST = {LOCK_FILE, "claims", "staging", "logs", "status.json", "lost+found"}
 MEMBERS = "members"
-"""An ensemble's runs that it made itself."""
+"""The subfolder for the members that an ensemble made itself."""
 
 
 def stored_manifest(folder: Folder) -> Manifest | None:
-    """Return the folder's manifest, or None if it is free to use. Refuse one of other files."""
+    """Return the folder's manifest, or None if it is free. Refuse a folder of other files."""
     if folder.is_local and os.path.isfile(folder.root):
         raise InputError(f"{folder} is a file. Give --out a folder.")
     names = {name for name in folder.names() if not name.startswith(".")}
@@ -89,8 +89,8 @@ def prepare_run(
     """Make the folder hold the job's questions. Call it under the folder's claim.
 
     `source` is the run whose truncated samples this one continues. `data` is the `data_version`
-    from before the job was resolved: with it, a later attempt can reuse these questions.
-    `on_part` is told the share that is prepared, if some question has no sample yet.
+    from before the job was resolved, which lets a later attempt reuse these questions. If some
+    question has no sample yet, `on_part` is called after each part with the share that is prepared.
     """
     job, stored, model = resolved.job, stored_manifest(folder), resolved.model
     if stored and stored.source == "ensemble":
@@ -133,7 +133,7 @@ def prepare_run(
             if stored and len(table) < manifest.part_rows:
                 table = _with_rows_past_the_limit(table, folder, part)
             if sizes:
-                sizes[-1].result()  # so that one part at most waits
+                sizes[-1].result()  # so that at most one part waits in memory
             sizes.append(encoder.submit(_append, spool, table))
             if len(sampled) < manifest.questions:
                 on_part(job, (part + 1) / len(manifest.parts))

@@ -63,7 +63,10 @@ class ResolvedJob:
             log.log(logging.INFO if place < first_warning else logging.WARNING, "%s", note)
 
     def refuse_unused_arguments(self) -> None:
-        """Refuse them in `check`. A run only warns: one job may serve several chat templates."""
+        """Refuse unused template arguments, as `check` does.
+
+        A run only warns about them, since one job may serve several chat templates.
+        """
         if self.unused_arguments:
             raise InputError(" ".join(self.unused_arguments))
 

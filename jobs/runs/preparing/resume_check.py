@@ -38,7 +38,8 @@ def name_differences(changed: dict[str, tuple[Any, Any]]) -> str:
 def check_same_job(folder: Folder, stored: Job, job: Job, has_template: bool = True) -> None:
     """Refuse a job that would draw other samples than those in the folder.
 
-    Without a chat template here, a server applies its arguments, and no stored prompt shows them.
+    Without a local chat template, a server applies `prompt.chat_template_kwargs`. No stored prompt
+    then shows those arguments, so they are compared here.
     """
     changed = differences(stored, job)
     if not has_template and not job.is_recorded:
@@ -71,15 +72,15 @@ def check_continues(source: Folder, stored: Job, job: Job) -> None:
             f"--from {source} cannot be continued: {name_differences(changed)}. "
             "Only sampling.max_tokens and engine.args.max_model_len may change."
         )
-    if not can_continue(stored, job) or not (longer or _reach(source)[1]):
+    if not can_continue(stored, job) or not (longer or _longest_and_cutoff(source)[1]):
         raise InputError(
             f"--from {source} needs a sampling.max_tokens above {stored.sampling.limit}, "
             "and cannot continue beams or a server's samples."
         )
 
 
-def _reach(folder: Folder) -> tuple[int, int | None]:
-    """Return the longest stored prompt plus sample, and the context that cut any short."""
+def _longest_and_cutoff(folder: Folder) -> tuple[int, int | None]:
+    """Return the longest stored prompt plus sample, and the context that truncated any sample."""
     manifest, longest, cut_at = read_manifest(folder), 0, None
     for name in folder.files("samples", ".parquet"):
         try:
@@ -99,7 +100,7 @@ def _reach(folder: Folder) -> tuple[int, int | None]:
 
 def check_same_context(folder: Folder, context: int | None, continuing: bool = False) -> None:
     """Refuse a context that would have made any stored sample end elsewhere."""
-    longest, cut_at = _reach(folder)
+    longest, cut_at = _longest_and_cutoff(folder)
     if cut_at and context != cut_at and not continuing:
         raise InputError(
             f"{folder} holds samples that a context of {cut_at} tokens cut short, and the context "

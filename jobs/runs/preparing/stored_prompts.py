@@ -35,9 +35,8 @@ def with_stored_prompts(table: pa.Table, folder: Folder, job: Job) -> pa.Table:
     kept = {}
     try:
         for place, new in enumerate(table.select(["row", "prompt_hash"]).to_pylist()):
-            if new["row"] < stored.manifest.questions and read_hash(new["row"]) != [
-                new["prompt_hash"]
-            ]:
+            is_stored = new["row"] < stored.manifest.questions
+            if is_stored and read_hash(new["row"]) != [new["prompt_hash"]]:
                 old = dict(zip([*_ROW, *_PROMPT], read_row(new["row"]), strict=True))
                 if _is_reworded(old, now := table.slice(place, 1).to_pylist()[0]):
                     kept[place] = now | old
@@ -54,7 +53,7 @@ def _wording(job: Job) -> tuple[object, ...]:
 
 
 def _is_reworded(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether the same row is asked in other words. Another chat template is not that."""
+    """Whether the same row is asked in other words. A new chat template does not count."""
     if not new["row_json"] or any(old[name] != new[name] for name in _ROW):
         return False
     words = "messages" if old["messages"] else "prompt"

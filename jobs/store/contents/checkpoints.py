@@ -1,8 +1,9 @@
 """`checkpoints/`: the tokens of unfinished samples, logits included, each written once.
 
-A file holds one segment for each of a worker's samples: the tokens since its last. A segment names
-the file of the one before it, so two workers that went on from the same place can never be mixed.
-Any chain of segments is the start of a true sample, and so a file needs no commit.
+A file holds one segment for each of a worker's samples: the tokens since that sample's last
+segment. A segment names the file of the segment before it, so two workers that went on from the
+same place can never be mixed. Any chain of segments is the start of a true sample, and so a file
+needs no commit.
 """
 
 import json
@@ -98,10 +99,7 @@ def _longest(segments: Iterable[Segment]) -> list[Segment]:
 def read_checkpoint(
     folder: Folder, chain: Sequence[Segment], identity: int
 ) -> tuple[Sample, Segment] | None:
-    """Return the sample up to its first lost or damaged segment, and the last good segment.
-
-    It ends before the first that is lost or damaged.
-    """
+    """Return the sample up to its first lost or damaged segment, and the last good segment."""
     parts: list[Sample] = []
     for segment in chain:
         try:

@@ -37,7 +37,7 @@ def read_column(run: RunFolder, name: str) -> Iterator[Any]:
 def row_reader(
     run: RunFolder, columns: Sequence[str], parts: int = 2
 ) -> Callable[[int], list[Any]]:
-    """Return a function from a row to its values, which keeps the last `parts` that it has read."""
+    """Return a function from a row to its values. It caches the last `parts` parts that it read."""
     cached = lru_cache(parts)(lambda part: read_part(run, part, columns))
 
     @lru_cache(parts)

@@ -23,7 +23,7 @@ NO_SCORE = ("unreadable", "failed")
 _FAILED = "-failed.parquet"
 _LONG_OUTPUTS_PER_FILE = 512
 _WORTH = {"failed": 0, "unreadable": 1, "cut": 2, "scored": 2}
-"""Of several tries at one piece of work, the best counts, and of equals the latest."""
+"""Ranks the tries at one piece of work. The best counts, and the latest breaks a tie."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +65,9 @@ class ScoreTable:
                 yield path
 
     def read(self, rows: range) -> Mapping[tuple[int, str], Score]:
-        """Read scores by row and key.
+        """Return the scores of `rows`, by row and key.
 
-        What a damaged file held is missing, and is worked out again.
+        The scores in a damaged file count as missing, and are worked out again.
         """
         found = self.new_mapping()
         for path in sorted(
@@ -128,7 +128,7 @@ class ScoreTable:
 def copy_scores(source: Folder, target: Folder) -> None:
     """Copy the scores of a run of the same questions.
 
-    A key that does not fit is never looked up.
+    A score of other inputs does no harm, since its key is never looked up.
     """
     for name in source.names("scores"):
         have = set(target.files(f"scores/{name}"))

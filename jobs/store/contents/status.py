@@ -1,4 +1,4 @@
-"""`status.json`: what the driver last said of itself. Only for looking; resuming needs no file."""
+"""`status.json`: the driver's latest progress. It is for display, and resuming does not need it."""
 
 import time
 from typing import Any, Literal
@@ -29,13 +29,13 @@ class Status(BaseModel):
     questions: int = 0
     questions_done: int = 0
     samples_to_draw: int = 0
-    """By this driver, at most."""
+    """The most that this driver will draw."""
     samples_done: int = 0
     accuracy_so_far: float | None = None
-    """Of a plain majority, over the `questions_graded` that this driver has finished."""
+    """The vote accuracy of a plain majority, over this driver's `questions_graded`."""
     questions_graded: int = 0
     truncated_so_far: float = 0
-    """The share of this driver's samples that were cut off."""
+    """The share of this driver's samples that are truncated."""
     errors: int = 0
     tokens: int = 0
     """Made since this driver started."""

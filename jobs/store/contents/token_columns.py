@@ -12,7 +12,7 @@ _BLANKS = {"f": np.nan, "i": -1, "b": False, "O": b""}
 
 
 def join_columns(parts: Sequence[Columns]) -> dict[str, NDArray[Any]]:
-    """Put parts end to end. Where one lacks a column, or has fewer alternatives, it is blank."""
+    """Put parts end to end. Missing columns and missing alternatives are filled with blanks."""
     parts = [part for part in parts if part]
     ends = np.cumsum([len(next(iter(part.values()))) for part in parts])
     joined = {}

@@ -1,9 +1,9 @@
 """One driver at a time. A dead driver's claim lapses by itself.
 
 On a disk the claim is a file lock. Object stores and some network disks have no locks, so there
-each driver writes a file of its own under `claims/` and then looks for others: of two that start
-together, at least one sees the other. It rewrites the file as a heartbeat, and stops publishing at
-half the timeout if it cannot.
+each driver writes a file of its own under `claims/` and then looks for others. If two drivers start
+together, at least one sees the other. The holder rewrites its file as a heartbeat. If it cannot, it
+stops publishing after half the timeout.
 """
 
 import errno
@@ -83,7 +83,7 @@ def claim(folder: Folder) -> Iterator[Callable[[], None]]:
 
 def _lock(folder: Folder) -> filelock.BaseFileLock | None:
     """Take the folder's lock. Return None on a disk that has no locks."""
-    # filelock's own stand-in never lapses for a driver that comes back on another host.
+    # filelock's soft lock never lapses for a driver that comes back on another host.
     lock = filelock.FileLock(folder.path(LOCK_FILE), thread_local=False, fallback_to_soft=False)
 
     def attempt() -> filelock.BaseFileLock | None:

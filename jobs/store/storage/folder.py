@@ -116,7 +116,7 @@ class Folder:
         return f"{self._place}#{self.draft}" if self.draft else self._place
 
     def as_draft(self, kind: str | None) -> "Folder":
-        """Return the folder as that kind of draft sees it; with None, as it is."""
+        """Return the folder as that kind of draft sees it. With None, return the folder itself."""
         view = object.__new__(Folder)  # opening it again would ask S3 for the region again
         vars(view).update(vars(self), draft=kind)
         return view
@@ -191,7 +191,7 @@ class Folder:
         return bool(info.type != pafs.FileType.NotFound)
 
     def check_shared(self, name: str) -> None:
-        """Refuse, on another node, a folder that lacks a file which the driver has written."""
+        """Raise if this node cannot see `name`, a file that the driver has written."""
         if not self.exists(name):
             raise NotSharedError(
                 f"Node {socket.gethostname()} cannot see {self}. Give an --out that every node "
@@ -262,7 +262,7 @@ class Folder:
         return self.retrying(read_one_version if self.fs.type_name == "s3" else read)
 
     def read_range(self, name: str, offset: int, size: int) -> bytes:
-        """Read some bytes, or fewer if the file is too short.
+        """Read `size` bytes, or fewer if the file is too short.
 
         A negative offset counts from the end.
         """
@@ -302,10 +302,7 @@ class Folder:
         self.write_bytes(name, f"{text}\n".encode(errors="replace"))
 
     def copy_from(self, source: "Folder", name: str, target: str) -> None:
-        """Copy a file that never changes.
-
-        On one disk the copy is a hard link, and takes no space.
-        """
+        """Copy a file that never changes. On one disk, a hard link saves the space."""
         if source.is_local and self.is_local:
             with suppress(OSError):
                 os.makedirs(os.path.dirname(self.path(target)), exist_ok=True)
@@ -314,10 +311,7 @@ class Folder:
         self.write_bytes(target, source.read_bytes(name))
 
     def move(self, source: str, target: str, before: Callable[[], None] = lambda: None) -> None:
-        """Move a file.
-
-        A move whose outcome was unknown is safely tried again under the same name.
-        """
+        """Move a file. If an attempt's outcome is unknown, trying again is safe."""
 
         def attempt() -> None:
             before()

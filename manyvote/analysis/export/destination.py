@@ -96,7 +96,7 @@ def replacing(target: Path, *runs: RunFolder) -> Iterator[Path]:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """Remove the half-written files of exports that were killed, and so hold their lock no more."""
+    """Remove the half-written files of killed exports, which no longer hold their lock."""
     for half_written in folder.glob(f"{_SCRATCH}*/temporary*"):
         with suppress(OSError), filelock.FileLock(half_written.with_name("lock"), timeout=0):
             if not half_written.with_name("old").exists():  # that would be the user's own data
@@ -143,7 +143,7 @@ def _links_inside(folder: str) -> Iterator[str]:
 
 
 def _holds_settings(path: Path) -> bool:
-    """Whether it is a job, sweep or schedule file. A run does not know which of them began it."""
+    """Whether the file is a job, sweep or schedule. A run does not record which file began it."""
     if path.suffix in TABLE_SUFFIXES:
         return False
     try:

@@ -1,4 +1,4 @@
-"""Leaving out the columns that are null in every row, which only the last row can settle."""
+"""Leaving out the columns that are null in every row. That is known only after the last row."""
 
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 CONFIDENT = 0.75
 CONFIDENT_IF_STOPPED = 0.6
-"""For a lower bound. It keeps about as many labels as `CONFIDENT` does, and as few wrong ones."""
+"""Compared with a lower bound. It keeps about as many labels as `CONFIDENT`, and as few wrong."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Selection:
 
     @property
     def flags(self) -> list[str]:
-        """Those that choose what a row is."""
+        """The given flags that choose the kind of row."""
         kinds = ("chat", "pairs", "samples", "rollouts")
         return [f"--{name}" for name in kinds if getattr(self, name)]
 
@@ -71,7 +71,7 @@ class Selection:
         )
 
     def with_defaults(self, runs: Sequence[RunFolder]) -> Self:
-        """Return the selection with the agreement that `--chat` asks for unless it is told."""
+        """Return the selection, with the default agreement of `--chat` if none was given."""
         has_votes = any(run.job.counts_votes for run in runs)
         if not (self.chat and has_votes and self.min_agreement is None):
             return self

@@ -22,7 +22,7 @@ _TIME = "%Y-%m-%dT%H:%M:%S"
 def json_values(column: pa.Array | pa.ChunkedArray, keep_nan: bool) -> list[Any]:
     """Return a column's values as `json.dumps` takes them.
 
-    JSON has no NaN or infinity. With `keep_nan` they are spelled out as text, and else are None.
+    JSON has no NaN or infinity. With `keep_nan` they become text, and otherwise None.
     """
     if isinstance(column, pa.ChunkedArray):
         return [value for chunk in column.chunks for value in json_values(chunk, keep_nan)]

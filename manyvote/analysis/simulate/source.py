@@ -47,7 +47,7 @@ def open_source(location: str, overrides: Sequence[str] = ()) -> Iterator["Sourc
         _refuse_scored(job, run.manifest.source == "ensemble")
         load_stored_functions(run.folder, job.model_copy(update={"scores": {}}), overrides)
         cap = job.sampling.n if job.sampling.n != run.job.sampling.n else None
-        yield Source(run, job, cap, _idle_keys(overrides))
+        yield Source(run, job, cap, _notes_on_ignored_keys(overrides))
         return
     plain = recorded_job(location)
     job = apply_overrides(plain, [*overrides, f"engine.name={plain.engine.name}"])
@@ -59,7 +59,7 @@ def open_source(location: str, overrides: Sequence[str] = ()) -> Iterator["Sourc
     notes = [
         *resolved.questions.notes,
         *resolved.questions.warnings,
-        *_idle_keys(overrides, "data", "model", "engine.name"),
+        *_notes_on_ignored_keys(overrides, "data", "model", "engine.name"),
     ]
     with tempfile.TemporaryDirectory(prefix="manyvote-recorded-") as scratch:
         run = RunFolder(Folder(scratch), prepare_run(Folder(scratch), resolved))
@@ -82,7 +82,7 @@ def _refuse_scored(job: Job, is_ensemble: bool) -> None:
         )
 
 
-def _idle_keys(overrides: Sequence[str], *also_read: str) -> list[str]:
+def _notes_on_ignored_keys(overrides: Sequence[str], *also_read: str) -> list[str]:
     keys, read = (each.partition("=")[0].strip() for each in overrides), (*_KEYS_READ, *also_read)
     return [
         f"{key} has no effect on samples that are already drawn."
@@ -134,7 +134,7 @@ class Source:
     def _refuse_missing_samples(self) -> None:
         """Refuse a run that lacks samples.
 
-        Those that stopped a question agree more than the rest.
+        Samples that made a rule stop agree more than others do, so replaying them would be biased.
         """
         folder, rule = self._run.folder, self._run.job.stopping.rule
         if not (lacking := len({*np.flatnonzero(~self._whole)} - {*read_errors(folder)})):

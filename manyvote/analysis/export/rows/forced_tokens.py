@@ -13,7 +13,7 @@ from .template_check import tokenizer_config
 
 
 class ForcedTokens:
-    """Finds them as an engine does when it continues a stored sample."""
+    """Finds the forced tokens, as an engine does when it continues a stored sample."""
 
     def __init__(self, run: RunFolder) -> None:
         from tokenizers import Tokenizer
@@ -33,7 +33,7 @@ class ForcedTokens:
         self._stops = StopsAndBans(sampling, Model(tokenizer=tokenizer), None)
 
     def of(self, prompt: str | None, token_ids: Sequence[int]) -> slice:
-        """Return their place in a sample that is marked `forced`."""
+        """Return the place of the forced tokens in a sample that is marked `forced`."""
         request = Request(Prompt(0, "", None, prompt), self._settings, 0, None)
         closing = closing_of(request, self._stops, token_ids, self._sampling.limit)
         start = self._sampling.thinking_budget or 0

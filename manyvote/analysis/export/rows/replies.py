@@ -44,7 +44,7 @@ _TO_OPENING = {
     "close": "open",
     "<channel|>": "<|channel>thought",
 }
-"""What makes an opening marker of a closing one."""
+"""The replacements that turn a closing marker into its opening marker."""
 
 
 class ChatForm(NamedTuple):

@@ -59,7 +59,7 @@ def _agreeing(run: RunFolder, result: Json, only_correct: bool) -> list[int]:
 
 
 def _usable(run: RunFolder, voted: Voted, indices: Iterable[int]) -> list[int]:
-    """Return each finished text once, without those of members that saw other option letters."""
+    """Return the index of each distinct finished text. Leave out members with shuffled options."""
     firsts: dict[str, int] = {}
     members = voted.question.get("ballot_members")
     for index in indices:
@@ -112,9 +112,11 @@ def pairs(
     form: ChatForm,
     least: float,
 ) -> Iterator[pa.Table]:
-    """Pair the winning sample with the answer that has the least support, and so on inwards.
+    """Yield preference pairs. `least` is the smallest margin that a pair may have.
 
-    A sample that its grader gave no verdict is in no pair.
+    The first pair is the winning sample against the losing sample with the least support. Each
+    further pair takes the next sample on both sides. A sample that its grader gave no verdict is in
+    no pair.
     """
 
     def wanted(result: Json) -> range:
@@ -141,9 +143,8 @@ def pairs(
             ]
             found = zip(_usable(run, voted, leaders), _usable(run, voted, losers), strict=False)
             for chosen, rejected in list(found)[: per_question or 1]:
-                if (
-                    margin := round(support[chosen] - support[rejected], 9)
-                ) > 0 and margin >= least:
+                margin = round(support[chosen] - support[rejected], 9)
+                if margin > 0 and margin >= least:
                     prompt, better = of_run.chat(voted, chosen)
                     examples.append(
                         {
