@@ -150,7 +150,7 @@ def _tallies(table: pa.Table, whole: bool, written: Written) -> dict[str, Any]:
         forms = written[rows[owner]]
         winners[owner] = clip(forms.get(winners[owner] or "", winners[owner]), _ANSWER)
         for place in range(*owners.searchsorted([owner, owner + 1])):
-            if (answer := answers[place]) in forms:
+            if (answer := answers[place] or "") in forms:
                 stored.append((owner, answer))
                 answers[place] = clip(forms[answer], _ANSWER)
 

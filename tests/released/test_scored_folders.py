@@ -44,7 +44,12 @@ def stored(name):
 
 
 def assert_same_figures(name, summary, results):
-    assert_holds(stored(name), (summary, results))
+    now_summary, now_results = stored(name)
+    for own in (own for row in now_results for own in row.get("samples_scores") or ()):
+        for score in own:
+            if score["name"] == "answers.tests":  # the release wrote only a failure's first line
+                score["output"] = score["output"].partition("\n")[0]
+    assert_holds((now_summary, now_results), (summary, results))
 
 
 @pytest.mark.parametrize("name", ACCURACY)

@@ -72,8 +72,10 @@ def describe(error: BaseException, code: str, tests: Tests | None) -> str:
         lines += map(str, getattr(error, "__notes__", ()))
         if tests and places:
             lines += _values(places, tests)
-    values = shortened("\n".join(lines), _VALUES)
-    return f"{text}\n{values}" if values else text
+    if not lines:
+        return text
+    colon = "" if ":" in text else ":"  # a summary takes what precedes the first for the kind
+    return f"{text}{colon}\n" + shortened("\n".join(lines), _VALUES)
 
 
 @contextlib.contextmanager

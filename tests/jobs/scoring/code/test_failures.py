@@ -57,6 +57,11 @@ def test_an_error_names_the_programs_line():
     ]
 
 
+def test_an_error_with_no_message_is_still_counted_by_its_kind():
+    found = failure("assert f(1)", "return 1\nraise MemoryError")
+    assert found == "MemoryError:\nraised at: raise MemoryError"
+
+
 def test_a_failure_fits_in_the_results_whatever_its_values():
     test = f"a = b = c = d = 'x' * 999\nassert [f(1), a, b, c, d] == {LONG * 30}, a * 9"
     found = failure(test, "return 10**99999")
