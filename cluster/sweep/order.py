@@ -28,7 +28,11 @@ class Family:
     covered: list[Cell]
     """The cells that will find all their samples drawn, so no GPU is held for them."""
     repeat: int
-    """Which repeat this is. Unseeded equal cells are independent repeats, and share no samples."""
+    """Which repeat this is.
+
+    Without a seed, equal cells are independent repeats. Only cells with the same repeat number
+    share samples.
+    """
 
 
 def route(job: Job) -> str:
