@@ -18,7 +18,7 @@ from ..store.manifest import part_path
 from ..store.run_folder import RunFolder
 from ..store.schemas import FIELDS
 from ..store.verdicts import OUTPUTS
-from .stored_samples import read_columns as read_columns
+from .stored_samples import read_columns
 from .tally import RESULT_COLUMNS, Tally, question_columns
 from .typeset import Node, Span, typeset_answer, typeset_parts, typeset_text
 from .written import AnswerFinder
