@@ -24,6 +24,7 @@ import pyarrow as pa
 from benchmarks.revote import FILE_ROWS, PART_ROWS, random_tokens
 from manyvote import open_run
 from manyvote.cluster.pipeline.aggregation import aggregate
+from manyvote.jobs.answer_format import AnswerFormat
 from manyvote.jobs.sample import Sample
 from manyvote.jobs.spec import Job
 from manyvote.jobs.store.contents.samples import Record, published_path, stage_samples
@@ -61,6 +62,7 @@ def write_run(folder: Folder, questions: int, words: list[str]) -> None:
         created="2026-01-01T00:00:00+00:00",
         job=Job.model_validate(job),
         kind="number",
+        answers=AnswerFormat("number"),
         questions=questions,
         part_rows=PART_ROWS,
         engine=EngineFacts(capture="raw_logits"),

@@ -40,7 +40,7 @@ def show(
             "--filter",
             metavar="NAME",
             help="List only these: confidently-wrong, wrong, outvoted, rescued, tied, split, "
-            "unparsed, failed, right or ungraded.",
+            "unparsed, truncated, members-disagree, failed, right or ungraded.",
         ),
     ] = None,
     limit: Annotated[
