@@ -32,6 +32,7 @@ def steps(options: argparse.Namespace, demo: str) -> Iterator[list[str]]:
     for name in ("memory_in_flight", "revote", "growth", "driver", "sharing", "tools", "labelling"):
         yield [f"benchmarks.{name}"]
     yield ["benchmarks.labelling", *model]
+    yield ["benchmarks.report"]
 
 
 def main() -> None:
