@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .analysis.report import write_table_page
 from .arguments import Arguments, JobSource, Location, Overrides, key_values
 from .cluster.pipeline.driver import run_job
 from .cluster.sweep.cells import run_sweep
@@ -84,6 +85,7 @@ def sweep(
         for warning in each.summary["warnings"]:
             log.warning(f"Warning, in cell {name}: {warning}")
     log.info(f"Results are in {folder}.")
+    write_table_page(folder)
     return swept
 
 

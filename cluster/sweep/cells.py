@@ -9,6 +9,7 @@ from typing import Any
 
 from ...jobs.errors import InputError, ManyvoteError
 from ...jobs.masking import without_secrets
+from ...jobs.report.page import write_waiting_page
 from ...jobs.results.marks import agreement_of, needs_retry, scores_of
 from ...jobs.runs.cells import CellRecord, cells_in
 from ...jobs.runs.preparing.prepare import refuse_working_dir
@@ -120,6 +121,7 @@ def record_cells(out: Folder, cells: list[Cell], unchanged: Iterable[CellRecord]
     if cells[0].name:  # a lone job's tick is the run folder itself
         kept = {row["cell"]: {key: row[key] for key in ("state", "location")} for row in unchanged}
         out.write_json(CELLS_FILE, {"cells": [planned(c) | kept.get(c.name, {}) for c in cells]})
+        write_waiting_page(out)
 
 
 def run_cells(

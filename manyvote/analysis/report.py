@@ -24,15 +24,18 @@ def report_on(source: str, out: Path | None = None) -> str:
     out = out / REPORT_FILE if out and out.is_dir() else out
     if is_run(source):
         folder = _report_run(RunFolder(Folder(source)), out)
-    elif (found := find_cells(source, keep_deleted=True)).is_lone and found.cells[
-        0
-    ].state != "missing":
-        folder = _report_run(RunFolder(found.cells[0].folder), out)
-        for note in found.notes:
-            log.info(note)
     else:
-        folder = _report_cells(found, out)
+        folder = _report_found(find_cells(source, keep_deleted=True), out)
     return str(out or f"{folder.rstrip('/')}/{REPORT_FILE}")
+
+
+def _report_found(found: Found, out: Path | None) -> str:
+    if not found.is_lone or found.cells[0].state == "missing":
+        return _report_cells(found, out)
+    folder = _report_run(RunFolder(found.cells[0].folder), out)
+    for note in found.notes:
+        log.info(note)
+    return folder
 
 
 def _report_run(run: RunFolder, out: Path | None) -> str:

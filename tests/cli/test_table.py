@@ -175,7 +175,18 @@ def test_a_killed_sweep_shows_the_cells_that_never_began(on_ray, data):
     found = votes("runs/sweep")
     assert (found["org/a", "easy"], found["org/a", "average"]) == ("unfinished", "incomplete")
     assert len(found) == 6
+    assert "These runs are unfinished." in (data / "runs/sweep/report.html").read_text()
     assert printed("status", file)["state"] == "interrupted"
+
+
+def test_a_sweep_writes_its_page(on_ray, data):
+    file = write_sweep(data, {"data.source": AXES["data.source"]})
+    assert command("run", file).returncode == 0
+    page = data / "runs/sweep/report.html"
+    assert "1 model on 2 benchmarks" in page.read_text()
+    page.unlink()
+    manyvote.sweep(file)
+    assert "1 model on 2 benchmarks" in page.read_text()
 
 
 def test_a_schedule_is_its_latest_tick_with_unchanged_cells_from_earlier_ones(on_ray, data):
@@ -199,7 +210,9 @@ def test_a_schedule_is_its_latest_tick_with_unchanged_cells_from_earlier_ones(on
     assert len(printed("history", "night.yaml")) == 3
     assert "latest of 2 ticks" in command("table", "root").stdout
     assert "next tick" in command("status", "night.yaml").stdout
-    page = Path(printed("report", "night.yaml")["report"]).read_text()
+    page = (data / "root/2020-01-02T000000Z/report.html").read_text()
+    assert printed("report", "night.yaml")["report"].endswith("02T000000Z/report.html")
+    assert 'data-place="/2020' in (data / "root/2020-01-02T000000Z/hard/report.html").read_text()
     assert 'href="../2020-01-01T000000Z/easy/report.html?table=' in page
     moved = (data / "root").rename(data / "moved")
     assert votes(moved / "2020-01-01T000000Z")["m", "hard"] == 0.5

@@ -63,7 +63,9 @@ def schedule(
 
 
 def _do_due(spec: "Schedule", now: datetime, as_json: bool, cancelled: str = "") -> int:
+    from ...analysis.report import write_table_page
     from ...cluster.schedule.due import exit_status, run_due
+    from ...jobs.store.storage.folder import Folder
     from ..cells import print_cells
 
     if spec.address:
@@ -71,6 +73,8 @@ def _do_due(spec: "Schedule", now: datetime, as_json: bool, cancelled: str = "")
     else:
         ticks = run_due(spec, now, cancelled)
         status = exit_status(ticks)
+        for tick in ticks:
+            write_table_page(Folder(spec.root).child(tick["tick"]))
     if as_json:
         print_json({"exit_status": status, "ticks": ticks})
     else:

@@ -68,11 +68,14 @@ def run(
             finished = run_job(grid.jobs[0], out, address, continue_from)
     if not grid.is_sweep:
         raise typer.Exit(print_run(finished, as_json))
+    from ...analysis.report import write_table_page
+
     if as_json:
         print_json(table)
     else:
         print_cells(table["cells"])
     log.info("Results are in %s; `manyvote table` on it sets models against benchmarks.", folder)
+    write_table_page(folder)
     raise typer.Exit(table["exit_status"])
 
 
