@@ -13,7 +13,7 @@ from ...jobs.store.storage.parquet import read_parquet
 from ...jobs.voting.support import capture_of
 
 _FILES_READ = 32
-_GROW_WITH_QUESTIONS = ("questions", "images")
+_KINDS = ("top", "other logits", "rest")
 
 
 @dataclass(frozen=True)
@@ -25,26 +25,39 @@ class DiskUse:
     results_per_question: float
     inputs_per_question: float
     fixed: int
-    """The tokenizer, the report and the like."""
+    """The tokenizer, the logs and the like. The report counts here, since its size is capped."""
 
 
 def disk_use(run: RunFolder) -> DiskUse:
     folder, tokens = run.folder, max(run.summary["tokens"]["stored"], 1)
     sizes = {name: sum(size for _, size, _ in folder.versions(name)) for name in folder.names()}
+
+    def growing(*names: str) -> int:
+        """Take folders out of `sizes`, but for one footer each, which a tiny run has too."""
+        total = 0
+        for name in (name for name in names if name in sizes):
+            first = folder.files(name, ".parquet")[:1]
+            footer = sum(read_parquet(folder, file, _footer_bytes) for file in first)
+            total, sizes[name] = total + sizes[name] - footer, footer
+        return total
+
     files = folder.files("samples", ".parquet")
     kinds: Counter[str] = Counter()
     for name in files[:: len(files) // _FILES_READ + 1]:
         kinds.update(read_parquet(folder, name, _bytes_by_kind))
-    in_samples = sizes.pop("samples", 0) + sizes.pop("scores", 0) + sizes.pop("judges", 0)
-    per_token = {kind: in_samples / tokens * size / kinds.total() for kind, size in kinds.items()}
-    questions = run.manifest.questions
-    results = sizes.pop("results", 0) / questions
-    inputs = sum(sizes.pop(name, 0) for name in _GROW_WITH_QUESTIONS) / questions
+    in_samples = growing("samples", "scores", "judges") / tokens
+    per_token = {kind: in_samples * kinds[kind] / kinds.total() for kind in _KINDS}
+    results = growing("results") / run.manifest.questions
+    inputs = growing("questions", "images") / run.manifest.questions
     return DiskUse(per_token, results, inputs, sum(sizes.values()))
 
 
+def _footer_bytes(file: pq.ParquetFile) -> int:
+    return int(file.metadata.serialized_size)
+
+
 def _bytes_by_kind(file: pq.ParquetFile) -> Counter[str]:
-    kinds = Counter({"rest": file.metadata.serialized_size})
+    kinds: Counter[str] = Counter()
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         for column in map(group.column, range(group.num_columns)):
@@ -63,15 +76,16 @@ def is_measured(job: Job, pilot: RunFolder) -> bool:
 
 def project_disk(job: Job, pilot: RunFolder, use: DiskUse, questions: int, tokens: float) -> int:
     """Return the bytes of the job's folder. What the pilot did not store counts as uncompressed."""
+    top_k, sizes = _top_k(job, pilot), use.per_token
     if not is_measured(job, pilot):
-        return round(tokens * uncompressed_token_bytes(_top_k(job, pilot))) + use.fixed
-    top_k, sizes = _top_k(job, pilot), Counter(use.per_token)
+        return round(tokens * uncompressed_token_bytes(top_k)) + use.fixed
     per_token = sizes["rest"]
     if top_k:
         per_token += sizes["other logits"] + sizes["top"] * top_k / _top_k(pilot.job, pilot)
-    # `results/` holds each winning sample again, with its logits.
-    results = use.results_per_question * per_token / (sizes.total() or 1)
-    return round(tokens * per_token + questions * (results + use.inputs_per_question)) + use.fixed
+    # The results hold each winning sample again, with its logits.
+    growth = per_token / (sum(sizes.values()) or 1)
+    per_question = use.results_per_question * growth + use.inputs_per_question
+    return round(tokens * per_token + questions * per_question) + use.fixed
 
 
 def _top_k(job: Job, pilot: RunFolder) -> int:

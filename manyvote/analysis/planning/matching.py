@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
+from pathlib import PurePosixPath
 
 from ...jobs.errors import InputError
 from ...jobs.formatting import counted
@@ -23,6 +24,8 @@ _ALLOWED_FOR = ("sampling.seed", "sampling.max_tokens", "logits.top_k")
 
 def find_pilots(source: str) -> list[Pilot]:
     """Return the runs of `source` that can be pilots, and log why any other cannot."""
+    if not source:
+        raise InputError("--pilot is empty. Give a run, or a sweep's folder.")
     found = find_cells(source)
     pilots, problems = [], {}
     for cell in found.cells:
@@ -61,7 +64,7 @@ def _problem_of(pilot: Pilot) -> str | None:
 def best_pilot(
     pilots: Sequence[Pilot], job: Job, benchmark: str, keys: Collection[QuestionKey]
 ) -> Pilot | None:
-    """Choose among the pilots that have some of the job's questions, or its benchmark's name.
+    """Choose among the pilots that share the job's questions, or its benchmark's name.
 
     The job's own model comes first, then the fewest other settings, then the nearest model name.
     """
@@ -69,7 +72,8 @@ def best_pilot(
     def fit(pilot: Pilot) -> tuple[float, ...]:
         shared = sum(key in keys for key in pilot.keys)
         return (
-            bool(shared),
+            # Questions with no text are known by id and gold, so a few may agree by chance.
+            2 * shared > min(len(keys), len(pilot.keys)),
             has_same_model(job, pilot.job),
             pilot.labels.benchmark == benchmark,
             -len(other_settings(job, pilot.job)),
@@ -84,8 +88,10 @@ def best_pilot(
 
 
 def model_name(job: Job) -> str:
-    values = settings(job, Effect.SAMPLES)
-    return " + ".join(values[key] for key in ("model", "lora") if key in values)
+    """Recorded samples that name no model go by their file's name."""
+    values = settings(job)
+    name = " + ".join(values[key] for key in ("model", "lora") if key in values)
+    return name or f"that of {PurePosixPath(values['data.source']).name}"
 
 
 def has_same_model(job: Job, pilot: Job) -> bool:
@@ -96,7 +102,7 @@ def has_same_model(job: Job, pilot: Job) -> bool:
 
 def other_settings(job: Job, pilot: Job) -> list[str]:
     """Return the keys in which the two differ, and which may change a sample's length."""
-    if job.is_recorded != pilot.is_recorded:
+    if job.is_recorded or pilot.is_recorded:
         return []  # nothing says how recorded samples were drawn
     ignored = [*_ALLOWED_FOR, "model", "lora"]
     ignored += [] if has_same_model(job, pilot) else _OF_THE_MODEL
@@ -104,5 +110,5 @@ def other_settings(job: Job, pilot: Job) -> list[str]:
         change.key
         for change in changes(pilot, job, Effect.SAMPLES, Effect.QUESTIONS)
         if change.key not in ignored
-        if not change.key.startswith("data.") or (job.is_recorded and change.key == "data.source")
+        if not change.key.startswith("data.")
     ]

@@ -106,7 +106,7 @@ def _tokens_for_one_point(precision: Precision, work: Workload, whole: Cost) -> 
 def _notes_on_fit(job: Job, work: Workload, pilot: Pilot) -> Iterator[str]:
     if not has_same_model(job, pilot.job):
         yield (
-            f"Warning: the pilot's model, {model_name(pilot.job) or 'which it does not name'}, "
+            f"Warning: the pilot's model, {model_name(pilot.job)}, "
             "stands in for another. Models can differ severalfold in length and speed."
         )
     if pilot.manifest.is_recorded and not job.is_recorded:

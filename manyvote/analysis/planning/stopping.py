@@ -19,7 +19,8 @@ from ...jobs.voting.ballots import Ballot
 from ...jobs.voting.stopping import Stopper
 from .pilot import PilotQuestion
 
-_CONCENTRATIONS = np.geomspace(0.02, 20, 16)
+_CONCENTRATIONS = np.geomspace(0.01, 2, 16)
+"""The values of c. With larger ones, the projections of recorded reasoning traces ran high."""
 _FITTING_ROUNDS = 50
 _TRIALS, _MOST_TRIALS_EACH = 3_000, 100
 
