@@ -2,7 +2,7 @@
 PYTHON ?= python3
 EXTRAS ?=
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
-# Files of recorded samples, or run folders, that `make bench` replays through the drafter.
+# Files of recorded samples, or run folders, that `make bench` gives the drafter and the pilot.
 RECORDED ?=
 # How many times `make bench` repeats each comparison with a peer.
 ROUNDS ?= 3

@@ -1,4 +1,4 @@
-"""Run the benchmarks that need no data of yours, one after another. This is `make bench`.
+"""Run the benchmarks one after another. This is `make bench`.
 
     python -m benchmarks [--model NAME] [--rounds 3] [--recorded FILE ...]
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 
 def steps(options: argparse.Namespace, demo: str) -> Iterator[list[str]]:
@@ -29,6 +30,8 @@ def steps(options: argparse.Namespace, demo: str) -> Iterator[list[str]]:
     yield ["benchmarks.worker_path", demo]
     for recorded in (demo, *options.recorded):
         yield ["benchmarks.drafts", recorded]
+    if files := [recorded for recorded in options.recorded if Path(recorded).is_file()]:
+        yield ["benchmarks.pilot", *files]
     for name in ("memory_in_flight", "revote", "growth", "driver", "sharing", "tools", "labelling"):
         yield [f"benchmarks.{name}"]
     yield ["benchmarks.labelling", *model]
@@ -39,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3, help="of each comparison with a peer")
-    parser.add_argument("--recorded", nargs="*", default=[], help="samples for the drafter")
+    parser.add_argument("--recorded", nargs="*", default=[], help="files, or run folders")
     parser.add_argument("--gpu", action="store_true", help="vLLM's official wheel is installed")
     options = parser.parse_args()
     lines, failed = [], 0
