@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..formatting import counted, interval, percent, points
-from .statistics.rerun import rerun_range, samples_for_range
+from .statistics.rerun import ONE_POINT, rerun_range, samples_for_range
 
 Summary = Mapping[str, Any]
-ONE_POINT = 0.01
 TWO_RANGES = (
     "The question interval is what other questions of this kind might score. The rerun range is "
     "how far new samples of these same questions might move sample accuracy."

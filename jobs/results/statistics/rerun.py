@@ -14,6 +14,7 @@ from typing import Self
 
 from .means import Z
 
+ONE_POINT = 0.01
 Draws = tuple[int, int]
 """How many of a question's samples were right, and how many were graded."""
 

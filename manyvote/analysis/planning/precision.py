@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass
 from statistics import harmonic_mean
 
-from ...jobs.results.statistics.rerun import RerunError, rerun_range, samples_for_range
+from ...jobs.results.statistics.rerun import ONE_POINT, RerunError, rerun_range, samples_for_range
 from ...jobs.spec import Job
 from ...jobs.voting.stopping import Stopper
 from .tokens import Workload
-
-ONE_POINT = 0.01
 
 
 @dataclass(frozen=True)
