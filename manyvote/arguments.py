@@ -1,4 +1,4 @@
-"""Python's values as a job file and the command line would give them.
+"""Turns Python's values into those that a job file and the command line would give.
 
 Rows in memory become sources, which last as long as the `Arguments` is open.
 """

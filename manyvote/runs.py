@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Run(RunFolder):
-    """What a job left behind. `summary`, `job`, `location` and the methods are public."""
+    """A run folder. `summary`, `job`, `location` and the methods are public."""
 
     def logits(self, question_id: str | int, sample_index: int, temperature: float = 1.0) -> Logits:
         """Return one sample's tokens, logits, probabilities and uncertainty, as numpy arrays."""

@@ -48,8 +48,8 @@ class Session:
     def close(self) -> None:
         """Free the engine, and the Ray that the session started.
 
-        A notebook cell that ran twice has lost its first session, so any of them closes it. Inside
-        another's `with` block, that is left to the block.
+        Any handle closes the open session, because a notebook cell that ran twice has lost its
+        first handle. Inside the first handle's `with` block, the others leave that to the block.
         """
         owner = self._owner
         if Session._open is owner and (owner is self or not owner._in_block):

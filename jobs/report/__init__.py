@@ -1,1 +1,1 @@
-"""Self-contained pages: a run's report, a comparison of two runs, and a history of many."""
+"""Self-contained pages: a run's report, a comparison, a table and a history."""

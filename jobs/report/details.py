@@ -31,11 +31,11 @@ MOST_QUESTIONS, MOST_SAMPLES, MOST_TOKEN_QUESTIONS = 1500, 12_000, 100
 MOST_TOKEN_BYTES = 6_000_000
 FEWEST_SAMPLES = 8
 SHADED_SAMPLES, SHADED_TOKENS = 4, 4000
-"""Of one question, where not all fit."""
+"""The most that one question has shaded, where not all tokens fit."""
 MOST_FOLDED_CHARACTERS = 3_000_000
-"""That are typeset."""
+"""The most characters of folded text, such as thinking, that are typeset."""
 LONG_SAMPLE = 200
-"""Tokens, from which a sample has a strip even if its tokens are left out."""
+"""A sample of this many tokens or more has a strip, even if its tokens are left out."""
 _TEXT_SHRINKS_TO, _TREE_SHRINKS_TO = 0.4, 0.3
 _STRIP_COLUMNS = ["token_ids", "token_bytes", "entropy", "token_logprobs"]
 _STRIP_COLUMNS += ["token_logits", "logsumexp"]
@@ -43,7 +43,7 @@ _STRIP_COLUMNS += ["token_logits", "logsumexp"]
 
 @dataclass
 class SizeBudget:
-    """Packed blocks within a size. When it is over, the least remarkable question goes."""
+    """Keeps packed blocks within a size, by dropping those of the least remarkable questions."""
 
     budget: int
     _heap: list[tuple[int, int, str]] = field(default_factory=list)
@@ -132,7 +132,7 @@ def gather(run: RunFolder, index: SampleIndex, survey: Survey, budget: int) -> D
             share = MOST_FOLDED_CHARACTERS // max(folding, 1)
             all_typeset &= add_typesetting(question, run.manifest.kind not in WHOLE, share)
         texts.add(rank, row, pack(question))
-        for sample in question["samples"]:  # `spelled` holds on to some
+        for sample in question["samples"]:  # free the trees, as `spelled` keeps some samples alive
             sample["tree"] = sample["folded_tree"] = None
     kept = texts.blocks()
     spelled = {row: samples for row, samples in spelled.items() if row in kept}

@@ -27,7 +27,7 @@ class Check:
     finding: str
     detail: str = ""
     flag: str | None = None
-    """The questions that it is about."""
+    """The name of the filter that lists the questions concerned."""
 
 
 def headline(s: Summary) -> tuple[str, str]:

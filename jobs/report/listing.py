@@ -29,15 +29,15 @@ Written = Mapping[int, Mapping[str, str]]
 MOST_QUESTIONS = 120_000
 MOST_BYTES = 11_000_000
 LONGEST, SHORTEST = 2000, 24
-"""Characters of a question."""
+"""The list cuts a question's text to a number of characters between these."""
 TALLIED = 6
-"""Leading answers, where whole tallies do not fit. A right one is always there."""
+"""How many leading answers are kept if whole tallies do not fit. Right answers are always kept."""
 MOST_TYPESET = 3000
 MOST_AS_WRITTEN = 5000
-"""Questions whose samples are read again, to list their answers as models wrote them."""
+"""The samples of this many questions are read again, to list answers as models wrote them."""
 _ANSWER = 80
 _RIGHT_VOTES = " right votes"
-"""A column that no kept one is named like."""
+"""The name of a working column. The space sets it apart from the names of kept columns."""
 _GRADED = ["tally", "answers", "samples_correct", "samples_vote"]
 _COLUMNS = ["row", "question_id", "question", "gold", "answer", "votes", "num_samples", "tally"]
 _COLUMNS += ["answers", "samples_correct", "tokens_used", "error", "samples_vote"]

@@ -58,7 +58,7 @@ def render(template: str, assets: list[str], **values: Any) -> Iterator[str]:
 def report_link(run: Folder, home: Folder | None, table: str | None = None) -> str | None:
     """Return a link relative to `home`, the page's folder, so that the two can move together.
 
-    If the page is a table with the file name `table`, the link tells the report the way back.
+    If the page is a table, `table` is its file name, and the report will link back to it.
     """
     if not run.exists(REPORT_FILE):
         return None
@@ -72,7 +72,8 @@ def report_link(run: Folder, home: Folder | None, table: str | None = None) -> s
 def place_under_table(location: str) -> str | None:
     """Return the end of the path of a cell's report, if its sweep or tick has a page.
 
-    A report that is opened from any other path was copied away, and links to no table.
+    `back.js` compares it with the report's address. A report that was copied elsewhere then
+    shows no link to a table.
     """
     with suppress(ManyvoteError):
         run = Folder(location)

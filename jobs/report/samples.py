@@ -26,7 +26,7 @@ from .written import AnswerFinder
 Json = dict[str, Any]
 
 LONGEST_REPLY = 6000
-"""Characters. Of a longer one, only the part around the answer is unfolded."""
+"""In characters. A longer reply has only the part around its answer unfolded."""
 _BEFORE_ANSWER = 1200
 _SHOWN_ANSWER = 120
 _MARKER = re.compile(r"<[^<>]*>")
@@ -180,7 +180,10 @@ def _typeset_with_calls(sample: Json, calls: Sequence[ToolCall], marks_answer: b
 
 
 def _in_pieces(text: str, answer: Span | None, calls: Sequence[ToolCall] = ()) -> Json:
-    """Split a text into what is folded and the rest, since a browser counts otherwise."""
+    """Split a text into what is folded, what precedes the answer, the answer, and what follows.
+
+    The page gets pieces and not offsets, because a browser counts characters differently.
+    """
     start, end = answer or (len(text), len(text))
     own = OwnText(text, calls)
     own_reply = reply_span(own.text)

@@ -1,4 +1,4 @@
-"""What is remarkable about each question, and which to show first. A few dozen bytes each."""
+"""What is remarkable about each question, and which to show first, in a few dozen bytes each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ FLAGS = (
     Flag("Truncated", "At least one sample was cut off, or stops at what looks like a cap.", 1),
     Flag("Members disagree", "The members' own votes did not all give the same answer.", 2),
 )
-"""A question's flags are bits, the first of these lowest."""
+"""A question's flags are bits. The first flag here is the lowest bit."""
 _BITS = {flag.name: 1 << place for place, flag in enumerate(FLAGS)}
 
 _COLUMNS = ["correct", "votes", "num_samples", "tied", "tally", "samples_correct", "error"]
@@ -119,7 +119,8 @@ def survey(run: RunFolder) -> Survey:
 def _members_disagree(run: RunFolder) -> Iterator[bool]:
     """Yield whether each question's members chose different rows of its tally.
 
-    Having no answer is a choice. A member with no samples, or whose vote lacked a score, made none.
+    A vote with no answer counts as a choice. A member with no samples, or whose vote lacked a
+    score, is left out.
     """
     columns = ["ballot_members", "member_winners", "member_composites"]
     voting = ["answers", "tally", *(["samples_vote"] if run.job.pools_by_output else [])]

@@ -50,10 +50,11 @@ class Group:
     size: int
     right: int
     wrong: int
-    """A group can have both: tests and graders judge each sample, and 50% is pooled with 50."""
+    """A group can be both right and wrong: tests and graders judge each sample, and 50% pools
+    with 50."""
     by_member: list[int]
     points: int | None
-    """Of a program, the samples that gave the same output as it did, summed over the inputs."""
+    """For programs: how many samples gave the group's output, summed over the inputs."""
 
 
 class Tally:
@@ -83,7 +84,7 @@ class Tally:
 
     def _read_inputs(self) -> list[str]:
         row, text, name = (self._question[key] for key in ("row_json", "question", "question_id"))
-        with suppress(InputError):  # an older run may have tests that are refused today
+        with suppress(InputError):  # an older run may have tests that `read_problem` refuses
             return read_problem(
                 json.loads(row or "{}"), text or "", name, self._run.job.data
             ).inputs
@@ -170,7 +171,7 @@ class Tally:
 
 
 def _outputs_by_input(stored: str | None, inputs: int) -> dict[int, str | None]:
-    """Read a program's outputs. Of a long list, `results/` keeps only the last ones."""
+    """Read a program's outputs. `results/` keeps only the end of a long list."""
     if stored and stored.startswith("["):
         with suppress(ValueError):
             return dict(enumerate(json.loads(stored)))

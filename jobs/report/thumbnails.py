@@ -8,7 +8,7 @@ from ..store.contents.images import read_image
 from ..store.storage.folder import Folder
 
 _SIDES = ((100, 1024), (300, 640))
-"""Up to so many images, the longest side in pixels."""
+"""Each pair is a number of images, and the longest side in pixels for up to that many."""
 _LEAST_SIDE = 384
 
 

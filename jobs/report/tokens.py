@@ -15,7 +15,7 @@ MOST_ALTERNATIVES = 10
 FEWEST_BARS, MOST_BARS, BAR_TOKENS = 16, 64, 4
 MOST_PEAKS = 8
 LOWEST_PEAK = 0.25
-"""Nats, from which `tokens.js` shades a token."""
+"""In nats. It is the least uncertainty at which `shading.js` shades a token."""
 _MISSING = -(2**31)
 
 

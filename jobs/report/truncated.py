@@ -19,12 +19,12 @@ from ..store.run_folder import RunFolder, read_part
 @dataclass(frozen=True)
 class Truncated:
     counts: NDArray[np.int32]
-    """By row."""
+    """The number of truncated samples, by row."""
     capped_from: int | None
     """Recorded samples of at least this length stop at the cap that the summary reports."""
 
     def mark(self, sample: dict[str, Any]) -> None:
-        """Give a sample of the page its `truncated` key, if it is."""
+        """Set the `truncated` key of a page's sample, if the sample is truncated or probably so."""
         if sample["ended_by"] in TRUNCATED:
             sample["truncated"] = "certainly"
         elif self.capped_from and (sample["generated_tokens"] or 0) >= self.capped_from:
@@ -32,7 +32,10 @@ class Truncated:
 
 
 def find_truncated(run: RunFolder, used: NDArray[np.int32]) -> Truncated:
-    """`used` is each row's number of samples. The summary is written later, and is not read."""
+    """Count each row's truncated samples among the first `used[row]`.
+
+    The cap is found again here, because the summary is written after the report.
+    """
     files, counts = read_index(run.folder).files, np.zeros(len(used), np.int32)
 
     def endings() -> Iterator[tuple[NDArray[Any], ...]]:
@@ -58,7 +61,7 @@ def find_truncated(run: RunFolder, used: NDArray[np.int32]) -> Truncated:
 
 
 def _has_lengths(run: RunFolder) -> bool:
-    """Whether the recording gives its samples' lengths. An estimate shows no cap."""
+    """Whether the recording gives its samples' lengths. Estimated lengths cannot show a cap."""
     parts = (read_part(run, part, ["recorded_tokens"]) for part in run.manifest.parts)
     return not any(part["recorded_tokens"].null_count for part in parts)
 

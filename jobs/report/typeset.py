@@ -85,7 +85,7 @@ def typeset_answer(text: str | None) -> Node | None:
 
 
 def _pieces(text: str, answer: Span | None) -> list[tuple[Span, Node]]:
-    """Yield what Markdown must not see, in order."""
+    """Return the pieces that Markdown must not see, in order."""
     pieces: list[tuple[Span, Node]] = []
     for found in _PIECES.finditer(text):
         kind = str(found.lastgroup)

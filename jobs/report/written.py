@@ -18,7 +18,7 @@ from ..voting.ballots import BallotReader
 Json = Mapping[str, Any]
 Span = tuple[int, int]
 ReadSamples = Callable[[Sequence[tuple[int, int]], Sequence[str]], Iterable[pa.Table]]
-"""From samples, by row and index, and the names of columns, to tables of them."""
+"""Takes samples, as (row, index), and the names of columns. Returns tables of those samples."""
 
 RESULT_COLUMNS = ["row", "tally", "answers"]
 """What `written_tallies` needs of a row of `results/`."""
@@ -66,7 +66,7 @@ class AnswerFinder:
     def written_tallies(
         self, results: Sequence[Json], read: ReadSamples
     ) -> dict[int, dict[str, str]]:
-        """Return, by row and stored answer, the commonest way in which its first samples wrote it.
+        """Return how each answer's first samples most often wrote it, by row and stored answer.
 
         An answer that is written as it is stored is left out.
         """

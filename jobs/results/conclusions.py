@@ -47,9 +47,9 @@ def ensemble_verdict(s: Summary) -> tuple[str, str] | None:
 
 
 def enough_for_the_vote(s: Summary) -> str | None:
-    """Say from how many samples on maj@k gains at most a point, as far as the run can show."""
+    """Say how many samples bring maj@k within a point of its best, if the run can show that."""
     curve = {point["k"]: point["accuracy"] for point in s["maj_at_k"]}
-    # A curve leaves out each k at which it is incomplete, and then k=1 is the first to go.
+    # A curve omits each k at which it is incomplete, and k=1 is the first that it omits.
     if len(curve) < 2 or 1 not in curve or s["estimates"]["note"] or not any(curve.values()):
         return None
     most, best = max(curve), max(curve.values())

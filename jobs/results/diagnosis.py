@@ -38,14 +38,14 @@ class Symptoms:
     nan: int = 0
     unparsed: int = 0
     unparsed_finished: int = 0
-    """Those that neither their ending nor an open think block explains."""
+    """Unparsed samples that neither their ending nor an open think block explains."""
     cut_off_thinking: int = 0
     stopped_thinking: int = 0
-    """Those that stopped by themselves, and never closed their think block."""
+    """Samples that stopped by themselves, and never closed their think block."""
     several: int = 0
     """Questions with more than one sample."""
     identical: int = 0
-    """Those whose samples are all the same text."""
+    """Questions whose samples are all the same text."""
 
     @classmethod
     def of(cls, ballots: Sequence[Ballot]) -> Self:
@@ -77,7 +77,7 @@ class Symptoms:
     def warnings(self, job: Job, final: bool = False) -> dict[str, str]:
         """Return the warnings, each under a code that stays the same while its figures change.
 
-        Quiet until there is enough evidence, unless these are all the samples there will be.
+        There are none until there is enough evidence, unless `final` says that no more will come.
         """
         enough = self.samples >= ENOUGH_SAMPLES and self.questions >= ENOUGH_QUESTIONS
         if not self.samples or not (final or enough):
@@ -177,10 +177,11 @@ class Symptoms:
 def length_cap(longest: Mapping[int, int], samples: int) -> dict[str, int] | None:
     """Find a length at which samples with unknown endings pile up.
 
-    `longest` counts those near the top.
+    `longest` counts the samples at each length near the maximum.
 
     Lengths thin out towards their maximum, so the top fiftieth of the range should hold fewer than
-    the stretches below it. A band, since a cap on prompt and sample together blurs the pile.
+    the stretches below it. The test looks at a band and not at one length, because a cap on prompt
+    and sample together blurs the pile.
     """
     top = max(longest, default=0)
     width = math.ceil(top / 50)

@@ -1,6 +1,6 @@
 """What is written beside a run's score, wherever the score is shown.
 
-Each function takes `Run.summary`.
+Each `summary` is a `Run.summary`.
 """
 
 from collections.abc import Mapping

@@ -27,7 +27,10 @@ class MissingSampleError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """With no ballots, that of a failed question: wrong if it must fail again, else ungraded."""
+    """One question's vote.
+
+    A failed question has no ballots. It is wrong if it would fail again, and otherwise ungraded.
+    """
 
     error: str | None = None
     may_be_retried: bool = False
@@ -81,7 +84,7 @@ class Outcome:
 
     @property
     def is_undecided(self) -> bool:
-        """Whether the job's own method is."""
+        """Whether the job's own method lacks a score that could change its answer."""
         return bool(self.ballots and self.error)
 
     @property
@@ -151,8 +154,8 @@ def count_question(
 ) -> Outcome:
     """Pool the ballots that the vote uses.
 
-    `failure` stands only if the vote needs a sample that it left undrawn. `stopped_at` is where the
-    rule fired as the samples were drawn, if it did: only past that may there be a hole.
+    `failure` counts only if it left a sample undrawn that the vote needs. `stopped_at` is where the
+    rule fired while the samples were drawn, if it did. Only samples after that may be missing.
     """
     if not cap:
         failure = failure or NOT_RECORDED

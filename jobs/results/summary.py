@@ -322,7 +322,7 @@ def _time(manifest: Manifest, total: PartStats, spent: int) -> Json:
 
 
 def _tokens_per_step(manifest: Manifest) -> float | None:
-    """It is unknown where another run drew all the samples, and may have drafted."""
+    """Return the tokens per step, or None if another run drew all samples and may have drafted."""
     tokens, steps = manifest.step_counts
     if steps:
         return tokens / steps

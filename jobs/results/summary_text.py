@@ -35,7 +35,7 @@ def closing_lines(run: RunFolder) -> Iterator[str]:
 
 
 def headline_fact(s: Summary) -> tuple[str, str | None]:
-    """Return the run's one figure: its vote's accuracy, or without a gold its agreement."""
+    """Return the run's main figure: its vote accuracy, or its agreement if it has no gold."""
     if has_gold(s):
         return "Vote accuracy", listed(score_text(s), f"by {s['method']}", truncation_mark(s))
     if not s["samples"]:

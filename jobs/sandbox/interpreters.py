@@ -23,7 +23,7 @@ BUDGET_BYTES = 4 << 30
 MOST_INTERPRETERS = 512
 _STARTING_BYTES = 8 << 20
 _ROOMY = 0.75
-"""Of the budget. The rest is left for running calls to grow into."""
+"""The share of the budget that new calls may fill. Running calls may grow into the rest."""
 _WARM = (
     *("numpy.random", "scipy.integrate", "scipy.optimize", "scipy.special", "sympy"),
     # SymPy imports these only as it first adds, solves, simplifies and integrates.
@@ -48,7 +48,7 @@ class _LostError(Exception):
 
 
 class Interpreter:
-    """One sample's. It has a process only from its first call, and while the pool has room."""
+    """One sample's interpreter. It has a process from its first call, while the pool has room."""
 
     def __init__(
         self, pool: "InterpreterPool", spec: AnswersSpec, seed: int, history: Iterable[str] = ()
@@ -124,19 +124,19 @@ class Interpreter:
 
 
 class InterpreterPool:
-    """Use it from one event loop."""
+    """Keeps a worker's interpreters within a memory budget. Use it from one event loop."""
 
     def __init__(
         self, spec: AnswersSpec, budget: int = BUDGET_BYTES, imports: Sequence[str] = _WARM
     ) -> None:
-        """Of `spec`, only the sandbox and its packages are the pool's."""
+        """`spec` sets the sandbox and its packages. Each interpreter has limits of its own."""
         self._spec, self._budget, self._imports = spec, budget, imports
         self._held = ExitStack()
         self._thread = ThreadPoolExecutor(1, "sandbox")  # bubblewrap ends with the thread it is on
         self._requests: socket.socket | None = None
         self._idle: dict[Interpreter, None] = {}
         self._busy: dict[Interpreter, None] = {}
-        """Both in the order in which they became so."""
+        """Both are ordered by when each interpreter became idle or busy."""
         self._has_changed = asyncio.Event()
 
     @property

@@ -139,7 +139,7 @@ def _bubblewrap(python: str, packages: list[str], nests: bool) -> list[str]:
     libraries = (os.path.join(sys.base_prefix, name) for name in ("lib", sys.platlibdir))
     system = [*_SYSTEM, "/etc/ld.so.cache", *_shared_libraries()]
     readable = dict.fromkeys([*system, *libraries, python, *packages])
-    # Before 0.8 it has neither. The supervisor counts files as memory all the same.
+    # Before 0.8, bubblewrap lacks --disable-userns and --size. Files still count as memory.
     is_recent = _knows(program, "--disable-userns")
     size = ["--size", str(SCRATCH_BYTES)] if is_recent else []
     # The kernel mounts a new /proc only beside one that is whole, and bubblewrap's own is not.

@@ -16,15 +16,17 @@ _LIBRARY = rf"(?:{'|'.join(LIBRARIES)})\b(?:\.(?!_)\w+)*"
 
 class Ran(NamedTuple):
     limit: str | None
-    """The one that it was ended for: `time`, `memory`, `processes` or `output`."""
+    """The limit that ended the program: `time`, `memory`, `processes` or `output`."""
     status: int
     stdout: str
     reports: list[Any]
 
 
 class Sandbox:
-    """Starts as it is needed, and again after any program that has left a trace. Use it from one
-    thread: bubblewrap dies with the one that started it."""
+    """A sandbox that starts when it is needed, and again after any program that left a trace.
+
+    Use it from one thread, because bubblewrap dies with the thread that started it.
+    """
 
     def __init__(self, spec: AnswersSpec) -> None:
         self._spec, self._held = spec, ExitStack()

@@ -1,1 +1,1 @@
-"""Reading finished runs: compare, table, simulate, export and show."""
+"""Reading runs: status, show, report, table, compare, simulate, export, and planning by a pilot."""

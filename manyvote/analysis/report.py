@@ -1,4 +1,4 @@
-"""Writing a report again. That of many runs is their table, which links to their own."""
+"""Writing a report again. The report of many runs is their table, which links to each run's."""
 
 import logging
 from pathlib import Path
@@ -64,7 +64,7 @@ def _report_cells(found: Found, out: Path | None) -> str:
 
 
 def write_table_page(folder: Folder) -> None:
-    """Write the page of a sweep or a tick that has ended. A fault here costs no result."""
+    """Write the page of a sweep or a tick that has ended. A `ManyvoteError` is only logged."""
     try:
         if folder.exists(CELLS_FILE):  # the tick of a lone job is a run, and has its report
             _write_table(cells_in(folder, keep_deleted=True), folder)

@@ -18,7 +18,7 @@ _FILES = (".yaml", ".yml", ".json")
 def find_cells(*sources: str | os.PathLike[str], keep_deleted: bool = False) -> Found:
     """Find the runs of these sources.
 
-    A schedule means its latest tick, and a sweep's file the folder that it has without `--out`.
+    A schedule means its latest tick. A sweep's file means the folder that it has without `--out`.
     With `keep_deleted`, a checkpoint that is gone keeps the last run that it had.
     """
     if not sources:

@@ -42,7 +42,7 @@ def _look_at_cells(source: str) -> dict[str, Any]:
     if alive := any(cell["driver_alive"] for cell in cells):
         state = "running"
     elif states <= {"finished", "failed"}:
-        state = min(states)
+        state = min(states)  # "failed" sorts before "finished"
     else:
         state = "missing" if states == {"missing"} else "interrupted"
     seen = {"state": state, "driver_alive": alive, "location": str(found.folder)}

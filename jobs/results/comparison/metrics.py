@@ -1,7 +1,7 @@
 """What is compared between two runs, question by question.
 
-Only the samples that a question draws whatever they say are counted, as in the summary's sample
-accuracy, so a stopping rule biases nothing. A question or sample with no verdict is left out.
+Only the samples drawn before a stopping rule could first fire are counted, as in the summary's
+sample accuracy, so the rule biases nothing. A question or sample with no verdict is left out.
 """
 
 from collections.abc import Iterator
@@ -25,14 +25,14 @@ from .paired import LEVEL, Change, mean_change, vote_change
 class Metric(NamedTuple):
     label: str
     better: int
-    """The sign of a change for the better. 0 where neither is."""
+    """The sign of a change for the better. It is 0 where neither direction is better."""
     is_share: bool = True
 
     def value(self, value: float) -> str:
         return percent(value) if self.is_share else count(value)
 
     def change(self, difference: float) -> str:
-        """Write a difference in its unit. Only 0 is written as 0, or an interval would mislead."""
+        """Format a difference in its unit. Only 0 is written as 0, or an interval would mislead."""
         if not (size := 100 * difference if self.is_share else difference):
             return "0.0"
         digits = 0 if abs(size) >= 100 and not self.is_share else 1
@@ -76,7 +76,7 @@ def measure(
 
 
 def _read_values(run: RunFolder) -> dict[str, NDArray[np.float32]]:
-    """Read each metric by question, and all but the vote's by sample. What is unknown is NaN."""
+    """Read vote accuracy by question, and the other metrics by sample. NaN means unknown."""
     counted = unbiased_counts(run)
     shape = len(counted), counted.max(initial=1)
     values = {name: np.full(shape, np.nan, np.float32) for name in METRICS if name != "accuracy"}

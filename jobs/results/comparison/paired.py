@@ -17,7 +17,7 @@ from ..statistics.means import Z
 LEVEL = 0.05
 """A change is significant when its p-value is below this."""
 _DIGITS = 12
-"""Past these, a sum of floats is noise, which must not decide a tie with a threshold."""
+"""Further digits of a sum of floats are noise, which must not decide a tie with a threshold."""
 _LEVELS = 256
 
 
@@ -80,7 +80,7 @@ def vote_change(a: NDArray[np.bool_], b: NDArray[np.bool_]) -> Change | None:
 
 
 def mean_change(a: NDArray[Any], b: NDArray[Any], is_share: bool = True) -> Change | None:
-    """Measure the change in mean accuracy. Rows are questions, and columns samples or NaN.
+    """Measure the change in a mean. Rows are questions, and columns are samples or NaN.
 
     A question that has no sample on one side is left out.
     """
@@ -168,7 +168,10 @@ def sign_flip(differences: NDArray[np.float64]) -> float:
 
 
 def _whole_steps(differences: NDArray[np.float64]) -> NDArray[np.int64]:
-    """In the coarsest unit that fits them all, or else rounded, which leaves the test exact."""
+    """Return the differences as whole numbers of the coarsest unit that fits them all.
+
+    If no unit fits, they are rounded, which leaves the test exact.
+    """
     scaled = differences / (np.abs(differences).max(initial=0) or 1)
     levels = np.arange(1, _LEVELS + 1)
     multiples = np.outer(levels, np.unique(np.abs(scaled))[-_LEVELS:])

@@ -57,7 +57,7 @@ class Result(NamedTuple):
 
     @property
     def is_retryable(self) -> bool:
-        """Whether it has no vote, for a reason that says nothing of the model."""
+        """Whether the question has no vote, for a reason that says nothing about the model."""
         return self.error is not None and not self.is_lost
 
     @property
@@ -152,7 +152,7 @@ def _hash(value: object) -> int:
 
 
 def pair_rows(a: Results, b: Results, answers: AnswerFormat) -> Pairs:
-    """Pair questions by their text, and then the rest by id where the golds bear that out."""
+    """Pair questions by their text, and then the rest by id where their golds confirm it."""
     partners = np.full(len(a), -1)
     counted = (np.unique(side.unordered, return_counts=True) for side in (a, b))
     is_repeated = np.isin(a.unordered, np.concatenate([v[count > 1] for v, count in counted]))
@@ -188,7 +188,7 @@ def _matches(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Match the rows that have no partner yet.
 
-    The nth with a key goes with the other side's nth.
+    Where several rows share a key, the nth of one side goes with the nth of the other.
     """
     free_a, free_b = np.flatnonzero(partners < 0), np.setdiff1d(np.arange(len(keys_b)), partners)
     free_a = free_a[np.argsort(keys_a[free_a], kind="stable")]
@@ -205,7 +205,7 @@ def _have_ids(x: Result, y: Result) -> bool:
 
 
 def _borne_out(by_id: Pairs, answers: AnswerFormat) -> NDArray[np.bool_]:
-    """Mark the pairs of one id that are one question, reworded or stored without its text."""
+    """Mark the pairs by id that are the same question, reworded or stored without its text."""
     is_same, golds = np.zeros(len(by_id), bool), Counter[bool | None]()
     for place, (x, y) in enumerate(by_id):
         agree = golds_agree(x, y, answers)
@@ -242,7 +242,7 @@ def gold_for(x: Result, y: Result, answers: AnswerFormat) -> str | None:
 
 
 def golds_agree(x: Result, y: Result, answers: AnswerFormat) -> bool | None:
-    """Return None if either question has no gold."""
+    """Return whether the two golds are the same answer, or None if either is missing."""
     if not (x.gold and y.gold):
         return None
     if x.gold == y.gold and not moved_letters(x, y, answers):

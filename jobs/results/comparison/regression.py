@@ -1,7 +1,7 @@
 """The regression gate: has a run got worse by more than chance explains?
 
-Every metric is tested and told. Those in `gate.metrics` can trip, and they share `alpha`. A run
-is tested against a baseline and against an anchor, which catches small falls that add up.
+Every metric is tested and reported. Only those in `gate.metrics` can trip the gate, and they share
+`alpha`. A run is tested against a baseline, and against an anchor to catch small falls that add up.
 """
 
 from collections.abc import Iterator, Mapping
@@ -76,7 +76,7 @@ def check_regression(
     cells: int = 1,
     anchor: RunFolder | None = None,
 ) -> dict[str, Any] | None:
-    """Return the outcome, or None where a whole run shares no gated metric with the baseline."""
+    """Return the outcome, or None if the run has no gaps and no gated metric can be compared."""
     alpha = gate.alpha / cells / len(gate.metrics) / (2 if anchor else 1)
     outcome, incomplete = _against(baseline, run, gate, alpha), has_gaps(run)
     if not (incomplete or any(outcome["metrics"][name] for name in gate.metrics)):
@@ -99,9 +99,9 @@ def check_regression(
 
 
 def _against(baseline: RunFolder, run: RunFolder, gate: GateSpec, alpha: float) -> dict[str, Any]:
-    """Compare a run with a baseline. New data is not a worse model.
+    """Compare a run with a baseline, so that changed data is not taken for a worse model.
 
-    So questions whose text changed are left out, and from the accuracies those whose gold did.
+    A question whose text changed is left out. One whose gold changed counts in no accuracy.
     """
     a, b = read_results(baseline), read_results(run)
     rows = pair_rows(a, b, baseline.manifest.answer_format).rows

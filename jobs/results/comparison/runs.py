@@ -14,7 +14,7 @@ from .metrics import measure, notes
 from .pairing import HOW_TO_PAIR, Result, pair_rows, read_results
 
 TEST = ("difference", "difference_interval", "p_value")
-"""The keys of a `Change` that, for accuracy, also stand at the top of a comparison."""
+"""A comparison repeats these keys of the vote accuracy's `Change` at its top level."""
 
 _DOUBTS: dict[str, Callable[[Result, Result], bool]] = {
     "The data differ: {} have one id but another text or other choices.": (

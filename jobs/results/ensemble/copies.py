@@ -35,7 +35,7 @@ class UsedSamples:
 
     @cached_property
     def _table(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Where each row begins, and all samples in order. One that is lost has the length -1."""
+        """Where each row begins, and all samples in order. A lost sample has the length -1."""
         folder, used = self.run.folder, self.run.results(["num_samples"])[0].to_numpy()
         starts = np.append(0, used.cumsum())
         texts, files = np.full((starts[-1], 2), -1), folder.files("samples", ".parquet")
@@ -67,7 +67,7 @@ def are_copies(a: UsedSamples, b: UsedSamples, rows: NDArray[np.int64]) -> bool:
 
 
 def _same_origin(a: RunFolder, b: RunFolder) -> bool | None:
-    """Whether the settings make these one draw. None where only the samples can tell."""
+    """Whether the settings show that both runs drew the same samples. None if they cannot tell."""
     x, y = a.job, b.job
     if x.model and y.model and (x.model, x.revision, x.lora) != (y.model, y.revision, y.lora):
         return False

@@ -41,14 +41,14 @@ class Entrant(NamedTuple):
 
 class SharedQuestion(NamedTuple):
     results: list[Result]
-    """Each member's, the lead's first."""
+    """Each member's result, with the lead's first."""
     gold: str | None
 
 
 @dataclass(frozen=True)
 class Ensemble:
     members: list[Entrant]
-    """The first leads: its questions, option letters and grading are the ensemble's."""
+    """The first is the lead. The ensemble takes its questions, option letters and grading."""
     rows: NDArray[np.int64]
     """For each shared question, its row in each member."""
     warnings: list[str]

@@ -175,7 +175,10 @@ class _Ballot:
 def _failure(
     ensemble: Ensemble, question: SharedQuestion, by_member: Sequence[Sequence[_Ballot]]
 ) -> Failure | None:
-    """Return why the question has no vote. Without a member, it would be another ensemble's."""
+    """Return why the question has no vote, if it has none.
+
+    One member's retryable failure is enough: the vote without it would be another ensemble's.
+    """
     voted = {ballot.rank for own in by_member for ballot in own}
     for rank, (member, result) in enumerate(zip(ensemble.members, question.results, strict=True)):
         if rank not in voted and result.is_retryable:
@@ -195,7 +198,7 @@ def _in_hashed_order(ballots: list[_Ballot], question: Result, kind: Kind) -> li
 
     def place(ballot: _Ballot) -> tuple[bool, str, str, int]:
         answer, text = answers[ballot.answer], ballot.record.sample.text
-        # Those that a stopping rule could not have spared come first, as in a lone run.
+        # Samples drawn before a stopping rule could first fire come first, as in a lone run.
         return ballot.is_biased, digest([salt, answer]), digest([salt, text]), ballot.rank
 
     return sorted(ballots, key=place)
@@ -233,7 +236,7 @@ class _Source:
     def _with_unit(self, answer: str | None, sample: Sample, question: Result) -> str | None:
         """Restore an answer's unit.
 
-        A run omits one that its samples agree on, but another's may differ.
+        A run omits a unit that its samples agree on, but another member's unit may differ.
         """
         if answer is None or self.run.manifest.kind not in QUANTITIES:
             return answer

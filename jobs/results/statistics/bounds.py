@@ -9,10 +9,11 @@ from .means import Mean
 
 @dataclass(slots=True)
 class BoundedMean:
-    """What has no verdict is left out. If it could move the mean far, the mean is withheld."""
+    """A mean that leaves out what has no verdict. It is withheld if that could move it far."""
 
     _certain: Mean = field(default_factory=Mean)
-    # The other questions: by their verdicts alone, and with the rest all wrong or all right.
+    # Each question that lacks a verdict is scored in three ways: by the verdicts that it has,
+    # with the missing ones all wrong, and with them all right.
     _partial: Mean = field(default_factory=Mean)
     _low: Mean = field(default_factory=Mean)
     _high: Mean = field(default_factory=Mean)
@@ -52,7 +53,10 @@ class BoundedMean:
 
     @property
     def bounds(self) -> list[float] | None:
-        """The mean if all that is ungraded were wrong, and were right. None if nothing is."""
+        """The mean if all that is ungraded were wrong, and if it were right.
+
+        It is None if everything is graded.
+        """
         if not self._low.count:
             return None
         return [(self._certain + end).value or 0.0 for end in (self._low, self._high)]

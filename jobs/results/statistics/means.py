@@ -55,7 +55,10 @@ class Mean:
 
     @property
     def difference_interval(self) -> list[float] | None:
-        """For paired differences, from -1 to 1: normal, after adding half a question each way."""
+        """The normal interval for paired differences, from -1 to 1.
+
+        Half a gained and half a lost question are added to the variance first.
+        """
         if (difference := self.value) is None:
             return None
         padded = self + Mean(1, 0, _ONE**2)
@@ -66,9 +69,7 @@ class Mean:
 def stratified_interval(scores: Sequence[tuple[float, Sequence[float]]]) -> list[float]:
     """Return the score interval for the mean of several shares, each with its `interval`.
 
-    For one share this is Wilson's interval, and for equal shares it is that of them all pooled.
-
-    For one share this is Wilson's interval, and for equal shares it is that of them all pooled.
+    For one share this is Wilson's interval. For equal shares it is that of their pooled trials.
     """
     from scipy.optimize import brentq  # slow to import, and only a table needs it
 

@@ -62,7 +62,10 @@ class RerunError:
 
 
 def rerun_range(error: float) -> float:
-    """Return the half-width of the 95% range that a rerun's score falls in."""
+    """Return the half-width of the 95% range of a run's score around the mean of many reruns.
+
+    Both of two runs carry this noise, so their gap may be 1.4 times as large.
+    """
     return Z * error
 
 

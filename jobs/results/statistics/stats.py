@@ -1,4 +1,4 @@
-"""What the summary needs from a part. It adds up, and its size is flat in the questions."""
+"""What the summary needs from a part. Parts add up, and more questions take no more memory."""
 
 import json
 from collections import Counter, defaultdict
@@ -43,7 +43,7 @@ class PartStats:
     cost: Counter[str] = field(default_factory=Counter)
     symptoms: Symptoms = field(default_factory=Symptoms)
     unbiased_symptoms: Symptoms = field(default_factory=Symptoms)
-    """Those of the samples drawn before a stopping rule can fire. Rates come from these."""
+    """The symptoms of the samples drawn before a stopping rule can fire. Rates come from these."""
     groups: dict[str, dict[str | None, Means] | None] = field(default_factory=dict)
     """By `keep` column and value. None for a column of ids or free text."""
     scores: ScoreStats = field(default_factory=ScoreStats)
@@ -86,7 +86,7 @@ class PartStats:
         """Count one question. `sizes` are the curves' values of k."""
         used, votes = len(outcome.ballots), outcome.winner.votes
         step = votes * AGREEMENT_STEPS // max(used, 1)
-        if used < outcome.cap:  # as `export` filters: 3 of 3 is not 64 of 64
+        if used < outcome.cap:  # 3 of 3 is weaker than 64 of 64, so take `export`'s lower bound
             step = int(least_agreement(votes, used, outcome.cap) * AGREEMENT_STEPS)
         self.counts["questions"] += 1
         self.counts["agreement", step] += 1
@@ -124,7 +124,7 @@ class PartStats:
                 self._add_to_group(column, _label(value), own)
 
     def add_draws(self, outcome: Outcome, grader: Grades, owners: Sequence[int] | None) -> None:
-        """Count the samples behind a question's sample accuracy, by member if it has `owners`."""
+        """Count a question for the rerun range. `owners` has each sample's member, if any."""
         if not grader.has_gold or outcome.may_be_retried:
             return
         grades = outcome.sample_grades(grader)[: outcome.unbiased]

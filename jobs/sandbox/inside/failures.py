@@ -74,13 +74,13 @@ def describe(error: BaseException, code: str, tests: Tests | None) -> str:
             lines += _values(places, tests)
     if not lines:
         return text
-    colon = "" if ":" in text else ":"  # a summary takes what precedes the first for the kind
+    colon = "" if ":" in text else ":"  # the summary reads the kind up to the first colon
     return f"{text}{colon}\n" + shortened("\n".join(lines), _VALUES)
 
 
 @contextlib.contextmanager
 def _briefly() -> Iterator[None]:
-    """Give up on a fault or after a moment: an object's `repr` is the program's own code."""
+    """Abandon the block if it raises or is slow, since a `repr` is the program's own code."""
 
     def expire(*_: object) -> NoReturn:
         raise KeyboardInterrupt  # `reprlib` would swallow an Exception

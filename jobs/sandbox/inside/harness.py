@@ -1,6 +1,6 @@
 """Inside the sandbox: the names that a program is given, and how its tests run beside it.
 
-Tests cannot replace a program's names, and no object passes them by equalling everything.
+Tests cannot replace a program's names. An object that equals everything fails the tests.
 """
 
 import ast
@@ -22,7 +22,7 @@ Span = tuple[int, int, int, int]
 TESTS_FILE = "<tests>"
 _CHECK, _NOTE, _FORGET = "__honest__", "__note__", "__forget__"
 RUN_SUITES = "__run_suites__"
-"""A script ends with a call of this, on the test functions and classes that it does not run."""
+"""A script ends by calling this on the test functions and classes that it does not run itself."""
 LONG_LINE = 1000
 """A list that is assigned on a line of more characters is data, and is not looked into."""
 _ATOMS = {int, float, complex, bool, str, bytes, type(None)}
@@ -58,7 +58,7 @@ def leetcode_names() -> dict[str, Any]:
 
 
 def supply_leetcode_names() -> None:
-    """As built-in names, so that any name of the program or its tests comes before them."""
+    """Add LeetCode's names as built-ins, so that the program and its tests can shadow them."""
     vars(builtins).update(leetcode_names())
     sys.setrecursionlimit(50_000)
 
@@ -164,7 +164,7 @@ def _programs_calls(assertions: list[Any], nodes: list[ast.AST]) -> set[ast.AST]
 
 
 def _forget_once_passed(assertion: Any) -> None:
-    """Have a passed assertion drop its values, so that none lives longer than it would have."""
+    """Make an assertion drop its kept values once it passes, so that they hold no memory."""
 
     def placed(node: ast.expr) -> ast.expr:
         return ast.copy_location(node, assertion)
@@ -209,7 +209,7 @@ def honest(value: object) -> object:
 
 
 def _with_own_operators(value: object) -> Iterator[object]:
-    """`value` and what comparing it would look at, where Python code decides the comparison."""
+    """Yield `value` and each object inside it, if it is compared by the program's own code."""
     seen: dict[int, object] = {}
     level: list[Any] = [value]
     while not _ATOMS.issuperset(map(type, level)):
@@ -231,7 +231,11 @@ def _with_own_operators(value: object) -> Iterator[object]:
 
 @cache
 def _traits(kind: type) -> tuple[bool, bool, bool]:
-    """Whether it has operators that neither C nor the tests define, has parts, and is an array."""
+    """Return three facts about a type.
+
+    They are whether it has operators that neither C nor the tests define, whether `==` may look
+    at its parts, and whether it is a NumPy array.
+    """
     if kind.__module__ == f"{__package__}.small_pytest" or kind.__name__ == "_Call":
         return False, False, False  # a test's `approx(...)` or `mock.call(ANY)`
     found = [
@@ -247,7 +251,7 @@ def _traits(kind: type) -> tuple[bool, bool, bool]:
 
 
 def _equals_everything(value: Any) -> bool:
-    """No honest value equals, or is close to, two values that differ."""
+    """Whether the value equals, or is close to, two values that differ. No honest value does."""
 
     def holds(test: Callable[[Any, Any], Any], *others: object) -> bool:
         with contextlib.suppress(Exception):

@@ -9,7 +9,7 @@ import time
 
 MOST_PROCESSES = 32
 MOST_BYTES = 16 << 20
-"""Of output, and of any one file."""
+"""The limit on a program's output, and on any one file."""
 POLL_SECONDS = 0.02
 SCRATCH = ("/tmp", "/dev/shm")
 SCRATCH_BYTES = 64 << 20
@@ -66,7 +66,7 @@ def shared_bytes() -> int:
 
 
 def usage() -> tuple[float, int, set[str]]:
-    """Of all the program's processes: CPU seconds, bytes of memory and files, threads' states."""
+    """Return the program's CPU seconds, its bytes of memory and files, and its threads' states."""
     if not is_sandboxed():
         return 0.0, 0, {"D"}
     ticks = pages = 0
@@ -80,7 +80,10 @@ def usage() -> tuple[float, int, set[str]]:
 
 
 class Watch:
-    """Time counts while a program computes or sleeps, and not while it waits for a busy CPU."""
+    """Checks a program against its limits.
+
+    Time counts while the program computes or sleeps, and not while it waits for a busy CPU.
+    """
 
     def __init__(self, pid: int, seconds: float, memory: int) -> None:
         self._pid, self._memory, self._looked = pid, memory, time.monotonic()
@@ -88,7 +91,7 @@ class Watch:
 
     @property
     def started(self) -> int:
-        """Processes and threads, counted by their ids, so that none ends unseen."""
+        """How many processes and threads were started. Counting ids includes those that ended."""
         return last_pid() - self._pid if is_sandboxed() else 0
 
     def exceeded(self) -> str | None:

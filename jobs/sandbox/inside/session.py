@@ -1,7 +1,7 @@
 """Inside the sandbox: one sample's interpreter, and the process that watches it.
 
 A call and its result are each a line of JSON. The watcher is process 1, so the code cannot signal
-or trace it, and everything that the code started ends with it. Between calls all that is stopped.
+or trace it, and everything that the code started ends with it. Between calls, those are paused.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ from .limits import (
 )
 
 MOST_CHARACTERS = 4000
-"""Of a call's output. The middle of a longer one is left out."""
+"""The most that is kept of a call's output. The middle of a longer output is left out."""
 _REPORTED_GROWTH = 8 << 20
 _IDLE_SECONDS = 1
 

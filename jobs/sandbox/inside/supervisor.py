@@ -51,7 +51,7 @@ class _OutOfTime(BaseException):
 
 
 def _canonical(value: Any) -> str:
-    """Equal for values that are equal, or that differ by rounding."""
+    """Return a text that is the same for equal values, and for those that differ by rounding."""
     if isinstance(value, bool | float):
         return str(int(value)) if value % 1 == 0 else f"{value:.9g}"
     if isinstance(value, dict):
@@ -95,7 +95,7 @@ def _call_each(request: Request, scope: dict[str, Any], report: Report) -> None:
 
 
 def _execute(request: Request, report: Report) -> int:
-    """The exit status. Only a program that returns from its tests has passed them."""
+    """Run a request, and return the exit status. A program passes only if its tests return."""
     is_script = "stdin" in request
     module = types.ModuleType("__main__" if is_script else "solution")
     sys.modules[module.__name__], scope = module, vars(module)
@@ -175,7 +175,7 @@ def _become_program(request: Request, pipes: list[int], token: str) -> NoReturn:
 
 
 def _await_start(pid: int, outlet: int) -> float:
-    """The CPU seconds that the fork took before the program began. A fault in those is ours."""
+    """Return the CPU seconds that the fork took to start. A fault by then is not the program's."""
     written = os.read(outlet, 99) if select.select([outlet], [], [], _IMPORT_SECONDS)[0] else b""
     os.close(outlet)
     if not written:
@@ -185,12 +185,12 @@ def _await_start(pid: int, outlet: int) -> float:
 
 
 def _kills_for_memory() -> list[str]:
-    """The kernel's count of them, on the whole machine."""
+    """Return the kernel's count of processes killed for lack of memory, on the whole machine."""
     return re.findall(r"oom_kill (\d+)", read_text("/proc/vmstat"))
 
 
 def _supervise(request: Request) -> tuple[dict[str, Any], bool]:
-    """The reply, and whether the program started any process."""
+    """Run one program. Return the reply, and whether the program started any process."""
     if "tests" in request:  # here, it is done once for many programs and costs them no time
         harness.compile_tests(request["tests"])
     if request.get("leetcode"):
@@ -239,14 +239,17 @@ def _supervise(request: Request) -> tuple[dict[str, Any], bool]:
 
 
 def _tree(path: str, device: int) -> object:
-    """Deep, since a Python installed under /tmp brings folders there that lead to its mounts."""
+    """Return a folder's names and modes, down to its mounts.
+
+    The top level is not enough, since a Python installed under /tmp brings folders there.
+    """
     found = os.lstat(path)
     names = os.listdir(path) if found.st_dev == device and S_ISDIR(found.st_mode) else []
     return found.st_mode, {name: _tree(f"{path}/{name}", device) for name in names}
 
 
 def _state() -> object:
-    """All that one program could leave for the next."""
+    """Return everything that one program could leave for the next."""
     places = SCRATCH if is_sandboxed() else (".",)
     shared = ("sysvipc/shm", "sysvipc/msg", "sysvipc/sem", "keys", "self/limits")
     folders = [_tree(place, os.stat(place).st_dev) for place in places]
@@ -260,11 +263,11 @@ def _state() -> object:
 def main() -> None:
     shield()
     site.setquit()
-    # What every fork would otherwise set up for itself, at several times the cost of the fork.
+    # Every fork would otherwise set these up for itself, at several times the cost of the fork.
     exec(compile("import bisect, copy, heapq, math, string", "<warm>", "exec"), {})
     tempfile.TemporaryFile(dir=".").close()
     gc.freeze()
-    # On descriptors of its own, so that a program finds its standard streams unused.
+    # Requests and replies get their own descriptors, so that a program's streams start unused.
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "w") as replies:
         fresh, kills = _state(), _kills_for_memory()
         print("{}", file=replies, flush=True)

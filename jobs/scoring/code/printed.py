@@ -37,7 +37,7 @@ def is_same_output(output: str, expected: str, caseless: Sequence[str], is_exact
 
 
 def difference(output: str, expected: str, caseless: Sequence[str], is_exact: bool) -> str:
-    """Quote a wrong output and the expected one. Of long ones, quote where they part."""
+    """Quote a wrong output and the expected one, or of long outputs the first line that differs."""
     got, wanted = output.strip(), expected.strip()
     if max(len(got), len(wanted)) <= _SHOWN:
         return f"{got!r}, not {wanted!r}"

@@ -31,7 +31,7 @@ from .printed import difference, is_same_output, words_of
 
 PASSED = "passed"
 _RULES = 3
-"""Raise it when a program could get another result, so that no stored one is taken for it."""
+"""Raise this number when a change could alter a program's result, so that none is reused."""
 _CALLS_IN_A_LIMIT = 20
 _SHOWN_INPUT = 400
 _SECONDS_BESIDE_A_REFERENCE = 120

@@ -29,7 +29,7 @@ def _identities(cells: list[FoundCell]) -> list[tuple[Hashable, ...]]:
 def pair_cells(a: list[FoundCell], b: list[FoundCell]) -> list[CellPair]:
     """Pair cells by name, then by their jobs, and then by their labels.
 
-    A key pairs only cells that are alone in having it, so one model is never taken for another.
+    A key pairs cells only if it is unique on both sides, so one model is never taken for another.
     """
     partners: dict[str, FoundCell] = {}
     for keys_a, keys_b in zip(
@@ -47,7 +47,7 @@ def pair_cells(a: list[FoundCell], b: list[FoundCell]) -> list[CellPair]:
 
 
 def _pairs(a: Found, b: Found) -> list[CellPair]:
-    """Pair the cells. A lone run, such as a base model's, stands against each of its benchmark."""
+    """Pair the cells. A lone run, such as a base model's, pairs with each cell on its benchmark."""
 
     def lone(found: Found, other: FoundCell) -> FoundCell | None:
         (run,) = found.cells

@@ -14,7 +14,7 @@ from ...jobs.store.storage.parquet import DamagedFileError
 
 Flip = Mapping[str, Any]
 MOST_AS_WRITTEN = 1000
-"""Flips whose samples are read again. Later ones show their stored answers."""
+"""The samples of this many flips are read again. Later flips show their stored answers."""
 
 
 def lost_first(flips: Sequence[Flip]) -> list[Flip]:
@@ -34,7 +34,7 @@ def compare_as_written(a: RunFolder, b: RunFolder) -> dict[str, Any]:
 
 
 def _written_votes(run: RunFolder, ids: set[str]) -> dict[str, str]:
-    """Return, by question id, each vote that models wrote otherwise than it is stored."""
+    """Return each voted answer as models wrote it, by question id, if it is stored differently."""
     results = []
     for group in result_groups(run, ["question_id", "answer", *RESULT_COLUMNS]) if ids else ():
         is_wanted = [each in ids for each in group["question_id"].to_pylist()]

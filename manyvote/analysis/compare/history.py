@@ -44,7 +44,7 @@ def latest_rows(rows: Sequence[Row]) -> list[Row]:
 
 def problem_of(row: Row) -> str | None:
     """Say why a run failed or did not pass the gate, if it did either."""
-    if row["gate"] == "tripped":  # the release stored no notes
+    if row["gate"] == "tripped":  # an older gate.json has no notes
         return " ".join(row["gate_notes"]) or "The gate tripped."
     if row["gate"] == INCOMPLETE:
         return " ".join(["The gate did not pass, since a score is incomplete.", *row["gate_notes"]])
@@ -60,7 +60,7 @@ def count_states(rows: Sequence[Row]) -> str:
 
 
 def _tick_of(location: str) -> str | None:
-    """Return the name of the tick that a run is, or lies in."""
+    """Return the name of a run's tick, which is that of its own folder or of the folder above."""
     return next(filter(is_tick_name, location.split("/")[-2:]), None)
 
 

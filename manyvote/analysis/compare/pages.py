@@ -39,7 +39,7 @@ def _linker(home: Folder | None) -> Callable[[str], str | None]:
 
 
 def _side_linker(home: Folder | None) -> Callable[..., str | None]:
-    """Return a function to the address of one side's report, which then says which side it is."""
+    """Return a function that links to one side's report. The link tells the report its side."""
     link = _linker(home)
 
     def side_link(pair: Mapping[str, Any], side: str, question: str | None = None) -> str | None:
@@ -96,7 +96,7 @@ def history_page(rows: Sequence[Row], home: Folder | None = None) -> str:
         if row["accuracy_interval"] and row["created"]:
             seconds = datetime.fromisoformat(row["created"]).timestamp()
             point = {**row, "seconds": seconds, "interval": row["accuracy_interval"]}
-            # Put back at the end, so that the series that ran last are the ones charted.
+            # Move the series to the end, because only the series that ran last are charted.
             series[row["series"]] = [*series.pop(row["series"], []), point]
     lines = [(name, points) for name, points in series.items() if len(points) > 1]
     latest = latest_rows(rows)

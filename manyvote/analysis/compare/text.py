@@ -48,7 +48,7 @@ def metric_rows(result: Json, level: float = LEVEL) -> list[dict[str, str]]:
 @dataclass(frozen=True)
 class CellGrid:
     cells: Sequence[tuple[Json, dict[str, dict[str, str]]]]
-    """Each cell, and its `metric_rows` by their labels. One that was not compared has none."""
+    """Each cell, and its `metric_rows` by their labels. A cell that was not compared has none."""
     labels: list[str]
     headline: str
     grounds: str
@@ -58,7 +58,10 @@ class CellGrid:
 
 
 def cell_grid(result: Json) -> CellGrid:
-    """Return a row for each cell. They share the 5% level, or a large sweep would always change."""
+    """Return a row for each cell.
+
+    The cells share the 5% level. Otherwise a large sweep would nearly always show some change.
+    """
     compared = sum(bool(cell["comparison"]) for cell in result["cells"])
     level, cells, warnings = LEVEL / max(compared, 1), [], []
     for each in result["cells"]:

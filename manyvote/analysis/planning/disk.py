@@ -33,7 +33,7 @@ def disk_use(run: RunFolder) -> DiskUse:
     sizes = {name: sum(size for _, size, _ in folder.versions(name)) for name in folder.names()}
 
     def growing(*names: str) -> int:
-        """Take folders out of `sizes`, but for one footer each, which a tiny run has too."""
+        """Move these folders' bytes out of `sizes`. One footer each stays, as a fixed cost."""
         total = 0
         for name in (name for name in names if name in sizes):
             first = folder.files(name, ".parquet")[:1]

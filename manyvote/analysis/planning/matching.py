@@ -88,14 +88,14 @@ def best_pilot(
 
 
 def model_name(job: Job) -> str:
-    """Recorded samples that name no model go by their file's name."""
+    """Return the name of a job's model. Recorded samples with no model go by their file's name."""
     values = settings(job)
     name = " + ".join(values[key] for key in ("model", "lora") if key in values)
     return name or f"that of {PurePosixPath(values['data.source']).name}"
 
 
 def has_same_model(job: Job, pilot: Job) -> bool:
-    """A folder that has moved is known by its revision, which is a hash of its files."""
+    """Compare names, or else revisions: a moved folder keeps its revision, a hash of its files."""
     revisions = (job.revision, job.lora_revision) == (pilot.revision, pilot.lora_revision)
     return model_name(job) == model_name(pilot) or bool(job.revision and revisions)
 

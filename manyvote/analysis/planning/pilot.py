@@ -52,14 +52,14 @@ class Pilot:
 
     @cached_property
     def keys(self) -> list[QuestionKey]:
-        """Its first questions, by row, whether or not they failed."""
+        """The keys of the pilot's first questions, by row, including those that failed."""
         columns = ["question_id", "question", "gold"]
         tables = (read_part(self.run, part, columns) for part in self._parts)
         return [key for table in tables for key in question_keys(table)]
 
     @cached_property
     def questions(self) -> dict[QuestionKey, PilotQuestion]:
-        """Its first questions, without those that failed."""
+        """The pilot's first questions, without those that failed."""
         index = read_index(self.run.folder)
         return {
             self.keys[row]: question
@@ -102,7 +102,7 @@ class Pilot:
 
     def _ballot(self, answer: str | None, sample: dict[str, Any], signals: list[Signal]) -> Ballot:
         tokens, ended_by = sample["generated_tokens"] or 0, sample["ended_by"]
-        # Recorded samples may not say how they ended, and only pile up at one length.
+        # Recorded samples may not say how they ended. Those piled up at a cap count as truncated.
         cap = (self.summary.get("lengths") or {}).get("cap")
         if cap and tokens > _NEAR_THE_CAP * cap["tokens"]:
             ended_by = "max_tokens"

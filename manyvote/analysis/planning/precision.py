@@ -18,7 +18,7 @@ class Precision:
 
 
 def project_precision(job: Job, work: Workload, graded: int) -> Precision:
-    """`graded` is how many of the job's questions have a gold."""
+    """Project the job's rerun range. `graded` is how many of its questions have a gold."""
     if not graded:
         return Precision(why_unknown="the job's questions have no gold")
     rooms = {question: size.room for question, size in work.seen}

@@ -20,7 +20,7 @@ _HOUR = 3600
 
 @dataclass
 class Projection:
-    """What is unknown is None, and `unknown` says why."""
+    """A job's projected cost and rerun range. An unknown figure is None, and `unknown` says why."""
 
     pilot: str
     questions_in_pilot: int
@@ -81,7 +81,10 @@ def project(
 
 
 def _until_stopped(job: Job, work: Workload, pilot: Pilot) -> Cost | None:
-    """Return None if the job has no rule, or the pilot cannot show how often samples agree."""
+    """Return the cost under the job's stopping rule.
+
+    It is None if the job has no rule, or if the pilot cannot show how often samples agree.
+    """
     has_answers = pilot.job.counts_votes and not pilot.job.pools_by_output
     has_several = any(len(question.ballots) > 1 for question in work.pilot)
     if job.stopping.rule == "none" or not (has_answers and has_several):

@@ -42,7 +42,7 @@ def total_of(projections: Sequence[Projection]) -> dict[str, Any]:
         return sum((value or 0) * share for value, (_, share) in zip(values, drawing, strict=True))
 
     def tokens(key: str) -> int | None:
-        """Add up a figure for which most cells have only `generated_tokens`."""
+        """Add up a figure of tokens. A cell that lacks it counts its `generated_tokens`."""
         if not any(getattr(each, key) for each, _ in drawing):
             return None
         return round(drawn([getattr(e, key) or e.generated_tokens for e, _ in drawing]) or 0)

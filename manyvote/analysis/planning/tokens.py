@@ -25,7 +25,7 @@ class Cost:
     samples: float = 0
     tokens: float = 0
     variance: float = 0
-    """Of `tokens`. NaN if the pilot is too small to show it."""
+    """The variance of `tokens`. It is NaN if the pilot is too small to show it."""
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
@@ -42,7 +42,7 @@ class Cost:
 
 
 QuestionCost = Callable[[PilotQuestion, int, int], Cost]
-"""From a question, its cap on samples, and the most tokens that a sample has room for."""
+"""Takes a question, its cap on samples, and the most tokens that a sample has room for."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,11 @@ class Workload:
 def workload(
     pilot: Mapping[QuestionKey, PilotQuestion], sizes: Sequence[QuestionSize], questions: int
 ) -> Workload:
-    """`sizes` are those of the first of the job's `questions`. Those with no room draw nothing."""
+    """Match the job's questions with the pilot's.
+
+    `sizes` describes only the first of the job's `questions`. A question whose prompt leaves no
+    room draws nothing.
+    """
     drawn = [size for size in sizes if size.room and size.samples]
     seen = [(pilot[size.key], size) for size in drawn if size.key in pilot]
     others = [size for size in drawn if size.key not in pilot] or drawn
@@ -91,7 +95,7 @@ def workload(
 
 def every_sample(work: Workload) -> Cost:
     """Return the cost without a stopping rule."""
-    # One sample shows nothing of its question's spread. That of all samples is no smaller.
+    # A question with one sample shows no spread. It takes that of all samples, which is no smaller.
     overall = _variance([b.tokens for question in work.pilot for b in question.fair_ballots])
 
     def cost(question: PilotQuestion, cap: int, room: int) -> Cost:

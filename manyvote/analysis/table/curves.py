@@ -29,7 +29,7 @@ class Chart:
 
     @property
     def has_band(self) -> bool:
-        """Whether it draws the question interval. The bands of several curves hide one another."""
+        """Whether the chart draws the question interval. Several bands would hide one another."""
         return len(self.curves) == 1
 
 

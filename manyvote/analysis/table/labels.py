@@ -1,7 +1,7 @@
 """Each run's row: its model, and the settings that stand beside it in brackets.
 
-A run stores which of its sweep's axes those are. Only where two runs would still share a place in
-the table are the settings in which they differ added.
+A run stores which of its sweep's axes go in the brackets. If two runs would still share a place in
+the table, the settings in which they differ are added.
 """
 
 from collections import Counter, defaultdict

@@ -57,14 +57,14 @@ class Row:
     name: str
     """The model in full, and any settings: no other row has the same."""
     label: str
-    """The same, with only as much of a path as tells it from the others."""
+    """The name, with each path cut to as much as tells it from the others."""
     settings: dict[str, Any]
     step: int | None
     series: str
     """The name that it shares with the other steps of its training, or else its own."""
     series_label: str
     entries: dict[str, Entry] = field(default_factory=dict)
-    """By benchmark, and last the average."""
+    """The entries by benchmark. The last one is the average."""
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ def _note_other_golds(column: list[Entry]) -> None:
 
 
 def _note_other_settings(column: list[Entry], shown: set[str]) -> None:
-    """Note each run that was asked or sampled otherwise than the first, unless its row says so."""
+    """Note the settings in which each run differs from the first, unless its row shows them."""
     if CASE in shown:
         return
     runs = [(e, e.cell.job) for e in column if e.cell and e.cell.job and e.questions]

@@ -46,18 +46,18 @@ class Score:
     value: float | None = None
     interval: Sequence[float] | None = None
     state: str = "finished"
-    """Otherwise why there is no value: a cell's state, `no gold`, `ungraded`, `withheld` or
-    `incomplete`."""
+    """`finished`, or why there is no value: a cell's state, `no gold`, `ungraded`, `withheld`,
+    `stale` or `incomplete`."""
     notes: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
     """Written beside the value, as in "38% truncated"."""
     rerun: float | None = None
     """Half the width of the rerun range. Only sample accuracy has one."""
     grades: tuple[Grades, ...] = field(default=(), compare=False, repr=False)
-    """For each benchmark behind the score. Runs of the same questions have them in one order."""
+    """The grades on each benchmark behind the score. Runs of the same questions share an order."""
     standing: Standing | None = None
     p_value: float | None = None
-    """Of the paired test against the column's best."""
+    """The p-value of the paired test against the column's best."""
 
 
 def parse_metrics(metrics: str | Sequence[str] | None) -> list[str]:
@@ -118,7 +118,7 @@ class RunScores:
         )
 
     def grades(self, metric: str) -> Grades | None:
-        """Return what each question adds to a metric that has a value, by row, if that is known."""
+        """Return each question's grades, by row, for a metric that has a value. None if unknown."""
         kind, _, size = metric.partition("@")
         if kind == "avg":
             return self._sample_grades
@@ -126,7 +126,7 @@ class RunScores:
             return np.array(self._run.results(["correct"])[0].to_pylist(), np.float16)[:, None]
         grades = np.full((len(self._limits), 1), np.nan)
         if kind == "maj" and self._votes_by_outputs and self._k(size) > 1:
-            # Only the summary has this vote at k. With every sample, it is the run's own vote.
+            # This vote is stored only as a mean at each k. At k = n it is the run's own vote.
             is_own = self._k(size) == self._k("n") and self._job.vote.method == "majority"
             return self.grades("vote") if is_own else None
         for row, (low, high) in self._bounds_at_k(kind, self._k(size)).items():
@@ -136,7 +136,7 @@ class RunScores:
 
     @cached_property
     def _sample_grades(self) -> Grades:
-        """The verdicts behind sample accuracy. A question that failed for good has one wrong."""
+        """The verdicts behind sample accuracy. A lasting failure counts as one wrong sample."""
         usable = [usable for usable, _ in self._limits]
         grades = np.full((len(usable), max(*usable, 1)), np.nan, np.float16)
         for group in result_groups(self._run, ["row", "correct", "samples_correct"]):
@@ -179,7 +179,7 @@ class RunScores:
     def _score(self, kind: str, size: str) -> Score:
         """Return a score.
 
-        Where too much is ungraded its value is None, and its state `finished`.
+        If too much is ungraded, the value is None and the state is still `finished`.
         """
         summary, rule = self._summary, self._job.stopping.rule
         if kind == "vote":
@@ -240,7 +240,7 @@ class RunScores:
     def _limits(self) -> list[tuple[int, int]]:
         """By row: the samples drawn before a rule could fire, and the cap.
 
-        Both are 0 if it failed.
+        Both are 0 if the question failed.
         """
         run = self._run
         caps = used = run.results(["num_samples"])[0].to_pylist()

@@ -15,7 +15,7 @@ _SHOWN_ENDED = 10
 
 
 def jobs(address: ClusterAddress = None, as_json: Json = False) -> None:
-    """List a cluster's jobs: who holds its GPUs, and who waits for them."""
+    """List a cluster's jobs, with the GPUs that each holds or waits for."""
     from ...cluster.deploy.listing import ACTIVE, list_jobs, visiting
 
     with visiting(address) as cluster:

@@ -25,7 +25,7 @@ def schedule(
     now: Annotated[
         datetime | None, typer.Option(hidden=True, parser=datetime.fromisoformat)
     ] = None,
-    # And the latest tick that the Jobs server knows to be cancelled.
+    # It also passes the latest tick that the Jobs server knows to be cancelled.
     cancelled: Annotated[str, typer.Option(hidden=True)] = "",
     as_json: Json = False,
 ) -> None:
@@ -57,7 +57,7 @@ def schedule(
             pause = FIRST_RETRY
         when = wake.astimezone(ZoneInfo(spec.timezone))
         log.info(f"Next {'tick' if pause == FIRST_RETRY else 'try'}: {when:%Y-%m-%d %H:%M:%S %Z}.")
-        # Short naps, because one long sleep would not count time spent suspended.
+        # Sleep in short steps, because one long sleep would not count time spent suspended.
         while (left := (wake - datetime.now(UTC)).total_seconds()) > 0:
             time.sleep(min(left, 30))
 

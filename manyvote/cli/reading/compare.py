@@ -26,7 +26,11 @@ def compare(
     html: Html = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two runs or sweeps question by question: accuracy, truncation, length, and flips."""
+    """Compare two runs or sweeps, question by question.
+
+    It tests the changes in vote accuracy, sample accuracy, the truncated and unparsed shares, and
+    sample length. It also lists the questions that flipped between right and wrong.
+    """
     from ...analysis.compare import api as comparison
 
     result = comparison.compare(a, b)

@@ -16,7 +16,10 @@ def report(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a run's report again. That of many runs is their table, which links to their own."""
+    """Write a run's report again.
+
+    For a sweep, a tick or a schedule, the page is a table that links to each run's report.
+    """
     from ...analysis.report import report_on
 
     location = report_on(run, out)

@@ -94,7 +94,7 @@ def _print(*lines: str) -> None:
 
 
 def _quoted(text: str) -> str:
-    """Set off, so that a model's text cannot pass for a line of ours."""
+    """Put a bar before each line, so that a model's text cannot pass for manyvote's own."""
     return textwrap.indent(harmless(text) or "\n", "  | ", lambda line: True).rstrip("\n")
 
 
@@ -244,7 +244,7 @@ def _print_steps(sample: Shown, capture: str | None, drawn_at: float) -> None:
         facts = listed(_name(step), spans and f"completes {step['characters']!r}", entropy)
         _print("", f"Step {number}: {facts}")
         _print(f"  rank  {'token':<24} {'logit':>9} {'probability':>12} {'log-prob':>9}")
-        # A layout that is the same at every step, and fast enough for 30,000 of them.
+        # Fixed widths keep every step aligned, and are fast enough for 30,000 steps.
         for rank, token in ranks if sampled else [*ranks, (0, step)]:
             name = _name(token)
             _print(

@@ -32,7 +32,7 @@ def simulate(
 ) -> None:
     """Show what each stopping rule would have saved, and at what cost in accuracy.
 
-    sampling.n is the cap; by default, all the samples there are.
+    sampling.n is the most samples that a question may use. The default is all that are stored.
     """
     from ...analysis.simulate.api import simulate as replay
 

@@ -15,7 +15,10 @@ _AGAIN = "run the same command again to finish it"
 
 
 def status(run: RunsArgument, as_json: Json = False) -> None:
-    """Show how far a run, sweep or schedule is, and whether its driver is alive."""
+    """Show the progress of a run, sweep or schedule.
+
+    It also says whether the process that drives it is alive.
+    """
     from ...analysis.status import status_of
 
     seen = status_of(run)

@@ -43,7 +43,10 @@ def table(
     html: Html = None,
     as_json: Json = False,
 ) -> None:
-    """Tabulate many runs: models down, benchmarks across, with the best of each marked."""
+    """Print the scores of many runs as one table.
+
+    Each model has a row, and each benchmark has a column. The best score in a column is marked.
+    """
     from ...analysis.table.api import table as tabulate
 
     made = tabulate(sources, metrics or None)

@@ -28,9 +28,10 @@ def check(
     as_json: Json = False,
     pilot: PilotOption = None,
 ) -> None:
-    """Validate a job, sweep or schedule: its first prompt and its size. Loads no weights.
+    """Check a job, sweep or schedule without loading weights.
 
-    Given a cluster, it also refuses workers that the cluster's nodes cannot hold.
+    It prints the first prompt and the job's size. Given a cluster, it also refuses workers that
+    the cluster's nodes cannot hold.
     """
     from ...cluster.schedule.spec import is_schedule, load_schedule
     from ...cluster.sweep.grid import load_grid
@@ -60,7 +61,10 @@ def check(
 
 
 def _check_room(jobs: Iterable["Job"], address: str | None) -> None:
-    """Ask the cluster that is given. The environment's is asked only about a split model."""
+    """Refuse workers that the cluster's nodes cannot hold.
+
+    A cluster that only the environment names is asked just about models split over several GPUs.
+    """
     from ...cluster.deploy.listing import names_cluster, visiting
     from ...cluster.ray.placement import resources_of
     from ...workers.engines.select import checkable_here, select_engine

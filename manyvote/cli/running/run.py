@@ -46,7 +46,7 @@ def run(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Sample, vote and write a run folder. Running it again resumes."""
+    """Draw samples, vote, and write a run folder. Running it again resumes."""
     from ...cluster.progress.display import screen
     from ...cluster.sweep.grid import load_grid
 

@@ -39,7 +39,10 @@ def vote(
     address: Address = None,
     as_json: Json = False,
 ) -> None:
-    """Extract, score, vote and grade stored samples. It draws none."""
+    """Vote on stored samples, without drawing new ones.
+
+    It reads each sample's answer, scores the samples, votes, and grades the vote.
+    """
     from ...cluster.pipeline.revote import revote, vote_together
 
     others = list(filter(_is_source, more or ()))
@@ -52,7 +55,7 @@ def vote(
 
 
 def _is_source(word: str) -> bool:
-    """Whether a word is a source and no override. `runs/lr=0.1` is one, since no key has a `/`."""
+    """Tell a source from an override. `runs/lr=0.1` is a source, since no key has a `/`."""
     key, equals, _ = word.partition("=")
     if equals and "/" not in key:
         return os.path.exists(word)

@@ -6,7 +6,7 @@
     const isInPlace = place && decodeURIComponent(location.pathname).endsWith(place);
     const way = new URLSearchParams(location.search).get("table") ?? (isInPlace && "../report.html");
     const table = link && way && new URL(way, location.href);
-    // Anyone can write the address, so it may lead only to the place that serves this page.
+    // Anyone can write the query, so the link may lead only to the host that serves this page.
     if (table && table.protocol === location.protocol && table.host === location.host) {
       link.href = table;
       link.hidden = false;

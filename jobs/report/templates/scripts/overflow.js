@@ -1,4 +1,4 @@
-// A formula that is cut at an edge reads as another formula, so every cut is given a cue.
+// A formula that is cut at an edge reads as another formula, so every cut is marked.
 
 // An inline element has no width of its own.
 const blockAround = (element) => (element.parentElement.clientWidth ? element.parentElement : blockAround(element.parentElement));

@@ -38,7 +38,7 @@ function topOfCharacter(block, offset) {
   return range.getBoundingClientRect().top;
 }
 
-// Returns what finds the first phrase below `line` in another drawing of the block, and says how far it moved.
+// Picks the first phrase below `line`. Returns a function that says how far it has moved in a redrawn block.
 function phraseAt(block, line) {
   const text = block.textContent;
   let [low, high] = [0, text.length];
@@ -58,7 +58,7 @@ function phraseAt(block, line) {
   };
 }
 
-// Returns what scrolls back to the place, once the question has been drawn again.
+// Returns a function that scrolls back to the reader's place, once the question has been drawn again.
 // A control that was just used stays where it is. Otherwise the text at the top does.
 function rememberPlace(controlId) {
   const body = byId("question-body");

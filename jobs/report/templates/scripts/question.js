@@ -103,7 +103,7 @@ function questionParts(question, full, tokens, tags, state, redraw) {
   return [...parts, make("p", "note", "This question's samples are left out, to keep the page small. To read them:"), showCommand(question.id)];
 }
 
-// Returns what draws the question, given changes to its state and the id of what is to keep the focus.
+// Returns a function that draws the question. It takes changes to the state, and the id of the element to focus.
 async function readQuestion(question, tags) {
   const [texts, packed] = [byId(`texts-${question.row}`), byId(`tokens-${question.row}`)];
   const full = texts && parse(await unpack(texts));
@@ -127,7 +127,7 @@ async function readQuestion(question, tags) {
   };
 }
 
-// In the sample that has the focus, if it is in view, or else in the first that is.
+// Jumps within the sample that has the focus, if it is in view, or else within the first sample in view.
 function jumpToPeak(direction) {
   const top = byId("question-body").getBoundingClientRect().top;
   const samples = [...document.querySelectorAll(".sample")].filter((view) => view.jump && view.getBoundingClientRect().bottom > top + READING_LINE);

@@ -8,7 +8,7 @@ const BIT = Object.fromEntries(chips.map((chip) => [chip.dataset.flag, Number(ch
 const TONES = { "Confidently wrong": "bad", Failed: "bad", Rescued: "good", Tied: "reach", Ungraded: "reach", Truncated: "reach" };
 const [dialog, list] = [byId("question"), byId("list")];
 const agreement = (question) => (question.samples ? question.votes / question.samples : 0);
-// As most_remarkable in survey.py, but that those whose samples are here lead their group.
+// The order is that of most_remarkable in survey.py, except that questions with samples here lead their group.
 const group = (question) => (question.flags & BIT.Failed ? 1 : question.right === false ? 0 : 2);
 const ORDERS = {
   remarkable: (a, b) => group(a) - group(b) || b.hasSamples - a.hasSamples || (group(a) ? 1 : -1) * (agreement(a) - agreement(b)),
@@ -20,7 +20,7 @@ const ORDERS = {
 let [questions, matches, chosen] = [[], [], chips[0]];
 let [opened, openedAt, isClosing, redrawQuestion] = [null, 0, false, () => {}];
 
-// The layout is that of _columns in listing.py.
+// The layout is that of _columns and _tallies in listing.py.
 async function readQuestions() {
   const sampled = new Set([...document.querySelectorAll(".texts")].map((script) => Number(script.id.slice(6))));
   const read = [];
@@ -138,7 +138,7 @@ function changeList() {
   refresh();
 }
 
-// Opening a question is a step in the history, so Back closes it. Going on to the next is none.
+// Opening a question is a step in the history, so Back closes it. Moving to another question adds no step.
 function go(question) {
   if (!question) return;
   if (opened) history.replaceState(history.state, "", address(question));

@@ -24,7 +24,7 @@ function shade(element, glyph, steps) {
   return Object.assign(element, { glyph });
 }
 
-// Pointing at one of `spans`, or moving to it by key, shows its alternatives. Returns what visits one.
+// Pointing at one of `spans`, or moving to it by key, shows its alternatives. Returns a function that visits one.
 function showAlternatives(view, spans, steps, measure) {
   let current = -1;
   let isPointedAt = false; // a jump scrolls the text under a resting mouse, which must not undo it

@@ -1,6 +1,6 @@
 // Uncertainty along a sample, as `strips` in tokens.py measures it.
 
-// `goTo` gets a bar's least sure token. The view's `jump` goes to the next or the previous peak.
+// `goTo` is called with a bar's least sure token. The view's `jump` goes to the next or the previous peak.
 // The strip itself keeps the bar that was visited last, since a redraw replaces the view.
 function stripView(strip, measure, goTo) {
   const { means, steps, offsets, peaks } = strip;

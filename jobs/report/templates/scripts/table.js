@@ -1,4 +1,4 @@
-// A table that scrolls sideways cuts numbers into other numbers, so one that is too wide is stacked.
+// A number that is cut at the edge reads as another number, so a table that is too wide is stacked.
 const scores = document.querySelector(".across");
 const fit = () => {
   scores.classList.remove("stacked");

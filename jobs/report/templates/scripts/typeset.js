@@ -1,4 +1,4 @@
-// Builds the trees of typeset.py. Only these tags and attributes can come of one, whatever it holds.
+// Builds the trees of typeset.py. Whatever a tree holds, only these tags and attributes are made.
 
 const PROSE_TAGS = new Set("div p br hr h4 ul ol li em strong code pre figure samp mark span table thead tbody tr th td".split(" "));
 const MATH_TAGS = new Set(
