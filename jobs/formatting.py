@@ -23,6 +23,10 @@ def points(difference: float | None) -> str:
     return f"{difference * 100:+.{digits}f}" if difference else "0.0"
 
 
+def plus_minus(half_width: float) -> str:
+    return f"±{points(half_width).removeprefix('+')}"
+
+
 def interval(ends: Sequence[float] | None, sign: str = "") -> str:
     return " to ".join(f"{100 * end:{sign}.1f}" for end in ends) if ends else UNKNOWN
 

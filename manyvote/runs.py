@@ -109,7 +109,8 @@ class Run(RunFolder):
             facts = [("State", str(error))]
         left = 'style="text-align: left; vertical-align: top"'
         rows = (
-            f"<tr><th {left}>{label}</th><td {left}>{escape(harmless(text))}</td></tr>"
+            f"<tr><th {left}>{escape(harmless(label))}</th>"
+            f"<td {left}>{escape(harmless(text))}</td></tr>"
             for label, text in [("Run", str(self.folder)), ("Model", self.job.model), *facts]
             if text
         )

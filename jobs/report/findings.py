@@ -115,7 +115,7 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
     if unparsed:
         finding = f"{percent(unparsed)} of samples unparsed"
         yield Check(unparsed < MANY, finding, "They do not vote.", "Unparsed")
-    else:
+    elif not counts["Unparsed"]:  # under a stopping rule, a rate counts only the first samples
         yield Check(True, "Every sample has an answer")
     if truncated:
         finding = f"{percent(truncated)} of samples truncated"
@@ -125,7 +125,7 @@ def checks(s: Summary, counts: Mapping[str, int], endings_known: bool) -> Iterat
         finding = f"{percent(share)} of samples stop at {cap['tokens']:,} tokens"
         detail = "That looks like a length cap, so they were probably truncated."
         yield Check(share < MANY, finding, detail, "Truncated")
-    elif endings_known:
+    elif endings_known and not counts["Truncated"]:
         yield Check(True, "No sample was truncated")
     if tied := s["tied"]:
         detail = (

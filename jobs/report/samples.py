@@ -8,6 +8,7 @@ from typing import Any
 
 from ..answer_format import WHOLE
 from ..answers import OwnText, reply_span
+from ..errors import InputError
 from ..formatting import clip
 from ..results.ensemble.names import member_names
 from ..runs.inspection.lookup import read_rows
@@ -61,6 +62,11 @@ def read_questions(
             for table in read_columns(run.folder, index, wanted, columns)
             for sample in table.to_pylist()
         }
+        if len(stored) < len(wanted):
+            raise InputError(
+                f"{run.folder} has lost samples that its results count, so no report can be "
+                "written. Run its job again with the same --out to draw them."
+            )
         written = finder.written_tallies(results, partial(read_columns, run.folder, index))
         for result, question, tally in zip(results, questions, tallies, strict=True):
             row = result["row"]

@@ -130,7 +130,9 @@ class Tally:
         if not is_largest and (rule := self._rule()):
             reasons.append(rule)
         has_fallbacks = job.vote.forced == "fallback" and job.sampling.thinking_budget is not None
-        if self._result["tied"]:
+        if self._result["tied"] and self._run.manifest.members:
+            reasons.append("The vote was tied, and a fixed hash chose.")
+        elif self._result["tied"]:
             reasons.append("The vote was tied, and a tie goes to the answer that was seen first.")
         elif has_fallbacks and not (is_largest or reasons):
             reasons.append("The samples that were forced to answer broke a tie.")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..results.diagnosis import NEAR_LONGEST, length_cap
+from ..results.diagnosis import NEAR_LONGEST, length_cap, shortest_at_cap
 from ..sample import TRUNCATED
 from ..store.contents.samples import read_samples
 from ..store.index import read_index
@@ -53,7 +53,7 @@ def find_truncated(run: RunFolder, used: NDArray[np.int32]) -> Truncated:
         may_be_capped = may_be_capped and "max_tokens" not in ended_by
         if may_be_capped:
             by_length.update(lengths.tolist())
-    capped_from = _shortest_at_cap(by_length) if may_be_capped else None
+    capped_from = _capped_from(by_length) if may_be_capped else None
     if capped_from:
         for rows, ended_by, lengths in endings():
             np.add.at(counts, rows, (lengths >= capped_from) & ~np.isin(ended_by, TRUNCATED))
@@ -66,8 +66,8 @@ def _has_lengths(run: RunFolder) -> bool:
     return not any(part["recorded_tokens"].null_count for part in parts)
 
 
-def _shortest_at_cap(by_length: Mapping[int, int]) -> int | None:
+def _capped_from(by_length: Mapping[int, int]) -> int | None:
     least = NEAR_LONGEST * max(by_length, default=0)
     longest = Counter({length: count for length, count in by_length.items() if length >= least})
     cap = length_cap(longest, sum(by_length.values()))
-    return sorted(longest.elements())[-cap["samples"]] if cap else None
+    return shortest_at_cap(cap["tokens"]) if cap else None

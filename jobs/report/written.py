@@ -3,6 +3,7 @@ r"""Answers as models wrote them, for people to read. A run stores `\frac{3}{8}`
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,16 +13,19 @@ from ..answers import split_unit
 from ..answers.extract.marked import read_given
 from ..sample import Sample
 from ..store.contents.samples import calls_of
+from ..store.index import read_index
 from ..store.run_folder import RunFolder
+from ..store.storage.parquet import DamagedFileError
 from ..voting.ballots import BallotReader
+from .stored_samples import read_columns
 
 Json = Mapping[str, Any]
 Span = tuple[int, int]
 ReadSamples = Callable[[Sequence[tuple[int, int]], Sequence[str]], Iterable[pa.Table]]
 """Takes samples, as (row, index), and the names of columns. Returns tables of those samples."""
 
-RESULT_COLUMNS = ["row", "tally", "answers"]
-"""What `written_tallies` needs of a row of `results/`."""
+RESULT_COLUMNS = ["row", "answer", "tally", "answers"]
+"""What an `AnswerFinder` needs of a row of `results/`."""
 PLAIN_ANSWER = r"^(?:-?[0-9]{1,3}|[A-Z])$"
 """A tally shows such an answer as it is stored, which spares reading most runs' samples again."""
 _SAMPLES_ASKED = 3
@@ -86,6 +90,20 @@ class AnswerFinder:
             if (form := counts.most_common(1)[0][0]) != answer:
                 written.setdefault(row, {})[answer] = form
         return written
+
+    def written_votes(self, results: Sequence[Json]) -> dict[int, str | None]:
+        """Return each result's `answer` as models wrote it, by row.
+
+        Where the samples are damaged, that is the stored answer.
+        """
+        folder = self._run.folder
+        winners = [{**result, "tally": [{"answer": result["answer"]}]} for result in results]
+        try:
+            read = partial(read_columns, folder, read_index(folder))
+            written = self.written_tallies(winners, read)
+        except DamagedFileError:
+            written = {}
+        return {r["row"]: written.get(r["row"], {}).get(r["answer"], r["answer"]) for r in results}
 
 
 def _first_samples(result: Json) -> Iterator[tuple[tuple[int, int], str]]:

@@ -184,12 +184,17 @@ def length_cap(longest: Mapping[int, int], samples: int) -> dict[str, int] | Non
     and sample together blurs the pile.
     """
     top = max(longest, default=0)
-    width = math.ceil(top / 50)
-    piled = sum(count for length, count in longest.items() if length > top - width)
+    width = top - shortest_at_cap(top) + 1
+    piled = sum(count for length, count in longest.items() if length >= shortest_at_cap(top))
     below = sum(longest.values()) - piled
     expected = below * width / max(top * (1 - NEAR_LONGEST) - width, 1)
     is_pile = piled >= max(5 * expected + 5, samples / 200) and top >= SHORTEST_CAP
     return {"tokens": top, "samples": piled} if is_pile else None
+
+
+def shortest_at_cap(cap: int) -> int:
+    """Return the least length that counts as stopping at a cap of this many tokens."""
+    return cap - math.ceil(cap / 50) + 1
 
 
 def cap_warnings(cap: Mapping[str, int] | None, samples: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ Each `summary` is a `Run.summary`.
 from collections.abc import Mapping
 from typing import Any
 
-from ..formatting import counted, interval, percent
+from ..formatting import counted, interval, percent, plus_minus
 from ..store.errors import retryable_failures
 from ..store.run_folder import RunFolder
 from ..store.storage.folder import Folder
@@ -65,7 +65,7 @@ def score_text(summary: Mapping[str, Any], figure: str = "accuracy") -> str:
 def rerun_text(summary: Mapping[str, Any]) -> str | None:
     """Return the rerun range of sample accuracy, as in "rerun ±1.6", if the run can tell it."""
     error = summary.get("sample_accuracy_rerun_error")
-    return None if error is None else f"rerun ±{100 * rerun_range(error):.1f}"
+    return None if error is None else f"rerun {plus_minus(rerun_range(error))}"
 
 
 def has_gold(summary: Mapping[str, Any]) -> bool:

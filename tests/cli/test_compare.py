@@ -5,7 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import manyvote
 from tests.deployed import command, write_recorded
+from tests.scored import vote_on
 
 
 @pytest.fixture
@@ -113,3 +115,21 @@ def test_changed_prompts_are_reported(voted):
     assert compared(a, b)["warnings"] == [
         "The prompts differ: 3 of 20 questions were asked in other words."
     ]
+
+
+def test_an_option_under_another_letter_is_no_changed_answer(tmp_path):
+    def run(name, choices, letter):
+        row = {"question": "Which?", "choices": choices, "samples": [f"Answer: {letter}"] * 2}
+        return vote_on(tmp_path, [row], name=name).location
+
+    first = run("first", ["cat", "dog"], "A")
+    assert manyvote.compare(first, run("same", ["dog", "cat"], "B"))["changed_answers"] == 0
+    assert manyvote.compare(first, run("other", ["dog", "cat"], "A"))["changed_answers"] == 1
+
+
+def test_a_damaged_run_keeps_its_place_in_the_history(voted, tmp_path):
+    first = voted("2000-01-01T000000Z")
+    shutil.copytree(first, latest := tmp_path / "runs/2999-01-01T000000Z")
+    (latest / "run.json").write_text("{")
+    rows = json.loads(command("history", tmp_path / "runs", "--json").stdout)
+    assert [row["state"] for row in rows] == ["finished", "unreadable"]

@@ -11,7 +11,7 @@ from ...spec.changes import changes
 from ...store.run_folder import RunFolder
 from ..marks import marks
 from .metrics import measure, notes
-from .pairing import HOW_TO_PAIR, Result, pair_rows, read_results
+from .pairing import HOW_TO_PAIR, Result, moved_letters, pair_rows, read_results, translate
 
 TEST = ("difference", "difference_interval", "p_value")
 """A comparison repeats these keys of the vote accuracy's `Change` at its top level."""
@@ -95,7 +95,8 @@ def compare_runs(a: RunFolder, b: RunFolder) -> dict[str, Any]:
     counts, changed, flipped, changed_without_gold = PairCounts(), 0, [], []
     for x, y in pairs:
         counts.add(x, y)
-        has_changed = not (x.is_retryable or y.is_retryable or _same_answer(x.answer, y.answer, b))
+        as_in_a = translate(y.answer, moved_letters(x, y, a.manifest.answer_format))
+        has_changed = not (x.is_retryable or y.is_retryable or _same_answer(x.answer, as_in_a, b))
         changed += has_changed
         if _is_graded(x, y) and x.correct != y.correct:
             flipped.append(_flip(x, y))

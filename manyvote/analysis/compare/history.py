@@ -75,13 +75,13 @@ def _failed_cells(visit: Visit) -> Iterator[tuple[str, CellRecord]]:
 def _empty_row(folder: Folder, name: str) -> dict[str, Any]:
     row: dict[str, Any] = {"run": name or ".", "location": str(folder), "series": name}
     row |= dict.fromkeys(["created", "state", "error", "model", "revision", "data", "questions"])
+    if tick := _tick_of(row["location"]):
+        row["created"] = datetime.strptime(tick, TICK_NAME).replace(tzinfo=UTC).isoformat()
     return row | scores_of({}) | {"gate": None, "gate_notes": []}
 
 
 def _failure_row(root: Folder, name: str, record: CellRecord) -> dict[str, Any]:
     row = _empty_row(root.child(name), name)
-    if tick := _tick_of(row["location"]):
-        row["created"] = datetime.strptime(tick, TICK_NAME).replace(tzinfo=UTC).isoformat()
     listed = ("series", "model", "state", "error")
     return row | {key: record[key] for key in listed if key in record}
 

@@ -188,4 +188,4 @@ def print_runs(result: Json) -> None:
             for flip in flipped[:SHOWN]
         )
     if len(flipped) > SHOWN:
-        print(f"and {len(flipped) - SHOWN:,} more: --json and --html list them all.")
+        print(f"and {len(flipped) - SHOWN:,} more: --json lists them all.")

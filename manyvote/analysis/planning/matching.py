@@ -11,6 +11,7 @@ from ...jobs.prompts.sizes import QuestionKey
 from ...jobs.spec import Job
 from ...jobs.spec.changes import changes, settings
 from ...jobs.spec.keys.effects import Effect
+from ...jobs.store.index import read_index
 from ...jobs.store.run_folder import RunFolder
 from ..sources import find_cells
 from .pilot import Pilot
@@ -58,6 +59,8 @@ def _problem_of(pilot: Pilot) -> str | None:
         return "is a vote over several runs. Give the run of one member."
     if not pilot.summary["samples"]:
         return "has no samples, because every question failed. Mend its job and run it again."
+    if not read_index(pilot.run.folder).files:
+        return "has lost its samples. Run its job again with the same --out."
     return None
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from ...jobs.prompts.sizes import MEASURED_QUESTIONS, QuestionKey, question_keys
+from ...jobs.results.diagnosis import shortest_at_cap
 from ...jobs.spec.labels import Labels
 from ...jobs.spec.sections.vote import Signal
 from ...jobs.store.contents.samples import read_samples
@@ -21,8 +22,6 @@ from ...jobs.voting.ballots import Ballot, Ballots
 from ...jobs.voting.stopping import Stopper
 from ...jobs.voting.support import why_unsupported
 from .disk import DiskUse, disk_use
-
-_NEAR_THE_CAP = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +103,7 @@ class Pilot:
         tokens, ended_by = sample["generated_tokens"] or 0, sample["ended_by"]
         # Recorded samples may not say how they ended. Those piled up at a cap count as truncated.
         cap = (self.summary.get("lengths") or {}).get("cap")
-        if cap and tokens > _NEAR_THE_CAP * cap["tokens"]:
+        if cap and tokens >= shortest_at_cap(cap["tokens"]):
             ended_by = "max_tokens"
         return Ballot(
             answer if self.job.counts_votes and not self.job.pools_by_output else None,

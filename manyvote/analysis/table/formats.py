@@ -9,7 +9,7 @@ import string
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...jobs.formatting import percent
+from ...jobs.formatting import percent, plus_minus
 from ...jobs.report.page import render, report_link
 from ...jobs.store.storage.folder import Folder
 from ...jobs.terminal import grid_lines, one_line
@@ -76,7 +76,7 @@ class View:
             score,
             score.state if score.value is None else percent(score.value).removesuffix("%"),
             f"[{100 * ends[0]:.1f}, {100 * ends[1]:.1f}]" if ends else "",
-            "" if rerun is None else f"rerun ±{100 * rerun:.{2 if 0 < rerun < 0.0005 else 1}f}",
+            "" if rerun is None else f"rerun {plus_minus(rerun)}",
             f"({letters})" if letters else "",
             entry,
         )

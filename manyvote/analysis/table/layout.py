@@ -178,11 +178,11 @@ def _digests(run: RunFolder) -> tuple[bytes, bytes, list[int]]:
     """
     asked, graded, ids = [], [], []
     for part in run.manifest.parts:
-        names = ["question", "question_id", "choices"]
+        names = ["question", "question_id", "choices", "prompt_images"]
         table = read_part(run, part, [*names, *GOLDS])
         columns = table.select(names).to_pydict().values()
-        for text, key, options, golds in zip(*columns, golds_of(table), strict=True):
-            asked.append(repr((text or key, sorted(options or ()))))
+        for text, key, options, images, golds in zip(*columns, golds_of(table), strict=True):
+            asked.append(repr((text or key, sorted(options or ()), sorted(images or ()))))
             meanings = {_meaning(run, gold, options) for gold in golds if gold}
             graded.append(asked[-1] + repr(sorted(meanings)))
             ids.append(key)

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from ...jobs.errors import InputError
 from ...jobs.formatting import counted
-from ...jobs.report import findings
 from ...jobs.results.comparison.metrics import unbiased_counts
 from ...jobs.results.diagnosis import MANY
 from ...jobs.results.marks import INCOMPLETE, has_gold, truncation_mark, why_incomplete
@@ -230,7 +229,7 @@ class RunScores:
         if (summary["truncated_rate"] or 0) > MANY:
             yield f"Over {MANY:.0%} of the samples were truncated."
         cap = (summary.get("lengths") or {}).get("cap")
-        if cap and cap["samples"] >= findings.MANY * summary["samples"]:
+        if cap and cap["samples"] >= MANY * summary["samples"]:
             yield (
                 "Many samples stop at one length. That looks like a length cap, which cut them "
                 "off and may have lowered the score. The run's report gives the length."

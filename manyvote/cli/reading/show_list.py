@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from collections.abc import Iterable
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +40,7 @@ def list_questions(run: "RunFolder", only: str | None, limit: int, as_json: bool
     if as_json:
         print_json(questions)
     elif questions:
-        _print_questions(_as_written(run, first, questions), run.job.counts_votes)
+        _print_questions(_as_written(run, first.tolist(), questions), run.job.counts_votes)
     if marks(run.summary):
         log.info(": ".join(filter(None, headline_fact(run.summary))))
     more = "; --limit 0 lists all" if len(first) < len(rows) else ""
@@ -51,28 +50,19 @@ def list_questions(run: "RunFolder", only: str | None, limit: int, as_json: bool
 
 
 def _as_written(
-    run: "RunFolder", rows: Iterable[int], questions: list[dict[str, Any]]
+    run: "RunFolder", rows: list[int], questions: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """Return the questions with each vote's answer as models wrote it."""
-    from ...jobs.report.stored_samples import read_columns
     from ...jobs.report.written import RESULT_COLUMNS, AnswerFinder
     from ...jobs.runs.inspection.lookup import read_rows
-    from ...jobs.store.index import read_index
     from ...jobs.store.manifest import part_path
 
-    answers = {int(row): each["answer"] for row, each in zip(rows, questions, strict=True)}
     results = []
-    for part, own in groupby(sorted(answers), lambda row: row // run.manifest.part_rows):
+    for part, own in groupby(sorted(rows), lambda row: row // run.manifest.part_rows):
         positions = [row % run.manifest.part_rows for row in own]
         results += read_rows(run.folder, part_path("results", part), positions, RESULT_COLUMNS)
-    winners = [result | {"tally": [{"answer": answers[result["row"]]}]} for result in results]
-    written = AnswerFinder(run).written_tallies(
-        winners, lambda *asked: read_columns(run.folder, read_index(run.folder), *asked)
-    )
-    return [
-        question | {"answer": written.get(row, {}).get(answer, answer)}
-        for (row, answer), question in zip(answers.items(), questions, strict=True)
-    ]
+    written = AnswerFinder(run).written_votes(results)
+    return [each | {"answer": written[row]} for row, each in zip(rows, questions, strict=True)]
 
 
 def _print_questions(questions: list[dict[str, Any]], counts_votes: bool) -> None:

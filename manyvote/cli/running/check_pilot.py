@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...jobs.formatting import count, rough_duration
+from ...jobs.formatting import count, plus_minus, rough_duration
 
 Figures = dict[str, Any]
 """A job's projection, or a sweep's total."""
@@ -46,7 +46,7 @@ def precision_facts(projection: Figures, n: int) -> Iterator[Fact]:
         return
     stops = projection["tokens_without_stopping"] is not None
     at = "under the stopping rule, at any n" if stops else f"at n={n:,}"
-    yield "Rerun range", f"{_points(projection['rerun_range'])} points of sample accuracy {at}"
+    yield "Rerun range", f"{plus_minus(projection['rerun_range'])} points of sample accuracy {at}"
     needs = f"sampling.n={projection['n_for_one_point']}{' stopping.rule=none' if stops else ''}"
     yield (
         "For ±1 point",
@@ -61,7 +61,7 @@ def projection_columns(projection: Figures | None) -> dict[str, str | None]:
     return {
         "Tokens": "no pilot" if tokens is None else _rounded(tokens),
         "GPU-hours": None if hours is None else _hours(hours),
-        "Rerun": None if rerun is None else _points(rerun),
+        "Rerun": None if rerun is None else plus_minus(rerun),
         "n for ±1": count(figures.get("n_for_one_point")),
     }
 
@@ -73,7 +73,3 @@ def _rounded(tokens: int) -> str:
 
 def _hours(hours: float) -> str:
     return f"{hours:,.0f}" if hours >= 10 else f"{hours:.2g}"
-
-
-def _points(share: float) -> str:
-    return f"±{100 * share:.1f}"

@@ -15,6 +15,8 @@ import manyvote
 from manyvote.analysis.table.metrics import Score, macro_average
 from manyvote.analysis.table.standing import with_standings
 from tests.deployed import write_recorded
+from tests.jobs.results.runs import says
+from tests.jobs.runs.runs import finished
 from tests.sweeps import finish
 
 # "near" loses 3 questions to "top". "far" loses 11, yet its question interval overlaps top's.
@@ -147,3 +149,10 @@ def test_samples_that_pile_up_at_one_length_get_a_note(tmp_path):
     assert rows["capped"]["marks"] == ["probably 17% truncated"]
     assert "length cap" in rows["capped"]["notes"][0]
     assert rows["free"]["notes"] == []
+
+
+def test_the_same_words_about_other_images_are_other_questions(tmp_path):
+    for name in ("a", "b"):
+        columns = {"prompt_images": [[f"images/{name}.png"]]}
+        finished(tmp_path / name, [[says(1)] * 2], ["1"], columns, model=name)
+    assert {row["standing"] for row in manyvote.table(tmp_path).rows} == {None}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import manyvote
+from manyvote.analysis.planning.matching import find_pilots
 from manyvote.jobs.errors import InputError
 from manyvote.jobs.report import charts, listing
 from manyvote.jobs.report import run as run_page
 from manyvote.jobs.report.details import SizeBudget
+from manyvote.jobs.report.run import write_report
 from tests.jobs.results.runs import says, with_logits
 from tests.jobs.runs.runs import command, finished
+from tests.scored import vote_on
 
 
 def page_of(run):
@@ -116,3 +121,26 @@ def test_no_secret_reaches_the_page(tmp_path):
     page = bytes(run_page.render_report(run, run.summary)).decode()
     assert "localhost/v1" in page
     assert not re.search("sk-hidden|me:hidden", page)
+
+
+def test_no_all_clear_is_given_for_samples_that_the_rates_leave_out(tmp_path):
+    late = [*(says(i % 2) for i in range(8)), says(None, ended_by="max_tokens")]
+    run = finished(tmp_path, [late + [says(1)] * 7], ["1"], stopping={"rule": "window"})
+    assert run.summary["samples"] > 8 and run.summary["truncated_rate"] == 0
+    assert "No sample was truncated" not in page_of(run)
+    assert "Every sample has an answer" not in page_of(run)
+
+
+def test_a_run_that_lost_its_samples_says_so(tmp_path):
+    run = finished(tmp_path, [[says(1)] * 2], ["1"])
+    shutil.rmtree(tmp_path / "samples")
+    with pytest.raises(manyvote.InputError, match="has lost samples"):
+        write_report(run, run.summary)
+    with pytest.raises(manyvote.InputError, match="has lost its samples"):
+        find_pilots(str(tmp_path))
+
+
+def test_a_fields_name_stays_text_in_a_notebook(tmp_path):
+    run = vote_on(tmp_path, [{"samples": ['{"<img src=x>": 1}'] * 2}], "answers.kind=json")
+    shown = manyvote.open_run(run.location)._repr_html_()
+    assert "&lt;img" in shown and "<img" not in shown
