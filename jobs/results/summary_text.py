@@ -102,11 +102,11 @@ def _other_scores(s: Summary) -> Facts:
     """Describe what the vote would score under other settings, and the samples' own scores."""
     if has_gold(s) and s["n"] > 1:
         others = [
-            f"{_percent(score['accuracy'])} with vote.method={name}"
+            f"{name} {_percent(score['accuracy'])}"
             for name, score in s["methods"].items()
             if name != s["method"]
         ]
-        yield "Other votes", listed(*others)
+        yield "Other votes", f"vote accuracy by vote.method: {listed(*others)}" if others else None
     if len({s["strict_accuracy"], s["lenient_accuracy"]} - {None}) > 1:
         strict, lenient = percent(s["strict_accuracy"]), percent(s["lenient_accuracy"])
         yield (

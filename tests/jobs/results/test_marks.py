@@ -87,9 +87,7 @@ def test_a_vote_that_lacks_a_score_is_not_given_another_methods_answer(voted, ow
     run = voted(answers, {"scores.s.function": f"{own}:rate", "vote.score": "s"})
 
     assert (run.summary["accuracy"], needs_retry(run.summary)) == (2 / 3, False)
-    assert (
-        f"incomplete with vote.method={method}" in dict(summary_facts(run.summary))["Other votes"]
-    )
+    assert f"{method} incomplete" in dict(summary_facts(run.summary))["Other votes"]
 
     run = run.vote({"vote.method": method, "vote.weighting": "softmax", "vote.temperature": 0.1})
     assert column(run, "answer") == ["2", None, str(BROKEN)]
