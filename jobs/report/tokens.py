@@ -114,9 +114,10 @@ def pack_tokens(
 
         folded, before, answer, after = samples[index]["text"]
         pieces, before = vocabulary.pieces(ids), folded + before
-        reply = before.rpartition("</think>")[2]
-        if form == "bytes" and b"".join(pieces) == (reply + answer + after).encode():
-            folded, before = folded[len(before) - len(reply) :], reply  # no tokens of its reasoning
+        if form == "bytes":  # a server may give no tokens for its reasoning, which comes first
+            spelled, text = b"".join(pieces).decode(errors="replace"), before + answer + after
+            if text.endswith(spelled) and (untold := len(text) - len(spelled)) <= len(before):
+                folded, before = folded[untold:], before[untold:]
         span = (len(before), len(before) + len(answer))
         marked = covering(pieces, before + answer + after, span) or slice(0, 0)
         ends = np.fromiter(map(len, pieces), int).cumsum()
