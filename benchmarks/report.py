@@ -40,7 +40,7 @@ MOST_BYTES, MOST_SECONDS = 20_000_000, 3
 WRITE = """
 import json, sys, time
 from manyvote.jobs.report.run import write_report
-from manyvote.jobs.store.run_folder import open_run
+from manyvote import open_run
 run, started = open_run(sys.argv[1]), time.process_time()
 write_report(run, run.summary)
 peak = [line for line in open("/proc/self/status") if line.startswith("VmHWM")][0].split()[1]
