@@ -10,7 +10,6 @@ from ..answer_format import WHOLE
 from ..answers import OwnText, reply_span
 from ..errors import InputError
 from ..formatting import clip
-from ..results.ensemble.names import member_names
 from ..runs.inspection.lookup import read_rows
 from ..sample import ToolCall, between_calls
 from ..store.contents.samples import calls_of
@@ -123,7 +122,7 @@ def _sample(
     if calls:
         sample |= {"calls": calls, "tool_calls": stored["tool_calls"]}
     if members := question.get("ballot_members"):
-        sample["member"] = member_names(run.manifest.members)[members[index]]
+        sample["member"] = list(tally.members)[members[index]]
     if scores := result.get("samples_scores"):
         outputs = tally.outputs_of(index)
         sample["scores"] = [

@@ -6,7 +6,7 @@ fractions, so they do not depend on the order of the questions.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -32,6 +32,18 @@ class RerunError:
     def add_members(self, members: Sequence[Draws]) -> None:
         """Count a question of an ensemble. A rerun draws as many samples from each member again."""
         self._questions[tuple(draws for draws in members if draws[1])] += 1
+
+    def add_grades(self, grades: Sequence[bool | None], owners: Sequence[int] | None) -> None:
+        """Count a question by its samples' grades. `owners` has each sample's member, if any.
+
+        A question whose samples all lack a verdict is left out.
+        """
+        by_member = defaultdict(list)
+        for owner, grade in zip(owners or [0] * len(grades), grades, strict=False):
+            if grade is not None:
+                by_member[owner].append(grade)
+        if by_member or not grades:
+            self.add_members([(sum(own), len(own)) for own in by_member.values()])
 
     def __iadd__(self, other: Self) -> Self:
         self._questions.update(other._questions)

@@ -125,15 +125,8 @@ class PartStats:
 
     def add_draws(self, outcome: Outcome, grader: Grades, owners: Sequence[int] | None) -> None:
         """Count a question for the rerun range. `owners` has each sample's member, if any."""
-        if not grader.has_gold or outcome.may_be_retried:
-            return
-        grades = outcome.sample_grades(grader)[: outcome.unbiased]
-        by_member = defaultdict(list)
-        for owner, grade in zip(owners or [0] * len(grades), grades, strict=False):
-            if grade is not None:
-                by_member[owner].append(grade)
-        if by_member or not grades:
-            self.rerun.add_members([(sum(own), len(own)) for own in by_member.values()])
+        if grader.has_gold and not outcome.may_be_retried:
+            self.rerun.add_grades(outcome.sample_grades(grader)[: outcome.unbiased], owners)
 
     def add_members(
         self,

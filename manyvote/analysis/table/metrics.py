@@ -156,14 +156,11 @@ class RunScores:
         if self._run.manifest.source == "ensemble":
             owners = self._run.questions(["ballot_members"])[0].to_pylist()
         for row, grades in enumerate(self._sample_grades):
-            if not len(graded := np.flatnonzero(~np.isnan(grades))):
-                continue
-            if not self._limits[row][0]:
+            verdicts = [None if math.isnan(grade) else bool(grade) for grade in grades.tolist()]
+            if self._limits[row][0]:
+                error.add_grades(verdicts, owners[row] if owners else None)
+            elif verdicts[0] is not None:  # the question fails in every run
                 error.add(0, 0)
-                continue
-            members = np.array(owners[row])[graded] if owners else np.zeros_like(graded)
-            right, samples = np.bincount(members, grades[graded]), np.bincount(members)
-            error.add_members([(int(r), int(n)) for r, n in zip(right, samples, strict=True)])
         return error.value
 
     @property
